@@ -1,0 +1,69 @@
+"""The factors that a linear map is a chain of, and the constants that define their arithmetic."""
+
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+
+from leanlstm.core.arrays import Array, frozen
+
+PRECISIONS = ("float32", "float16", "int8")
+
+# These change results, so they belong to the file format and never to a CPU.
+INT8_LIMIT = 127  # for weights and activations alike: two products then fit the 16 bits that AVX2 adds them in
+INT8_MAX_INPUTS = 131_072  # the longest sum of such products that fits 32 bits
+SMALLEST_PEAK = 2.0**-100  # a quieter row of activations is scaled as if it reached this, so 127 / peak is finite
+
+
+@dataclass(frozen=True, eq=False)
+class Dense:
+    """A matrix `values` of shape (outputs, inputs), whose dtype is its precision.
+
+    float16 is storage only. An int8 factor has one float32 scale per output, and rounds each row of
+    activations that it reads to int8 as well, with a scale of that row's own.
+    """
+
+    values: Array
+    scales: Array | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "values", frozen(self.values, "weights", PRECISIONS, 2))
+        if (self.scales is None) == (self.precision == "int8"):
+            raise ValueError("int8 weights need scales, and other weights take none")
+        if self.scales is None:
+            return
+        object.__setattr__(self, "scales", frozen(self.scales, "scales", ("float32",), 1))
+        if len(self.scales) != self.outputs:
+            raise ValueError(f"{self.outputs} rows of weights need as many scales, not {len(self.scales)}")
+        if self.values.min() < -INT8_LIMIT:
+            raise ValueError(f"int8 weights must lie within ±{INT8_LIMIT}")
+        if self.inputs > INT8_MAX_INPUTS:
+            raise ValueError(f"an int8 factor reads at most {INT8_MAX_INPUTS} inputs, not {self.inputs}")
+
+    @property
+    def precision(self) -> str:
+        return self.values.dtype.name
+
+    @property
+    def inputs(self) -> int:
+        return self.values.shape[1]
+
+    @property
+    def outputs(self) -> int:
+        return self.values.shape[0]
+
+    @property
+    def nbytes(self) -> int:
+        return self.values.nbytes + (0 if self.scales is None else self.scales.nbytes)
+
+    @property
+    def multiply_adds(self) -> int:
+        return self.values.size
+
+    def dense(self) -> Array:
+        """The float32 matrix, (outputs, inputs), that this factor stands for. Read it; do not write to it."""
+        matrix = self.values.astype(np.float32, copy=False)
+        return matrix if self.scales is None else matrix * self.scales[:, None]
+
+
+Factor: TypeAlias = Dense

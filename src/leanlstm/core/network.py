@@ -1,0 +1,128 @@
+"""An LSTM as plain values: layers of cells, each made of linear maps."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import TypeAlias, TypeVar
+
+from leanlstm.core.arrays import Array, frozen
+from leanlstm.core.linear_map import Affine, LinearMap
+
+GATES = 4  # stacked in the order input, forget, candidate, output
+
+
+@dataclass(frozen=True, eq=False)
+class Cell:
+    """One direction of one layer. Its gates are `input(x) + recurrent(h) + bias`; `projection` then maps h."""
+
+    input: LinearMap
+    recurrent: LinearMap
+    bias: Array
+    projection: LinearMap | None = None
+    reverse: bool = False
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "bias", frozen(self.bias, "a bias", ("float32",), 1))
+        sizes = (self.input.outputs, self.recurrent.outputs, len(self.bias))
+        if len(set(sizes)) > 1 or sizes[0] % GATES:
+            raise ValueError(f"input map, recurrent map and bias must give four gates of one width, not {sizes} values")
+        if self.projection is not None and self.projection.inputs != self.hidden:
+            raise ValueError(f"the projection reads {self.projection.inputs} values of a cell with {self.hidden} units")
+        if self.recurrent.inputs != self.outputs:
+            raise ValueError(f"the recurrent map reads {self.recurrent.inputs} values of a cell with {self.outputs}")
+
+    @property
+    def hidden(self) -> int:
+        return len(self.bias) // GATES
+
+    @property
+    def outputs(self) -> int:
+        return self.hidden if self.projection is None else self.projection.outputs
+
+    def maps(self) -> dict[str, LinearMap]:
+        """The maps by role, which is also the name of the field that holds each."""
+        roles = {"input": self.input, "recurrent": self.recurrent, "projection": self.projection}
+        return {role: linear_map for role, linear_map in roles.items() if linear_map is not None}
+
+
+@dataclass(frozen=True, eq=False)
+class Network:
+    """Stacked layers. Each is one cell, or a forward and a reverse cell whose outputs are concatenated."""
+
+    layers: tuple[tuple[Cell, ...], ...]
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "layers", tuple(tuple(layer) for layer in self.layers))
+        if not self.layers or not all(self.layers):
+            raise ValueError("a network needs at least one layer, and a cell in each")
+        first = self.layers[0][0]
+        width = first.input.inputs
+        for index, layer in enumerate(self.layers):
+            if len(layer) > 1 and [cell.reverse for cell in layer] != [False, True]:
+                raise ValueError(f"layer {index} must be one cell, or a forward cell and then a reverse one")
+            for cell in layer:
+                if cell.input.inputs != width:
+                    raise ValueError(f"layer {index} reads {cell.input.inputs} values, but is given {width}")
+                if (cell.hidden, cell.outputs) != (first.hidden, first.outputs):
+                    raise ValueError(f"layer {index} differs in width from layer 0, so they cannot share a state")
+            width = sum(cell.outputs for cell in layer)
+
+    @property
+    def inputs(self) -> int:
+        return self.layers[0][0].input.inputs
+
+    @property
+    def outputs(self) -> int:
+        return sum(cell.outputs for cell in self.layers[-1])
+
+    @property
+    def looks_ahead(self) -> bool:
+        """Whether some cell runs in reverse, so that an output depends on later input."""
+        return any(cell.reverse for _, cell in self.cells())
+
+    def cells(self) -> Iterator[tuple[str, Cell]]:
+        """Every cell with its name ("l0", "l0_reverse", "l1", ...), in the order of the state's first axis."""
+        for index, layer in enumerate(self.layers):
+            for cell in layer:
+                yield cell_name(index, cell), cell
+
+    def state_shapes(self, batch: int) -> tuple[tuple[int, int, int], tuple[int, int, int]]:
+        """The shapes of h and of c: (cells, batch, width), as in PyTorch."""
+        count, first = sum(map(len, self.layers)), self.layers[0][0]
+        return (count, batch, first.outputs), (count, batch, first.hidden)
+
+
+Part: TypeAlias = Network | Affine
+"""What one module of a model becomes."""
+
+PartT = TypeVar("PartT", bound=Part)
+
+
+def cell_name(layer: int, cell: Cell) -> str:
+    return f"l{layer}_reverse" if cell.reverse else f"l{layer}"
+
+
+def qualified(*names: str) -> str:
+    """Joins names with dots. A model that is itself an LSTM has the empty name, which adds nothing."""
+    return ".".join(name for name in names if name)
+
+
+def maps_of(part: Part, prefix: str = "") -> dict[str, LinearMap]:
+    """A part's maps by name: "lstm.l0.input" and so on for the network "lstm"; "head" for the affine "head"."""
+    if isinstance(part, Affine):
+        return {prefix: part.map}
+    return {qualified(prefix, name, role): found for name, cell in part.cells() for role, found in cell.maps().items()}
+
+
+def with_maps(part: PartT, maps: Mapping[str, LinearMap], prefix: str = "") -> PartT:
+    """`part` with those of its maps that `maps` names exchanged. Names are those of `maps_of`."""
+    if isinstance(part, Affine):
+        return replace(part, map=maps.get(prefix, part.map))
+
+    def exchanged(index: int, cell: Cell) -> Cell:
+        name = qualified(prefix, cell_name(index, cell))
+        chosen = {role: maps.get(qualified(name, role), old) for role, old in cell.maps().items()}
+        return replace(cell, input=chosen["input"], recurrent=chosen["recurrent"], projection=chosen.get("projection"))
+
+    assert isinstance(part, Network)
+    layers = tuple(tuple(exchanged(index, cell) for cell in layer) for index, layer in enumerate(part.layers))
+    return replace(part, layers=layers)

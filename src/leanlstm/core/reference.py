@@ -1,0 +1,71 @@
+"""What every kernel must compute, in plain float64 NumPy. Slow, and written to be read."""
+
+import numpy as np
+
+from leanlstm.core.arrays import Array
+from leanlstm.core.factors import INT8_LIMIT, SMALLEST_PEAK, Factor
+from leanlstm.core.linear_map import Affine, LinearMap
+from leanlstm.core.network import GATES, Cell, Network
+
+
+def round_activations(x: Array) -> tuple[Array, Array]:
+    """Whole numbers within ±127 and a scale per row. The format defines this step in float32, ties to even."""
+    single = x.astype(np.float32)
+    peak = np.maximum(np.abs(single).max(axis=-1, keepdims=True), np.float32(SMALLEST_PEAK))
+    levels = np.rint(single * (np.float32(INT8_LIMIT) / peak))
+    return levels.astype(np.float64), peak.astype(np.float64) / INT8_LIMIT
+
+
+def apply_factor(factor: Factor, x: Array) -> Array:
+    values = factor.values.astype(np.float64)
+    if factor.scales is None:
+        return x @ values.T
+    levels, row_scales = round_activations(x)
+    return levels @ values.T * row_scales * factor.scales
+
+
+def apply_map(linear_map: LinearMap, x: Array) -> Array:
+    """(..., inputs) to (..., outputs)."""
+    for factor in linear_map.factors:
+        x = apply_factor(factor, x)
+    return x
+
+
+def apply_affine(affine: Affine, x: Array) -> Array:
+    y = apply_map(affine.map, x)
+    return y if affine.bias is None else y + affine.bias
+
+
+def sigmoid(x: Array) -> Array:
+    return 0.5 + 0.5 * np.tanh(0.5 * x)
+
+
+def step(cell: Cell, x: Array, h: Array, c: Array) -> tuple[Array, Array]:
+    gates = apply_map(cell.input, x) + apply_map(cell.recurrent, h) + cell.bias
+    i, f, g, o = np.split(gates, GATES, axis=-1)
+    c = sigmoid(f) * c + sigmoid(i) * np.tanh(g)
+    h = sigmoid(o) * np.tanh(c)
+    return (h if cell.projection is None else apply_map(cell.projection, h)), c
+
+
+def run(
+    network: Network, x: Array, state: tuple[Array, Array] | None = None, mask: Array | None = None
+) -> tuple[Array, tuple[Array, Array]]:
+    """Runs (steps, batch, inputs). Where `mask` (steps, batch) is false, the state is kept and the output is zero."""
+    steps, batch, _ = x.shape
+    start = [np.zeros(shape) for shape in network.state_shapes(batch)] if state is None else state
+    h, c = (np.array(half, np.float64) for half in start)
+    live = np.ones((steps, batch, 1), bool) if mask is None else mask[..., None].astype(bool)
+    index = 0
+    for layer in network.layers:
+        outputs = []
+        for cell in layer:
+            y = np.zeros((steps, batch, cell.outputs))
+            for t in reversed(range(steps)) if cell.reverse else range(steps):
+                new_h, new_c = step(cell, np.where(live[t], x[t], 0), h[index], c[index])
+                h[index], c[index] = np.where(live[t], new_h, h[index]), np.where(live[t], new_c, c[index])
+                y[t] = np.where(live[t], new_h, 0)
+            outputs.append(y)
+            index += 1
+        x = np.concatenate(outputs, axis=-1)
+    return x, (h, c)
