@@ -1,0 +1,57 @@
+// Applies a linear map, which is a chain of factors. Callers do not know what is in the chain: they hand over rows, and
+// then ask for the panels of the result that they want.
+#pragma once
+
+#include <vector>
+
+#include "scratch.h"
+
+namespace leanlstm {
+
+struct Chain {
+  std::vector<Factor> factors;
+
+  bool empty() const { return factors.empty(); }
+  Index inputs() const { return factors.front().inputs; }
+  Index outputs() const { return factors.back().outputs; }
+};
+
+inline Index panel_count(const Kernels& kernels, Index outputs) {
+  return ceil_div(outputs, kPanelVectors * kernels.lanes);
+}
+
+// One thread's memory for applying chains, one at a time.
+class ChainRunner {
+ public:
+  // Makes room for `rows` rows. Nothing else here allocates.
+  void reserve(const Chain& chain, Index rows);
+
+  void start(const Kernels& kernels, const Chain& chain);
+  // Adds rows that lie `stride` floats apart.
+  void append(const float* rows, Index stride, Index count);
+  // The same as start and append, but float rows are read where they lie, so they must not change before `finish`.
+  void start_with(const Kernels& kernels, const Chain& chain, const float* rows, Index stride, Index count);
+  // Applies all factors but the last.
+  void advance();
+
+  // Applies some panels of the last factor; see Product.
+  void finish(Index first_panel, Index end_panel, bool backwards, const float* addend, Index addend_stride, float* out,
+              Index out_stride) const {
+    kernels_->multiply(
+        {factor_, operand_, rows_, first_panel, end_panel, backwards, addend, addend_stride, out, out_stride});
+  }
+
+ private:
+  void aim_at(const Factor& factor);
+  void take(const float* rows, Index stride, Index count);
+
+  const Kernels* kernels_ = nullptr;
+  const Factor *factor_ = nullptr, *last_ = nullptr;
+  Operand operand_{};
+  Index rows_ = 0;
+  Buffer<char> staged_;
+  Buffer<float> scales_, between_[2];
+  Buffer<std::int32_t> sums_;
+};
+
+}  // namespace leanlstm

@@ -1,0 +1,23 @@
+// Which instruction sets were built, and which of them this CPU and operating system can run.
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+#include "kernels.h"
+
+namespace leanlstm {
+
+struct InstructionSet {
+  const Kernels* kernels;
+  bool supported;
+  bool emulated;  // portable code at another instruction set's width
+};
+
+// Slowest first.
+const std::vector<InstructionSet>& instruction_sets();
+
+// Throws unless `name` is supported.
+const Kernels& kernels_named(std::string_view name);
+
+}  // namespace leanlstm

@@ -1,0 +1,207 @@
+// Matrix products, as register tiles over packed panels.
+//
+// The order in which one output's terms are added depends on the factor's shape alone. A row therefore gets the same
+// bits whatever the batch, the chunking or the number of threads.
+#pragma once
+
+namespace leanlstm {
+namespace {
+
+constexpr Index kPanelWidth = kPanelVectors * kLanes;
+
+// How a precision is stored and multiplied. A term is four bytes of the operand: one float, or a quad of int8.
+struct Float32 {
+  using Sum = Floats;
+  static constexpr bool kInteger = false;
+  static constexpr Index kVectorBytes = 4 * kLanes;
+  static LEANLSTM_INLINE Floats weights(const char* from) { return load<Floats>(from); }
+  static LEANLSTM_INLINE Floats input(const char* from) { return splat(load<float>(from)); }
+  static LEANLSTM_INLINE Sum add(Sum sum, Floats w, Floats x) { return multiply_add(w, x, sum); }
+};
+
+struct Float16 : Float32 {
+  static constexpr Index kVectorBytes = 2 * kLanes;
+  static LEANLSTM_INLINE Floats weights(const char* from) { return load_halves(from); }
+};
+
+struct Int8 {
+  using Sum = Ints;
+  static constexpr bool kInteger = true;
+  static constexpr Index kVectorBytes = 4 * kLanes;
+  static LEANLSTM_INLINE Ints weights(const char* from) { return load<Ints>(from); }
+  static LEANLSTM_INLINE Quad input(const char* from) { return splat_quad(from); }
+  static LEANLSTM_INLINE Sum add(Sum sum, Ints w, Quad x) { return add_dot(sum, w, x); }
+};
+
+struct Panel {
+  const char* weights;
+  Index terms, bytes;  // of a panel of full width
+  Index column;
+};
+
+// Writes one row of V vectors from its sums.
+template <class Format, int V>
+LEANLSTM_INLINE void finish_row(const Product& p, Index row, Index column, const typename Format::Sum* sums) {
+  float* out = p.out + row * p.out_stride + column;
+  const float* addend = p.addend ? p.addend + row * p.addend_stride + column : nullptr;
+  if constexpr (Format::kInteger) {
+    const float* scales = p.factor->scales + column;
+    const Floats row_scale = splat(p.operand.scales[row]);
+    const std::uint32_t offset = kWeightOffset ? std::uint32_t(p.operand.sums[row]) * kWeightOffset : 0;
+    LEANLSTM_UNROLLED(int v = 0; v < V; ++v) {
+      const Floats scaled = to_floats(Ints(Bits(sums[v]) - offset)) * load<Floats>(scales + v * kLanes);
+      store(out + v * kLanes, multiply_add(scaled, row_scale, addend ? load<Floats>(addend + v * kLanes) : Floats{}));
+    }
+  } else {
+    LEANLSTM_UNROLLED(int v = 0; v < V; ++v) {
+      store(out + v * kLanes, addend ? sums[v] + load<Floats>(addend + v * kLanes) : sums[v]);
+    }
+  }
+}
+
+// R rows by V vectors; more than four vectors span two panels. Meanwhile it fetches a line a term from `ahead`.
+template <class Format, int R, int V>
+LEANLSTM_INLINE void tile(const Product& p, const Panel& panel, Index row, const char* ahead) {
+  // A narrow panel has too few sums to hide the multiplier's latency, so alternate terms go to separate ones.
+  constexpr int kChains = V == 1 ? 4 : V == 2 || (Format::kInteger && R == 1 && V <= 4) ? 2 : 1;
+  constexpr Index kTermBytes = (V < kPanelVectors ? V : kPanelVectors) * Format::kVectorBytes;
+  typename Format::Sum sums[kChains][R][V] = {};
+  const Index x_stride = p.operand.stride, second_panel = panel.bytes;
+  const char* x = static_cast<const char*>(p.operand.data) + row * x_stride;
+  const char* w = panel.weights;
+
+  const auto add_term = [&](int chain) __attribute__((always_inline)) {
+    const auto weights = [&](int v) __attribute__((always_inline)) {
+      return Format::weights(w + v / kPanelVectors * second_panel + v % kPanelVectors * Format::kVectorBytes);
+    };
+    // Whichever side is smaller stays in registers while the other passes by.
+    if constexpr (R < V) {
+      decltype(Format::input(x)) inputs[R];
+      LEANLSTM_UNROLLED(int r = 0; r < R; ++r) inputs[r] = Format::input(x + r * x_stride);
+      LEANLSTM_UNROLLED(int v = 0; v < V; ++v) {
+        const auto loaded = weights(v);
+        LEANLSTM_UNROLLED(int r = 0; r < R; ++r) sums[chain][r][v] = Format::add(sums[chain][r][v], loaded, inputs[r]);
+      }
+    } else {
+      decltype(weights(0)) loaded[V];
+      LEANLSTM_UNROLLED(int v = 0; v < V; ++v) loaded[v] = weights(v);
+      LEANLSTM_UNROLLED(int r = 0; r < R; ++r) {
+        const auto input = Format::input(x + r * x_stride);
+        LEANLSTM_UNROLLED(int v = 0; v < V; ++v) sums[chain][r][v] = Format::add(sums[chain][r][v], loaded[v], input);
+      }
+    }
+    if constexpr (R > 1 && V == kPanelVectors) {
+      __builtin_prefetch(ahead, 0, 2);
+      ahead += Format::kVectorBytes;
+    }
+    x += 4;
+    w += kTermBytes;
+  };
+
+  for (Index left = panel.terms / kChains; left > 0; --left) {
+    LEANLSTM_UNROLLED(int chain = 0; chain < kChains; ++chain) add_term(chain);
+  }
+  if constexpr (kChains > 1) {
+    for (Index left = panel.terms % kChains; left > 0; --left) add_term(0);
+  }
+  const Product local = p;  // or every store would make the compiler read `p` again
+  LEANLSTM_UNROLLED(int r = 0; r < R; ++r) {
+    typename Format::Sum total[V];
+    LEANLSTM_UNROLLED(int v = 0; v < V; ++v) {
+      total[v] = sums[0][r][v];
+      LEANLSTM_UNROLLED(int chain = 1; chain < kChains; ++chain) {
+        if constexpr (Format::kInteger) {
+          total[v] = Ints(Bits(total[v]) + Bits(sums[chain][r][v]));
+        } else {
+          total[v] += sums[chain][r][v];
+        }
+      }
+    }
+    finish_row<Format, V>(local, row + r, panel.column, total);
+  }
+}
+
+template <class Format, int R, int V>
+LEANLSTM_INLINE void tile_of(Index rows, const Product& p, const Panel& panel, Index row, const char* ahead) {
+  if (rows == R) return tile<Format, R, V>(p, panel, row, ahead);
+  if constexpr (R > 1) tile_of<Format, R - 1, V>(rows, p, panel, row, ahead);
+}
+
+#ifdef LEANLSTM_MATRIX_UNIT
+template <int V>
+void panel_on_matrix_unit(const Product& p, const Panel& panel) {
+  const Product local = p;
+  const Index lines = (p.factor->inputs + kLine - 1) / kLine;
+  const char* x = static_cast<const char*>(p.operand.data);
+  for (Index first = 0; first < local.rows; first += kTileRows) {
+    Ints sums[kTileRows][kPanelVectors];
+    matrix_unit_sums<V>(x + first * local.operand.stride, local.operand.stride, panel.weights, lines, sums);
+    const Index rows = lesser(kTileRows, local.rows - first);
+    for (Index r = 0; r < rows; ++r) finish_row<Int8, V>(local, first + r, panel.column, sums[r]);
+  }
+}
+#endif
+
+// All rows with one panel. The first four tiles each fetch a quarter of the next panel, which is then in cache.
+template <class Format, int V>
+void panel_product(const Product& p, const Panel& panel) {
+#ifdef LEANLSTM_MATRIX_UNIT
+  if (Format::kInteger && p.rows >= kMatrixUnitRows) return panel_on_matrix_unit<V>(p, panel);
+#endif
+  constexpr int kRows = Format::kInteger ? kIntRows : kFloatRows;
+  const char* next = panel.weights + (p.backwards ? -panel.bytes : panel.bytes);
+  for (Index row = 0, index = 0; row < p.rows; ++index) {
+    const Index left = p.rows - row;
+    // The last two tiles share their rows evenly, as a tile of one or two rows waits on its loads.
+    const Index rows = left <= kRows ? left : left < 2 * kRows ? (left + 1) / 2 : kRows;
+    const char* ahead = index < kPanelVectors ? next + index * (panel.bytes / kPanelVectors) : panel.weights;
+    tile_of<Format, kRows, V>(rows, p, panel, row, ahead);
+    row += rows;
+  }
+}
+
+template <class Format>
+void multiply_as(const Product& p) {
+  const Factor& factor = *p.factor;
+  const Index terms = Format::kInteger ? (factor.inputs + kQuad - 1) / kQuad : factor.inputs;
+  const Index bytes = terms * kPanelVectors * Format::kVectorBytes;
+  const Index vectors = (factor.outputs + kLanes - 1) / kLanes;
+  const auto panel = [&](Index index) {
+    return Panel{static_cast<const char*>(factor.weights) + index * bytes, terms, bytes, index * kPanelWidth};
+  };
+
+  const Index end = lesser(p.end_panel, vectors / kPanelVectors);
+  for (Index left = end - p.first_panel; left > 0;) {
+    const Index count = p.rows == 1 && left > 1 ? 2 : 1;
+    const Index index = p.backwards ? p.first_panel + left - count : end - left;
+    if (count == 2) {
+      tile<Format, 1, 2 * kPanelVectors>(p, panel(index), 0, nullptr);
+    } else {
+      panel_product<Format, kPanelVectors>(p, panel(index));
+    }
+    left -= count;
+  }
+  if (end == p.end_panel) return;
+  switch (vectors % kPanelVectors) {
+    case 1:
+      return panel_product<Format, 1>(p, panel(end));
+    case 2:
+      return panel_product<Format, 2>(p, panel(end));
+    case 3:
+      return panel_product<Format, 3>(p, panel(end));
+  }
+}
+
+void multiply(const Product& p) {
+  switch (p.factor->precision) {
+    case Precision::float32:
+      return multiply_as<Float32>(p);
+    case Precision::float16:
+      return multiply_as<Float16>(p);
+    case Precision::int8:
+      return multiply_as<Int8>(p);
+  }
+}
+
+}  // namespace
+}  // namespace leanlstm

@@ -1,0 +1,35 @@
+// Runs a stack of layers, and shares each among the threads.
+#pragma once
+
+#include <vector>
+
+#include "recurrence.h"
+
+namespace leanlstm {
+
+struct NetworkCall {
+  Index steps;
+  Attendance attendance;
+  Sequence x, y;
+  float *h, *c;  // [cells][batch][width], updated in place
+};
+
+struct Network {
+  const Kernels* kernels;
+  std::vector<std::vector<Cell>> layers;  // of one cell, or of two whose outputs lie side by side
+  // Chosen by runtime/schedule.py:
+  Index threads;
+  Index parallel_rows;  // a call of fewer rows (steps x batch) is over before a worker would wake
+  Index span_rows;      // rows that go through all layers before the next ones start, if no cell runs in reverse
+
+  Index inputs() const { return layers[0][0].input.inputs(); }
+  Index hidden() const { return layers[0][0].hidden(); }
+  Index cell_outputs() const { return layers[0][0].outputs(); }
+  Index outputs() const { return cell_outputs() * Index(layers.back().size()); }
+  Index cells() const;
+
+  // Any number of threads may call this at once.
+  void run(const NetworkCall& call) const;
+};
+
+}  // namespace leanlstm

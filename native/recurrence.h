@@ -1,0 +1,65 @@
+// Runs one cell over a range of steps: the loop that everything else exists to feed.
+#pragma once
+
+#include "chain.h"
+#include "pool.h"
+
+namespace leanlstm {
+
+struct Cell {
+  Chain input, recurrent, projection;  // the last may be empty
+  const float* bias;                   // in the order of the packed gates
+  bool reverse;
+  // Chosen by runtime/schedule.py:
+  Index chunk_rows;   // rows (steps x batch) whose input product is one matrix product
+  Index max_slices;   // threads that may share the units of one row
+  Index thread_rows;  // the fewest rows of a batch worth a thread of their own
+
+  Index hidden() const { return recurrent.outputs() / 4; }
+  Index outputs() const { return recurrent.inputs(); }
+};
+
+// Rows of features by step. Strides are in floats, and a row's features are adjacent.
+struct Sequence {
+  float* data;
+  Index step_stride, row_stride;
+  Index first_step = 0;                  // the step that `data` starts at
+  const std::int64_t* starts = nullptr;  // for a packed sequence, each step's first row, in place of `step_stride`
+
+  float* at(Index step, Index row) const {
+    return data + (starts ? starts[step] * row_stride : (step - first_step) * step_stride) + row * row_stride;
+  }
+};
+
+// Which rows of the batch take part in each step.
+struct Attendance {
+  Index batch;
+  const std::int64_t* starts;  // null, or steps + 1 ascending values: only the first starts[t + 1] - starts[t] exist
+  const std::uint8_t* mask;    // null, or [steps][batch]: a row with 0 keeps its state and puts out zeros
+};
+
+// One thread's share of a cell: some rows of the batch, and a slice of the units.
+struct CellShare {
+  const Cell* cell;
+  Sequence x, y;  // must not overlap
+  Attendance attendance;
+  Index first_step, end_step, first_row, end_row;
+  float *h, *c;  // the cell's state, [batch][outputs] and [batch][hidden]; updated in place
+  Index slice, slices;
+  Progress* progress;  // of the slices of these rows; starts at zero
+};
+
+class Recurrence {
+ public:
+  // Makes room for a share. Running it then allocates nothing, so a worker cannot fail while others wait for it.
+  void reserve(const CellShare& share);
+  // The slices of the same rows exchange h through the memory of `leader`, which runs slice 0.
+  void run(const Kernels& kernels, const CellShare& share, Recurrence& leader);
+
+ private:
+  class Block;
+  ChainRunner chains_;
+  Buffer<float> gates_, c_, h_, fresh_[2], projected_;
+};
+
+}  // namespace leanlstm

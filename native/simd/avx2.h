@@ -1,0 +1,67 @@
+// AVX2 with FMA and F16C: sixteen registers of eight lanes.
+#pragma once
+
+#include <immintrin.h>
+
+namespace leanlstm {
+namespace {
+constexpr int kLanes = 8, kFloatRows = 3, kIntRows = 2, kWeightOffset = 0;
+}  // namespace
+}  // namespace leanlstm
+
+#include "simd/vectors.h"
+
+namespace leanlstm {
+namespace {
+
+LEANLSTM_INLINE Floats multiply_add(Floats a, Floats b, Floats c) { return _mm256_fmadd_ps(a, b, c); }
+LEANLSTM_INLINE Floats at_most(Floats x, Floats limit) { return _mm256_min_ps(limit, x); }  // NaN stays NaN
+LEANLSTM_INLINE Floats at_least(Floats x, Floats limit) { return _mm256_max_ps(limit, x); }
+LEANLSTM_INLINE Ints larger(Ints a, Ints b) { return Ints(_mm256_max_epi32(__m256i(a), __m256i(b))); }
+
+LEANLSTM_INLINE Floats load_first(const float* from, Index count) {
+  return _mm256_maskload_ps(from, __m256i(Ints{0, 1, 2, 3, 4, 5, 6, 7} < int(count)));
+}
+
+LEANLSTM_INLINE Floats load_halves(const void* from) { return _mm256_cvtph_ps(load<__m128i>(from)); }
+LEANLSTM_INLINE Ints to_nearest(Floats x) { return Ints(_mm256_cvtps_epi32(x)); }
+LEANLSTM_INLINE __m128i lower(Ints x) { return _mm256_castsi256_si128(__m256i(x)); }
+LEANLSTM_INLINE __m128i upper(Ints x) { return _mm256_extracti128_si256(__m256i(x), 1); }
+
+LEANLSTM_INLINE void store_bytes(void* to, Ints x) {
+  const __m128i shorts = _mm_packs_epi32(lower(x), upper(x));
+  _mm_storel_epi64(static_cast<__m128i*>(to), _mm_packs_epi16(shorts, shorts));
+}
+
+LEANLSTM_INLINE std::int32_t largest_lane(Ints x) {
+  __m128i four = _mm_max_epi32(lower(x), upper(x));
+  four = _mm_max_epi32(four, _mm_shuffle_epi32(four, 0x4e));
+  return _mm_cvtsi128_si32(_mm_max_epi32(four, _mm_shuffle_epi32(four, 0xb1)));
+}
+
+LEANLSTM_INLINE std::int32_t lane_sum(Ints x) {
+  __m128i four = _mm_add_epi32(lower(x), upper(x));
+  four = _mm_add_epi32(four, _mm_shuffle_epi32(four, 0x4e));
+  return _mm_cvtsi128_si32(_mm_add_epi32(four, _mm_shuffle_epi32(four, 0xb1)));
+}
+
+// The byte multiply takes one unsigned side and saturates at 16 bits. Moving the activation's sign to the weight keeps
+// both sides within 127, and 2 x 127 x 127 fits.
+struct Quad {
+  __m256i signs, sizes;
+};
+
+LEANLSTM_INLINE Quad splat_quad(const void* from) {
+  const __m256i quad = _mm256_set1_epi32(load<std::int32_t>(from));
+  return {quad, _mm256_abs_epi8(quad)};
+}
+
+LEANLSTM_INLINE Ints add_dot(Ints sums, Ints weights, Quad x) {
+  const __m256i pairs = _mm256_maddubs_epi16(x.sizes, _mm256_sign_epi8(__m256i(weights), x.signs));
+  sums += Ints(_mm256_madd_epi16(pairs, _mm256_set1_epi16(1)));
+  asm("" : "+x"(sums));  // or GCC regroups the sums of a tile and runs out of registers
+  return sums;
+}
+
+}  // namespace
+}  // namespace leanlstm

@@ -1,0 +1,51 @@
+// AVX-512 with VNNI: thirty-two registers of sixteen lanes.
+#pragma once
+
+// GCC 12 warns about the deliberately undefined vectors inside its own intrinsics.
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wuninitialized"
+#ifndef __clang__
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
+#endif
+#include <immintrin.h>
+#pragma GCC diagnostic pop
+
+namespace leanlstm {
+namespace {
+constexpr int kLanes = 16, kFloatRows = 6, kIntRows = 6;
+constexpr int kWeightOffset = 128;  // VNNI multiplies unsigned by signed bytes
+}  // namespace
+}  // namespace leanlstm
+
+#include "simd/vectors.h"
+
+namespace leanlstm {
+namespace {
+
+LEANLSTM_INLINE Floats multiply_add(Floats a, Floats b, Floats c) { return _mm512_fmadd_ps(a, b, c); }
+LEANLSTM_INLINE Floats at_most(Floats x, Floats limit) { return _mm512_min_ps(limit, x); }  // NaN stays NaN
+LEANLSTM_INLINE Floats at_least(Floats x, Floats limit) { return _mm512_max_ps(limit, x); }
+LEANLSTM_INLINE Ints larger(Ints a, Ints b) { return Ints(_mm512_max_epi32(__m512i(a), __m512i(b))); }
+
+LEANLSTM_INLINE Floats load_first(const float* from, Index count) {
+  return _mm512_maskz_loadu_ps(__mmask16((1u << count) - 1), from);
+}
+
+LEANLSTM_INLINE Floats load_halves(const void* from) { return _mm512_cvtph_ps(load<__m256i>(from)); }
+LEANLSTM_INLINE Ints to_nearest(Floats x) { return Ints(_mm512_cvtps_epi32(x)); }
+LEANLSTM_INLINE void store_bytes(void* to, Ints x) { store(to, _mm512_cvtepi32_epi8(__m512i(x))); }
+LEANLSTM_INLINE std::int32_t largest_lane(Ints x) { return _mm512_reduce_max_epi32(__m512i(x)); }
+LEANLSTM_INLINE std::int32_t lane_sum(Ints x) { return _mm512_reduce_add_epi32(__m512i(x)); }
+
+using Quad = Ints;
+
+LEANLSTM_INLINE Quad splat_quad(const void* from) { return load<std::int32_t>(from) + Ints{}; }
+
+// Not the intrinsic, around which GCC 12 copies every accumulator to another register and back.
+LEANLSTM_INLINE Ints add_dot(Ints sums, Ints weights, Quad x) {
+  asm("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(weights), "v"(x));
+  return sums;
+}
+
+}  // namespace
+}  // namespace leanlstm

@@ -1,0 +1,77 @@
+// Any CPU. At 8 and 16 lanes it takes the tile shapes and weight layouts of AVX2 and AVX-512, so that a CPU without
+// those can still test them.
+#pragma once
+
+namespace leanlstm {
+namespace {
+constexpr int kLanes = LEANLSTM_LANES;
+constexpr int kFloatRows = kLanes == 16 ? 6 : kLanes == 8 ? 3 : 2;
+constexpr int kIntRows = kLanes == 16 ? 6 : 2;
+constexpr int kWeightOffset = kLanes == 16 ? 128 : 0;
+}  // namespace
+}  // namespace leanlstm
+
+#include "simd/vectors.h"
+
+namespace leanlstm {
+namespace {
+
+using Halves = std::uint16_t __attribute__((vector_size(kLanes * 2)));
+using Bytes = std::int8_t __attribute__((vector_size(kLanes)));
+using Shorts = std::int16_t __attribute__((vector_size(kLanes * 4)));
+using ShortBits = std::uint16_t __attribute__((vector_size(kLanes * 4)));
+
+LEANLSTM_INLINE Floats multiply_add(Floats a, Floats b, Floats c) { return a * b + c; }
+LEANLSTM_INLINE Floats at_most(Floats x, Floats limit) { return limit < x ? limit : x; }  // NaN stays NaN
+LEANLSTM_INLINE Floats at_least(Floats x, Floats limit) { return limit > x ? limit : x; }
+LEANLSTM_INLINE Ints larger(Ints a, Ints b) { return a > b ? a : b; }
+
+LEANLSTM_INLINE Floats load_first(const float* from, Index count) {
+  Floats value{};
+  for (Index lane = 0; lane < count; ++lane) value[lane] = from[lane];
+  return value;
+}
+
+// For finite halves. The subnormal ones take their own route, since subnormal floats are flushed.
+LEANLSTM_INLINE Floats load_halves(const void* from) {
+  const Ints bits = __builtin_convertvector(load<Halves>(from), Ints), size = bits & 0x7fff;
+  const Floats value = size < 0x400 ? to_floats(size) * 0x1p-24f : Floats((size << 13) + (112 << 23));
+  return Floats(Bits(value) | Bits(bits & 0x8000) << 16);
+}
+
+LEANLSTM_INLINE Ints to_nearest(Floats x) { return Ints(Bits(x + 0x1.8p23f) - Bits(splat(0x1.8p23f))); }
+LEANLSTM_INLINE void store_bytes(void* to, Ints x) { store(to, __builtin_convertvector(x, Bytes)); }
+
+LEANLSTM_INLINE std::int32_t largest_lane(Ints x) {
+  std::int32_t result = x[0];
+  for (int lane = 1; lane < kLanes; ++lane) result = x[lane] > result ? x[lane] : result;
+  return result;
+}
+
+LEANLSTM_INLINE std::int32_t lane_sum(Ints x) {
+  std::uint32_t result = 0;
+  for (int lane = 0; lane < kLanes; ++lane) result += x[lane];
+  return result;
+}
+
+// Four bytes a lane, widened to the 16 bits that every vector unit can multiply.
+struct Quad {
+  Shorts even, odd;
+};
+
+LEANLSTM_INLINE Quad widen(ShortBits bytes) { return {Shorts(bytes << 8) >> 8, Shorts(bytes) >> 8}; }
+LEANLSTM_INLINE Quad splat_quad(const void* from) { return widen(ShortBits(load<std::uint32_t>(from) + Bits{})); }
+
+LEANLSTM_INLINE Ints add_dot(Ints sums, Ints weights, Quad x) {
+  const auto widened_sum = [](Shorts pairs) { return Bits((Ints(Bits(pairs) << 16) >> 16) + (Ints(pairs) >> 16)); };
+  if constexpr (kWeightOffset == 0) {
+    const Quad w = widen(ShortBits(weights));
+    return Ints(Bits(sums) + widened_sum(w.even * x.even + w.odd * x.odd));
+  } else {
+    const ShortBits w = ShortBits(weights);
+    return Ints(Bits(sums) + widened_sum(Shorts(w & 255) * x.even) + widened_sum(Shorts(w >> 8) * x.odd));
+  }
+}
+
+}  // namespace
+}  // namespace leanlstm

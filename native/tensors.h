@@ -1,0 +1,22 @@
+// Calls that take and return a framework's tensors through DLPack's C exchange API, without being built against the
+// framework. Going by way of NumPy would cost more than a small step does. Each returns None for what it does not take.
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#include "affine.h"
+#include "network.h"
+
+namespace leanlstm {
+
+// As torch.nn.LSTM: (y, h, c). Both states may be None.
+nanobind::object run_tensors(const Network& network, nanobind::handle x, nanobind::handle h, nanobind::handle c,
+                             bool batch_first);
+
+// As torch.nn.LSTMCell: (h, c).
+nanobind::object step_tensors(const Network& network, nanobind::handle x, nanobind::handle h, nanobind::handle c);
+
+// As torch.nn.Linear, for up to three dimensions.
+nanobind::object run_tensor(const Affine& affine, nanobind::handle x);
+
+}  // namespace leanlstm

@@ -1,0 +1,44 @@
+import enum
+from typing import Any
+
+PANEL_VECTORS: int
+QUAD: int
+LINE: int
+WEIGHT_SLACK: int
+
+def instruction_sets() -> list[tuple[str, int, bool, bool, int]]: ...
+
+class Precision(enum.Enum):
+    float32 = 0
+    float16 = 1
+    int8 = 2
+
+class Factor:
+    def __init__(self, precision: Precision, inputs: int, outputs: int, weights: int, scales: int, /) -> None: ...
+
+class Cell:
+    def __init__(
+        self,
+        input: list[Factor],
+        recurrent: list[Factor],
+        projection: list[Factor],
+        bias: int,
+        reverse: bool,
+        chunk_rows: int,
+        max_slices: int,
+        thread_rows: int,
+        /,
+    ) -> None: ...
+
+class Network:
+    def __init__(
+        self, isa: str, layers: list[list[Cell]], threads: int, parallel_rows: int, span_rows: int, /
+    ) -> None: ...
+    def run(self, x: object, y: object, h: object, c: object, mask: object, starts: object) -> bool: ...
+    def run_tensors(self, x: object, h: object, c: object, batch_first: bool) -> tuple[Any, Any, Any] | None: ...
+    def step_tensors(self, x: object, h: object, c: object) -> tuple[Any, Any] | None: ...
+
+class Affine:
+    def __init__(self, isa: str, map: list[Factor], bias: int, threads: int, parallel_rows: int, /) -> None: ...
+    def run(self, x: object, y: object) -> bool: ...
+    def run_tensor(self, x: object) -> Any | None: ...

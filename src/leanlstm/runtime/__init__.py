@@ -1,0 +1,23 @@
+"""Packs finished networks for this CPU and runs them. The only package that imports the extension."""
+
+from leanlstm.core import Affine, Part
+from leanlstm.runtime.affine import PackedAffine
+from leanlstm.runtime.cores import usable_cores
+from leanlstm.runtime.isa import InstructionSet, active_instruction_set, instruction_sets
+from leanlstm.runtime.network import PackedNetwork
+from leanlstm.runtime.stream import Stream
+
+__all__ = [
+    "InstructionSet",
+    "PackedAffine",
+    "PackedNetwork",
+    "Stream",
+    "active_instruction_set",
+    "instruction_sets",
+    "pack",
+    "usable_cores",
+]
+
+
+def pack(part: Part, *, threads: int = 1) -> PackedNetwork | PackedAffine:
+    return PackedAffine(part, threads=threads) if isinstance(part, Affine) else PackedNetwork(part, threads=threads)

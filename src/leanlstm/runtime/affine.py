@@ -1,0 +1,52 @@
+"""Runs a map that stands alone."""
+
+from typing import Any
+
+import numpy as np
+
+from leanlstm import _native
+from leanlstm.core import Affine
+from leanlstm.core.arrays import Array
+from leanlstm.runtime.arguments import readable
+from leanlstm.runtime.packed import Packed
+from leanlstm.runtime.packing import PackedMap, PackedVector
+from leanlstm.runtime.schedule import parallel_rows
+
+
+class PackedAffine(Packed):
+    def __init__(self, affine: Affine, *, threads: int = 1) -> None:
+        super().__init__(threads)
+        self._pack(affine)
+
+    @property
+    def affine(self) -> Affine:
+        """The weights, unpacked anew."""
+        return self._unpack()
+
+    def run(self, x: Array) -> Array:
+        """(..., inputs) to (..., outputs), in float32."""
+        x = readable(x, "x", None, self._inputs)
+        y = np.empty((*x.shape[:-1], self._outputs), np.float32)
+        if x.ndim > 3:
+            accepted = self._native.run(np.ascontiguousarray(x).reshape(-1, self._inputs), y.reshape(-1, self._outputs))
+        else:
+            accepted = self._native.run(x, y)
+        assert accepted
+        return y
+
+    def run_tensor(self, x: Any) -> Any | None:
+        """`run` for a framework's tensor, at less cost; None if it cannot be read directly or does not fit."""
+        return self._native.run_tensor(x)
+
+    def _pack(self, part: Affine) -> None:
+        self._inputs, self._outputs = part.map.inputs, part.map.outputs
+        self._map = PackedMap(part.map, self._isa, self._arena, gates=False)
+        self._bias = None if part.bias is None else PackedVector(part.bias, self._isa, self._arena, gates=False)
+        self._arena.seal()
+        bias = 0 if self._bias is None else self._bias.slot.address
+        self._native = _native.Affine(
+            self.isa, self._map.native(), bias, self._usable_threads, parallel_rows([part.map])
+        )
+
+    def _unpack(self) -> Affine:
+        return Affine(self._map.unpack(), None if self._bias is None else self._bias.unpack())

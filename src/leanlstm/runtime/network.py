@@ -1,0 +1,145 @@
+"""Runs a network."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from leanlstm import _native
+from leanlstm.core import Cell, Network, State, maps_of
+from leanlstm.core.arrays import Array
+from leanlstm.runtime import schedule
+from leanlstm.runtime.arguments import Shape, copy_of_state, live_steps, readable, whole_numbers
+from leanlstm.runtime.isa import InstructionSet
+from leanlstm.runtime.memory import Arena
+from leanlstm.runtime.packed import Packed
+from leanlstm.runtime.packing import PackedMap, PackedVector
+from leanlstm.runtime.stream import Stream
+
+FLOAT32 = np.dtype(np.float32)
+
+
+class PackedCell:
+    def __init__(self, cell: Cell, isa: InstructionSet, arena: Arena) -> None:
+        self._maps = {role: PackedMap(found, isa, arena, role != "projection") for role, found in cell.maps().items()}
+        self._bias = PackedVector(cell.bias, isa, arena, gates=True)
+        self._reverse, self._schedule = cell.reverse, schedule.schedule_cell(cell)
+
+    def native(self) -> _native.Cell:
+        maps = {role: packed.native() for role, packed in self._maps.items()}
+        chains = maps["input"], maps["recurrent"], maps.get("projection", [])
+        return _native.Cell(*chains, self._bias.slot.address, self._reverse, *self._schedule)
+
+    def unpack(self) -> Cell:
+        maps = {role: packed.unpack() for role, packed in self._maps.items()}
+        return Cell(maps["input"], maps["recurrent"], self._bias.unpack(), maps.get("projection"), self._reverse)
+
+
+class PackedNetwork(Packed):
+    """A network ready to run. State is passed in and out, so any number of threads may call one at once."""
+
+    def __init__(self, network: Network, *, threads: int = 1) -> None:
+        super().__init__(threads)
+        self._pack(network)
+
+    @property
+    def network(self) -> Network:
+        """The weights, unpacked anew."""
+        return self._unpack()
+
+    def run(
+        self,
+        x: Array,
+        state: tuple[Array, Array] | None = None,
+        lengths: ArrayLike | None = None,
+        mask: ArrayLike | None = None,
+    ) -> tuple[Array, State]:
+        """Runs a batch of sequences, and changes none of its arguments.
+
+        Args:
+            x: float32, (steps, batch, inputs).
+            state: (h, c), each float32 of (layers x directions, batch, width) as in PyTorch; zeros by default.
+            lengths: how many steps each row has.
+            mask: (steps, batch), false on steps to leave out. There, as past a row's length, the row keeps its
+                state, puts out zeros and is not affected by `x`.
+
+        Returns:
+            The outputs, (steps, batch, outputs), and the state after the last step.
+        """
+        if lengths is None and mask is None:
+            # A step can take less time than checking its arguments in Python would, so the binding looks first.
+            try:
+                steps, batch, _ = x.shape
+                y = np.empty((steps, batch, self._outputs), FLOAT32)
+                if state is None:
+                    h, c = copy_of_state(None, self._state_shapes(batch))
+                else:
+                    h, c = state
+                    h, c = h.copy(), c.copy()
+            except (AttributeError, TypeError, ValueError):
+                pass
+            else:
+                if self._native.run(x, y, h, c, None, None):
+                    return y, State((h, c))
+
+        x = readable(x, "x", ("steps", "batch"), self._inputs)
+        steps, batch, _ = x.shape
+        h, c = copy_of_state(state, self._state_shapes(batch))
+        live = None if lengths is None and mask is None else live_steps(lengths, mask, steps, batch)
+        y = np.empty((steps, batch, self._outputs), FLOAT32)
+        accepted = self._native.run(x, y, h, c, live, None)
+        assert accepted
+        return y, State((h, c))
+
+    def stream(self, state: tuple[Array, Array] | None = None) -> Stream:
+        """A new stream, which carries its own state from call to call."""
+        if self._looks_ahead:
+            raise ValueError(
+                "a bidirectional or reverse network cannot stream, as it needs the whole sequence; use run"
+            )
+        return Stream(self, state)
+
+    def run_packed(
+        self, data: Array, batch_sizes: ArrayLike, state: tuple[Array, Array] | None = None
+    ) -> tuple[Array, State]:
+        """`run` without padding: `data`, (rows, inputs), holds the first `batch_sizes[t]` rows of each step in turn."""
+        data = readable(data, "data", ("rows",), self._inputs)
+        sizes = whole_numbers(batch_sizes, "batch_sizes")
+        if sizes.ndim != 1 or not sizes.size or sizes[-1] < 0 or (np.diff(sizes) > 0).any() or sizes.sum() != len(data):
+            raise ValueError(f"batch_sizes must never rise, and must add up to the {len(data)} rows of data")
+        h, c = copy_of_state(state, self._state_shapes(int(sizes[0])))
+        y = np.empty((len(data), self._outputs), FLOAT32)
+        accepted = self._native.run(data, y, h, c, None, np.concatenate([[0], sizes.cumsum()]))
+        assert accepted
+        return y, State((h, c))
+
+    def run_tensors(self, x: Any, h: Any, c: Any, batch_first: bool) -> tuple[Any, Any, Any] | None:
+        """As torch.nn.LSTM, on a framework's tensors; None if they cannot be read directly or do not fit."""
+        return self._native.run_tensors(x, h, c, batch_first)
+
+    def step_tensors(self, x: Any, h: Any, c: Any) -> tuple[Any, Any] | None:
+        """Likewise as torch.nn.LSTMCell."""
+        return self._native.step_tensors(x, h, c)
+
+    def __repr__(self) -> str:
+        sizes = f"{self._inputs} inputs, {len(self._layers)} x {self._hidden} units, {self.nbytes:,} bytes"
+        return f"<{type(self).__name__}: {sizes}, {self.isa}, {self.threads} thread(s)>"
+
+    def _state_shapes(self, batch: int) -> tuple[Shape, Shape]:
+        return (self._cells, batch, self._cell_outputs), (self._cells, batch, self._hidden)
+
+    def _pack(self, part: Network) -> None:
+        self._inputs, self._outputs, self._looks_ahead = part.inputs, part.outputs, part.looks_ahead
+        (self._cells, _, self._cell_outputs), (_, _, self._hidden) = part.state_shapes(1)
+        self._layers = [[PackedCell(cell, self._isa, self._arena) for cell in layer] for layer in part.layers]
+        self._arena.seal()
+        self._native = _native.Network(
+            self.isa,
+            [[cell.native() for cell in layer] for layer in self._layers],
+            self._usable_threads,
+            schedule.parallel_rows(list(maps_of(part).values())),
+            schedule.span_rows(part),
+        )
+
+    def _unpack(self) -> Network:
+        return Network(tuple(tuple(cell.unpack() for cell in layer) for layer in self._layers))
