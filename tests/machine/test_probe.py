@@ -58,12 +58,12 @@ def test_weights_are_read_from_the_fastest_levels_that_hold_them():
     assert FIXED.seconds_to_read(300_000) == pytest.approx(1000 / 100e9 + 99_000 / 50e9 + 200_000 / 10e9)
 
 
-def test_the_roofline_is_bandwidth_for_one_row_and_arithmetic_for_many(rng):
+def test_the_roofline_is_bandwidth_for_one_row_arithmetic_for_many_and_activations_for_few_units(rng):
     shape = Shape(inputs=100, hidden=100, layers=2, steps=1, batch=1)
-    network, activations = shape.random_network(rng), 200 * FIXED.seconds_per_unit_step
-    reading = FIXED.seconds_to_read(4 * shape.weights)
-    assert roofline_seconds(FIXED, network, 1, 1) == pytest.approx(reading + activations)
-    assert roofline_seconds(FIXED, network, 10, 64) == pytest.approx(640 * (shape.weights / 40e9 + activations))
+    network, narrow = shape.random_network(rng), replace(shape, inputs=1, hidden=2).random_network(rng)
+    assert roofline_seconds(FIXED, network, 1, 1) == pytest.approx(FIXED.seconds_to_read(4 * shape.weights))
+    assert roofline_seconds(FIXED, network, 10, 64) == pytest.approx(640 * shape.weights / 40e9)
+    assert roofline_seconds(FIXED, narrow, 10, 64) == pytest.approx(640 * 4 * FIXED.seconds_per_unit_step)
 
 
 def test_a_shape_counts_the_weights_of_its_network(rng):
