@@ -1,0 +1,23 @@
+"""What the benchmarks print: Markdown, ready for the docs."""
+
+import sys
+from collections.abc import Iterable
+from importlib.metadata import version
+
+from leanlstm.machine.system import cpu_name
+from leanlstm.runtime import active_instruction_set
+
+
+def heading(threads: int) -> str:
+    """The hardware and software without which a figure means nothing."""
+    loaded = [f"{name} {version(name)}" for name in ("torch", "onnxruntime", "openvino") if name in sys.modules]
+    return f"{cpu_name()}, {active_instruction_set().name}, {threads} thread(s); {', '.join(loaded)}"
+
+
+def table(header: list[str], rows: Iterable[list[str]]) -> str:
+    lines = [header, ["---"] + ["---:"] * (len(header) - 1), *rows]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def microseconds(seconds: float) -> str:
+    return f"{seconds * 1e6:,.{1 if seconds < 1e-4 else 0}f}"
