@@ -19,7 +19,7 @@ lint: $(BUILT) $(VENV)/lint.installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/lint-imports
+	$(BIN)/lint-imports --no-logo
 	$(BIN)/clang-format --dry-run --Werror $(NATIVE)
 
 bench: $(BUILT) $(VENV)/benchmarks.installed
