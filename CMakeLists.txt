@@ -15,7 +15,7 @@ find_package(Threads REQUIRED)
 
 set(sources affine binding chain dispatch network pool recurrence tensors)
 list(TRANSFORM sources REPLACE ".+" "native/\\0.cpp")
-nanobind_add_module(_native NOMINSIZE ${sources})
+nanobind_add_module(_native NOMINSIZE NOSTRIP ${sources})
 target_compile_options(_native PRIVATE -Wall -Wextra)
 target_link_libraries(_native PRIVATE Threads::Threads)
 
@@ -39,13 +39,6 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
   add_kernels(avx2 avx2 ${avx2} -mtune=haswell)
   add_kernels(avx512 avx512 ${avx512})
   target_compile_definitions(_native PRIVATE LEANLSTM_X86)
-
-  include(CheckCXXCompilerFlag)
-  check_cxx_compiler_flag(-mamx-int8 compiler_has_amx)
-  if(compiler_has_amx AND CMAKE_SYSTEM_NAME STREQUAL "Linux")
-    add_kernels(amx amx ${avx512} -mamx-tile -mamx-int8)
-    target_compile_definitions(_native PRIVATE LEANLSTM_AMX)
-  endif()
 endif()
 
 install(TARGETS _native LIBRARY DESTINATION leanlstm)

@@ -17,7 +17,7 @@ struct Member {
 void run_part(const Affine& affine, const Rows& x, float* y, Index first_row, Index end_row, Index first_panel,
               Index end_panel, Member& member) {
   const Kernels& kernels = *affine.kernels;
-  const KernelMode mode(kernels, end_row - first_row);
+  const KernelMode mode;
   const Index outputs = affine.map.outputs(), panel_width = kPanelVectors * kernels.lanes;
   // Kernels write whole vectors, so a panel that ends within one goes by way of a buffer.
   const Index direct_end = outputs % kernels.lanes ? std::min(end_panel, outputs / panel_width) : end_panel;

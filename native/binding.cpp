@@ -96,7 +96,6 @@ NB_MODULE(_native, module) {
   module.attr("PANEL_VECTORS") = kPanelVectors;
   module.attr("QUAD") = kQuad;
   module.attr("LINE") = kLine;
-  module.attr("WEIGHT_SLACK") = kWeightSlack;
 
   module.def("instruction_sets", [] {
     nb::list sets;

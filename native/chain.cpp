@@ -15,7 +15,7 @@ void ChainRunner::reserve(const Chain& chain, Index rows) {
   scales_.reserve(rows);
   sums_.reserve(rows);
   for (const Factor& factor : chain.factors) {
-    staged_.reserve(round_up(rows, kTileRows) * staged_stride(factor));
+    staged_.reserve(rows * staged_stride(factor));
     if (&factor == &chain.factors.back()) break;
     for (Buffer<float>& buffer : between_) buffer.reserve(rows * row_stride(factor.outputs));
   }

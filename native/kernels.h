@@ -11,11 +11,9 @@ using Index = std::ptrdiff_t;
 
 enum class Precision { float32, float16, int8 };
 
-constexpr Index kPanelVectors = 4;    // a panel is four vectors of outputs: in a cell, the four gates of `lanes` units
-constexpr Index kQuad = 4;            // int8 inputs that one 32-bit lane multiplies at a time
-constexpr Index kLine = 64;           // bytes in a cache line; buffers and their rows start on one
-constexpr Index kTileRows = 16;       // a matrix unit reads this many rows of a buffer, however few are in use
-constexpr Index kWeightSlack = 4096;  // and may read this many bytes past int8 weights, which it multiplies by zero
+constexpr Index kPanelVectors = 4;  // a panel is four vectors of outputs: in a cell, the four gates of `lanes` units
+constexpr Index kQuad = 4;          // int8 inputs that one 32-bit lane multiplies at a time
+constexpr Index kLine = 64;         // bytes in a cache line; buffers and their rows start on one
 
 // A packed matrix. Outputs are padded to whole vectors and cut into panels, the last of which may be narrower. A panel
 // is [inputs][outputs] in floating point, and [inputs / 4][outputs][4] in int8, with `weight_offset` added.
@@ -61,10 +59,7 @@ struct Kernels {
   const char* name;
   Index lanes;
   int weight_offset;
-  Index matrix_unit_rows;  // int8 products of this many rows or more need `claim` first; 0 without a matrix unit
-  void (*claim)();
-  void (*release)();
-  // Rounds a row to int8. `levels` is padded with zeros to whole cache lines.
+  // Rounds a row to int8. `levels` is padded with zeros to whole vectors.
   void (*round_row)(const float* row, Index count, std::int8_t* levels, float* scale, std::int32_t* sum);
   void (*multiply)(const Product&);
   void (*step)(const CellStep&);

@@ -61,35 +61,44 @@ class Recurrence::Block {
     copy_rows(outer_c, hidden, own_.c_.data() + first_unit, c_stride_, rows_, units);
 
     const Index steps = share_.end_step - share_.first_step, chunk = chunk_steps(share_);
-    for (Index done = 0; done < steps; done += chunk) run_chunk(done, std::min(steps, done + chunk));
+    for (Index done = 0; done < steps; done += chunk) {
+      const Index count = std::min(chunk, steps - done);
+      run_chunk(cell_.reverse ? share_.end_step - done - count : share_.first_step + done, count);
+    }
 
     copy_rows(h_ + first_output_, h_stride_, outer_h + first_output_, outputs, rows_, own_outputs_);
     copy_rows(own_.c_.data() + first_unit, c_stride_, outer_c, hidden, rows_, units);
   }
 
  private:
-  Index step_at(Index turn) const { return cell_.reverse ? share_.end_step - 1 - turn : share_.first_step + turn; }
-
   Index rows_at(Index step) const {
     const std::int64_t* starts = share_.attendance.starts;
     return starts ? std::clamp<Index>(starts[step + 1] - starts[step] - first_row_, 0, rows_) : rows_;
   }
 
-  void run_chunk(Index first_turn, Index end_turn) {
+  void run_chunk(Index first_step, Index steps) {
     ChainRunner& chains = own_.chains_;
-    chains.start(kernels_, cell_.input);
-    for (Index turn = first_turn; turn < end_turn; ++turn) {
-      const Index step = step_at(turn);
-      chains.append(share_.x.at(step, first_row_), share_.x.row_stride, rows_at(step));
+    const Sequence& x = share_.x;
+    Index total_rows = 0;
+    for (Index step = first_step; step < first_step + steps; ++step) total_rows += rows_at(step);
+    if (!share_.attendance.starts && (rows_ == 1 || x.step_stride == rows_ * x.row_stride)) {
+      const Index stride = rows_ == 1 ? x.step_stride : x.row_stride;
+      chains.start_with(kernels_, cell_.input, x.at(first_step, first_row_), stride, total_rows);
+    } else {
+      chains.start(kernels_, cell_.input);
+      for (Index step = first_step; step < first_step + steps; ++step) {
+        chains.append(x.at(step, first_row_), x.row_stride, rows_at(step));
+      }
     }
     chains.advance();
     float* gates = own_.gates_.data();
     chains.finish(first_panel_, end_panel_, false, cell_.bias, 0, gates, gates_stride_);
 
-    for (Index turn = first_turn; turn < end_turn; ++turn) {
-      const Index step = step_at(turn), rows = rows_at(step);
-      if (rows) run_step(step, rows, gates);
-      gates += rows * gates_stride_;
+    for (Index turn = 0, rows_done = 0; turn < steps; ++turn) {
+      const Index step = first_step + (cell_.reverse ? steps - 1 - turn : turn), rows = rows_at(step);
+      if (rows)
+        run_step(step, rows, gates + (cell_.reverse ? total_rows - rows_done - rows : rows_done) * gates_stride_);
+      rows_done += rows;
     }
   }
 
@@ -161,7 +170,7 @@ void Recurrence::reserve(const CellShare& share) {
 
 void Recurrence::run(const Kernels& kernels, const CellShare& share, Recurrence& leader) {
   const Index rows = block_rows(share);
-  const KernelMode mode(kernels, rows * chunk_steps(share));
+  const KernelMode mode;
   std::int64_t steps_done = 0;
   for (Index row = share.first_row; row < share.end_row; row += rows) {
     Block(kernels, share, *this, leader, row, steps_done).run();

@@ -48,13 +48,11 @@ class Buffer {
   Index capacity_ = 0;
 };
 
-// While it lives, this thread flushes subnormals (a fading state would otherwise run many times slower), rounds to
-// nearest and, if products of `rows` rows need it, holds the matrix unit. The caller's modes come back afterwards.
+// While it lives, this thread rounds to nearest and flushes subnormals, on which a fading state would run many times
+// slower. The caller's modes come back afterwards.
 class KernelMode {
  public:
-  KernelMode(const Kernels& kernels, Index rows)
-      : release_(kernels.matrix_unit_rows && rows >= kernels.matrix_unit_rows ? kernels.release : nullptr) {
-    if (release_) kernels.claim();
+  KernelMode() {
 #if defined(__x86_64__)
     saved_ = _mm_getcsr();
     _mm_setcsr(0x9fc0 | (saved_ & 0x3f));
@@ -65,7 +63,6 @@ class KernelMode {
   }
 
   ~KernelMode() {
-    if (release_) release_();
 #if defined(__x86_64__)
     _mm_setcsr(unsigned(saved_));
 #elif defined(__aarch64__)
@@ -77,7 +74,6 @@ class KernelMode {
   KernelMode& operator=(const KernelMode&) = delete;
 
  private:
-  void (*release_)();
   std::uint64_t saved_ = 0;
 };
 

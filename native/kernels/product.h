@@ -66,13 +66,13 @@ LEANLSTM_INLINE void tile(const Product& p, const Panel& panel, Index row, const
   constexpr int kChains = V == 1 ? 4 : V == 2 || (Format::kInteger && R == 1 && V <= 4) ? 2 : 1;
   constexpr Index kTermBytes = (V < kPanelVectors ? V : kPanelVectors) * Format::kVectorBytes;
   typename Format::Sum sums[kChains][R][V] = {};
-  const Index x_stride = p.operand.stride, second_panel = panel.bytes;
+  const Index x_stride = p.operand.stride, panel_bytes = panel.bytes;
   const char* x = static_cast<const char*>(p.operand.data) + row * x_stride;
   const char* w = panel.weights;
 
   const auto add_term = [&](int chain) __attribute__((always_inline)) {
     const auto weights = [&](int v) __attribute__((always_inline)) {
-      return Format::weights(w + v / kPanelVectors * second_panel + v % kPanelVectors * Format::kVectorBytes);
+      return Format::weights(w + v / kPanelVectors * panel_bytes + v % kPanelVectors * Format::kVectorBytes);
     };
     // Whichever side is smaller stays in registers while the other passes by.
     if constexpr (R < V) {
@@ -127,27 +127,9 @@ LEANLSTM_INLINE void tile_of(Index rows, const Product& p, const Panel& panel, I
   if constexpr (R > 1) tile_of<Format, R - 1, V>(rows, p, panel, row, ahead);
 }
 
-#ifdef LEANLSTM_MATRIX_UNIT
-template <int V>
-void panel_on_matrix_unit(const Product& p, const Panel& panel) {
-  const Product local = p;
-  const Index lines = (p.factor->inputs + kLine - 1) / kLine;
-  const char* x = static_cast<const char*>(p.operand.data);
-  for (Index first = 0; first < local.rows; first += kTileRows) {
-    Ints sums[kTileRows][kPanelVectors];
-    matrix_unit_sums<V>(x + first * local.operand.stride, local.operand.stride, panel.weights, lines, sums);
-    const Index rows = lesser(kTileRows, local.rows - first);
-    for (Index r = 0; r < rows; ++r) finish_row<Int8, V>(local, first + r, panel.column, sums[r]);
-  }
-}
-#endif
-
 // All rows with one panel. The first four tiles each fetch a quarter of the next panel, which is then in cache.
 template <class Format, int V>
 void panel_product(const Product& p, const Panel& panel) {
-#ifdef LEANLSTM_MATRIX_UNIT
-  if (Format::kInteger && p.rows >= kMatrixUnitRows) return panel_on_matrix_unit<V>(p, panel);
-#endif
   constexpr int kRows = Format::kInteger ? kIntRows : kFloatRows;
   const char* next = panel.weights + (p.backwards ? -panel.bytes : panel.bytes);
   for (Index row = 0, index = 0; row < p.rows; ++index) {
@@ -172,13 +154,10 @@ void multiply_as(const Product& p) {
 
   const Index end = lesser(p.end_panel, vectors / kPanelVectors);
   for (Index left = end - p.first_panel; left > 0;) {
-    const Index count = p.rows == 1 && left > 1 ? 2 : 1;
-    const Index index = p.backwards ? p.first_panel + left - count : end - left;
-    if (count == 2) {
-      tile<Format, 1, 2 * kPanelVectors>(p, panel(index), 0, nullptr);
-    } else {
-      panel_product<Format, kPanelVectors>(p, panel(index));
-    }
+    const Index count = p.rows == 1 && left > 1 ? 2 : 1;  // one row needs the sums of two panels to hide the latency
+    const Panel first = panel(p.backwards ? p.first_panel + left - count : end - left);
+    count == 2 ? tile<Format, 1, 2 * kPanelVectors>(p, first, 0, nullptr)
+               : panel_product<Format, kPanelVectors>(p, first);
     left -= count;
   }
   if (end == p.end_panel) return;

@@ -24,7 +24,7 @@ void round_row(const float* row, Index count, std::int8_t* levels, float* scale,
     sums += Bits(rounded);
     store_bytes(levels + at, rounded);
   };
-  if (count % kLine) __builtin_memset(levels + count / kLine * kLine, 0, kLine);
+
   for (Index at = 0; at < whole; at += kLanes) emit(at, load<Floats>(row + at));
   if (whole < count) emit(whole, rest);
   *scale = multiply_add(splat(peak), splat(0), splat(peak * (1 / kInt8Limit)))[0];  // infinity becomes NaN too

@@ -11,22 +11,6 @@
 namespace leanlstm::tables {
 
 extern const Kernels LEANLSTM_ISA;
-const Kernels LEANLSTM_ISA = {
-    LEANLSTM_NAME(LEANLSTM_ISA),
-    kLanes,
-    kWeightOffset,
-#ifdef LEANLSTM_MATRIX_UNIT
-    kMatrixUnitRows,
-    claim_matrix_unit,
-    release_matrix_unit,
-#else
-    0,
-    nullptr,
-    nullptr,
-#endif
-    round_row,
-    multiply,
-    step,
-};
+const Kernels LEANLSTM_ISA = {LEANLSTM_NAME(LEANLSTM_ISA), kLanes, kWeightOffset, round_row, multiply, step};
 
 }  // namespace leanlstm::tables

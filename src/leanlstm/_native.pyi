@@ -4,7 +4,6 @@ from typing import Any
 PANEL_VECTORS: int
 QUAD: int
 LINE: int
-WEIGHT_SLACK: int
 
 def instruction_sets() -> list[tuple[str, int, bool, bool, int]]: ...
 

@@ -26,7 +26,7 @@ class Arena:
         return slot
 
     def seal(self) -> None:
-        self._memory = _allocate(self.nbytes + _native.WEIGHT_SLACK)
+        self._memory = _allocate(self.nbytes)
         while self._pending:
             offset, array = self._pending.pop()
             self._memory[offset : offset + array.nbytes] = array.reshape(-1).view(np.uint8)
