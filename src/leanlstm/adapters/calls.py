@@ -1,0 +1,20 @@
+"""What an adapter saw arrive at one part of a model, in a form that needs no framework."""
+
+from dataclasses import dataclass
+
+from leanlstm.core.arrays import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Call:
+    """The arguments of one call.
+
+    Attributes:
+        x: float32. (steps, batch, inputs), padded with zeros, for a network; (rows, inputs) for an affine map.
+        state: (h, c), each (cells, batch, width) with rows in the order of `x`; None for zeros.
+        lengths: The steps that count in each row; None when all do.
+    """
+
+    x: Array
+    state: tuple[Array, Array] | None = None
+    lengths: Array | None = None

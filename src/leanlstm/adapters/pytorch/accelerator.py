@@ -1,0 +1,133 @@
+"""The packed weights of one module, kept in step with the weights that the module shows."""
+
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from torch import Tensor, nn
+
+from leanlstm.adapters.pytorch.watch import LOCK, Watch, digest
+from leanlstm.adapters.pytorch.weights import differing_weights, effective_weights, matrix_names, read_part, to_tensor
+from leanlstm.compress import rewrite_map
+from leanlstm.core import LinearMap, Part, Recipe, maps_of, qualified, with_maps
+from leanlstm.runtime import PackedAffine, PackedNetwork, pack
+
+Packed = PackedNetwork | PackedAffine
+
+
+@dataclass(eq=False)
+class Conversion:
+    """What the modules that were accelerated together share, so that a model warns once and not once a module."""
+
+    threads: int
+    checked: bool = False  # whether the maps were fitted to samples and their accuracy measured
+    warned: set[str] = field(default_factory=set)
+
+    def warn_once(self, message: str) -> None:
+        if message not in self.warned:
+            self.warned.add(message)
+            warnings.warn(message, stacklevel=2)
+
+
+def unpack(packed: Packed) -> Part:
+    return packed.network if isinstance(packed, PackedNetwork) else packed.affine
+
+
+def describe(part: Part) -> str:
+    """The forms of a part's maps, each once: "int8", or "float16, int8 of rank 32"."""
+
+    def form(linear_map: LinearMap) -> str:
+        precisions = "/".join(dict.fromkeys(factor.precision for factor in linear_map.factors))
+        widths = [factor.outputs for factor in linear_map.factors[:-1]]
+        return f"{precisions} of rank {min(widths)}" if widths else precisions
+
+    return ", ".join(dict.fromkeys(form(linear_map) for linear_map in maps_of(part).values()))
+
+
+class Accelerator:
+    """Holds `packed`, which computes with the weights that `watch` knows.
+
+    The maps that it was made with are its plan. It keeps them while the weights are edited, so that weights
+    which come back (after `functional_call`, or from a checkpoint) get exactly their own maps again.
+    """
+
+    def __init__(self, module: nn.Module, part: Part, name: str, conversion: Conversion) -> None:
+        weights = effective_weights(module)
+        self.name, self.conversion, self.form = name, conversion, describe(part)
+        self.broken_ties: dict[str, str] = {}  # from a weight of this module to the tensor that it used to be
+        self.being_trained = False
+        self.packed: Any = pack(part, threads=conversion.threads)
+        self.watch = Watch({key: digest(tensor) for key, tensor in weights.items()})
+        self.watch.arm(module, weights)
+        # Plain float32 maps follow from the weights, so there is nothing to remember.
+        self._plan: Packed | None = None if self.form == "float32" else self.packed
+        self._planned_digests = self.watch.digests
+
+    @property
+    def nbytes(self) -> int:
+        spare = 0 if self._plan is None or self._plan is self.packed else self._plan.nbytes
+        return self.packed.nbytes + spare + self.watch.nbytes
+
+    def refresh(self, module: nn.Module, weights: Mapping[str, Tensor]) -> Any:
+        """The packed form of `weights`, made anew if they have changed."""
+        with LOCK:
+            self.being_trained = False
+            if not self.watch.confirm(module, weights):
+                digests = {key: digest(tensor) for key, tensor in weights.items()}
+                if self._plan is not None and digests == self._planned_digests:
+                    self.packed = self._plan
+                else:
+                    self.packed = pack(self._follow_plan(module, weights, digests), threads=self.conversion.threads)
+                self.watch = Watch(digests)
+                self.watch.arm(module, weights)
+            return self.packed
+
+    def part(self, module: nn.Module) -> Part:
+        """What the module would compute with, were it called now."""
+        return unpack(self.refresh(module, effective_weights(module)))
+
+    def accept(self, module: nn.Module, weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """Packs weights that are about to be loaded, and returns the dense equivalents of those that it rounded."""
+        with LOCK:
+            digests = {key: digest(tensor) for key, tensor in weights.items()}
+            if digests == self.watch.digests:
+                part = unpack(self.packed)
+            else:
+                part = self._follow_plan(module, weights, digests)
+                self.packed = pack(part, threads=self.conversion.threads)
+            differing = differing_weights(module, part, weights, self.name)
+            rounded = {key: to_tensor(array) for key, array in differing.items()}
+            self.watch = Watch(digests | {key: digest(tensor) for key, tensor in rounded.items()})
+            return rounded
+
+    def _follow_plan(self, module: nn.Module, weights: Mapping[str, Tensor], digests: Mapping[str, bytes]) -> Part:
+        """`weights` as a part whose maps have the planned forms. Those that are as planned keep their own maps."""
+        part = read_part(module, weights, self.name)
+        if self._plan is None:
+            return part
+        maps, planned = maps_of(part), maps_of(unpack(self._plan))
+        for key, weight in matrix_names(module).items():
+            if digests[weight] == self._planned_digests[weight]:
+                maps[key] = planned[key]
+            else:
+                maps[key] = self._round_as(planned[key], maps[key], qualified(self.name, weight))
+        return with_maps(part, maps)
+
+    def _round_as(self, planned: LinearMap, edited: LinearMap, name: str) -> LinearMap:
+        if len(planned.factors) > 1:
+            raise RuntimeError(
+                f"{name} runs as a chain of {len(planned.factors)} factors, which new dense values would lose. "
+                "Change the weights of leanlstm.restore(model), then accelerate or optimize that"
+            )
+        precision = planned.factors[0].precision
+        try:
+            rounded = rewrite_map(edited, Recipe(precision=precision))
+        except ValueError as error:
+            raise ValueError(f"{name}: {error}") from None
+        if self.conversion.checked and precision != "float32":
+            self.conversion.warn_once(
+                "leanlstm: weights changed after optimize. They keep their precision, but are now rounded without "
+                "samples, and the accuracy that was measured no longer applies; run optimize again"
+            )
+        return rounded

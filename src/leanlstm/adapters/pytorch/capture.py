@@ -1,0 +1,82 @@
+"""Records what reaches a module's stock `forward`: after its hooks, and after whatever a subclass does first."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from torch import Tensor, nn
+from torch.nn.utils.rnn import PackedSequence, pad_packed_sequence
+
+from leanlstm.adapters.calls import Call
+from leanlstm.adapters.pytorch.classes import slip_in
+from leanlstm.adapters.pytorch.fronts import FastLinear, FastLSTM, FastLSTMCell, stock_class
+from leanlstm.adapters.pytorch.weights import to_array
+from leanlstm.core.arrays import Array
+
+RECORDS = "_leanlstm_calls"
+
+
+def _state(hx: Any, cells: int, rows: int) -> tuple[Array, Array] | None:
+    if hx is None:
+        return None
+    h, c = (to_array(half).reshape(cells, rows, -1) for half in hx)
+    return h, c
+
+
+def _lstm_call(module: nn.LSTM, input: Tensor | PackedSequence, hx: Any) -> Call:
+    lengths = None
+    if isinstance(input, PackedSequence):
+        x, counts = pad_packed_sequence(input)
+        lengths = counts.numpy()
+    elif input.ndim == 2:
+        x = input[:, None]
+    else:
+        x = input.transpose(0, 1) if module.batch_first else input
+    return Call(to_array(x), _state(hx, module.num_layers * (1 + module.bidirectional), x.shape[1]), lengths)
+
+
+# Each records after the call, which has then checked the arguments and, being stock or ours, has not changed them.
+
+
+class TappedLSTM(FastLSTM):
+    def forward(self, input: Any, hx: Any = None) -> Any:
+        output = super().forward(input, hx)
+        if input.data.numel():
+            vars(self)[RECORDS].append(_lstm_call(self, input, hx))
+        return output
+
+
+class TappedLSTMCell(FastLSTMCell):
+    def forward(self, input: Any, hx: Any = None) -> Any:
+        output = super().forward(input, hx)
+        if input.numel():
+            x = to_array(input).reshape(1, -1, self.input_size)
+            vars(self)[RECORDS].append(Call(x, _state(hx, 1, x.shape[1])))
+        return output
+
+
+class TappedLinear(FastLinear):
+    def forward(self, input: Any) -> Any:
+        output = super().forward(input)
+        if input.numel():
+            vars(self)[RECORDS].append(Call(to_array(input).reshape(-1, input.shape[-1])))
+        return output
+
+
+TAPS: dict[type | None, type] = {nn.LSTM: TappedLSTM, nn.LSTMCell: TappedLSTMCell, nn.Linear: TappedLinear}
+
+
+@contextmanager
+def tapped(modules: Mapping[str, nn.Module]) -> Iterator[dict[str, list[Call]]]:
+    """Gives each module's calls by its name. Inside, the modules compute just as they did before."""
+    calls: dict[str, list[Call]] = {name: [] for name in modules}
+    classes = {module: type(module) for module in modules.values()}
+    try:
+        for name, module in modules.items():
+            vars(module)[RECORDS] = calls[name]
+            slip_in(module, TAPS[stock_class(module)])
+        yield calls
+    finally:
+        for module, earlier in classes.items():
+            module.__class__ = earlier
+            vars(module).pop(RECORDS, None)

@@ -1,0 +1,242 @@
+"""A PyTorch model as a search sees it: named parts to exchange, and calls that can be compared and timed."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, Self, TypeVar
+
+import torch
+from torch import nn
+from torch.nn.utils.rnn import PackedSequence
+
+from leanlstm.adapters.calls import Call
+from leanlstm.adapters.pytorch import samples
+from leanlstm.adapters.pytorch.accelerator import Conversion
+from leanlstm.adapters.pytorch.capture import tapped
+from leanlstm.adapters.pytorch.convert import Snapshot, all_or_nothing, install, uninstall
+from leanlstm.adapters.pytorch.holders import copy_model
+from leanlstm.adapters.pytorch.memory import Memory, global_generators, seeded
+from leanlstm.adapters.pytorch.obstacles import tensor_obstacle
+from leanlstm.adapters.pytorch.survey import Patterns, Survey, survey
+from leanlstm.adapters.pytorch.weights import effective_weights, label, read_part
+from leanlstm.core import Part
+from leanlstm.core.arrays import Array
+
+T = TypeVar("T")
+
+
+class TorchHost:
+    """Trials run on a copy of the model or, with `inplace`, on the model itself until `close` puts it back.
+
+    Attributes:
+        parts: The float32 originals, by module name.
+        skipped: The modules that are left alone, each with the reason.
+        model: The working model, in eval mode. It computes with the parts last given to `use`.
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        *,
+        call: Callable[[Any, Any], Any] | None = None,
+        include: Patterns = None,
+        exclude: Patterns = None,
+        threads: int = 1,
+        inplace: bool = False,
+    ) -> None:
+        if call is not None and not callable(call):
+            raise TypeError(f"call= must be a function of (model, sample), not {type(call).__name__}")
+        self._original, self._call, self._threads, self._inplace = model, call, threads, inplace
+        self.model = model if inplace else copy_model(model)
+        found = self._survey = _float32_only(survey(self.model, include, exclude))
+        found.require_lstm()
+        if call is None and not callable(self.model):
+            raise TypeError(f"a {type(model).__name__} cannot be called; pass call=, a function of (model, sample)")
+        self.skipped: dict[str, str] = found.skipped
+        self.parts: dict[str, Part] = {
+            name: read_part(module, effective_weights(module), name) for name, module in found.targets.items()
+        }
+
+        self._as_given = [Snapshot(module) for module in found.targets.values()]
+        self._given_memory = Memory(model) if inplace else None
+        self._modes = {module: module.training for module in found.modules}
+        self._conversion = Conversion(threads)
+        self._in_use: dict[str, Part] = {}
+        self._last_installed: dict[str, tuple[Part, Snapshot]] = {}
+        self._closed = False
+        try:
+            for module in found.modules:
+                module.eval()
+            for module in found.targets.values():
+                uninstall(module)
+            self._memory = Memory(self.model, found.targets.values())
+            self._stock = {name: Snapshot(module) for name, module in found.targets.items()}
+        except BaseException:
+            self.close()
+            raise
+
+    def use(self, parts: Mapping[str, Part]) -> None:
+        """Makes the working model compute with exactly `parts`; the modules that it does not name are stock."""
+        self._check_names(parts)
+        self._recall()
+        for name, module in self._survey.targets.items():
+            part = parts.get(name)
+            if part is self._in_use.get(name):
+                continue
+            self._stock[name].put_back()
+            self._in_use.pop(name, None)
+            if part is None:
+                continue
+            # Timing goes back and forth between the stock module and one part, so the last is kept packed.
+            last, installed = self._last_installed.get(name, (None, None))
+            if installed is not None and last is part:
+                installed.put_back()
+            else:
+                with all_or_nothing([module]):
+                    install(module, part, name, self._survey.ties, self._conversion)
+                self._last_installed[name] = part, Snapshot(module)
+            self._in_use[name] = part
+
+    def outputs(self, sample: Any) -> list[Array]:
+        """Every floating output for `sample`, under the same conditions as in every other trial."""
+        with self._equal_conditions(), torch.no_grad():
+            return samples.floating_arrays(self._bind(samples.private_copy(sample))())
+
+    def evaluate(self, function: Callable[[Any], T]) -> T:
+        """`function(model)`, under those same conditions."""
+        with self._equal_conditions(thorough=True):
+            return function(self.model)
+
+    def capture(self, sample: Any) -> dict[str, list[Call]]:
+        """What reached each part during `sample`, in order. A part that was never called has an empty list."""
+        with self._equal_conditions(), torch.no_grad(), tapped(self._survey.targets) as calls:
+            self._bind(samples.private_copy(sample))()
+        return calls
+
+    def timed(self, sample: Any) -> Callable[[], object]:
+        """A call of the working model, with whichever parts are in use when it is made, and as little else as can be.
+
+        One trial shows what the model changes: its input, what it remembers, the global random generators.
+        Only those are renewed for each call.
+        """
+        probe = samples.private_copy(sample)
+        with self._equal_conditions(), torch.no_grad():
+            input_memory, generators = Memory(probe), global_generators()
+            self._bind(probe)()
+            changes_input = bool(input_memory.changes())
+            remembered = self._memory.changes()
+            draws = any(generator.changed() for generator in generators)
+
+        run = self._bind(samples.private_copy(sample))
+        is_enabled, set_enabled = torch.is_grad_enabled, torch._C._set_grad_enabled
+
+        def plain(run: Callable[[], object] = run) -> object:
+            enabled = is_enabled()
+            set_enabled(False)  # torch.no_grad itself would take as long as a step of a small network
+            try:
+                return run()
+            finally:
+                set_enabled(enabled)
+
+        def renewed() -> object:
+            for record in remembered:
+                record.put_back()
+            call = self._bind(samples.private_copy(sample)) if changes_input else run
+            if not draws:
+                return plain(call)
+            with seeded():
+                return plain(call)
+
+        return renewed if changes_input or remembered or draws else plain
+
+    def check_sample(self, sample: Any, label: str) -> None:
+        samples.check_finite(sample, label)
+
+    def size(self, sample: Any) -> int:
+        """How many elements the sample holds."""
+        return samples.count_elements(sample)
+
+    @contextmanager
+    def threads(self) -> Iterator[None]:
+        """Inside, PyTorch has as many threads as the engine."""
+        earlier = torch.get_num_threads()
+        torch.set_num_threads(self._threads)
+        try:
+            yield
+        finally:
+            torch.set_num_threads(earlier)
+
+    def finish(self, parts: Mapping[str, Part]) -> Any:
+        """The user's model, or a copy, in the modes it came in and with `parts`. With `inplace`, trials end here."""
+        self._check_names(parts)
+        if self._inplace:
+            self.close()
+        model = self._original if self._inplace else copy_model(self._original)
+        found = survey(model)
+        modules = {name: found.by_name[name] for name in self.parts}
+        conversion = Conversion(self._threads, checked=True)
+        with all_or_nothing(modules.values()):
+            for name, module in modules.items():
+                if name in parts:
+                    install(module, parts[name], name, found.ties, conversion)
+                else:
+                    uninstall(module)
+        return model
+
+    def close(self) -> None:
+        """Ends the trials. With `inplace` the model is again as it was given, unless `finish` came first."""
+        if self._closed:
+            return
+        self._closed = True
+        self._last_installed.clear()
+        if self._given_memory is not None:
+            for snapshot in self._as_given:
+                snapshot.put_back()
+            self._given_memory.recall(thorough=True)
+            for module, training in self._modes.items():  # a scripted module keeps its mode out of Memory's sight
+                module.training = training
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _check_names(self, parts: Mapping[str, Part]) -> None:
+        if unknown := [name for name in parts if name not in self.parts]:
+            raise ValueError(f"the model has no part {unknown[0]!r}; its parts are {', '.join(map(label, self.parts))}")
+
+    def _recall(self) -> None:
+        if self._closed:
+            raise RuntimeError("this host is closed")
+        self._memory.recall()
+
+    @contextmanager
+    def _equal_conditions(self, *, thorough: bool = False) -> Iterator[None]:
+        self._recall()
+        try:
+            with seeded():
+                yield
+        finally:
+            self._memory.recall(thorough=thorough)
+
+    def _bind(self, sample: Any) -> Callable[[], Any]:
+        if self._call is not None:
+            return partial(self._call, self.model, sample)
+        if isinstance(sample, Mapping):
+            return partial(self.model, **sample)
+        if isinstance(sample, tuple) and not isinstance(sample, PackedSequence):
+            return partial(self.model, *sample)
+        return partial(self.model, sample)
+
+
+def _float32_only(found: Survey) -> Survey:
+    """Leaves out the modules that would run in PyTorch's operators whatever was chosen for them."""
+    targets: dict[str, nn.Module] = {}
+    skipped = dict(found.skipped)
+    for name, module in found.targets.items():
+        if obstacle := tensor_obstacle(effective_weights(module).values()):
+            skipped[name] = f"the engine does not run {obstacle}; pass model.float().cpu()"
+        else:
+            targets[name] = module
+    return Survey(found.modules, targets, skipped, found.ties)

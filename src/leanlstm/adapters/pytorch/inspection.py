@@ -1,0 +1,117 @@
+"""A report of what is or would be replaced in a model, and of what is left."""
+
+from dataclasses import dataclass
+
+from torch import nn
+
+from leanlstm.adapters.pytorch.classes import own_class
+from leanlstm.adapters.pytorch.fronts import accelerator_of
+from leanlstm.adapters.pytorch.holders import find_slots
+from leanlstm.adapters.pytorch.obstacles import dropout_obstacle, tensor_obstacle
+from leanlstm.adapters.pytorch.survey import Survey, survey
+from leanlstm.adapters.pytorch.weights import RECURRENT, effective_weights, matrix_names
+from leanlstm.core import qualified
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One module that is accelerated, or that `accelerate` would convert."""
+
+    name: str
+    kind: str
+    form: str | None  # of its maps, such as "int8"; None while it is not accelerated
+    fast: bool  # whether an ordinary call would run in the engine now
+    weight_bytes: int
+    engine_bytes: int
+    notes: tuple[str, ...]
+
+    @property
+    def status(self) -> str:
+        if self.form is None:
+            return "would be replaced"
+        return f"accelerated, {self.form}" + ("" if self.fast else ", not fast now")
+
+
+@dataclass(frozen=True, repr=False)
+class Inspection:
+    """Print it. `skipped` gives the reason and the remedy by module name."""
+
+    modules: tuple[Entry, ...]
+    skipped: dict[str, str]
+    tensor_bytes: int  # all parameters and buffers, shared memory counted once
+
+    @property
+    def fast(self) -> bool:
+        """Whether something is accelerated, and all that is would run in the engine now."""
+        accelerated = [entry for entry in self.modules if entry.form is not None]
+        return bool(accelerated) and all(entry.fast for entry in accelerated)
+
+    @property
+    def engine_bytes(self) -> int:
+        return sum(entry.engine_bytes for entry in self.modules)
+
+    def __repr__(self) -> str:
+        rows = [("module", "class", "status", "weight bytes", "engine bytes")] + [
+            (_shown(entry.name), entry.kind, entry.status, f"{entry.weight_bytes:,}", f"{entry.engine_bytes:,}")
+            for entry in self.modules
+        ]
+        columns = [f"{{:{side}{max(len(row[index]) for row in rows)}}}" for index, side in enumerate("<<<>>")]
+        lines = ["  ".join(columns).format(*row) for row in rows] if self.modules else ["No LSTM can be converted."]
+        lines += [f"{_shown(entry.name)}: {note}" for entry in self.modules for note in entry.notes]
+        lines += [f"skipped {_shown(name)}: {reason}" for name, reason in self.skipped.items()]
+        memory = f"Memory: {self.tensor_bytes:,} bytes of PyTorch tensors"
+        return "\n".join([*lines, memory + (f", and {self.engine_bytes:,} in the engine" if self.engine_bytes else "")])
+
+
+def inspect(model: object) -> Inspection:
+    found = survey(model)
+    targets, skipped = found.targets, found.skipped
+    if not any(isinstance(module, RECURRENT) for module in targets.values()):
+        targets = {name: module for name, module in targets.items() if accelerator_of(module) is not None}
+        alone = "linear layers are converted only beside an LSTM"
+        skipped = skipped | dict.fromkeys((name for name in found.targets if name not in targets), alone)
+    entries = tuple(_entry(name, module, found) for name, module in targets.items())
+    return Inspection(entries, skipped, _tensor_bytes(found))
+
+
+def _entry(name: str, module: nn.Module, found: Survey) -> Entry:
+    weights, accelerator = effective_weights(module), accelerator_of(module)
+    kind, weight_bytes = own_class(module).__name__, sum(tensor.nbytes for tensor in weights.values())
+    obstacle = tensor_obstacle(weights.values()) or dropout_obstacle(module)
+    notes = [] if obstacle is None else [f"runs in PyTorch's own operators, for {obstacle}"]
+    if len(found.modules[module]) > 1:
+        notes.append(f"is also {', '.join(found.modules[module][1:])}")
+    for key in matrix_names(module).values():
+        if module._parameters.get(key) is None:
+            notes.append(f"{key} is computed for each call, and so compared with the packed values each time")
+        elif partner := found.ties.get(qualified(name, key)):
+            notes.append(f"{key} is tied to {partner}; rounding it breaks the tie, and leaves {partner} as it is")
+    if accelerator is None:
+        return Entry(name, kind, None, False, weight_bytes, 0, tuple(notes))
+
+    for key, partner in accelerator.broken_ties.items():
+        notes.append(f"the tie of {key} to {partner} is broken: only {key} was rewritten, and both are now stored")
+    if obstacle is None:
+        try:
+            accelerator.refresh(module, weights)
+        except (ValueError, RuntimeError) as error:
+            obstacle = str(error)
+            notes.append(f"cannot run: {error}")
+        else:
+            if unwatched := [key for key in accelerator.watch.unarmed if module._parameters.get(key) is not None]:
+                notes.append(f"{', '.join(unwatched)}: compared in full at every call, as others can write the memory")
+    return Entry(name, kind, accelerator.form, obstacle is None, weight_bytes, accelerator.nbytes, tuple(notes))
+
+
+def _tensor_bytes(found: Survey) -> int:
+    storages = {}
+    for slot in find_slots(found.modules).values():
+        tensor = slot.tensor
+        if tensor is not None and not nn.parameter.is_lazy(tensor) and not tensor.is_meta:
+            values = tensor._values() if tensor.is_sparse else tensor
+            storages[values.untyped_storage()._cdata] = values.untyped_storage().nbytes()
+    return sum(storages.values())
+
+
+def _shown(name: str) -> str:
+    return name or "(model)"

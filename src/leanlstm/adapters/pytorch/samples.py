@@ -1,0 +1,75 @@
+"""The arrays inside a model's inputs and outputs, however they are nested."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from leanlstm.adapters.pytorch.holders import detached_copy, is_open, slots_of
+from leanlstm.core.arrays import Array
+
+NESTING_DEPTH = 16  # only a structure that refers back to itself goes deeper
+
+
+def leaves(value: Any, path: str = "", depth: int = NESTING_DEPTH) -> Iterator[tuple[str, Any]]:
+    """Each tensor, array and number in `value`, with the way to it, such as "[0]['mel']"."""
+    inside: list[tuple[str, Any]] = []
+    if isinstance(value, Tensor | np.ndarray | np.number | int | float | complex):
+        yield path, value
+    elif isinstance(value, Mapping):
+        inside = [(f"[{key!r}]", inner) for key, inner in value.items()]
+    elif isinstance(value, list | tuple):
+        inside = [(f"[{index}]", inner) for index, inner in enumerate(value)]
+    elif isinstance(value, torch.distributions.Distribution):
+        inside = [(f".{name}", inner) for name, inner in vars(value).items()]
+    elif is_open(value) and not isinstance(value, torch.nn.Module):
+        inside = [(f".{name}", inner) for name, inner in (getattr(value, "__dict__", {}) | slots_of(value)).items()]
+    if depth:
+        for step, inner in inside:
+            yield from leaves(inner, path + step, depth - 1)
+
+
+def as_floats(leaf: Any) -> Array | None:
+    """A copy of a floating leaf, a complex one as pairs; None for whole numbers."""
+    if isinstance(leaf, Tensor):
+        if not (leaf.is_floating_point() or leaf.is_complex()):
+            return None
+        wide = torch.promote_types(leaf.dtype, torch.float32)
+        leaf = leaf.detach().to_dense().to("cpu", wide, copy=True).numpy()
+    array = np.array(leaf)
+    if array.dtype.kind == "c":
+        return np.stack([array.real, array.imag], axis=-1)
+    return array if array.dtype.kind == "f" else None
+
+
+def floating_arrays(output: Any) -> list[Array]:
+    return [array for _, leaf in leaves(output) if (array := as_floats(leaf)) is not None]
+
+
+def check_finite(sample: Any, label: str) -> None:
+    for path, leaf in leaves(sample):
+        if (array := as_floats(leaf)) is not None and not np.isfinite(array).all():
+            raise ValueError(f"{label} holds NaN or infinity{f' at {path}' if path else ''}; samples must be finite")
+
+
+def count_elements(sample: Any) -> int:
+    return sum(leaf.numel() if isinstance(leaf, Tensor) else int(np.size(leaf)) for _, leaf in leaves(sample))
+
+
+def private_copy(sample: Any) -> Any:
+    """A copy that the model may change as it likes."""
+    if type(sample) is Tensor:
+        return sample.detach().clone()  # deepcopy would copy all of the data set that this may be a slice of
+    if type(sample) in (tuple, list):
+        return type(sample)(map(private_copy, sample))
+    if type(sample) is dict:
+        return {key: private_copy(inner) for key, inner in sample.items()}
+    try:
+        return detached_copy(sample)
+    except Exception as error:
+        raise TypeError(
+            f"a sample holds a {type(sample).__name__} that cannot be copied ({error}); "
+            "every trial needs its own copy, so give data only, and bring the rest in through call="
+        ) from error

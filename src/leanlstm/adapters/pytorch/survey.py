@@ -1,0 +1,124 @@
+"""Decides which of a model's modules can be accelerated, and why the others cannot."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from itertools import accumulate
+
+import torch
+from torch import nn
+
+from leanlstm.adapters.pytorch.classes import combined, own_class, reaches_stock_forward
+from leanlstm.adapters.pytorch.fronts import FRONTS, accelerator_of, stock_class
+from leanlstm.adapters.pytorch.holders import find_modules, find_ties
+from leanlstm.adapters.pytorch.obstacles import PLAIN_TENSORS
+from leanlstm.adapters.pytorch.weights import RECURRENT, effective_weights, label, matrix_names
+from leanlstm.core import qualified
+
+WIDE_LINEAR = 16_384  # weights; below this, the engine saves a linear layer too little to be worth rounding it
+Patterns = str | Iterable[str] | None
+
+
+@dataclass(frozen=True)
+class Survey:
+    """One look at a model. Each module goes by its first name."""
+
+    modules: dict[nn.Module, list[str]]
+    targets: dict[str, nn.Module]
+    skipped: dict[str, str]  # the reason, then the remedy
+    ties: dict[str, str]
+
+    @property
+    def by_name(self) -> dict[str, nn.Module]:
+        return {names[0]: module for module, names in self.modules.items()}
+
+    def require_lstm(self) -> None:
+        if not any(isinstance(module, RECURRENT) for module in self.targets.values()):
+            reasons = "".join(f"\n  {label(name)}: {reason}" for name, reason in self.skipped.items())
+            raise ValueError(f"found no nn.LSTM or nn.LSTMCell to convert{'. Skipped:' if reasons else ''}{reasons}")
+
+
+def survey(model: object, include: Patterns = None, exclude: Patterns = None) -> Survey:
+    modules = find_modules(model)
+    included = set(modules) if include is None else _matching(modules, include, "include")
+    excluded = set() if exclude is None else _matching(modules, exclude, "exclude")
+    read_only = {module.out_proj for module in modules if isinstance(module, nn.MultiheadAttention)}
+    targets, skipped = {}, {}
+    for module, (name, *_) in modules.items():
+        stock = stock_class(module)
+        if stock is None:
+            reason = _foreign(module)
+            if reason is None:
+                continue
+        elif module in excluded or module not in included:
+            reason = f"left out by {'exclude' if module in excluded else 'include'}=; change the patterns to convert it"
+        elif module in read_only:
+            reason = "its parent reads its weight and never calls it, so there is nothing to gain"
+        else:
+            reason = None if accelerator_of(module) is not None else _unfit(module, stock)
+        if reason is None:
+            targets[name] = module
+        else:
+            skipped[name] = reason
+    return Survey(modules, targets, skipped, find_ties(modules))
+
+
+def _matching(modules: dict[nn.Module, list[str]], patterns: Patterns, option: str) -> set[nn.Module]:
+    """The modules that a shell-style pattern names, and all that lie inside those."""
+    listed = list(patterns) if isinstance(patterns, Iterable) and not isinstance(patterns, str) else [patterns]
+    paths = {
+        module: {path for name in names for path in accumulate(name.split("."), qualified)}
+        for module, names in modules.items()
+    }
+    matched = set()
+    for pattern in listed:
+        if not isinstance(pattern, str):
+            raise TypeError(f"{option}= takes patterns of module names, such as 'encoder.*', not {pattern!r}")
+        found = {module for module in modules if any(fnmatchcase(path, pattern) for path in paths[module])}
+        if not found:
+            known = ", ".join(label(names[0]) for module, names in modules.items() if stock_class(module))
+            raise ValueError(f"{option}={pattern!r} matches no module; the LSTMs and linear layers are {known}")
+        matched |= found
+    return matched
+
+
+def _foreign(module: nn.Module) -> str | None:
+    """Why a module of another class is skipped, if it is one that a user might expect to be converted."""
+    if isinstance(module, torch.jit.ScriptModule):
+        if any("lstm" in name.lower() or "weight_hh" in name for name in _script_names(module)):
+            return "is TorchScript (scripted or traced); load its weights into the eager model and pass that"
+        return None
+    kind = type(module)
+    if kind.__module__.startswith("torch.ao.nn.quant") and kind.__name__ in ("LSTM", "LSTMCell", "Linear"):
+        return "is already quantized by PyTorch; pass the float model, with Recipe(precision='int8') for int8"
+    if isinstance(module, nn.RNNBase | nn.RNNCellBase) or kind.__name__ in ("GRU", "GRUCell"):
+        return f"is a {kind.__name__}, and only LSTMs are converted; it runs as before, or train an nn.LSTM instead"
+    return None
+
+
+def _script_names(module: torch.jit.ScriptModule) -> list[str]:
+    """A scripted container is not named for the LSTM inside it, which is reported itself."""
+    return [] if module._modules.items() else [module.original_name, *(key for key, _ in module._parameters.items())]
+
+
+def _unfit(module: nn.Module, stock: type[nn.Module]) -> str | None:
+    if "forward" in vars(module):
+        return "its forward was replaced on the instance; wrap it after accelerating, or use a hook or a subclass"
+    if not reaches_stock_forward(own_class(module), stock):
+        return "its forward never calls super().forward; call the parent in that way, or hold a stock module inside"
+    weights = effective_weights(module)
+    if missing := [name for name in matrix_names(module).values() if name not in weights]:
+        return f"has no {missing[0]} yet; call the model once first"
+    for name, tensor in weights.items():
+        if nn.parameter.is_lazy(tensor) or tensor.is_meta:
+            return f"its {name} has no values yet (it is lazy, or on the meta device); load the weights first"
+        if type(tensor) not in PLAIN_TENSORS or tensor.layout is not torch.strided or not tensor.is_floating_point():
+            return f"its {name} is not a dense floating-point tensor; pass the float model"
+    if stock is nn.Linear and weights["weight"].numel() < WIDE_LINEAR:
+        return f"is too narrow to gain from the engine ({weights['weight'].numel():,} of {WIDE_LINEAR:,} weights)"
+    front: type = FRONTS[stock]
+    try:
+        combined(own_class(module), front)
+    except TypeError as error:
+        return f"its class cannot be extended ({error}); hold a stock module inside it instead"
+    return None

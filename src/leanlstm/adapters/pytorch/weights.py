@@ -1,0 +1,160 @@
+"""Between a module's named weights and the part that they stand for."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.utils import parametrize
+from torch.nn.utils.prune import BasePruningMethod
+from torch.nn.utils.spectral_norm import SpectralNorm
+from torch.nn.utils.weight_norm import WeightNorm
+
+from leanlstm.core import Affine, Cell, LinearMap, Network, Part, maps_of, qualified
+from leanlstm.core.arrays import Array
+
+RECURRENT = (nn.LSTM, nn.LSTMCell)
+ROLES = {"input": "weight_ih", "recurrent": "weight_hh", "projection": "weight_hr"}
+
+
+def to_array(tensor: Tensor) -> Array:
+    """A float32 copy. Calling `numpy()` on the tensor itself would mark its memory as lent out for good."""
+    return tensor.detach().to("cpu", torch.float32, copy=True, memory_format=torch.contiguous_format).numpy()
+
+
+def to_tensor(array: Array) -> Tensor:
+    """A copy in memory of PyTorch's own, which is the only kind that can be watched cheaply."""
+    with torch.inference_mode(False):
+        return torch.tensor(array, device="cpu")
+
+
+def cell_suffixes(module: nn.Module) -> list[dict[str, str]]:
+    """For each layer, its cells' names and the ending of their weights' names."""
+    if not isinstance(module, nn.LSTM):
+        return [{"l0": ""}]
+    directions = ("", "_reverse") if module.bidirectional else ("",)
+    return [{f"l{layer}{way}": f"_l{layer}{way}" for way in directions} for layer in range(module.num_layers)]
+
+
+def weight_names(module: nn.Module) -> list[str]:
+    """In the order that PyTorch's operator takes them. A bias that is named here may be None."""
+    if isinstance(module, nn.LSTM):
+        return module._flat_weights_names
+    return ["weight_ih", "weight_hh", "bias_ih", "bias_hh"] if isinstance(module, nn.LSTMCell) else ["weight", "bias"]
+
+
+def matrix_names(module: nn.Module) -> dict[str, str]:
+    """The name of the weight behind each map, by the map's name in `maps_of`."""
+    if isinstance(module, nn.Linear):
+        return {"": "weight"}
+    known = weight_names(module)
+    return {
+        qualified(cell, role): stem + suffix
+        for layer in cell_suffixes(module)
+        for cell, suffix in layer.items()
+        for role, stem in ROLES.items()
+        if stem + suffix in known
+    }
+
+
+def live_weights(module: nn.Module) -> dict[str, Tensor]:
+    """The tensors that the stock `forward` would use, were it entered now."""
+    names = weight_names(module)
+    if isinstance(module, nn.LSTM):
+        module._update_flat_weights()
+        found = module._flat_weights
+    else:
+        found = [getattr(module, name, None) for name in names]
+    return {name: tensor for name, tensor in zip(names, found, strict=True) if tensor is not None}
+
+
+def effective_weights(module: nn.Module) -> dict[str, Tensor]:
+    """The tensors that the next call in eval mode would use. Unlike `live_weights`, it is right between calls."""
+    with torch.no_grad():
+        derived = hooked_weights(module)
+        found = {name: derived[name] if name in derived else _read(module, name) for name in weight_names(module)}
+    return {name: tensor for name, tensor in found.items() if tensor is not None}
+
+
+def hooked_weights(module: nn.Module) -> dict[str, Tensor]:
+    """What PyTorch's pruning and norm hooks will set before the next call; the attributes date from the last."""
+    derived = {}
+    for hook in module._forward_pre_hooks.values():
+        if isinstance(hook, BasePruningMethod):
+            derived[hook._tensor_name] = hook.apply_mask(module)
+        elif isinstance(hook, WeightNorm):
+            derived[hook.name] = hook.compute_weight(module)
+        elif isinstance(hook, SpectralNorm):
+            derived[hook.name] = hook.compute_weight(module, do_power_iteration=False)
+    return derived
+
+
+def _read(module: nn.Module, name: str) -> Any:
+    if parametrize.is_parametrized(module, name):
+        # In train mode merely reading the weight may draw a dropout mask or advance a power iteration.
+        modes = {inner: inner.training for inner in module.get_submodule(f"parametrizations.{name}").modules()}
+        try:
+            for inner in modes:
+                inner.training = False
+            return getattr(module, name)
+        finally:
+            for inner, training in modes.items():
+                inner.training = training
+    # Weight dropout, as AWD-LSTM wrote it, keeps the parameter under this name and sets the weight at each call.
+    raw = module._parameters.get(f"{name}_raw")
+    return getattr(module, name, None) if raw is None else raw
+
+
+def read_part(module: nn.Module, weights: Mapping[str, Tensor], name: str) -> Part:
+    """The float32 part with these weights. `name` is the module's, for errors."""
+    arrays = {key: to_array(tensor) for key, tensor in weights.items()}
+    for key, array in arrays.items():
+        if not np.isfinite(array).all():
+            raise ValueError(f"{qualified(name, key)} holds NaN or infinity; weights must be finite")
+    if isinstance(module, nn.Linear):
+        return Affine(LinearMap.of(arrays["weight"]), arrays.get("bias"))
+
+    def cell(suffix: str) -> Cell:
+        maps = {role: LinearMap.of(arrays[stem + suffix]) for role, stem in ROLES.items() if stem + suffix in arrays}
+        zeros = np.zeros(maps["input"].outputs, np.float32)
+        bias = arrays.get(f"bias_ih{suffix}", zeros) + arrays.get(f"bias_hh{suffix}", zeros)
+        return Cell(maps["input"], maps["recurrent"], bias, maps.get("projection"), suffix.endswith("_reverse"))
+
+    return Network(tuple(tuple(cell(suffix) for suffix in layer.values()) for layer in cell_suffixes(module)))
+
+
+def dense_weights(module: nn.Module, part: Part, name: str) -> dict[str, Array]:
+    """The values that make the stock `module` compute what `part` does. Of two biases, the first takes the sum."""
+    maps, names = maps_of(part), matrix_names(module)
+    if maps.keys() != names.keys():
+        raise ValueError(f"the layers of {label(name)} differ: it has the maps {list(names)}, not {list(maps)}")
+    dense = {names[key]: linear_map.dense() for key, linear_map in maps.items()}
+    if isinstance(part, Affine):
+        return dense if part.bias is None else dense | {"bias": part.bias}
+    suffixes = {cell: suffix for layer in cell_suffixes(module) for cell, suffix in layer.items()}
+    for key, cell in part.cells():
+        if module.bias:
+            dense[f"bias_ih{suffixes[key]}"], dense[f"bias_hh{suffixes[key]}"] = cell.bias, np.zeros_like(cell.bias)
+        elif cell.bias.any():
+            raise ValueError(f"{label(name)} has no biases, but the network that is meant for it has")
+    return dense
+
+
+def differing_weights(module: nn.Module, part: Part, weights: Mapping[str, Tensor], name: str) -> dict[str, Array]:
+    """Those of `dense_weights` that `weights` do not hold already. Two biases with the right sum are left be."""
+    wanted = dense_weights(module, part, name)
+    held = {key: to_array(tensor) for key, tensor in weights.items()}
+    shapes = [{key: array.shape for key, array in arrays.items()} for arrays in (held, wanted)]
+    if shapes[0] != shapes[1]:
+        raise ValueError(f"{label(name)} has weights of shapes {shapes[0]}, and cannot take {shapes[1]}")
+    for first in [key for key in wanted if key.startswith("bias_ih")]:
+        second = first.replace("_ih", "_hh")
+        if np.array_equal(held[first] + held[second], wanted[first]):
+            del wanted[first], wanted[second]
+    return {key: array for key, array in wanted.items() if not np.array_equal(array, held[key])}
+
+
+def label(name: str) -> str:
+    """A module's name as messages give it."""
+    return repr(name) if name else "the model"

@@ -1,0 +1,148 @@
+"""The public functions. PyTorch is imported only once a caller has handed in something of its own."""
+
+import sys
+from collections.abc import Iterable
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, TypeVar, overload
+
+from leanlstm.compress import rewrite_part
+from leanlstm.core import Network, Recipe
+from leanlstm.core.atomic import PathLike
+from leanlstm.core.files import Archive, read_archive, write_archive
+from leanlstm.runtime import PackedNetwork
+
+if TYPE_CHECKING:
+    import torch
+
+    from leanlstm.adapters.pytorch.inspection import Inspection
+
+Model = TypeVar("Model")
+
+
+class Engine(PackedNetwork):
+    """One LSTM, packed for this CPU and run on NumPy arrays. It is immutable, and threads may share it.
+
+    >>> engine = Engine(lstm, Recipe(precision="int8"))
+    >>> y, state = engine.run(x)  # x is (steps, batch, inputs), whatever the module's batch_first
+
+    Args:
+        model: a torch.nn.LSTM or LSTMCell, accelerated or not; a Network; or another Engine. Its weights are copied.
+        recipe: how to rewrite its maps. By default they stay as they are.
+        threads: the most threads that one call may use.
+    """
+
+    def __init__(
+        self,
+        model: "Network | Engine | torch.nn.LSTM | torch.nn.LSTMCell",
+        recipe: Recipe | None = None,
+        *,
+        threads: int = 1,
+    ) -> None:
+        _check_recipe(recipe)
+        if isinstance(model, Network):
+            network = model
+        elif isinstance(model, PackedNetwork):
+            network = model.network
+        else:
+            network = _pytorch(model, "a torch.nn.LSTM, an LSTMCell or a Network").network_of(model)
+        super().__init__(network if recipe is None else rewrite_part(network, recipe), threads=threads)
+
+
+def accelerate(
+    model: Model,
+    recipe: Recipe | None = None,
+    *,
+    threads: int = 1,
+    include: str | Iterable[str] | None = None,
+    exclude: str | Iterable[str] | None = None,
+    inplace: bool = False,
+) -> Model:
+    """A copy of `model` whose LSTMs, LSTM cells and wide linear layers run in the engine.
+
+    >>> fast = accelerate(model)  # the same numbers, sooner
+    >>> faster = accelerate(model, Recipe(precision="int8"), exclude="head")
+
+    Args:
+        model: a torch.nn.LSTM or LSTMCell, or any object that holds some.
+        recipe: how to rewrite the weights. By default they stay as they are.
+        threads: the most threads that one call of a module may use.
+        include: shell-style patterns of module names. Only these modules, and those inside them, are converted.
+        exclude: likewise, for modules to leave as they are.
+        inplace: convert `model` itself, as one that cannot be copied needs. A failure leaves it as it was.
+
+    Raises:
+        ValueError: if there is no LSTM to convert, or a weight is not finite.
+    """
+    _check_recipe(recipe)
+    return _pytorch(model).accelerate(model, recipe, threads=threads, include=include, exclude=exclude, inplace=inplace)
+
+
+def inspect(model: object) -> "Inspection":
+    """What is or would be replaced in `model`, whether it runs fast now, and what is skipped and why. Print it."""
+    return _pytorch(model).inspect(model)
+
+
+def restore(model: Model, *, inplace: bool = False) -> Model:
+    """A copy of `model` with stock modules again, which hold the dense equivalent weights.
+
+    With `inplace`, `model` itself is restored, as one that cannot be copied needs.
+    """
+    return _pytorch(model).restore(model, inplace=inplace)
+
+
+def save(model: object, path: PathLike) -> None:
+    """Writes an Engine, or a model with all its weights, to a safetensors file. A failure leaves `path` as it was."""
+    if isinstance(model, PackedNetwork | Network):
+        archive = Archive({"": model if isinstance(model, Network) else model.network})
+    else:
+        archive = _pytorch(model, "an Engine or a PyTorch model").to_archive(model)
+    write_archive(archive, path)
+
+
+@overload
+def load(path: PathLike, *, like: None = None, name: str | None = None, threads: int = 1) -> Engine: ...
+@overload
+def load(path: PathLike, *, like: Model, threads: int = 1, inplace: bool = False) -> Model: ...
+def load(path: PathLike, *, like: Any = None, name: str | None = None, threads: int = 1, inplace: bool = False) -> Any:
+    """Reads what `save` wrote. It runs no code from the file.
+
+    >>> fast = load("fast.safetensors", like=Model())  # the whole model again
+    >>> engine = load("fast.safetensors")  # its LSTM alone, without PyTorch
+
+    Args:
+        path: the file.
+        like: a model of the saved structure. Its weights do not matter, and may be on the meta device.
+        name: without `like`, the module name of the LSTM to load, if the file holds several.
+        threads: the most threads that one call may use.
+        inplace: fill `like` itself and not a copy. A failure leaves it as it was.
+
+    Raises:
+        FormatError: if the file is damaged or was not written by `save`.
+    """
+    if like is not None:
+        if name is not None:
+            raise ValueError("name= picks one LSTM for an Engine, and like= loads the whole model; pass only one")
+        return _pytorch(like).from_archive(read_archive(path), like, threads=threads, inplace=inplace)
+    if inplace:
+        raise ValueError("inplace=True fills the model given as like=, and none was given")
+    networks = {key: part for key, part in read_archive(path).parts.items() if isinstance(part, Network)}
+    if name is None and len(networks) == 1:
+        (name,) = networks
+    if name not in networks:
+        problem = "pass name= to pick one" if name is None else f"none is called {name!r}"
+        raise ValueError(f"{path} holds {f'the LSTMs {list(networks)}; {problem}' if networks else 'no LSTM'}")
+    return Engine(networks[name], threads=threads)
+
+
+def _check_recipe(recipe: object) -> None:
+    if recipe is not None and not isinstance(recipe, Recipe):
+        raise TypeError(f"the recipe must be a Recipe, such as Recipe(precision='int8'), not {recipe!r}")
+
+
+def _pytorch(model: object, expected: str = "a torch.nn.Module or an object that holds one") -> ModuleType:
+    """The PyTorch adapter. If torch was never imported then `model` cannot be PyTorch's, and torch may be absent."""
+    if sys.modules.get("torch") is None or isinstance(model, PackedNetwork | Network):
+        raise TypeError(f"expected {expected}, not {type(model).__name__}")
+    from leanlstm.adapters import pytorch
+
+    return pytorch
