@@ -30,8 +30,8 @@ def around(*edges):
     return st.sampled_from(sorted({1, *(edge + offset for edge in edges for offset in (-1, 0, 1))}))
 
 
-WIDTHS = around(4, 8, 16, 32, 64, 128)  # vectors of 4, 8 and 16 lanes, four of them a panel; int8 groups of 4 and 64
-BATCHES = around(3, 6, 12, 16, 32)  # tiles of up to 6 rows, or of 16
+WIDTHS = around(4, 8, 16, 32, 64, 128)  # vectors of 4, 8 and 16 lanes, four of them a panel; int8 groups of 4
+BATCHES = around(3, 6, 12, 16, 32)  # tiles of up to 6 rows
 RANKS = st.none() | st.integers(1, 70)
 MIXES = st.sampled_from([*PRECISIONS, ("float32", "float16"), PRECISIONS])
 SEEDS = st.integers(0, 2**32 - 1)
