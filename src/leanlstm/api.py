@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
-from leanlstm.compress import rewrite_part
+from leanlstm.compress import check_rank, rewrite_part
 from leanlstm.core import Network, Recipe
 from leanlstm.core.atomic import PathLike
 from leanlstm.core.files import Archive, read_archive, write_archive
@@ -45,6 +45,8 @@ class Engine(PackedNetwork):
             network = model.network
         else:
             network = _pytorch(model, "a torch.nn.LSTM, an LSTMCell or a Network").network_of(model)
+        if recipe is not None:
+            check_rank([network], recipe)
         super().__init__(network if recipe is None else rewrite_part(network, recipe), threads=threads)
 
 

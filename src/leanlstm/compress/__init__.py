@@ -1,5 +1,5 @@
 """Rewrites of a linear map. They know nothing of instruction sets or frameworks."""
 
-from leanlstm.compress.rewrite import rewrite_map, rewrite_part
+from leanlstm.compress.rewrite import check_rank, quantise_map, rewrite_map, rewrite_part, shrinks
 
-__all__ = ["rewrite_map", "rewrite_part"]
+__all__ = ["check_rank", "quantise_map", "rewrite_map", "rewrite_part", "shrinks"]

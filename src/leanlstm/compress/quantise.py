@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from leanlstm.core import Dense, Factor
+from leanlstm.core import GATES, Dense
 from leanlstm.core.arrays import Array
 from leanlstm.core.factors import INT8_LIMIT
 
@@ -10,21 +10,23 @@ DAMPING = 0.01  # share of the mean input energy added to each input's, so that 
 BLOCK = 64  # columns whose errors are passed on to the later ones in one matrix product
 
 
-def quantise(factor: Factor, precision: str, gram: Array | None = None) -> Factor:
+def quantise(factor: Dense, precision: str, gram: Array | None = None) -> Dense:
     """Rounds to nearest or, for int8 with the Gram matrix of the factor's inputs, with error compensation."""
     if precision == factor.precision:
         return factor
-    matrix = factor.dense()
+    matrix = factor.matrix()
+    if gram is not None and factor.each_gate:
+        gram = np.einsum("gigj->ij", gram.reshape(GATES, matrix.shape[1], GATES, -1))
     if precision == "int8":
         peaks = np.abs(matrix).max(axis=1)
         scales = np.maximum(peaks / np.float32(INT8_LIMIT), np.finfo(np.float32).tiny)
         levels = matrix / scales[:, None]
         rounded = np.rint(levels) if gram is None else round_with_compensation(levels, gram, INT8_LIMIT)
-        return Dense(rounded.astype(np.int8), scales)
+        return Dense(rounded.astype(np.int8), scales, factor.each_gate)
     peak = float(np.abs(matrix).max())
     if peak > float(np.finfo(precision).max):
         raise ValueError(f"a weight of {peak:.3g} is beyond the range of {precision}")
-    return Dense(matrix.astype(precision))
+    return Dense(matrix.astype(precision), each_gate=factor.each_gate)
 
 
 def round_with_compensation(levels: Array, gram: Array, limit: int) -> Array:

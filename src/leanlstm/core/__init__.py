@@ -1,20 +1,23 @@
 """Framework-neutral types, the file format and the reference arithmetic. NumPy only."""
 
-from leanlstm.core.factors import PRECISIONS, Dense, Factor
-from leanlstm.core.linear_map import Affine, LinearMap
+from leanlstm.core.factors import GATES, PRECISIONS, Dense, Diagonal, Factor
+from leanlstm.core.linear_map import Affine, LinearMap, Preview
 from leanlstm.core.network import Cell, Network, Part, maps_of, qualified, with_maps
 from leanlstm.core.recipe import Recipe
 from leanlstm.core.state import State
 
 __all__ = [
+    "GATES",
     "PRECISIONS",
     "Affine",
     "Cell",
     "Dense",
+    "Diagonal",
     "Factor",
     "LinearMap",
     "Network",
     "Part",
+    "Preview",
     "Recipe",
     "State",
     "maps_of",

@@ -8,6 +8,7 @@ import numpy as np
 from leanlstm.core.arrays import Array, frozen
 
 PRECISIONS = ("float32", "float16", "int8")
+GATES = 4  # stacked in the order input, forget, candidate, output
 
 # These change results, so they belong to the file format and never to a CPU.
 INT8_LIMIT = 127  # for weights and activations alike: two products then fit the 16 bits that AVX2 adds them in
@@ -21,10 +22,13 @@ class Dense:
 
     float16 is storage only. An int8 factor has one float32 scale per output, and rounds each row of
     activations that it reads to int8 as well, with a scale of that row's own.
+
+    With `each_gate`, the four gates share the matrix: each applies it to its own quarter of the inputs, as a row.
     """
 
     values: Array
     scales: Array | None = None
+    each_gate: bool = False
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "values", frozen(self.values, "weights", PRECISIONS, 2))
@@ -33,11 +37,11 @@ class Dense:
         if self.scales is None:
             return
         object.__setattr__(self, "scales", frozen(self.scales, "scales", ("float32",), 1))
-        if len(self.scales) != self.outputs:
-            raise ValueError(f"{self.outputs} rows of weights need as many scales, not {len(self.scales)}")
+        if len(self.scales) != len(self.values):
+            raise ValueError(f"{len(self.values)} rows of weights need as many scales, not {len(self.scales)}")
         if self.values.min() < -INT8_LIMIT:
             raise ValueError(f"int8 weights must lie within ±{INT8_LIMIT}")
-        if self.inputs > INT8_MAX_INPUTS:
+        if self.values.shape[1] > INT8_MAX_INPUTS:
             raise ValueError(f"an int8 factor reads at most {INT8_MAX_INPUTS} inputs, not {self.inputs}")
 
     @property
@@ -46,11 +50,11 @@ class Dense:
 
     @property
     def inputs(self) -> int:
-        return self.values.shape[1]
+        return self.values.shape[1] * self._copies
 
     @property
     def outputs(self) -> int:
-        return self.values.shape[0]
+        return self.values.shape[0] * self._copies
 
     @property
     def nbytes(self) -> int:
@@ -58,12 +62,56 @@ class Dense:
 
     @property
     def multiply_adds(self) -> int:
-        return self.values.size
+        return self.values.size * self._copies
 
-    def dense(self) -> Array:
-        """The float32 matrix, (outputs, inputs), that this factor stands for. Read it; do not write to it."""
+    @property
+    def _copies(self) -> int:
+        return GATES if self.each_gate else 1
+
+    def matrix(self) -> Array:
+        """`values` with their scales, in float32. Read it; do not write to it."""
         matrix = self.values.astype(np.float32, copy=False)
         return matrix if self.scales is None else matrix * self.scales[:, None]
 
+    def after(self, earlier: Array) -> Array:
+        """This factor times a matrix of shape (inputs, n)."""
+        return (self.matrix() @ earlier.reshape(self._copies, -1, earlier.shape[1])).reshape(self.outputs, -1)
 
-Factor: TypeAlias = Dense
+
+@dataclass(frozen=True, eq=False)
+class Diagonal:
+    """A diagonal for each gate, float32 `values` of shape (4, inputs): four scaled copies of the input, end to end."""
+
+    values: Array
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "values", frozen(self.values, "diagonals", ("float32",), 2))
+        if len(self.values) != GATES:
+            raise ValueError(f"there must be a diagonal for each of the {GATES} gates, not {len(self.values)}")
+
+    @property
+    def precision(self) -> str:
+        return "float32"
+
+    @property
+    def inputs(self) -> int:
+        return self.values.shape[1]
+
+    @property
+    def outputs(self) -> int:
+        return self.values.size
+
+    @property
+    def nbytes(self) -> int:
+        return self.values.nbytes
+
+    @property
+    def multiply_adds(self) -> int:
+        return self.values.size
+
+    def after(self, earlier: Array) -> Array:
+        """This factor times a matrix of shape (inputs, n)."""
+        return (self.values[:, :, None] * earlier).reshape(self.outputs, -1)
+
+
+Factor: TypeAlias = Dense | Diagonal

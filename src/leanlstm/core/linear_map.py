@@ -6,18 +6,22 @@ from itertools import pairwise
 import numpy as np
 
 from leanlstm.core.arrays import Array, frozen
-from leanlstm.core.factors import Dense, Factor
+from leanlstm.core.factors import Dense, Diagonal, Factor
 
 
 @dataclass(frozen=True, eq=False)
 class LinearMap:
-    """A chain of factors, applied first to last.
+    """A chain of factors, applied first to last: dense ones, or the three of a CP decomposition.
+
+    A `table`, float32 (entries, inputs), lists inputs that will come again and again, such as an embedding's rows.
+    An engine computes their results once and looks them up. It changes no result, and other inputs still work.
 
     >>> LinearMap.of(np.ones((8, 3), np.float32)).multiply_adds
     24
     """
 
     factors: tuple[Factor, ...]
+    table: Array | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "factors", tuple(self.factors))
@@ -26,6 +30,13 @@ class LinearMap:
         for first, second in pairwise(self.factors):
             if first.outputs != second.inputs:
                 raise ValueError(f"a factor with {first.outputs} outputs cannot feed one with {second.inputs} inputs")
+        kinds = ["diagonal" if isinstance(f, Diagonal) else "each" if f.each_gate else "dense" for f in self.factors]
+        if set(kinds) != {"dense"} and kinds != ["dense", "diagonal", "each"]:
+            raise ValueError("diagonals must stand between one dense factor and one that the gates share")
+        if self.table is not None:
+            object.__setattr__(self, "table", frozen(self.table, "a table", ("float32",), 2))
+            if self.table.shape[1] != self.inputs:
+                raise ValueError(f"a map with {self.inputs} inputs cannot have a table of shape {self.table.shape}")
 
     @classmethod
     def of(cls, matrix: Array) -> "LinearMap":
@@ -41,19 +52,42 @@ class LinearMap:
         return self.factors[-1].outputs
 
     @property
+    def rank(self) -> int | None:
+        """The narrowest point of the chain; None for a single factor."""
+        return min((factor.outputs for factor in self.factors[:-1]), default=None)
+
+    @property
+    def by_gate(self) -> bool:
+        """Whether it is a CP decomposition, which only a cell's input and recurrent maps can be."""
+        return any(isinstance(factor, Diagonal) for factor in self.factors)
+
+    @property
     def nbytes(self) -> int:
+        """Of the factors alone."""
         return sum(factor.nbytes for factor in self.factors)
 
     @property
     def multiply_adds(self) -> int:
+        """For one row that is in no table."""
         return sum(factor.multiply_adds for factor in self.factors)
 
     def dense(self) -> Array:
         """The equivalent float32 matrix, (outputs, inputs). Read it; do not write to it."""
-        matrix = self.factors[0].dense()
-        for factor in self.factors[1:]:
-            matrix = factor.dense().astype(np.float64) @ matrix
+        first, *rest = self.factors
+        assert isinstance(first, Dense)
+        # In float64, so that the result is the same on every machine, whatever order its BLAS adds in.
+        matrix = first.matrix().astype(np.float64) if rest else first.matrix()
+        for factor in rest:
+            matrix = factor.after(matrix)
         return matrix.astype(np.float32, copy=False)
+
+
+@dataclass(frozen=True, eq=False)
+class Preview:
+    """A cheap stand-in for a wide map. In each row, the `exact` largest of its outputs are then computed exactly."""
+
+    map: LinearMap
+    exact: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,9 +96,21 @@ class Affine:
 
     map: LinearMap
     bias: Array | None = None
+    preview: Preview | None = None
 
     def __post_init__(self) -> None:
         if self.bias is not None:
             object.__setattr__(self, "bias", frozen(self.bias, "a bias", ("float32",), 1))
             if len(self.bias) != self.map.outputs:
                 raise ValueError(f"a map with {self.map.outputs} outputs cannot take a bias of {len(self.bias)}")
+        for linear_map in [self.map] if self.preview is None else [self.map, self.preview.map]:
+            if linear_map.by_gate or linear_map.table is not None:
+                raise ValueError("a map that stands alone has neither gates nor a table")
+        if self.preview is None:
+            return
+        if (self.preview.map.outputs, self.preview.map.inputs) != (self.map.outputs, self.map.inputs):
+            raise ValueError("a preview must have the shape of the map that it stands in for")
+        if [factor.precision for factor in self.map.factors] != ["float32"]:
+            raise ValueError("the map behind a preview must be one float32 matrix")
+        if type(self.preview.exact) is not int or not 0 < self.preview.exact <= self.map.outputs:
+            raise ValueError(f"between 1 and {self.map.outputs} outputs can be exact, not {self.preview.exact!r}")

@@ -5,9 +5,8 @@ from dataclasses import dataclass, replace
 from typing import TypeAlias, TypeVar
 
 from leanlstm.core.arrays import Array, frozen
+from leanlstm.core.factors import GATES
 from leanlstm.core.linear_map import Affine, LinearMap
-
-GATES = 4  # stacked in the order input, forget, candidate, output
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +26,10 @@ class Cell:
             raise ValueError(f"input map, recurrent map and bias must give four gates of one width, not {sizes} values")
         if self.projection is not None and self.projection.inputs != self.hidden:
             raise ValueError(f"the projection reads {self.projection.inputs} values of a cell with {self.hidden} units")
+        if self.projection is not None and (self.projection.by_gate or self.projection.table is not None):
+            raise ValueError("a projection has neither gates nor a table")
+        if self.recurrent.table is not None:
+            raise ValueError("only an input map can have a table")
         if self.recurrent.inputs != self.outputs:
             raise ValueError(f"the recurrent map reads {self.recurrent.inputs} values of a cell with {self.outputs}")
 

@@ -1,23 +1,39 @@
 """How to rewrite a map."""
 
 from dataclasses import dataclass
+from numbers import Integral
 
 from leanlstm.core.factors import PRECISIONS
+
+DECOMPOSITIONS = ("svd", "cp")
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """The rewrites to apply to a map. The default changes nothing.
+    """The rewrites to apply to a map. They combine freely, and the default changes nothing.
 
     Args:
         precision: "float32", "float16" (storage only) or "int8".
+        rank: factorise, at this rank, every map that then has fewer weights.
+        decomposition: "svd", or "cp" over the four gates. A map without gates takes SVD either way.
     """
 
     precision: str = "float32"
+    rank: int | None = None
+    decomposition: str = "svd"
 
     def __post_init__(self) -> None:
         if self.precision not in PRECISIONS:
             raise ValueError(f"precision must be one of {', '.join(PRECISIONS)}, not {self.precision!r}")
+        if self.decomposition not in DECOMPOSITIONS:
+            raise ValueError(f"decomposition must be one of {', '.join(DECOMPOSITIONS)}, not {self.decomposition!r}")
+        if self.rank is None:
+            if self.decomposition != "svd":
+                raise ValueError(f"decomposition={self.decomposition!r} needs a rank")
+            return
+        if isinstance(self.rank, bool) or not isinstance(self.rank, Integral) or self.rank < 1:
+            raise ValueError(f"rank must be a whole number of at least 1, or None, not {self.rank!r}")
+        object.__setattr__(self, "rank", int(self.rank))
 
     def __str__(self) -> str:
-        return self.precision
+        return self.precision if self.rank is None else f"{self.precision} {self.decomposition} {self.rank}"

@@ -3,9 +3,9 @@
 import numpy as np
 
 from leanlstm.core.arrays import Array
-from leanlstm.core.factors import INT8_LIMIT, SMALLEST_PEAK, Factor
+from leanlstm.core.factors import GATES, INT8_LIMIT, SMALLEST_PEAK, Factor
 from leanlstm.core.linear_map import Affine, LinearMap
-from leanlstm.core.network import GATES, Cell, Network
+from leanlstm.core.network import Cell, Network
 
 
 def round_activations(x: Array) -> tuple[Array, Array]:

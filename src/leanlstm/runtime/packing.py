@@ -8,7 +8,7 @@ import numpy as np
 from leanlstm import _native
 from leanlstm.core import Dense, LinearMap
 from leanlstm.core.arrays import Array
-from leanlstm.core.network import GATES
+from leanlstm.core.factors import GATES
 from leanlstm.runtime.isa import InstructionSet
 from leanlstm.runtime.memory import Arena
 

@@ -21,7 +21,7 @@ from leanlstm.adapters.pytorch.weights import (
     read_part,
     to_tensor,
 )
-from leanlstm.compress import rewrite_part
+from leanlstm.compress import check_rank, rewrite_part
 from leanlstm.core import Network, Part, Recipe, qualified
 
 T = TypeVar("T")
@@ -158,9 +158,12 @@ def accelerate(
     found = survey(target, include, exclude)
     found.require_lstm()
     conversion = Conversion(threads)
+    parts = {name: current_part(module, name) for name, module in found.targets.items()}
+    if recipe is not None:
+        check_rank(parts.values(), recipe)
     with all_or_nothing(found.targets.values()):
         for name, module in found.targets.items():
-            part, earlier = current_part(module, name), accelerator_of(module)
+            part, earlier = parts[name], accelerator_of(module)
             if recipe is not None:
                 part = rewrite_part(part, recipe, name)
             elif earlier is not None:

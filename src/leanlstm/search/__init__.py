@@ -1,0 +1,1 @@
+"""Chooses a rewrite for every map, and proves the choice."""
