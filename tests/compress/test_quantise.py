@@ -20,7 +20,7 @@ def test_int8_rounds_each_row_to_nearest_on_its_own_scale(rng):
     weights = normal(rng, 5, 40) * np.float32([[1e-20], [1e-3], [1], [1e3], [1e20]])
     (factor,) = rewrite_map(LinearMap.of(weights), INT8).factors
     assert (np.abs(factor.values).max(axis=1) == 127).all()
-    assert (np.abs(factor.dense() - weights) <= 0.5001 * factor.scales[:, None]).all()
+    assert (np.abs(factor.matrix() - weights) <= 0.5001 * factor.scales[:, None]).all()
 
 
 @pytest.mark.parametrize("gram", [None, np.eye(3), np.zeros((3, 3))])
