@@ -13,7 +13,7 @@ find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(nanobind CONFIG REQUIRED)
 find_package(Threads REQUIRED)
 
-set(sources affine binding chain dispatch network pool recurrence tensors)
+set(sources affine binding chain dispatch memo network pool recurrence tensors)
 list(TRANSFORM sources REPLACE ".+" "native/\\0.cpp")
 nanobind_add_module(_native NOMINSIZE NOSTRIP ${sources})
 target_compile_options(_native PRIVATE -Wall -Wextra)

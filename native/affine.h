@@ -18,6 +18,9 @@ struct Affine {
   const Kernels* kernels;
   Chain map;
   const float* bias;  // padded to whole vectors, or null
+  // Unless `exact` is 0, `map` is a preview, and that many of each row's outputs are computed again from `matrix`.
+  Index exact;
+  RowMajor matrix;
   // Chosen by runtime/schedule.py:
   Index threads, parallel_rows;
 

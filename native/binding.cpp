@@ -16,8 +16,8 @@ namespace {
 
 // Packed weights live in one buffer that the Python object beside the native one owns.
 template <class T>
-const T* at(std::uintptr_t address) {
-  return reinterpret_cast<const T*>(address);
+T* at(std::uintptr_t address) {
+  return reinterpret_cast<T*>(address);
 }
 
 bool is_state(const FloatView& view, const Network& network, Index batch, Index width) {
@@ -111,16 +111,26 @@ NB_MODULE(_native, module) {
       .value("int8", Precision::int8);
 
   nb::class_<Factor>(module, "Factor")
-      .def("__init__",
-           [](Factor* self, Precision precision, Index inputs, Index outputs, Address weights, Address scales) {
-             new (self) Factor{precision, inputs, outputs, at<void>(weights), at<float>(scales)};
-           });
+      .def("__init__", [](Factor* self, Precision precision, Index inputs, Index outputs, Address weights,
+                          Address scales, Address diagonals) {
+        new (self) Factor{precision, inputs, outputs, at<void>(weights), at<float>(scales), at<float>(diagonals)};
+      });
+
+  nb::class_<Memo>(module, "Memo")
+      .def(nb::init<>())
+      .def("__init__", [](Memo* self, std::string_view isa, Factors map, Address bias, Index entries, Address keys,
+                          Address results, Index stride, Address slots, Index slot_count) {
+        new (self) Memo{entries, map.front().inputs,    at<float>(keys), at<float>(results),
+                        stride,  at<Memo::Slot>(slots), slot_count};
+        nb::gil_scoped_release released;
+        self->fill(kernels_named(isa), {map}, at<float>(bias));
+      });
 
   nb::class_<Cell>(module, "Cell")
-      .def("__init__", [](Cell* self, Factors input, Factors recurrent, Factors projection, Address bias, bool reverse,
-                          Index chunk_rows, Index max_slices, Index thread_rows) {
-        new (self)
-            Cell{{input}, {recurrent}, {projection}, at<float>(bias), reverse, chunk_rows, max_slices, thread_rows};
+      .def("__init__", [](Cell* self, Factors input, Factors recurrent, Factors projection, Factors shared, Memo memo,
+                          Address bias, bool reverse, Index chunk_rows, Index max_slices, Index thread_rows) {
+        new (self) Cell{{input},         {recurrent}, {projection}, {shared},   memo,
+                        at<float>(bias), reverse,     chunk_rows,   max_slices, thread_rows};
       });
 
   nb::class_<Network>(module, "Network")
@@ -135,8 +145,15 @@ NB_MODULE(_native, module) {
 
   nb::class_<Affine>(module, "Affine")
       .def("__init__",
-           [](Affine* self, std::string_view isa, Factors map, Address bias, Index threads, Index parallel_rows) {
-             new (self) Affine{&kernels_named(isa), {map}, at<float>(bias), threads, parallel_rows};
+           [](Affine* self, std::string_view isa, Factors map, Address bias, Index exact, Address matrix, Index stride,
+              Index threads, Index parallel_rows) {
+             new (self) Affine{&kernels_named(isa),
+                               {map},
+                               at<float>(bias),
+                               exact,
+                               {at<float>(matrix), map.front().inputs, stride},
+                               threads,
+                               parallel_rows};
            })
       .def("run", run_affine, maybe("x"), maybe("y"))
       .def("run_tensor", run_tensor, maybe("x"));

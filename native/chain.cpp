@@ -12,10 +12,12 @@ Index staged_stride(const Factor& factor) {
 }  // namespace
 
 void ChainRunner::reserve(const Chain& chain, Index rows) {
-  scales_.reserve(rows);
-  sums_.reserve(rows);
   for (const Factor& factor : chain.factors) {
-    staged_.reserve(rows * staged_stride(factor));
+    const Index staged_rows = factor.diagonals ? kGates * rows : rows;
+    staged_.reserve(staged_rows * staged_stride(factor));
+    scales_.reserve(staged_rows);
+    sums_.reserve(staged_rows);
+    if (factor.diagonals) spread_.reserve(kGates * row_stride(factor.inputs));
     if (&factor == &chain.factors.back()) break;
     for (Buffer<float>& buffer : between_) buffer.reserve(rows * row_stride(factor.outputs));
   }
@@ -34,19 +36,29 @@ void ChainRunner::start(const Kernels& kernels, const Chain& chain) {
 }
 
 void ChainRunner::append(const float* rows, Index stride, Index count) {
-  for (Index row = 0; row < count; ++row, ++rows_) {
-    char* to = staged_.data() + rows_ * operand_.stride;
-    if (is_integer(*factor_)) {
-      kernels_->round_row(rows + row * stride, factor_->inputs, reinterpret_cast<std::int8_t*>(to),
-                          scales_.data() + rows_, sums_.data() + rows_);
+  const Factor& factor = *factor_;
+  const auto staged = [&](Index index) { return staged_.data() + index * operand_.stride; };
+  const auto round = [&](const float* row, Index index) {
+    auto* levels = reinterpret_cast<std::int8_t*>(staged(index));
+    kernels_->round_row(row, factor.inputs, levels, scales_.data() + index, sums_.data() + index);
+  };
+  for (; count > 0; --count, rows += stride, ++rows_) {
+    if (factor.diagonals) {
+      const Index apart = row_stride(factor.inputs);
+      float* spread = is_integer(factor) ? spread_.data() : reinterpret_cast<float*>(staged(kGates * rows_));
+      kernels_->spread_row(rows, factor.diagonals, factor.inputs, spread, apart);
+      for (Index gate = 0; is_integer(factor) && gate < kGates; ++gate)
+        round(spread + gate * apart, kGates * rows_ + gate);
+    } else if (is_integer(factor)) {
+      round(rows, rows_);
     } else {
-      std::memcpy(to, rows + row * stride, factor_->inputs * sizeof(float));
+      std::memcpy(staged(rows_), rows, factor.inputs * sizeof(float));
     }
   }
 }
 
 void ChainRunner::take(const float* rows, Index stride, Index count) {
-  if (is_integer(*factor_)) return append(rows, stride, count);
+  if (is_integer(*factor_) || factor_->diagonals) return append(rows, stride, count);
   operand_ = {rows, stride * Index(sizeof(float)), nullptr, nullptr};
   rows_ = count;
 }
@@ -60,7 +72,7 @@ void ChainRunner::advance() {
   for (int side = 0; factor_ != last_; side ^= 1) {
     float* out = between_[side].data();
     const Index stride = row_stride(factor_->outputs), count = rows_;
-    finish(0, panel_count(*kernels_, factor_->outputs), false, nullptr, 0, out, stride);
+    finish(0, panel_count(*kernels_, factor_->outputs), false, {}, out, stride);
     aim_at(factor_[1]);
     take(out, stride, count);
   }

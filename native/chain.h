@@ -35,10 +35,9 @@ class ChainRunner {
   void advance();
 
   // Applies some panels of the last factor; see Product.
-  void finish(Index first_panel, Index end_panel, bool backwards, const float* addend, Index addend_stride, float* out,
+  void finish(Index first_panel, Index end_panel, bool backwards, const Addend& addend, float* out,
               Index out_stride) const {
-    kernels_->multiply(
-        {factor_, operand_, rows_, first_panel, end_panel, backwards, addend, addend_stride, out, out_stride});
+    kernels_->multiply({factor_, operand_, rows_, first_panel, end_panel, backwards, addend, out, out_stride});
   }
 
  private:
@@ -50,7 +49,7 @@ class ChainRunner {
   Operand operand_{};
   Index rows_ = 0;
   Buffer<char> staged_;
-  Buffer<float> scales_, between_[2];
+  Buffer<float> scales_, spread_, between_[2];
   Buffer<std::int32_t> sums_;
 };
 

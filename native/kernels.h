@@ -11,17 +11,22 @@ using Index = std::ptrdiff_t;
 
 enum class Precision { float32, float16, int8 };
 
+constexpr Index kGates = 4;
 constexpr Index kPanelVectors = 4;  // a panel is four vectors of outputs: in a cell, the four gates of `lanes` units
 constexpr Index kQuad = 4;          // int8 inputs that one 32-bit lane multiplies at a time
 constexpr Index kLine = 64;         // bytes in a cache line; buffers and their rows start on one
 
 // A packed matrix. Outputs are padded to whole vectors and cut into panels, the last of which may be narrower. A panel
 // is [inputs][outputs] in floating point, and [inputs / 4][outputs][4] in int8, with `weight_offset` added.
+//
+// With `diagonals`, it is the last two factors of a CP decomposition. The matrix then has a quarter of the outputs, its
+// panels are one vector wide, and each gives a whole panel of gates from the four rows that `spread_row` makes of one.
 struct Factor {
   Precision precision;
   Index inputs, outputs;
   const void* weights;
-  const float* scales;  // per padded output; int8 only
+  const float* scales;     // per padded output; int8 only
+  const float* diagonals;  // null, or [4][inputs, padded to whole vectors]
 };
 
 // Rows of activations as a factor reads them: floats, or int8 with a scale and a sum per row.
@@ -32,14 +37,20 @@ struct Operand {
   const std::int32_t* sums;
 };
 
+// What a product is added to: rows `stride` floats apart, or else wherever `rows` says. A stride of 0 makes it a bias.
+struct Addend {
+  const float* data = nullptr;  // may be null, except for gates
+  Index stride = 0;
+  const float* const* rows = nullptr;
+};
+
 // out = addend + operand x factor, for a range of panels. `addend` and `out` point at output 0 and may be the same.
 struct Product {
   const Factor* factor;
   Operand operand;
   Index rows, first_panel, end_panel;
-  bool backwards;       // visit the panels last to first; the result is the same
-  const float* addend;  // may be null; a stride of 0 makes it a bias
-  Index addend_stride;
+  bool backwards;  // visit the panels last to first; the result is the same
+  Addend addend;
   float* out;  // written in whole vectors
   Index out_stride;
 };
@@ -55,14 +66,41 @@ struct CellStep {
   const std::uint8_t* live;  // per row, or null; a row with 0 is skipped
 };
 
+// The `wanted` largest of a row's values. Of equal ones the first count as larger; a NaN is never chosen.
+struct Selection {
+  const float* row;
+  Index count, wanted;
+  // Each of these has room for one further vector.
+  float* peaks;           // what `note_peaks` made of the row
+  std::int32_t* vectors;  // working memory, one per peak
+  float* values;          // working memory, one per value
+  std::int32_t* chosen;   // likewise, and the result
+};
+
+// A float32 matrix whose rows are padded with zeros to whole vectors.
+struct RowMajor {
+  const float* values;
+  Index inputs, stride;
+};
+
 struct Kernels {
   const char* name;
   Index lanes;
   int weight_offset;
   // Rounds a row to int8. `levels` is padded with zeros to whole vectors.
   void (*round_row)(const float* row, Index count, std::int8_t* levels, float* scale, std::int32_t* sum);
+  // Writes a row times each of four diagonals, in whole vectors.
+  void (*spread_row)(const float* row, const float* diagonals, Index count, float* out, Index out_stride);
   void (*multiply)(const Product&);
   void (*step)(const CellStep&);
+  std::uint32_t (*hash_row)(const float* row, Index count);
+  // Writes the largest of every `lanes` values, in whole vectors.
+  void (*note_peaks)(const float* values, Index count, float* peaks);
+  // Returns how many it chose.
+  Index (*select_largest)(const Selection&);
+  // Overwrites the `chosen` outputs of one row with matrix x + bias.
+  void (*recompute)(const RowMajor& matrix, const float* bias, const float* x, const std::int32_t* chosen, Index count,
+                    float* out);
 };
 
 }  // namespace leanlstm

@@ -78,7 +78,7 @@ void Network::run(const NetworkCall& call) const {
     whole.c = call.c;
     whole.x = call.x;
     for (std::size_t index = 0; index < layers.size(); ++index) {
-      const Index cells = layers[index].size(), stride = round_up(cells * cell_outputs(), kLine / 4);
+      const Index cells = layers[index].size(), stride = round_up(cells * layers[index][0].passed_on(), kLine / 4);
       whole.y = call.y;
       if (index + 1 < layers.size()) {
         Buffer<float>& buffer = workspace.between_layers[index % 2];

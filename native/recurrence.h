@@ -2,13 +2,18 @@
 #pragma once
 
 #include "chain.h"
+#include "memo.h"
 #include "pool.h"
 
 namespace leanlstm {
 
 struct Cell {
   Chain input, recurrent, projection;  // the last may be empty
-  const float* bias;                   // in the order of the packed gates
+  // Empty, or the first factor of both the recurrent map and the next layer's input map, whose chains then leave it
+  // out. The cell passes its result on in place of h.
+  Chain shared;
+  Memo memo;          // of the input map and the bias; may be empty
+  const float* bias;  // in the order of the packed gates
   bool reverse;
   // Chosen by runtime/schedule.py:
   Index chunk_rows;   // rows (steps x batch) whose input product is one matrix product
@@ -16,7 +21,8 @@ struct Cell {
   Index thread_rows;  // the fewest rows of a batch worth a thread of their own
 
   Index hidden() const { return recurrent.outputs() / 4; }
-  Index outputs() const { return recurrent.inputs(); }
+  Index outputs() const { return (shared.empty() ? recurrent : shared).inputs(); }
+  Index passed_on() const { return recurrent.inputs(); }
 };
 
 // Rows of features by step. Strides are in floats, and a row's features are adjacent.
@@ -59,7 +65,8 @@ class Recurrence {
  private:
   class Block;
   ChainRunner chains_;
-  Buffer<float> gates_, c_, h_, fresh_[2], projected_;
+  Buffer<float> gates_, c_, h_, fresh_[2], projected_, shared_, found_gates_;
+  Buffer<const float*> addends_;
 };
 
 }  // namespace leanlstm

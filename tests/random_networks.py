@@ -1,9 +1,11 @@
 """Random networks, inputs and states. Every gate gets weights of its own, so that a mix-up of gates shows."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from leanlstm.compress.quantise import quantise
-from leanlstm.core import Cell, Dense, LinearMap, Network
+from leanlstm.core import Cell, Dense, Diagonal, LinearMap, Network, with_maps
 
 FORWARD, REVERSE, BOTH = (False,), (True,), (False, True)
 
@@ -25,21 +27,53 @@ def random_map(rng, outputs, inputs, precision="float32", rank=None):
     return LinearMap((random_factor(rng, rank, inputs, precision), random_factor(rng, outputs, rank, precision)))
 
 
+def random_cp(rng, outputs, inputs, precision, rank):
+    last = replace(random_factor(rng, outputs // 4, rank, precision), each_gate=True)
+    return LinearMap((random_factor(rng, rank, inputs, precision), Diagonal(normal(rng, 4, rank)), last))
+
+
 def random_network(
-    rng, inputs=5, hidden=19, layers=2, *, precision="float32", directions=FORWARD, projection=None, ranks=(None,)
+    rng,
+    inputs=5,
+    hidden=19,
+    layers=2,
+    *,
+    precision="float32",
+    directions=FORWARD,
+    projection=None,
+    ranks=(None,),
+    cp=0.0,
 ):
-    """Each map draws its rank from `ranks`, where None stands for a single factor."""
+    """Each map draws its rank from `ranks`, where None stands for a single factor; `cp` is the chance of CP."""
     outputs = projection or hidden
 
-    def linear(rows, columns):
-        return random_map(rng, rows, columns, precision, ranks[rng.integers(len(ranks))])
+    def linear(rows, columns, gates=False):
+        rank = ranks[rng.integers(len(ranks))]
+        make = random_cp if gates and rank and cp and rng.random() < cp else random_map
+        return make(rng, rows, columns, precision, rank)
 
     def cell(width, reverse):
-        maps = linear(4 * hidden, width), linear(4 * hidden, outputs)
+        maps = linear(4 * hidden, width, gates=True), linear(4 * hidden, outputs, gates=True)
         return Cell(*maps, 0.5 * normal(rng, 4 * hidden), linear(outputs, hidden) if projection else None, reverse)
 
     widths = [inputs] + [outputs * len(directions)] * (layers - 1)
     return Network(tuple(tuple(cell(width, reverse) for reverse in directions) for width in widths))
+
+
+def with_table(network, table):
+    """`table` on the input maps of the first layer."""
+    first = tuple(replace(cell, input=replace(cell.input, table=table)) for cell in network.layers[0])
+    return Network((first, *network.layers[1:]))
+
+
+def with_shared_projections(network):
+    """Each input map begins as the recurrent map before it, where their shapes allow."""
+    for index in range(1, len(network.layers)):
+        name, cell = list(network.cells())[index]
+        given, (own, *rest) = network.layers[index - 1][0].recurrent.factors, cell.input.factors
+        if len(network.layers[index]) == 1 and len(given) > 1 and rest and given[0].outputs == own.outputs:
+            network = with_maps(network, {f"{name}.input": LinearMap((replace(given[0]), *rest))})
+    return network
 
 
 def random_state(rng, network, batch):
@@ -71,8 +105,10 @@ def assert_close(found, expected, tolerance=1e-5):
 
 def assert_same_map(found, expected):
     for one, other in zip(found.factors, expected.factors, strict=True):
-        np.testing.assert_array_equal(one.values, other.values, strict=True)
-        np.testing.assert_array_equal(one.scales, other.scales, strict=True)
+        assert type(one) is type(other)
+        for field, value in vars(other).items():
+            np.testing.assert_array_equal(getattr(one, field), value, strict=True)
+    np.testing.assert_array_equal(found.table, expected.table, strict=True)
 
 
 def assert_same_part(found, expected):
@@ -80,6 +116,10 @@ def assert_same_part(found, expected):
     if not isinstance(expected, Network):
         assert_same_map(found.map, expected.map)
         np.testing.assert_array_equal(found.bias, expected.bias, strict=True)
+        assert (found.preview is None) == (expected.preview is None)
+        if expected.preview is not None:
+            assert_same_map(found.preview.map, expected.preview.map)
+            assert found.preview.exact == expected.preview.exact
         return
     for (name, one), (expected_name, other) in zip(found.cells(), expected.cells(), strict=True):
         assert name == expected_name

@@ -4,34 +4,10 @@
 // bits whatever the batch, the chunking or the number of threads.
 #pragma once
 
+#include "kernels/formats.h"
+
 namespace leanlstm {
 namespace {
-
-constexpr Index kPanelWidth = kPanelVectors * kLanes;
-
-// How a precision is stored and multiplied. A term is four bytes of the operand: one float, or a quad of int8.
-struct Float32 {
-  using Sum = Floats;
-  static constexpr bool kInteger = false;
-  static constexpr Index kVectorBytes = 4 * kLanes;
-  static LEANLSTM_INLINE Floats weights(const char* from) { return load<Floats>(from); }
-  static LEANLSTM_INLINE Floats input(const char* from) { return splat(load<float>(from)); }
-  static LEANLSTM_INLINE Sum add(Sum sum, Floats w, Floats x) { return multiply_add(w, x, sum); }
-};
-
-struct Float16 : Float32 {
-  static constexpr Index kVectorBytes = 2 * kLanes;
-  static LEANLSTM_INLINE Floats weights(const char* from) { return load_halves(from); }
-};
-
-struct Int8 {
-  using Sum = Ints;
-  static constexpr bool kInteger = true;
-  static constexpr Index kVectorBytes = 4 * kLanes;
-  static LEANLSTM_INLINE Ints weights(const char* from) { return load<Ints>(from); }
-  static LEANLSTM_INLINE Quad input(const char* from) { return splat_quad(from); }
-  static LEANLSTM_INLINE Sum add(Sum sum, Ints w, Quad x) { return add_dot(sum, w, x); }
-};
 
 struct Panel {
   const char* weights;
@@ -43,19 +19,11 @@ struct Panel {
 template <class Format, int V>
 LEANLSTM_INLINE void finish_row(const Product& p, Index row, Index column, const typename Format::Sum* sums) {
   float* out = p.out + row * p.out_stride + column;
-  const float* addend = p.addend ? p.addend + row * p.addend_stride + column : nullptr;
-  if constexpr (Format::kInteger) {
-    const float* scales = p.factor->scales + column;
-    const Floats row_scale = splat(p.operand.scales[row]);
-    const std::uint32_t offset = kWeightOffset ? std::uint32_t(p.operand.sums[row]) * kWeightOffset : 0;
-    LEANLSTM_UNROLLED(int v = 0; v < V; ++v) {
-      const Floats scaled = to_floats(Ints(Bits(sums[v]) - offset)) * load<Floats>(scales + v * kLanes);
-      store(out + v * kLanes, multiply_add(scaled, row_scale, addend ? load<Floats>(addend + v * kLanes) : Floats{}));
-    }
-  } else {
-    LEANLSTM_UNROLLED(int v = 0; v < V; ++v) {
-      store(out + v * kLanes, addend ? sums[v] + load<Floats>(addend + v * kLanes) : sums[v]);
-    }
+  const float *addend = addend_of(p, row), *scales = p.factor->scales;
+  const Finisher<Format> finish(p.operand, row);
+  LEANLSTM_UNROLLED(int v = 0; v < V; ++v) {
+    const Index at = column + v * kLanes;
+    store(out + v * kLanes, finish(sums[v], scales, at, addend ? load<Floats>(addend + at) : Floats{}));
   }
 }
 
@@ -143,9 +111,9 @@ void panel_product(const Product& p, const Panel& panel) {
 }
 
 template <class Format>
-void multiply_as(const Product& p) {
+void multiply_dense(const Product& p) {
   const Factor& factor = *p.factor;
-  const Index terms = Format::kInteger ? (factor.inputs + kQuad - 1) / kQuad : factor.inputs;
+  const Index terms = term_count<Format>(factor);
   const Index bytes = terms * kPanelVectors * Format::kVectorBytes;
   const Index vectors = (factor.outputs + kLanes - 1) / kLanes;
   const auto panel = [&](Index index) {
@@ -168,17 +136,6 @@ void multiply_as(const Product& p) {
       return panel_product<Format, 2>(p, panel(end));
     case 3:
       return panel_product<Format, 3>(p, panel(end));
-  }
-}
-
-void multiply(const Product& p) {
-  switch (p.factor->precision) {
-    case Precision::float32:
-      return multiply_as<Float32>(p);
-    case Precision::float16:
-      return multiply_as<Float16>(p);
-    case Precision::int8:
-      return multiply_as<Int8>(p);
   }
 }
 

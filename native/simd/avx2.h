@@ -20,7 +20,7 @@ LEANLSTM_INLINE Floats at_least(Floats x, Floats limit) { return _mm256_max_ps(l
 LEANLSTM_INLINE Ints larger(Ints a, Ints b) { return Ints(_mm256_max_epi32(__m256i(a), __m256i(b))); }
 
 LEANLSTM_INLINE Floats load_first(const float* from, Index count) {
-  return _mm256_maskload_ps(from, __m256i(Ints{0, 1, 2, 3, 4, 5, 6, 7} < int(count)));
+  return _mm256_maskload_ps(from, __m256i(lane_numbers() < int(count)));
 }
 
 LEANLSTM_INLINE Floats load_halves(const void* from) { return _mm256_cvtph_ps(load<__m128i>(from)); }
@@ -43,6 +43,27 @@ LEANLSTM_INLINE std::int32_t lane_sum(Ints x) {
   __m128i four = _mm_add_epi32(lower(x), upper(x));
   four = _mm_add_epi32(four, _mm_shuffle_epi32(four, 0x4e));
   return _mm_cvtsi128_si32(_mm_add_epi32(four, _mm_shuffle_epi32(four, 0xb1)));
+}
+
+LEANLSTM_INLINE float lane_sum(Floats x) {
+  __m128 four = _mm256_castps256_ps128(x) + _mm256_extractf128_ps(x, 1);
+  four += _mm_movehl_ps(four, four);
+  return four[0] + four[1];
+}
+
+LEANLSTM_INLINE Floats larger_of_pairs(Floats a, Floats b) {
+  const __m256 by_halves = _mm256_max_ps(_mm256_shuffle_ps(a, b, 0x88), _mm256_shuffle_ps(a, b, 0xdd));
+  return Floats(_mm256_permute4x64_pd(__m256d(by_halves), 0xd8));
+}
+
+LEANLSTM_INLINE Index keep_reaching(Floats x, float threshold, Index first, float* values, std::int32_t* numbers) {
+  Index count = 0;
+  for (unsigned left = _mm256_movemask_ps(Floats(x >= threshold)); left; left &= left - 1, ++count) {
+    const int lane = __builtin_ctz(left);
+    values[count] = x[lane];
+    numbers[count] = first + lane;
+  }
+  return count;
 }
 
 // The byte multiply takes one unsigned side and saturates at 16 bits. Moving the activation's sign to the weight keeps

@@ -36,6 +36,19 @@ LEANLSTM_INLINE Ints to_nearest(Floats x) { return Ints(_mm512_cvtps_epi32(x)); 
 LEANLSTM_INLINE void store_bytes(void* to, Ints x) { store(to, _mm512_cvtepi32_epi8(__m512i(x))); }
 LEANLSTM_INLINE std::int32_t largest_lane(Ints x) { return _mm512_reduce_max_epi32(__m512i(x)); }
 LEANLSTM_INLINE std::int32_t lane_sum(Ints x) { return _mm512_reduce_add_epi32(__m512i(x)); }
+LEANLSTM_INLINE float lane_sum(Floats x) { return _mm512_reduce_add_ps(x); }
+
+LEANLSTM_INLINE Floats larger_of_pairs(Floats a, Floats b) {
+  const Ints even = lane_numbers() * 2;
+  return _mm512_max_ps(_mm512_permutex2var_ps(a, __m512i(even), b), _mm512_permutex2var_ps(a, __m512i(even + 1), b));
+}
+
+LEANLSTM_INLINE Index keep_reaching(Floats x, float threshold, Index first, float* values, std::int32_t* numbers) {
+  const __mmask16 kept = _mm512_cmp_ps_mask(x, splat(threshold), _CMP_GE_OQ);
+  store(values, _mm512_maskz_compress_ps(kept, x));
+  store(numbers, _mm512_maskz_compress_epi32(kept, __m512i(lane_numbers() + int(first))));
+  return __builtin_popcount(kept);
+}
 
 using Quad = Ints;
 

@@ -54,6 +54,33 @@ LEANLSTM_INLINE std::int32_t lane_sum(Ints x) {
   return result;
 }
 
+LEANLSTM_INLINE float lane_sum(Floats x) {
+  float result = 0;
+  for (int lane = 0; lane < kLanes; ++lane) result += x[lane];
+  return result;
+}
+
+// The larger of each two neighbouring lanes, first those of `a` and then those of `b`.
+LEANLSTM_INLINE Floats larger_of_pairs(Floats a, Floats b) {
+  Floats even{}, odd{};
+  LEANLSTM_UNROLLED(int pair = 0; pair < kLanes / 2; ++pair) {
+    even[pair] = a[2 * pair], even[kLanes / 2 + pair] = b[2 * pair];
+    odd[pair] = a[2 * pair + 1], odd[kLanes / 2 + pair] = b[2 * pair + 1];
+  }
+  return at_least(even, odd);
+}
+
+// Lists the lanes that reach `threshold`, numbered from `first`, and counts them. It may write whole vectors.
+LEANLSTM_INLINE Index keep_reaching(Floats x, float threshold, Index first, float* values, std::int32_t* numbers) {
+  Index count = 0;
+  for (int lane = 0; lane < kLanes; ++lane) {
+    values[count] = x[lane];
+    numbers[count] = first + lane;
+    count += x[lane] >= threshold;
+  }
+  return count;
+}
+
 // Four bytes a lane, widened to the 16 bits that every vector unit can multiply.
 struct Quad {
   Shorts even, odd;

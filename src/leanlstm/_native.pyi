@@ -1,5 +1,5 @@
 import enum
-from typing import Any
+from typing import Any, overload
 
 PANEL_VECTORS: int
 QUAD: int
@@ -13,7 +13,27 @@ class Precision(enum.Enum):
     int8 = 2
 
 class Factor:
-    def __init__(self, precision: Precision, inputs: int, outputs: int, weights: int, scales: int, /) -> None: ...
+    def __init__(
+        self, precision: Precision, inputs: int, outputs: int, weights: int, scales: int, diagonals: int, /
+    ) -> None: ...
+
+class Memo:
+    @overload
+    def __init__(self) -> None: ...
+    @overload
+    def __init__(
+        self,
+        isa: str,
+        map: list[Factor],
+        bias: int,
+        entries: int,
+        keys: int,
+        results: int,
+        stride: int,
+        slots: int,
+        slot_count: int,
+        /,
+    ) -> None: ...
 
 class Cell:
     def __init__(
@@ -21,6 +41,8 @@ class Cell:
         input: list[Factor],
         recurrent: list[Factor],
         projection: list[Factor],
+        shared: list[Factor],
+        memo: Memo,
         bias: int,
         reverse: bool,
         chunk_rows: int,
@@ -38,6 +60,17 @@ class Network:
     def step_tensors(self, x: object, h: object, c: object) -> tuple[Any, Any] | None: ...
 
 class Affine:
-    def __init__(self, isa: str, map: list[Factor], bias: int, threads: int, parallel_rows: int, /) -> None: ...
+    def __init__(
+        self,
+        isa: str,
+        map: list[Factor],
+        bias: int,
+        exact: int,
+        matrix: int,
+        stride: int,
+        threads: int,
+        parallel_rows: int,
+        /,
+    ) -> None: ...
     def run(self, x: object, y: object) -> bool: ...
     def run_tensor(self, x: object) -> Any | None: ...

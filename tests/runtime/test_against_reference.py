@@ -1,16 +1,26 @@
 """Every instruction set against the float64 reference, at sizes around the edges of the tiles."""
 
-from contextlib import contextmanager
-from unittest import mock
-
 import numpy as np
 import pytest
+from engine_cases import (
+    BATCHES,
+    MIXES,
+    ONE_LEVEL_OFF,
+    RANKS,
+    SEEDS,
+    TOLERANCE,
+    WIDTHS,
+    around,
+    assert_matches_reference,
+    networks,
+    pack_with_any_schedule,
+    watching_for_ties,
+)
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from random_networks import (
     BOTH,
     FORWARD,
-    REVERSE,
     assert_close,
     assert_same,
     assert_same_part,
@@ -18,62 +28,11 @@ from random_networks import (
     random_map,
     random_network,
     random_state,
-    rows_of,
 )
 
-from leanlstm.core import PRECISIONS, Affine, Dense, LinearMap, reference
+from leanlstm.core import Affine, Dense, LinearMap, reference
 from leanlstm.core.factors import INT8_MAX_INPUTS
-from leanlstm.runtime import PackedAffine, PackedNetwork, cores, schedule
-
-
-def around(*edges):
-    return st.sampled_from(sorted({1, *(edge + offset for edge in edges for offset in (-1, 0, 1))}))
-
-
-WIDTHS = around(4, 8, 16, 32, 64, 128)  # vectors of 4, 8 and 16 lanes, four of them a panel; int8 groups of 4
-BATCHES = around(3, 6, 12, 16, 32)  # tiles of up to 6 rows
-RANKS = st.none() | st.integers(1, 70)
-MIXES = st.sampled_from([*PRECISIONS, ("float32", "float16"), PRECISIONS])
-SEEDS = st.integers(0, 2**32 - 1)
-
-TOLERANCE = 1e-5
-NEAR_A_TIE = 1e-3  # in int8 levels: float32's own error can round such an activation the other way
-ONE_LEVEL_OFF = 0.03  # what that may do to an output
-
-
-@st.composite
-def networks(draw, directions=(FORWARD, REVERSE, BOTH)):
-    return random_network(
-        np.random.default_rng(draw(SEEDS)),
-        draw(WIDTHS),
-        draw(WIDTHS),
-        draw(st.integers(1, 3)),
-        precision=draw(MIXES),
-        directions=draw(st.sampled_from(directions)),
-        projection=draw(st.none() | WIDTHS),
-        ranks=draw(st.lists(RANKS, min_size=1, max_size=3)),
-    )
-
-
-@contextmanager
-def watching_for_ties(batch):
-    """Yields a flag per row, set once the reference rounds an activation of that row which lies near a tie."""
-    near, round_activations = np.zeros(batch, bool), reference.round_activations
-
-    def watched(x):
-        levels, scales = round_activations(x)
-        near[(np.abs(x / scales - levels) > 0.5 - NEAR_A_TIE).any(axis=-1)] = True
-        return levels, scales
-
-    with mock.patch.object(reference, "round_activations", watched):
-        yield near
-
-
-def assert_matches_reference(found, network, x, state=None, mask=None):
-    with watching_for_ties(x.shape[1]) as near:
-        expected = reference.run(network, x, state, mask)
-    assert_close(rows_of(found, ~near), rows_of(expected, ~near), TOLERANCE)
-    assert_close(found, expected, ONE_LEVEL_OFF)
+from leanlstm.runtime import PackedAffine, PackedNetwork
 
 
 @settings(max_examples=60)
@@ -126,15 +85,10 @@ def test_packed_input(isa, network, batch, threads, seed):
 @settings(max_examples=40)
 @given(networks(), st.integers(1, 9), BATCHES, st.integers(1, 4), st.data())
 def test_no_way_of_sharing_out_the_work_changes_a_bit(isa, network, steps, batch, threads, data):
-    """Networks this small would get one chunk on one thread, so the schedule and the number of cores are forced."""
     rng = np.random.default_rng(data.draw(SEEDS))
     x, state = normal(rng, steps, batch, network.inputs), random_state(rng, network, batch)
     mask = rng.random((steps, batch)) < 0.7 if data.draw(st.booleans()) else None
-    per_cell = schedule.CellSchedule(*(data.draw(st.integers(1, most)) for most in (40, 4, 16)))
-    span = data.draw(st.integers(1, 100))
-    forced = {"schedule_cell": lambda _: per_cell, "parallel_rows": lambda _: 1, "span_rows": lambda _: span}
-    with mock.patch.multiple(schedule, **forced), mock.patch.object(cores, "usable_cores", return_value=threads):
-        shared = PackedNetwork(network, threads=threads)
+    shared = pack_with_any_schedule(network, threads, data)
     assert_same(shared.run(x, state, mask=mask), PackedNetwork(network).run(x, state, mask=mask))
 
 
@@ -166,7 +120,8 @@ def test_standalone_maps(isa, inputs, outputs, rows, precision, rank, biased, se
 def test_packing_loses_nothing(isa, network, biased):
     assert_same_part(PackedNetwork(network).network, network)
     cell = network.layers[-1][-1]
-    affine = Affine(cell.recurrent, cell.bias if biased else None)
+    linear_map = LinearMap(cell.recurrent.factors[:1]) if cell.recurrent.by_gate else cell.recurrent
+    affine = Affine(linear_map, np.resize(cell.bias, linear_map.outputs) if biased else None)
     assert_same_part(PackedAffine(affine).affine, affine)
 
 

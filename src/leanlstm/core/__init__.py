@@ -1,7 +1,7 @@
 """Framework-neutral types, the file format and the reference arithmetic. NumPy only."""
 
 from leanlstm.core.factors import GATES, PRECISIONS, Dense, Diagonal, Factor
-from leanlstm.core.linear_map import Affine, LinearMap, Preview
+from leanlstm.core.linear_map import Affine, LinearMap, Preview, shares_projection
 from leanlstm.core.network import Cell, Network, Part, maps_of, qualified, with_maps
 from leanlstm.core.recipe import Recipe
 from leanlstm.core.state import State
@@ -22,5 +22,6 @@ __all__ = [
     "State",
     "maps_of",
     "qualified",
+    "shares_projection",
     "with_maps",
 ]

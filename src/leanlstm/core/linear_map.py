@@ -82,6 +82,21 @@ class LinearMap:
         return matrix.astype(np.float32, copy=False)
 
 
+def shares_projection(recurrent: LinearMap, next_input: LinearMap) -> bool:
+    """Whether two chains begin with equal factors, so that one projection of h can serve both.
+
+    It does where they are the recurrent map of a layer and the input map of the next, and each layer is one cell.
+    """
+    if min(len(recurrent.factors), len(next_input.factors)) < 2 or next_input.table is not None:
+        return False
+    one, other = recurrent.factors[0], next_input.factors[0]
+    assert isinstance(one, Dense)
+    assert isinstance(other, Dense)
+    if one.precision != other.precision or not np.array_equal(one.values, other.values):
+        return False
+    return one.scales is None or other.scales is None or np.array_equal(one.scales, other.scales)
+
+
 @dataclass(frozen=True, eq=False)
 class Preview:
     """A cheap stand-in for a wide map. In each row, the `exact` largest of its outputs are then computed exactly."""

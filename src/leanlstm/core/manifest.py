@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import Any, TypeAlias
 
 from leanlstm.core.arrays import Array
-from leanlstm.core.factors import Dense, Factor
-from leanlstm.core.linear_map import Affine, LinearMap
+from leanlstm.core.factors import Dense, Diagonal, Factor
+from leanlstm.core.linear_map import Affine, LinearMap, Preview
 from leanlstm.core.network import Cell, Network, Part, cell_name
 
 Entry: TypeAlias = dict[str, Any]
@@ -20,23 +20,39 @@ class Describer:
         self.arrays: dict[str, Array] = {}
 
     def part(self, part: Part, prefix: str) -> Entry:
-        if isinstance(part, Affine):
-            return {"kind": "affine", "map": self.map(part.map, f"{prefix}/map"), **self.store(prefix, bias=part.bias)}
-        layers = [
-            [self.cell(cell, f"{prefix}/{cell_name(index, cell)}") for cell in layer]
-            for index, layer in enumerate(part.layers)
-        ]
+        return self.affine(part, prefix) if isinstance(part, Affine) else self.network(part, prefix)
+
+    def affine(self, affine: Affine, prefix: str) -> Entry:
+        entry = {"kind": "affine", "map": self.chain(affine.map.factors, f"{prefix}/map")}
+        preview: Entry = {}
+        if affine.preview is not None:
+            chain = self.chain(affine.preview.map.factors, f"{prefix}/preview")
+            preview["preview"] = {"map": chain, "exact": affine.preview.exact}
+        return entry | self.store(prefix, bias=affine.bias) | preview
+
+    def network(self, network: Network, prefix: str) -> Entry:
+        layers: list[list[Entry]] = []
+        for index, layer in enumerate(network.layers):
+            shared = layers[-1][0]["recurrent"][:1] if network.takes_projection(index) else []
+            layers.append([self.cell(cell, f"{prefix}/{cell_name(index, cell)}", shared) for cell in layer])
         return {"kind": "network", "layers": layers}
 
-    def cell(self, cell: Cell, prefix: str) -> Entry:
-        maps = {role: self.map(linear_map, f"{prefix}/{role}") for role, linear_map in cell.maps().items()}
-        return {**maps, **self.store(prefix, bias=cell.bias), "reverse": bool(cell.reverse)}
+    def cell(self, cell: Cell, prefix: str, shared: list[Entry]) -> Entry:
+        """`shared` describes the first factors of the input map, as far as they are stored already."""
+        maps = {}
+        for role, linear_map in cell.maps().items():
+            known = shared if role == "input" else []
+            maps[role] = known + self.chain(linear_map.factors[len(known) :], f"{prefix}/{role}")
+        return {**maps, **self.store(prefix, bias=cell.bias, table=cell.input.table), "reverse": bool(cell.reverse)}
 
-    def map(self, linear_map: LinearMap, prefix: str) -> list[Entry]:
-        return [self.factor(factor, f"{prefix}/{index}") for index, factor in enumerate(linear_map.factors)]
+    def chain(self, factors: tuple[Factor, ...], prefix: str) -> list[Entry]:
+        return [self.factor(factor, f"{prefix}/{index}") for index, factor in enumerate(factors)]
 
     def factor(self, factor: Factor, prefix: str) -> Entry:
-        return {"kind": "dense", **self.store(prefix, values=factor.values, scales=factor.scales)}
+        if isinstance(factor, Diagonal):
+            return {"kind": "diagonal", **self.store(prefix, values=factor.values)}
+        kind = "each_gate" if factor.each_gate else "dense"
+        return {"kind": kind, **self.store(prefix, values=factor.values, scales=factor.scales)}
 
     def store(self, prefix: str, **fields: Array | None) -> dict[str, str]:
         """Keeps the arrays that are present, and returns the name of each by field."""
@@ -53,30 +69,43 @@ class Builder:
 
     def part(self, entry: Entry) -> Part:
         if kind_of(entry, "part", known=("network", "affine")) == "affine":
-            check_fields(entry, "an affine part", required=("kind", "map"), optional=("bias",))
-            return Affine(self.map(entry["map"]), self.array(entry["bias"]) if "bias" in entry else None)
+            check_fields(entry, "an affine part", required=("kind", "map"), optional=("bias", "preview"))
+            preview = self.preview(entry["preview"]) if "preview" in entry else None
+            return Affine(self.map(entry["map"]), self.optional(entry, "bias"), preview)
         check_fields(entry, "a network", required=("kind", "layers"))
         return Network(tuple(tuple(self.cell(cell) for cell in layer) for layer in entry["layers"]))
 
     def cell(self, entry: Entry) -> Cell:
-        check_fields(entry, "a cell", required=("input", "recurrent", "bias", "reverse"), optional=("projection",))
+        check_fields(
+            entry, "a cell", required=("input", "recurrent", "bias", "reverse"), optional=("projection", "table")
+        )
         if not isinstance(entry["reverse"], bool):
             raise ValueError(f"a cell's field 'reverse' must be true or false, not {entry['reverse']!r}")
         return Cell(
-            input=self.map(entry["input"]),
+            input=self.map(entry["input"], self.optional(entry, "table")),
             recurrent=self.map(entry["recurrent"]),
             bias=self.array(entry["bias"]),
             projection=self.map(entry["projection"]) if "projection" in entry else None,
             reverse=entry["reverse"],
         )
 
-    def map(self, entries: list[Entry]) -> LinearMap:
-        return LinearMap(tuple(self.factor(entry) for entry in entries))
+    def preview(self, entry: Entry) -> Preview:
+        check_fields(entry, "a preview", required=("map", "exact"))
+        return Preview(self.map(entry["map"]), entry["exact"])
+
+    def map(self, entries: list[Entry], table: Array | None = None) -> LinearMap:
+        return LinearMap(tuple(self.factor(entry) for entry in entries), table)
 
     def factor(self, entry: Entry) -> Factor:
-        kind_of(entry, "factor", known=("dense",))
+        kind = kind_of(entry, "factor", known=("dense", "diagonal", "each_gate"))
+        if kind == "diagonal":
+            check_fields(entry, "a diagonal factor", required=("kind", "values"))
+            return Diagonal(self.array(entry["values"]))
         check_fields(entry, "a dense factor", required=("kind", "values"), optional=("scales",))
-        return Dense(self.array(entry["values"]), self.array(entry["scales"]) if "scales" in entry else None)
+        return Dense(self.array(entry["values"]), self.optional(entry, "scales"), kind == "each_gate")
+
+    def optional(self, entry: Entry, field: str) -> Array | None:
+        return self.array(entry[field]) if field in entry else None
 
     def array(self, name: str) -> Array:
         if name not in self.arrays:

@@ -6,7 +6,7 @@ from typing import TypeAlias, TypeVar
 
 from leanlstm.core.arrays import Array, frozen
 from leanlstm.core.factors import GATES
-from leanlstm.core.linear_map import Affine, LinearMap
+from leanlstm.core.linear_map import Affine, LinearMap, shares_projection
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,6 +87,13 @@ class Network:
         for index, layer in enumerate(self.layers):
             for cell in layer:
                 yield cell_name(index, cell), cell
+
+    def takes_projection(self, layer: int) -> bool:
+        """Whether the first factor of this layer's input map is that of the recurrent map of the layer before."""
+        if not 0 < layer < len(self.layers):
+            return False
+        before, this = self.layers[layer - 1 : layer + 1]
+        return len(before) == len(this) == 1 and shares_projection(before[0].recurrent, this[0].input)
 
     def state_shapes(self, batch: int) -> tuple[tuple[int, int, int], tuple[int, int, int]]:
         """The shapes of h and of c: (cells, batch, width), as in PyTorch."""

@@ -3,7 +3,7 @@
 import numpy as np
 
 from leanlstm.core.arrays import Array
-from leanlstm.core.factors import GATES, INT8_LIMIT, SMALLEST_PEAK, Factor
+from leanlstm.core.factors import GATES, INT8_LIMIT, SMALLEST_PEAK, Dense, Diagonal, Factor
 from leanlstm.core.linear_map import Affine, LinearMap
 from leanlstm.core.network import Cell, Network
 
@@ -17,6 +17,14 @@ def round_activations(x: Array) -> tuple[Array, Array]:
 
 
 def apply_factor(factor: Factor, x: Array) -> Array:
+    if isinstance(factor, Diagonal):
+        return np.concatenate([x * diagonal for diagonal in factor.values.astype(np.float64)], axis=-1)
+    if factor.each_gate:
+        return np.concatenate([apply_matrix(factor, quarter) for quarter in np.split(x, GATES, axis=-1)], axis=-1)
+    return apply_matrix(factor, x)
+
+
+def apply_matrix(factor: Dense, x: Array) -> Array:
     values = factor.values.astype(np.float64)
     if factor.scales is None:
         return x @ values.T
@@ -25,15 +33,20 @@ def apply_factor(factor: Factor, x: Array) -> Array:
 
 
 def apply_map(linear_map: LinearMap, x: Array) -> Array:
-    """(..., inputs) to (..., outputs)."""
+    """(..., inputs) to (..., outputs). A table changes no result, so it plays no part."""
     for factor in linear_map.factors:
         x = apply_factor(factor, x)
     return x
 
 
 def apply_affine(affine: Affine, x: Array) -> Array:
-    y = apply_map(affine.map, x)
-    return y if affine.bias is None else y + affine.bias
+    bias = 0 if affine.bias is None else affine.bias
+    exact = apply_map(affine.map, x) + bias
+    if affine.preview is None:
+        return exact
+    rough = apply_map(affine.preview.map, x) + bias
+    places = np.argsort(-rough, axis=-1, kind="stable").argsort(axis=-1)  # of equal outputs, the first comes first
+    return np.where((places < affine.preview.exact) & ~np.isnan(rough), exact, rough)
 
 
 def sigmoid(x: Array) -> Array:

@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 
 from leanlstm import _native
-from leanlstm.core import Affine
+from leanlstm.core import Affine, LinearMap, Preview
 from leanlstm.core.arrays import Array
 from leanlstm.runtime.arguments import readable
 from leanlstm.runtime.packed import Packed
-from leanlstm.runtime.packing import PackedMap, PackedVector
+from leanlstm.runtime.packing import PackedChain, PackedRows, PackedVector
 from leanlstm.runtime.schedule import parallel_rows
 
 
@@ -40,13 +40,26 @@ class PackedAffine(Packed):
 
     def _pack(self, part: Affine) -> None:
         self._inputs, self._outputs = part.map.inputs, part.map.outputs
-        self._map = PackedMap(part.map, self._isa, self._arena, gates=False)
+        applied, self._exact = (part.map, 0) if part.preview is None else (part.preview.map, part.preview.exact)
+        self._chain = PackedChain(applied.factors, self._isa, self._arena)
         self._bias = None if part.bias is None else PackedVector(part.bias, self._isa, self._arena, gates=False)
+        self._matrix = PackedRows(part.map.dense(), self._isa.lanes, self._arena) if self._exact else None
         self._arena.seal()
         bias = 0 if self._bias is None else self._bias.slot.address
+        matrix, stride = (0, 0) if self._matrix is None else (self._matrix.slot.address, self._matrix.stride)
         self._native = _native.Affine(
-            self.isa, self._map.native(), bias, self._usable_threads, parallel_rows([part.map])
+            self.isa,
+            self._chain.native(),
+            bias,
+            self._exact,
+            matrix,
+            stride,
+            self._usable_threads,
+            parallel_rows([applied]),
         )
 
     def _unpack(self) -> Affine:
-        return Affine(self._map.unpack(), None if self._bias is None else self._bias.unpack())
+        applied, bias = LinearMap(self._chain.unpack()), None if self._bias is None else self._bias.unpack()
+        if self._matrix is None:
+            return Affine(applied, bias)
+        return Affine(LinearMap.of(self._matrix.unpack()), bias, Preview(applied, self._exact))

@@ -17,7 +17,7 @@ def describe(value: object) -> str:
 
 def readable(x: object, name: str, axes: tuple[str, ...] | None, features: int) -> Array:
     """`x` as the kernels can read it; a copy only if its features are not adjacent. `axes` names the leading ones."""
-    if not isinstance(x, np.ndarray) or x.dtype.name != "float32":
+    if not isinstance(x, np.ndarray) or x.dtype.type is not np.float32:
         remedy = "x.astype(np.float32)" if isinstance(x, np.ndarray) else "np.asarray(x, np.float32)"
         raise TypeError(f"{name} must be a NumPy array of float32, not {describe(x)}; convert it with {remedy}")
     if x.shape[-1:] != (features,) or (axes is not None and x.ndim != len(axes) + 1):

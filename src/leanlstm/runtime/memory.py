@@ -20,9 +20,13 @@ class Arena:
         self.nbytes = 0
 
     def add(self, array: Array) -> "Slot":
-        slot = Slot(self, self.nbytes, array.size, array.dtype)
         self._pending.append((self.nbytes, array))
-        self.nbytes += -(-array.nbytes // _native.LINE) * _native.LINE
+        return self.add_zeros(array.size, array.dtype)
+
+    def add_zeros(self, size: int, dtype: np.dtype[np.generic]) -> "Slot":
+        """Room that the extension fills, once, after `seal`."""
+        slot = Slot(self, self.nbytes, size, dtype)
+        self.nbytes += -(-size * dtype.itemsize // _native.LINE) * _native.LINE
         return slot
 
     def seal(self) -> None:

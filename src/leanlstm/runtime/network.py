@@ -6,33 +6,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from leanlstm import _native
-from leanlstm.core import Cell, Network, State, maps_of
+from leanlstm.core import Network, State, maps_of
 from leanlstm.core.arrays import Array
 from leanlstm.runtime import schedule
 from leanlstm.runtime.arguments import Shape, copy_of_state, live_steps, readable, whole_numbers
-from leanlstm.runtime.isa import InstructionSet
-from leanlstm.runtime.memory import Arena
+from leanlstm.runtime.cell import PackedCell
 from leanlstm.runtime.packed import Packed
-from leanlstm.runtime.packing import PackedMap, PackedVector
 from leanlstm.runtime.stream import Stream
 
 FLOAT32 = np.dtype(np.float32)
-
-
-class PackedCell:
-    def __init__(self, cell: Cell, isa: InstructionSet, arena: Arena) -> None:
-        self._maps = {role: PackedMap(found, isa, arena, role != "projection") for role, found in cell.maps().items()}
-        self._bias = PackedVector(cell.bias, isa, arena, gates=True)
-        self._reverse, self._schedule = cell.reverse, schedule.schedule_cell(cell)
-
-    def native(self) -> _native.Cell:
-        maps = {role: packed.native() for role, packed in self._maps.items()}
-        chains = maps["input"], maps["recurrent"], maps.get("projection", [])
-        return _native.Cell(*chains, self._bias.slot.address, self._reverse, *self._schedule)
-
-    def unpack(self) -> Cell:
-        maps = {role: packed.unpack() for role, packed in self._maps.items()}
-        return Cell(maps["input"], maps["recurrent"], self._bias.unpack(), maps.get("projection"), self._reverse)
 
 
 class PackedNetwork(Packed):
@@ -131,7 +113,13 @@ class PackedNetwork(Packed):
     def _pack(self, part: Network) -> None:
         self._inputs, self._outputs, self._looks_ahead = part.inputs, part.outputs, part.looks_ahead
         (self._cells, _, self._cell_outputs), (_, _, self._hidden) = part.state_shapes(1)
-        self._layers = [[PackedCell(cell, self._isa, self._arena) for cell in layer] for layer in part.layers]
+        self._layers: list[list[PackedCell]] = []
+        for index, layer in enumerate(part.layers):
+            giver, gives = (
+                self._layers[-1][0] if part.takes_projection(index) else None,
+                part.takes_projection(index + 1),
+            )
+            self._layers.append([PackedCell(cell, self._isa, self._arena, giver, gives) for cell in layer])
         self._arena.seal()
         self._native = _native.Network(
             self.isa,

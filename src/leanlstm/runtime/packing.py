@@ -6,7 +6,7 @@ Packing loses nothing, so an engine keeps no other copy of its weights.
 import numpy as np
 
 from leanlstm import _native
-from leanlstm.core import Dense, LinearMap
+from leanlstm.core import Dense, Diagonal, Factor
 from leanlstm.core.arrays import Array
 from leanlstm.core.factors import GATES
 from leanlstm.runtime.isa import InstructionSet
@@ -31,10 +31,25 @@ class PackedVector:
         return self.slot.read()[np.argsort(output_order(*self._layout))]
 
 
+class PackedRows:
+    """A float32 matrix row by row, each padded with zeros to a multiple of `lanes`."""
+
+    def __init__(self, values: Array, lanes: int, arena: Arena) -> None:
+        self._width = values.shape[1]
+        self.stride = self._width + -self._width % lanes
+        self.slot = arena.add(np.pad(values, ((0, 0), (0, self.stride - self._width))))
+
+    def unpack(self) -> Array:
+        return self.slot.read().reshape(-1, self.stride)[:, : self._width]
+
+
 class PackedDense:
-    def __init__(self, factor: Dense, isa: InstructionSet, arena: Arena, gates: bool) -> None:
+    """A matrix, with the diagonals that come before it if the gates share it."""
+
+    def __init__(self, factor: Dense, diagonal: Factor | None, isa: InstructionSet, arena: Arena, gates: bool) -> None:
         self._isa, self._gates, self._precision = isa, gates, factor.precision
-        self._outputs, self._inputs = factor.outputs, factor.inputs
+        self._outputs, self._inputs = factor.values.shape
+        self._diagonals = None if diagonal is None else PackedRows(diagonal.values, isa.lanes, arena)
         self._group = 1 if factor.scales is None else _native.QUAD
         values = np.zeros(self._padded_shape(), factor.precision)
         values[: self._outputs, : self._inputs] = factor.values[output_order(self._outputs, isa.lanes, gates)]
@@ -46,21 +61,23 @@ class PackedDense:
     def native(self) -> _native.Factor:
         scales = 0 if self._scales is None else self._scales.slot.address
         precision = _native.Precision[self._precision]
-        return _native.Factor(precision, self._inputs, self._outputs, self._weights.address, scales)
+        copies, diagonals = (1, 0) if self._diagonals is None else (GATES, self._diagonals.slot.address)
+        return _native.Factor(precision, self._inputs, copies * self._outputs, self._weights.address, scales, diagonals)
 
-    def unpack(self) -> Dense:
+    def unpack(self) -> tuple[Factor, ...]:
         values = np.empty(self._padded_shape(), self._precision)
         terms, packed = self._as_terms(values), self._offset(self._weights.read())
         for rows in self._panels():
             terms[rows] = packed.reshape(terms.shape)[rows].reshape(terms.shape[1], -1).T
         values = values[np.argsort(output_order(self._outputs, self._isa.lanes, self._gates)), : self._inputs]
-        return Dense(values, None if self._scales is None else self._scales.unpack())
+        dense = Dense(values, None if self._scales is None else self._scales.unpack(), self._diagonals is not None)
+        return (dense,) if self._diagonals is None else (Diagonal(self._diagonals.unpack()), dense)
 
     def _padded_shape(self) -> tuple[int, int]:
         return self._outputs + -self._outputs % self._isa.lanes, self._inputs + -self._inputs % self._group
 
     def _panels(self) -> list[slice]:
-        width = _native.PANEL_VECTORS * self._isa.lanes
+        width = (_native.PANEL_VECTORS if self._diagonals is None else 1) * self._isa.lanes
         return [slice(start, start + width) for start in range(0, self._outputs, width)]
 
     def _as_terms(self, values: Array) -> Array:
@@ -72,17 +89,41 @@ class PackedDense:
         return terms ^ np.uint32(self._isa.weight_offset * 0x01010101) if self._precision == "int8" else terms
 
 
-class PackedMap:
-    """`gates` says that the map's outputs are the gates of a cell."""
+class PackedChain:
+    """Some factors in a row, or none. `gates` says that the last one's outputs are the gates of a cell."""
 
-    def __init__(self, linear_map: LinearMap, isa: InstructionSet, arena: Arena, gates: bool) -> None:
-        last = len(linear_map.factors) - 1
+    def __init__(self, factors: tuple[Factor, ...], isa: InstructionSet, arena: Arena, gates: bool = False) -> None:
         self._factors = [
-            PackedDense(factor, isa, arena, gates and index == last) for index, factor in enumerate(linear_map.factors)
+            PackedDense(factor, factors[index - 1], isa, arena, gates=False)
+            if factor.each_gate
+            else PackedDense(factor, None, isa, arena, gates and index == len(factors) - 1)
+            for index, factor in enumerate(factors)
+            if isinstance(factor, Dense)
         ]
 
     def native(self) -> list[_native.Factor]:
         return [factor.native() for factor in self._factors]
 
-    def unpack(self) -> LinearMap:
-        return LinearMap(tuple(factor.unpack() for factor in self._factors))
+    def unpack(self) -> tuple[Factor, ...]:
+        return tuple(factor for packed in self._factors for factor in packed.unpack())
+
+
+class PackedTable:
+    """A table's rows, with room for their results and for the index that finds them (see native/memo.h)."""
+
+    SLOTS_PER_ENTRY = 2  # at half full, a search looks at two or three slots
+
+    def __init__(self, table: Array, outputs: int, isa: InstructionSet, arena: Arena) -> None:
+        self._isa, self._entries, self._stride = isa, len(table), outputs + -outputs % isa.lanes
+        self._keys = PackedRows(table, 1, arena)
+        self._results = arena.add_zeros(self._entries * self._stride, np.dtype(np.float32))
+        self._slots = arena.add_zeros(self.SLOTS_PER_ENTRY * self._entries, np.dtype(np.uint64))
+
+    def native(self, chain: list[_native.Factor], bias: int) -> _native.Memo:
+        """Computes the results with the kernels that would otherwise compute them at each call."""
+        results = self._results.address, self._stride
+        slots = self._slots.address, self.SLOTS_PER_ENTRY * self._entries
+        return _native.Memo(self._isa.name, chain, bias, self._entries, self._keys.slot.address, *results, *slots)
+
+    def unpack(self) -> Array:
+        return self._keys.unpack()

@@ -79,7 +79,7 @@ class Stream:
         if state is None:
             self._state = None
             return
-        shape = getattr(state[0], "shape", ()) if isinstance(state, tuple | list) and state else ()
+        shape: tuple[int, ...] = getattr(state[0], "shape", ()) if isinstance(state, tuple | list) and state else ()
         self._state = copy_of_state(state, self._engine._state_shapes(shape[1] if len(shape) == 3 else 1))
 
 

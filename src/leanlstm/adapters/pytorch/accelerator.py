@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from torch import Tensor, nn
@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from leanlstm.adapters.pytorch.watch import LOCK, Watch, digest
 from leanlstm.adapters.pytorch.weights import differing_weights, effective_weights, matrix_names, read_part, to_tensor
 from leanlstm.compress import rewrite_map
-from leanlstm.core import LinearMap, Part, Recipe, maps_of, qualified, with_maps
+from leanlstm.core import Affine, Dense, LinearMap, Part, Recipe, maps_of, qualified, with_maps
 from leanlstm.runtime import PackedAffine, PackedNetwork, pack
 
 Packed = PackedNetwork | PackedAffine
@@ -35,13 +35,16 @@ def unpack(packed: Packed) -> Part:
 
 
 def describe(part: Part) -> str:
-    """The forms of a part's maps, each once: "int8", or "float16, int8 of rank 32"."""
+    """The forms of a part's maps, each once: "int8", or "float16 with a table, int8 of rank 32"."""
 
     def form(linear_map: LinearMap) -> str:
-        precisions = "/".join(dict.fromkeys(factor.precision for factor in linear_map.factors))
-        widths = [factor.outputs for factor in linear_map.factors[:-1]]
-        return f"{precisions} of rank {min(widths)}" if widths else precisions
+        text = "/".join(dict.fromkeys(factor.precision for factor in linear_map.factors if isinstance(factor, Dense)))
+        if linear_map.rank is not None:
+            text += f" of {'CP ' if linear_map.by_gate else ''}rank {linear_map.rank}"
+        return text if linear_map.table is None else f"{text} with a table"
 
+    if isinstance(part, Affine) and part.preview is not None:
+        return f"preview in {form(part.preview.map)}, {part.preview.exact} exact"
     return ", ".join(dict.fromkeys(form(linear_map) for linear_map in maps_of(part).values()))
 
 
@@ -60,7 +63,7 @@ class Accelerator:
         self.packed: Any = pack(part, threads=conversion.threads)
         self.watch = Watch({key: digest(tensor) for key, tensor in weights.items()})
         self.watch.arm(module, weights)
-        # Plain float32 maps follow from the weights, so there is nothing to remember.
+        # Plain float32 maps follow from the weights, so there is nothing to remember. `form` names all else.
         self._plan: Packed | None = None if self.form == "float32" else self.packed
         self._planned_digests = self.watch.digests
 
@@ -106,7 +109,17 @@ class Accelerator:
         part = read_part(module, weights, self.name)
         if self._plan is None:
             return part
-        maps, planned = maps_of(part), maps_of(unpack(self._plan))
+        plan = unpack(self._plan)
+        if isinstance(plan, Affine) and isinstance(part, Affine) and plan.preview is not None:
+            if digests["weight"] == self._planned_digests["weight"]:
+                return replace(part, preview=plan.preview)
+            # The exact layer is always right, where a preview of the old weights would not be.
+            self.conversion.warn_once(
+                f"leanlstm: {qualified(self.name, 'weight')} changed, so its preview no longer applies and all its "
+                "outputs are computed exactly, which is slower; run optimize again"
+            )
+            return part
+        maps, planned = maps_of(part), maps_of(plan)
         for key, weight in matrix_names(module).items():
             if digests[weight] == self._planned_digests[weight]:
                 maps[key] = planned[key]
@@ -130,4 +143,4 @@ class Accelerator:
                 "leanlstm: weights changed after optimize. They keep their precision, but are now rounded without "
                 "samples, and the accuracy that was measured no longer applies; run optimize again"
             )
-        return rounded
+        return replace(rounded, table=planned.table if planned.inputs == edited.inputs else None)
