@@ -7,6 +7,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from leanlstm.adapters.pytorch.factored import stored_names
 from leanlstm.adapters.pytorch.watch import LOCK, Watch, digest
 from leanlstm.adapters.pytorch.weights import differing_weights, effective_weights, matrix_names, read_part, to_tensor
 from leanlstm.compress import rewrite_map
@@ -121,14 +122,14 @@ class Accelerator:
             return part
         maps, planned = maps_of(part), maps_of(plan)
         for key, weight in matrix_names(module).items():
-            if digests[weight] == self._planned_digests[weight]:
+            if all(digests[each] == self._planned_digests.get(each) for each in stored_names(module, weight)):
                 maps[key] = planned[key]
             else:
                 maps[key] = self._round_as(planned[key], maps[key], qualified(self.name, weight))
         return with_maps(part, maps)
 
     def _round_as(self, planned: LinearMap, edited: LinearMap, name: str) -> LinearMap:
-        if len(planned.factors) > 1:
+        if len(planned.factors) > len(edited.factors):
             raise RuntimeError(
                 f"{name} runs as a chain of {len(planned.factors)} factors, which new dense values would lose. "
                 "Change the weights of leanlstm.restore(model), then accelerate or optimize that"

@@ -15,8 +15,8 @@ from torch.nn.utils import parametrize
 WRAPPER_DEPTH = 4  # decorators that are looked through in search of a call to the parent
 
 
-class Slipped:
-    """Base of the classes that are slipped in. Pickle cannot find a made-up class by name, so it gets a recipe."""
+class Mixin:
+    """Base of the classes that are combined with others. Pickle cannot find the result by name, so it gets a recipe."""
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
         reduced: Any = super().__reduce_ex__(max(int(protocol), 2))
@@ -26,14 +26,35 @@ class Slipped:
             return function, arguments, *rest
         own, front = vars(made_up)["_made_of"]
         if function is vars(copyreg)["__newobj__"]:
-            return blank, (own, front, *arguments[1:]), *rest
+            return blank, (_recipe(own), front, *arguments[1:]), *rest
         # The class rebuilds itself in a way of its own, and so comes back as it was before it was accelerated.
+        while "_made_of" in vars(own):
+            own = vars(own)["_made_of"][0]
         return own if function is made_up else function, tuple(own if a is made_up else a for a in arguments), *rest
 
 
-def blank(own: type, front: type, *arguments: Any) -> Any:
+class Slipped(Mixin):
+    """Base of the classes that are slipped in, and can be taken out again."""
+
+
+class Innermost(Mixin):
+    """The class that has this as a base computes in place of its stock class, so others are slipped in above it."""
+
+
+def _recipe(made_up: type) -> Any:
+    if "_made_of" not in vars(made_up):
+        return made_up
+    own, front = vars(made_up)["_made_of"]
+    return _recipe(own), front
+
+
+def _cooked(recipe: Any) -> type:
+    return recipe if isinstance(recipe, type) else combined(_cooked(recipe[0]), recipe[1])
+
+
+def blank(own: Any, front: type, *arguments: Any) -> Any:
     """An instance for pickle to fill. Pickles name this function, so it must stay here."""
-    made_up: Any = combined(own, front)
+    made_up: Any = _cooked((own, front))
     return made_up.__new__(made_up, *arguments)
 
 
@@ -41,19 +62,43 @@ def blank(own: type, front: type, *arguments: Any) -> Any:
 def combined(own: type, front: type) -> type:
     """`own` with `front` above its stock class. It keeps its name, by which torch.fx and many hosts know it."""
     members = {"__module__": own.__module__, "__qualname__": own.__qualname__, "_made_of": (own, front)}
-    bases = (front,) if issubclass(front, own) else (own, front)
+    bases: tuple[type, ...] = (front,) if issubclass(front, own) else (own, front)
+    if issubclass(own, Innermost) and issubclass(front, Slipped):
+        innermost = next(cls for cls in own.__mro__ if Innermost in cls.__bases__)
+        slipped = [cls for cls in front.__mro__ if issubclass(cls, Slipped)]
+        bases = (*slipped, own) if own is innermost else (own, *slipped, innermost)
     return types.new_class(own.__name__, bases, exec_body=lambda namespace: namespace.update(members))
 
 
 def own_class(module: nn.Module) -> type:
     """The class that the module was made with."""
     found = parametrize.type_before_parametrizations(module)
-    return vars(found)["_made_of"][0] if "_made_of" in vars(found) else found
+    return vars(found)["_made_of"][0] if "_made_of" in vars(found) and issubclass(found, Slipped) else found
 
 
 def slip_in(module: nn.Module, front: type | None) -> None:
     """Makes `front` the class above the stock one, in place of any other; None leaves none."""
-    wanted = own_class(module) if front is None else combined(own_class(module), front)
+    _set_class(module, own_class(module) if front is None else combined(own_class(module), front))
+
+
+def extend(module: nn.Module, layer: type) -> None:
+    """Makes a module that has no front an instance of `layer` too, which derives from its stock class."""
+    own = own_class(module)
+    if not issubclass(own, layer):
+        _set_class(module, layer if issubclass(layer, own) else _cooked((own, layer)))
+
+
+def retract(module: nn.Module) -> None:
+    """Undoes `extend`. A class of the user's own stays, whatever it derives from."""
+    own = own_class(module)
+    while "_made_of" in vars(own):
+        own = vars(own)["_made_of"][0]
+    while own.__module__.startswith("leanlstm."):
+        own = own.__bases__[-1]
+    _set_class(module, own)
+
+
+def _set_class(module: nn.Module, wanted: type) -> None:
     if parametrize.is_parametrized(module):
         # torch's own made-up class must stay outermost: it edits that class, and unwinds to its first base.
         wanted = type(type(module).__name__, (wanted,), dict(vars(type(module))))

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from leanlstm.adapters.pytorch.accelerator import Accelerator, Conversion
-from leanlstm.adapters.pytorch.classes import own_class, slip_in
+from leanlstm.adapters.pytorch.classes import own_class, retract, slip_in
+from leanlstm.adapters.pytorch.factored import FactoredLSTM, hold, ranks_of
 from leanlstm.adapters.pytorch.fronts import FRONTS, Front, accelerator_of, stock_class
 from leanlstm.adapters.pytorch.holders import copy_model, find_modules
 from leanlstm.adapters.pytorch.obstacles import dtype_name
@@ -17,6 +18,7 @@ from leanlstm.adapters.pytorch.weights import (
     RECURRENT,
     differing_weights,
     effective_weights,
+    follow_ranks,
     hooked_weights,
     read_part,
     to_tensor,
@@ -89,6 +91,7 @@ def refresh_hooked_weights(module: nn.Module) -> None:
 
 def write_weights(module: nn.Module, part: Part, name: str, ties: Mapping[str, str]) -> dict[str, str]:
     """Makes the module's weights read as the dense equivalent of `part`. Returns the ties that this broke."""
+    follow_ranks(module, part)
     weights, broken = effective_weights(module), {}
     for key, array in differing_weights(module, part, weights, name).items():
         source = _source_of(module, key)
@@ -177,4 +180,8 @@ def restore(model: T, *, inplace: bool) -> T:
     # The weights read as the dense equivalents already; ones that were edited since are the user's, and stay.
     for module in find_modules(target):
         uninstall(module)
+        if isinstance(module, FactoredLSTM):
+            for matrix in ranks_of(module):
+                hold(module, matrix, [getattr(module, matrix)])
+            retract(module)
     return target

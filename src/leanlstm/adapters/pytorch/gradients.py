@@ -7,6 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from leanlstm.adapters.pytorch.factored import operands
+
 Replay = Callable[..., Sequence[Tensor]]
 """Called as replay(settings, *inputs), it gives the outputs again, this time with a graph."""
 
@@ -62,7 +64,7 @@ def replay_lstm(
         cells = module.num_layers * (1 + module.bidirectional)
         h = x.new_zeros(cells, rows, module.proj_size or module.hidden_size)
         c = x.new_zeros(cells, rows, module.hidden_size)
-    shared = ((h, c), weights, module.bias, module.num_layers, 0.0, False, module.bidirectional)
+    shared = ((h, c), operands(module, weights), module.bias, module.num_layers, 0.0, False, module.bidirectional)
     if batch_sizes is None:
         return _operators.lstm(x, *shared, batch_first)
     return _operators.lstm(x, batch_sizes, *shared)

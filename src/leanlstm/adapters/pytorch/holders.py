@@ -132,9 +132,8 @@ def detached_copy(value: T) -> T:
         return copy.deepcopy(value)
 
 
-def copy_model(model: T) -> T:
+def copy_model(model: T, *, remedy: str = "pass inplace=True to work on the object itself") -> T:
     originals = find_modules(model)
-    remedy = "pass inplace=True to work on the object itself"
     try:
         duplicate = detached_copy(model)
     except Exception as error:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from torch import nn
 
 from leanlstm.adapters.pytorch.classes import own_class
+from leanlstm.adapters.pytorch.factored import ranks_of, stored_names
 from leanlstm.adapters.pytorch.fronts import accelerator_of
 from leanlstm.adapters.pytorch.holders import find_slots
 from leanlstm.adapters.pytorch.obstacles import dropout_obstacle, tensor_obstacle
@@ -81,7 +82,9 @@ def _entry(name: str, module: nn.Module, found: Survey) -> Entry:
     notes = [] if obstacle is None else [f"runs in PyTorch's own operators, for {obstacle}"]
     if len(found.modules[module]) > 1:
         notes.append(f"is also {', '.join(found.modules[module][1:])}")
-    for key in matrix_names(module).values():
+    if isinstance(module, nn.LSTM) and (ranks := ranks_of(module)):
+        notes.append(f"holds factors: {', '.join(f'{matrix} of rank {rank}' for matrix, rank in ranks.items())}")
+    for key in (key for matrix in matrix_names(module).values() for key in stored_names(module, matrix)):
         if module._parameters.get(key) is None:
             notes.append(f"{key} is computed for each call, and so compared with the packed values each time")
         elif partner := found.ties.get(qualified(name, key)):

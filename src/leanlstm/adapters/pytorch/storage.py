@@ -7,6 +7,7 @@ as it is. The archive's notes, under "torch", hold what is needed to put them to
     raw          dtype and shape of each tensor whose type NumPy lacks, stored as bytes
     extra_state  by module, what `get_extra_state` returned, unless that was a tensor
     stock        parts that are stored only so that the file gives an engine; their modules were not accelerated
+    ranks        by module, those of the matrices that it holds as two factors
     eval         the modules that were in eval mode
     broken_ties, checked    as in `Accelerator` and `Conversion`
 """
@@ -20,6 +21,7 @@ import torch
 from torch import Tensor, nn
 
 from leanlstm.adapters.pytorch.accelerator import Conversion
+from leanlstm.adapters.pytorch.classes import extend
 from leanlstm.adapters.pytorch.convert import (
     all_or_nothing,
     can_rebind,
@@ -28,6 +30,7 @@ from leanlstm.adapters.pytorch.convert import (
     refresh_hooked_weights,
     uninstall,
 )
+from leanlstm.adapters.pytorch.factored import FactoredLSTM, matrices_of, ranks_of, reshape, stored_names
 from leanlstm.adapters.pytorch.fronts import accelerator_of, stock_class
 from leanlstm.adapters.pytorch.holders import Slot, copy_model, find_modules, find_slots
 from leanlstm.adapters.pytorch.obstacles import PLAIN_TENSORS, dtype_name
@@ -69,6 +72,7 @@ def to_archive(model: object) -> Archive:
         "raw": {name: [dtype_name(t), list(t.shape)] for name, t in stored.items() if dtype_name(t) not in DTYPES},
         "extra_state": {name: value for name, value in extra_state.items() if not isinstance(value, Tensor)},
         "stock": stock,
+        "ranks": {name: ranks_of(module) for name, module in modules.items() if isinstance(module, FactoredLSTM)},
         "eval": [name for name, module in modules.items() if not module.training],
         "broken_ties": {name: each.broken_ties for name, each in accelerators.items()},
         "checked": any(each.conversion.checked for each in accelerators.values()),
@@ -83,7 +87,8 @@ def _held_by_parts(
     held = []
     for name, part in parts.items():
         dense = dense_weights(modules[name], part, name)
-        for key in matrix_names(modules[name]).values():
+        matrices = matrix_names(modules[name]).values()
+        for key in (key for matrix in matrices for key in stored_names(modules[name], matrix)):
             tensor = tensors.get(full_name := qualified(name, key))
             is_float32 = tensor is not None and tensor.dtype is torch.float32
             if is_float32 and (full_name not in ties or np.array_equal(to_array(tensors[full_name]), dense[key])):
@@ -139,6 +144,7 @@ def from_archive(archive: Archive, like: T, *, threads: int, inplace: bool) -> T
     modules = {names[0]: module for module, names in all_names.items()}
     notes = archive.notes.get("torch", {})
     with torch.inference_mode(False), all_or_nothing(all_names):
+        _adopt_ranks(modules, notes.get("ranks", {}))
         values = {name: _decode(array, notes.get("raw", {}).get(name)) for name, array in archive.tensors.items()}
         extra_state = notes.get("extra_state", {}) | {
             name: values.pop(key) for name in modules if (key := qualified(name, EXTRA_STATE)) in values
@@ -165,6 +171,17 @@ def from_archive(archive: Archive, like: T, *, threads: int, inplace: bool) -> T
         for name, value in extra_state.items():
             modules[name].set_extra_state(value)
     return model
+
+
+def _adopt_ranks(modules: Mapping[str, nn.Module], saved: Mapping[str, Mapping[str, int]]) -> None:
+    """Makes each LSTM hold as factors just those matrices that the saved one did."""
+    for name, module in modules.items():
+        ranks = saved.get(name, {})
+        if isinstance(module, nn.LSTM) and ranks != ranks_of(module):
+            uninstall(module)
+            extend(module, FactoredLSTM)
+            for matrix in matrices_of(module):
+                reshape(module, matrix, ranks.get(matrix))
 
 
 def _values_of_parts(modules: Mapping[str, nn.Module], parts: Mapping[str, Part]) -> dict[str, Tensor]:

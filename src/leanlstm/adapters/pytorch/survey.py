@@ -9,6 +9,7 @@ import torch
 from torch import nn
 
 from leanlstm.adapters.pytorch.classes import combined, own_class, reaches_stock_forward
+from leanlstm.adapters.pytorch.factored import stored_names
 from leanlstm.adapters.pytorch.fronts import FRONTS, accelerator_of, stock_class
 from leanlstm.adapters.pytorch.holders import find_modules, find_ties
 from leanlstm.adapters.pytorch.obstacles import PLAIN_TENSORS
@@ -107,7 +108,8 @@ def _unfit(module: nn.Module, stock: type[nn.Module]) -> str | None:
     if not reaches_stock_forward(own_class(module), stock):
         return "its forward never calls super().forward; call the parent in that way, or hold a stock module inside"
     weights = effective_weights(module)
-    if missing := [name for name in matrix_names(module).values() if name not in weights]:
+    needed = [name for matrix in matrix_names(module).values() for name in stored_names(module, matrix)]
+    if missing := [name for name in needed if name not in weights]:
         return f"has no {missing[0]} yet; call the model once first"
     for name, tensor in weights.items():
         if nn.parameter.is_lazy(tensor) or tensor.is_meta:

@@ -11,7 +11,8 @@ from torch.nn.utils.prune import BasePruningMethod
 from torch.nn.utils.spectral_norm import SpectralNorm
 from torch.nn.utils.weight_norm import WeightNorm
 
-from leanlstm.core import Affine, Cell, LinearMap, Network, Part, maps_of, qualified
+from leanlstm.adapters.pytorch.factored import is_factored, reshape, stored_names
+from leanlstm.core import Affine, Cell, Dense, LinearMap, Network, Part, maps_of, qualified
 from leanlstm.core.arrays import Array
 
 RECURRENT = (nn.LSTM, nn.LSTMCell)
@@ -38,14 +39,14 @@ def cell_suffixes(module: nn.Module) -> list[dict[str, str]]:
 
 
 def weight_names(module: nn.Module) -> list[str]:
-    """In the order that PyTorch's operator takes them. A bias that is named here may be None."""
+    """In the order that PyTorch's operator takes them, with factors in place of their product. A bias may be None."""
     if isinstance(module, nn.LSTM):
         return module._flat_weights_names
     return ["weight_ih", "weight_hh", "bias_ih", "bias_hh"] if isinstance(module, nn.LSTMCell) else ["weight", "bias"]
 
 
 def matrix_names(module: nn.Module) -> dict[str, str]:
-    """The name of the weight behind each map, by the map's name in `maps_of`."""
+    """The name of the weight behind each map, by the map's name in `maps_of`. See `stored_names` for its factors."""
     if isinstance(module, nn.Linear):
         return {"": "weight"}
     known = weight_names(module)
@@ -54,7 +55,7 @@ def matrix_names(module: nn.Module) -> dict[str, str]:
         for layer in cell_suffixes(module)
         for cell, suffix in layer.items()
         for role, stem in ROLES.items()
-        if stem + suffix in known
+        if stem + suffix in known or is_factored(module, stem + suffix)
     }
 
 
@@ -115,8 +116,13 @@ def read_part(module: nn.Module, weights: Mapping[str, Tensor], name: str) -> Pa
     if isinstance(module, nn.Linear):
         return Affine(LinearMap.of(arrays["weight"]), arrays.get("bias"))
 
+    chains = {
+        matrix: LinearMap(tuple(Dense(arrays[key]) for key in stored_names(module, matrix)))
+        for matrix in matrix_names(module).values()
+    }
+
     def cell(suffix: str) -> Cell:
-        maps = {role: LinearMap.of(arrays[stem + suffix]) for role, stem in ROLES.items() if stem + suffix in arrays}
+        maps = {role: chains[stem + suffix] for role, stem in ROLES.items() if stem + suffix in chains}
         zeros = np.zeros(maps["input"].outputs, np.float32)
         bias = arrays.get(f"bias_ih{suffix}", zeros) + arrays.get(f"bias_hh{suffix}", zeros)
         return Cell(maps["input"], maps["recurrent"], bias, maps.get("projection"), suffix.endswith("_reverse"))
@@ -124,12 +130,35 @@ def read_part(module: nn.Module, weights: Mapping[str, Tensor], name: str) -> Pa
     return Network(tuple(tuple(cell(suffix) for suffix in layer.values()) for layer in cell_suffixes(module)))
 
 
+def follow_ranks(module: nn.Module, part: Part) -> None:
+    """Gives the matrices that `module` holds as factors the ranks that they have in `part`, for values to come."""
+    maps = maps_of(part)
+    for key, matrix in matrix_names(module).items():
+        if is_factored(module, matrix) and key in maps:
+            assert isinstance(module, nn.LSTM)
+            first, *rest = maps[key].factors
+            reshape(module, matrix, first.outputs if rest else None)
+
+
+def _stored_values(module: nn.Module, matrix: str, linear_map: LinearMap) -> dict[str, Array]:
+    if not is_factored(module, matrix):
+        return {matrix: linear_map.dense()}
+    first, *rest = linear_map.factors
+    assert isinstance(first, Dense)
+    up = np.eye(first.outputs, dtype=np.float32)
+    for factor in rest:
+        up = factor.after(up)
+    return dict(zip(stored_names(module, matrix), (first.matrix(), up), strict=True))
+
+
 def dense_weights(module: nn.Module, part: Part, name: str) -> dict[str, Array]:
-    """The values that make the stock `module` compute what `part` does. Of two biases, the first takes the sum."""
+    """The values with which `module` computes what `part` does, unaided. Of two biases, the first takes the sum."""
     maps, names = maps_of(part), matrix_names(module)
     if maps.keys() != names.keys():
         raise ValueError(f"the layers of {label(name)} differ: it has the maps {list(names)}, not {list(maps)}")
-    dense = {names[key]: linear_map.dense() for key, linear_map in maps.items()}
+    dense: dict[str, Array] = {}
+    for key, linear_map in maps.items():
+        dense |= _stored_values(module, names[key], linear_map)
     if isinstance(part, Affine):
         return dense if part.bias is None else dense | {"bias": part.bias}
     suffixes = {cell: suffix for layer in cell_suffixes(module) for cell, suffix in layer.items()}
