@@ -1,5 +1,8 @@
 """Makes a trained LSTM run many times faster on a CPU, without losing accuracy."""
 
+import importlib
+from typing import TYPE_CHECKING
+
 from leanlstm.api import Engine, accelerate, inspect, load, restore, save
 from leanlstm.core import LinearMap, Network, Recipe, State
 from leanlstm.core.files import FormatError
@@ -20,3 +23,12 @@ __all__ = [
     "restore",
     "save",
 ]
+
+if TYPE_CHECKING:
+    from leanlstm import nn as nn
+else:
+
+    def __getattr__(name):
+        if name == "nn":  # it needs torch, so it loads on first use, and is left out of __all__
+            return importlib.import_module("leanlstm.nn")
+        raise AttributeError(f"module 'leanlstm' has no attribute {name!r}")

@@ -1,0 +1,83 @@
+"""One phase of training: an optimiser, its schedule, and their defaults."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LambdaLR, LRScheduler, ReduceLROnPlateau
+
+OptimizerFactory = Callable[[list[nn.Parameter]], Optimizer]
+ScheduleFactory = Callable[[Optimizer, int], LRScheduler | None]
+
+LEARNING_RATE = 3e-3
+WEIGHT_DECAY = 0.05
+RISE = 0.15  # the share of a phase over which the default schedule reaches the optimiser's rate
+
+
+class Diverged(RuntimeError):
+    """Training cannot go on."""
+
+
+def default_optimizer(parameters: list[nn.Parameter]) -> Optimizer:
+    fused = all(each.is_floating_point() and each.device.type in ("cpu", "cuda") for each in parameters)
+    return torch.optim.AdamW(parameters, LEARNING_RATE, weight_decay=WEIGHT_DECAY, fused=fused)
+
+
+def default_schedule(optimizer: Optimizer, steps: int, *, last: bool) -> LRScheduler:
+    """A linear rise. The rate then stays up while another phase is to come, and in the last falls along a cosine."""
+    rise = math.ceil(RISE * steps)
+
+    def share(step: int) -> float:
+        if step < rise:
+            return (step + 1) / rise
+        return (1 + math.cos(math.pi * (step + 1 - rise) / (steps + 1 - rise))) / 2 if last else 1.0
+
+    return LambdaLR(optimizer, share)
+
+
+class Phase:
+    """Trains the parameters that `model` has now, for about `steps` steps."""
+
+    def __init__(
+        self,
+        model: nn.Module,
+        steps: int,
+        clip: float | None,
+        optimizer: OptimizerFactory | None,
+        schedule: ScheduleFactory | None,
+        *,
+        last: bool,
+    ) -> None:
+        self._parameters = [each for each in model.parameters() if each.requires_grad]
+        self._steps_left, self._clip = steps, math.inf if clip is None else clip
+        self._optimizer = (optimizer or default_optimizer)(list(self._parameters))
+        if not isinstance(self._optimizer, Optimizer):
+            raise TypeError(f"optimizer(parameters) must return an Optimizer, not {type(self._optimizer).__name__}")
+        own = {id(each) for each in self._parameters}
+        if not any(id(each) in own for group in self._optimizer.param_groups for each in group["params"]):
+            raise ValueError("fit trains a copy of the model, so optimizer(parameters) must use the parameters given")
+        self._schedule = (schedule or partial(default_schedule, last=last))(self._optimizer, steps)
+        if self._schedule is not None and (
+            isinstance(self._schedule, ReduceLROnPlateau) or not hasattr(self._schedule, "step")
+        ):
+            raise TypeError(
+                "schedule(optimizer, steps) must return None or a scheduler whose step() takes no argument, "
+                f"not {type(self._schedule).__name__}"
+            )
+
+    def step(self, loss: Tensor) -> None:
+        if not loss.isfinite():
+            raise Diverged(f"the loss is {loss.item()}")
+        loss.backward()
+        if not nn.utils.clip_grad_norm_(self._parameters, self._clip).isfinite():
+            raise Diverged("a gradient is NaN or infinite")
+        self._optimizer.step()
+        for each in self._parameters:
+            each.grad = None
+        # Epochs may differ in length, and some schedulers refuse to go past their end.
+        self._steps_left -= 1
+        if self._schedule is not None and self._steps_left > 0:
+            self._schedule.step()
