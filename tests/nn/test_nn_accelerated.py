@@ -8,6 +8,7 @@ import pytest
 import torch
 from factored_hosts import Regressor, Scaled, assert_state, copied_state, ranks
 from torch import nn
+from torch.nn.utils import prune
 from torch.nn.utils.rnn import pack_padded_sequence
 from torch.testing import assert_close
 
@@ -75,7 +76,7 @@ def test_int8_rounds_each_factor(model):
     assert_close(fast(X), model(X), rtol=0, atol=0.01)
 
 
-@pytest.mark.parametrize("decomposition", ["svd"])
+@pytest.mark.parametrize("decomposition", ["svd", "cp"])
 def test_a_recipe_can_lower_the_rank(model, decomposition):
     fast = leanlstm.accelerate(model, Recipe(rank=3, decomposition=decomposition))
     assert ranks(fast) == dict.fromkeys(ranks(model), 3)
@@ -122,6 +123,15 @@ def test_restore_gives_stock_modules(model, build):
         assert type(plain.lstm) is type(build().lstm)
         assert list(plain.state_dict()) == list(build().state_dict())
         assert_close(plain(X), model(X))
+
+
+def test_a_pruned_factor_runs_fast_and_cannot_be_restored(model):
+    prune.l1_unstructured(model.lstm, "weight_hh_l1_down", 0.5)
+    fast = leanlstm.accelerate(model)
+    with pytest.raises(ValueError, match="weight_hh_l1_down is pruned"):
+        leanlstm.restore(fast, inplace=True)
+    assert leanlstm.inspect(fast).fast
+    assert_close(fast(X), model(X))
 
 
 @pytest.mark.parametrize("prepare", [lambda model: model, lambda model: leanlstm.accelerate(model, INT8)])

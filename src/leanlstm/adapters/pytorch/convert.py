@@ -178,10 +178,12 @@ def accelerate(
 def restore(model: T, *, inplace: bool) -> T:
     target = model if inplace else copy_model(model)
     # The weights read as the dense equivalents already; ones that were edited since are the user's, and stay.
-    for module in find_modules(target):
-        uninstall(module)
-        if isinstance(module, FactoredLSTM):
-            for matrix in ranks_of(module):
-                hold(module, matrix, [getattr(module, matrix)])
-            retract(module)
+    modules = find_modules(target)
+    with all_or_nothing(module for module in modules if stock_class(module)):
+        for module in modules:
+            uninstall(module)
+            if isinstance(module, FactoredLSTM):
+                for matrix in ranks_of(module):
+                    hold(module, matrix, [getattr(module, matrix)])
+                retract(module)
     return target

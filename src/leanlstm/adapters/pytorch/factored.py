@@ -129,6 +129,8 @@ def _product(up: Tensor, down: Tensor) -> Tensor:
 def hold(layer: nn.LSTM, name: str, values: Sequence[Tensor]) -> None:
     """Replaces the matrix `name` with new parameters: one, or its two factors in the order that they are applied."""
     old = stored_names(layer, name)
+    if computed := [key for key in old if layer._parameters.get(key) is None]:
+        raise ValueError(f"{name} cannot change its rank: {computed[0]} is pruned or reparametrised; make it permanent")
     new = (name,) if len(values) == 1 else (name + DOWN, name + UP)
     trainable = any(getattr(layer, key).requires_grad for key in old)
     with torch.inference_mode(False):
