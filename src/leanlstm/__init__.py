@@ -3,8 +3,8 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from leanlstm.api import Engine, accelerate, inspect, load, restore, save
-from leanlstm.core import LinearMap, Network, Recipe, State
+from leanlstm.api import Engine, accelerate, inspect, load, optimize, restore, save
+from leanlstm.core import LinearMap, Network, Plan, Recipe, State
 from leanlstm.core.files import FormatError
 
 __version__ = "0.1.0"
@@ -14,12 +14,14 @@ __all__ = [
     "FormatError",
     "LinearMap",
     "Network",
+    "Plan",
     "Recipe",
     "State",
     "__version__",
     "accelerate",
     "inspect",
     "load",
+    "optimize",
     "restore",
     "save",
 ]

@@ -1,12 +1,13 @@
 """The public functions. PyTorch is imported only once a caller has handed in something of its own."""
 
+import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from leanlstm.compress import check_rank, rewrite_part
-from leanlstm.core import Network, Recipe
+from leanlstm.core import Network, Plan, Recipe
 from leanlstm.core.atomic import PathLike
 from leanlstm.core.files import Archive, read_archive, write_archive
 from leanlstm.runtime import PackedNetwork
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     import torch
 
     from leanlstm.adapters.pytorch.inspection import Inspection
+    from leanlstm.search import Result
 
 Model = TypeVar("Model")
 
@@ -77,6 +79,79 @@ def accelerate(
     """
     _check_recipe(recipe)
     return _pytorch(model).accelerate(model, recipe, threads=threads, include=include, exclude=exclude, inplace=inplace)
+
+
+def optimize(
+    model: Any,
+    samples: Iterable[Any],
+    *,
+    call: Callable[[Any, Any], Any] | None = None,
+    request: Any = None,
+    max_error: float = 0.02,
+    error: Callable[[Any, Any], Any] | None = None,
+    score: Callable[[Any], Any] | None = None,
+    max_drop: float = 0.0,
+    train: Iterable[Any] | None = None,
+    loss: Callable[[Any, Any], Any] | None = None,
+    techniques: Iterable[str] | None = None,
+    plan: Plan | PathLike | None = None,
+    minutes: float = 2,
+    seed: int = 0,
+    threads: int = 1,
+    include: str | Iterable[str] | None = None,
+    exclude: str | Iterable[str] | None = None,
+    inplace: bool = False,
+) -> "Result":
+    """The fastest form of `model` on this CPU that keeps its accuracy. Ctrl-C returns the best that was checked so far.
+
+    >>> result = optimize(model, samples)
+    >>> print(result)
+    >>> fast = result.model
+
+    Args:
+        model: a torch.nn.LSTM or LSTMCell, or any object that holds some.
+        samples: inputs of whole calls, unlabelled: tensors, tuples (positional) or dicts (keywords).
+            A third of them is held back for checking.
+        call: `call(model, sample)`, where the way in is not `model(sample)`.
+        request: the input whose latency counts; the first sample by default.
+        max_error: without `score`, the error allowed on the samples that are held back.
+        error: `error(reference, output)` for one sample, of which the largest counts. By default, the relative L2
+            error over all held-back samples together, for each floating output, and then the largest of those.
+        score: `score(model)`, higher being better, on validation data of your own.
+        max_drop: how far the score may fall, in its units.
+        train: (input, target) batches that can be iterated again and again, to fine-tune on.
+        loss: `loss(output, target)`, for `train`.
+        techniques: some of "precision", "svd" and "cp"; all by default.
+        plan: a plan, or the path of a saved one, to fit and check in place of a search.
+        minutes: the most time to take. The search ends sooner when nothing more can be gained.
+        seed: decides which samples are held back, and the order of training.
+        threads, include, exclude, inplace: as for `accelerate`.
+
+    Returns:
+        The `model` and its `plan`. If nothing faster keeps to the budget, the model is the original, and the
+        result's `notes` say why.
+    """
+    from leanlstm import search  # with rich, which a program that only loads a model need not import
+
+    job = search.Job(
+        samples=samples,
+        request=request,
+        max_error=max_error,
+        error=error,
+        score=score,
+        max_drop=max_drop,
+        train=train,
+        loss=loss,
+        techniques=techniques,
+        plan=Plan.load(plan) if isinstance(plan, str | os.PathLike) else plan,
+        minutes=minutes,
+        seed=seed,
+        threads=threads,
+    )
+    clock = search.Clock(job.minutes)
+    host = _pytorch(model).TorchHost
+    with host(model, call=call, include=include, exclude=exclude, threads=threads, inplace=inplace) as trials:
+        return search.optimize(trials, job, clock)
 
 
 def inspect(model: object) -> "Inspection":

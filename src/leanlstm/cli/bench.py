@@ -11,9 +11,10 @@ from typing import Any
 import numpy as np
 
 from leanlstm.api import Engine
-from leanlstm.cli.common import CommandError, Report, add_threads_option, columns, has_torch
+from leanlstm.cli.common import CommandError, Report, add_threads_option, has_torch
 from leanlstm.core import PRECISIONS, Network, Recipe
 from leanlstm.core.arrays import Array
+from leanlstm.core.text import columns
 from leanlstm.machine import probe, race, roofline_seconds
 from leanlstm.machine.shapes import SHAPES, Shape
 

@@ -2,7 +2,6 @@
 
 import argparse
 import importlib.util
-from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -33,12 +32,3 @@ def _thread_count(text: str) -> int:
 
 def has_torch() -> bool:
     return importlib.util.find_spec("torch") is not None
-
-
-def columns(rows: Iterable[list[str]], *, numbers: bool = True) -> str:
-    """Aligns rows of text, the first column to the left. Nothing is wrapped or cut, so it survives a pipe."""
-    lines = list(rows)
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    pad = str.rjust if numbers else str.ljust
-    padded = ([first.ljust(widths[0]), *map(pad, rest, widths[1:])] for first, *rest in lines)
-    return "\n".join("   ".join(cells).rstrip() for cells in padded)

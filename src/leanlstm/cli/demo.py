@@ -6,7 +6,8 @@ import textwrap
 from functools import partial
 
 import leanlstm
-from leanlstm.cli.common import CommandError, Report, columns, has_torch
+from leanlstm.cli.common import CommandError, Report, has_torch
+from leanlstm.core.text import columns
 from leanlstm.machine import race
 
 SUMMARY = "optimise a small character model of Shakespeare, and compare it with the original"

@@ -3,7 +3,8 @@
 import argparse
 from dataclasses import asdict
 
-from leanlstm.cli.common import Report, add_threads_option, columns
+from leanlstm.cli.common import Report, add_threads_option
+from leanlstm.core.text import columns
 from leanlstm.machine import Machine, probe
 from leanlstm.runtime import instruction_sets
 

@@ -3,6 +3,7 @@
 from leanlstm.core.factors import GATES, PRECISIONS, Dense, Diagonal, Factor
 from leanlstm.core.linear_map import Affine, LinearMap, Preview, shares_projection
 from leanlstm.core.network import Cell, Network, Part, maps_of, qualified, with_maps
+from leanlstm.core.plan import Plan
 from leanlstm.core.recipe import Recipe
 from leanlstm.core.state import State
 
@@ -17,6 +18,7 @@ __all__ = [
     "LinearMap",
     "Network",
     "Part",
+    "Plan",
     "Preview",
     "Recipe",
     "State",

@@ -12,11 +12,19 @@ SHORTEST_SAMPLE = 50e-6  # quicker calls are timed several at once, or the clock
 LONG_CALL = 0.1  # to refill the caches adds next to nothing to a call this long, so it needs no second warm-up
 
 
-def race(calls: Mapping[K, Callable[[], object]], *, seconds: float, rounds: int = 5) -> dict[K, float]:
-    """Seconds per call of each contestant: the median over `rounds` turns of its median within a turn.
+def race(
+    calls: Mapping[K, Callable[[], object]],
+    *,
+    seconds: float,
+    rounds: int = 5,
+    prepare: Callable[[K], object] | None = None,
+    summary: Callable[[list[float]], float] = statistics.median,
+) -> dict[K, float]:
+    """Seconds per call of each contestant: the `summary` over `rounds` turns of its median within a turn.
 
     Contestants take turns, so that drift hits all alike. `seconds` is the budget of the whole race. Slow calls get
     fewer rounds to stay within it, but each is made at least twice: once to warm up and once to be timed.
+    `prepare` is called before each turn, and is not timed.
     """
     if not 0 < seconds < math.inf or rounds < 1:
         raise ValueError(f"a race needs a positive time and at least one round, not {seconds} s and {rounds} round(s)")
@@ -30,8 +38,10 @@ def race(calls: Mapping[K, Callable[[], object]], *, seconds: float, rounds: int
             break
         share = (left / rounds_left - needed) / max(len(calls), 1)
         for key, call in calls.items():
+            if prepare is not None:
+                prepare(key)
             medians[key].append(_turn(call, share, medians[key][-1] if medians[key] else None))
-    return {key: statistics.median(found) for key, found in medians.items()}
+    return {key: summary(found) for key, found in medians.items()}
 
 
 def _shortest_turn(per_call: float) -> float:

@@ -1,7 +1,7 @@
 """A PyTorch model as a search sees it: named parts to exchange, and calls that can be compared and timed."""
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 from typing import Any, Self, TypeVar
 
@@ -12,17 +12,22 @@ from torch.nn.utils.rnn import PackedSequence
 from leanlstm.adapters.calls import Call
 from leanlstm.adapters.pytorch import samples
 from leanlstm.adapters.pytorch.accelerator import Conversion
+from leanlstm.adapters.pytorch.batches import Batches
 from leanlstm.adapters.pytorch.capture import tapped
 from leanlstm.adapters.pytorch.convert import Snapshot, all_or_nothing, install, uninstall
 from leanlstm.adapters.pytorch.holders import copy_model
 from leanlstm.adapters.pytorch.memory import Memory, global_generators, seeded
 from leanlstm.adapters.pytorch.obstacles import tensor_obstacle
 from leanlstm.adapters.pytorch.survey import Patterns, Survey, survey
-from leanlstm.adapters.pytorch.weights import effective_weights, label, read_part
+from leanlstm.adapters.pytorch.trainer import Trainer
+from leanlstm.adapters.pytorch.weights import effective_weights, label, read_part, to_array
 from leanlstm.core import Part
 from leanlstm.core.arrays import Array
 
 T = TypeVar("T")
+
+KEPT_PACKED = 3  # parts of each module; a race goes back and forth between as many
+LARGEST_EMBEDDING = 1 << 22  # elements; a larger one is far too large for a table, and not worth copying
 
 
 class TorchHost:
@@ -62,7 +67,7 @@ class TorchHost:
         self._modes = {module: module.training for module in found.modules}
         self._conversion = Conversion(threads)
         self._in_use: dict[str, Part] = {}
-        self._last_installed: dict[str, tuple[Part, Snapshot]] = {}
+        self._installed: dict[str, dict[Part, Snapshot]] = {name: {} for name in found.targets}
         self._closed = False
         try:
             for module in found.modules:
@@ -87,20 +92,33 @@ class TorchHost:
             self._in_use.pop(name, None)
             if part is None:
                 continue
-            # Timing goes back and forth between the stock module and one part, so the last is kept packed.
-            last, installed = self._last_installed.get(name, (None, None))
-            if installed is not None and last is part:
-                installed.put_back()
+            recent = self._installed[name]
+            if part in recent:
+                recent[part] = recent.pop(part)
+                recent[part].put_back()
             else:
                 with all_or_nothing([module]):
                     install(module, part, name, self._survey.ties, self._conversion)
-                self._last_installed[name] = part, Snapshot(module)
+                recent[part] = Snapshot(module)
+                if len(recent) > KEPT_PACKED:
+                    del recent[next(iter(recent))]
             self._in_use[name] = part
 
+    def output(self, sample: Any) -> Any:
+        """What the model returns for `sample`, under the same conditions as in every other trial."""
+        with torch.no_grad(), self.calling(sample) as output:
+            return samples.private_copy(output)
+
     def outputs(self, sample: Any) -> list[Array]:
-        """Every floating output for `sample`, under the same conditions as in every other trial."""
-        with self._equal_conditions(), torch.no_grad():
-            return samples.floating_arrays(self._bind(samples.private_copy(sample))())
+        """Likewise, but only the floating outputs."""
+        with torch.no_grad(), self.calling(sample) as output:
+            return samples.floating_arrays(output)
+
+    @contextmanager
+    def calling(self, sample: Any, within: AbstractContextManager[None] | None = None) -> Iterator[Any]:
+        """The model's output, with its graph if gradients are enabled. What the model changed is put back on exit."""
+        with self._equal_conditions(), within or nullcontext():
+            yield self._bind(samples.private_copy(sample))()
 
     def evaluate(self, function: Callable[[Any], T]) -> T:
         """`function(model)`, under those same conditions."""
@@ -152,6 +170,21 @@ class TorchHost:
     def check_sample(self, sample: Any, label: str) -> None:
         samples.check_finite(sample, label)
 
+    def keep(self, sample: Any) -> Any:
+        """A copy that nothing else can change."""
+        return samples.private_copy(sample)
+
+    def embeddings(self) -> list[Array]:
+        """The rows of every embedding in the model."""
+        found = [module.weight for module in self._survey.modules if isinstance(module, nn.Embedding)]
+        return [to_array(weight) for weight in found if weight.numel() <= LARGEST_EMBEDDING and not weight.is_meta]
+
+    def trainer(
+        self, inputs: list[Any], train: Iterable[Any] | None, loss: Callable[[Any, Any], Any] | None, seed: int
+    ) -> Trainer:
+        """Fine-tunes parts on `train` or, without it, on the unlabelled `inputs`."""
+        return Trainer(self, self._survey.targets, Batches(inputs, train, seed), loss)
+
     def size(self, sample: Any) -> int:
         """How many elements the sample holds."""
         return samples.count_elements(sample)
@@ -188,7 +221,7 @@ class TorchHost:
         if self._closed:
             return
         self._closed = True
-        self._last_installed.clear()
+        self._installed.clear()
         if self._given_memory is not None:
             for snapshot in self._as_given:
                 snapshot.put_back()

@@ -15,7 +15,6 @@ from leanlstm.adapters.pytorch.convert import can_rebind
 from leanlstm.adapters.pytorch.holders import ATOMS, contents, is_open, slots_of
 from leanlstm.adapters.pytorch.obstacles import PLAIN_TENSORS
 
-SEED = 0
 MEMORY_DEPTH = 8  # plain objects and containers below a module that are still taken to be its memory
 LARGE_PARAMETER = 65_536  # elements; a trainable tensor this large is no state, and too slow to compare at every call
 CONVERSION_KEYS = frozenset({"_leanlstm", "_flat_weights", "_flat_weight_refs"})
@@ -174,13 +173,13 @@ def global_generators() -> list[Record]:
 
 
 @contextmanager
-def seeded() -> Iterator[None]:
+def seeded(seed: int = 0) -> Iterator[None]:
     """Equal draws inside; outside, the caller's sequence goes on as if there had been none."""
     callers = global_generators()
     try:
-        torch.default_generator.manual_seed(SEED)
-        _legacy_numpy.seed(SEED)
-        random.seed(SEED)
+        torch.default_generator.manual_seed(seed)
+        _legacy_numpy.seed(seed)
+        random.seed(seed)
         yield
     finally:
         for record in callers:

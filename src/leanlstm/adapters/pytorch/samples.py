@@ -48,6 +48,10 @@ def floating_arrays(output: Any) -> list[Array]:
     return [array for _, leaf in leaves(output) if (array := as_floats(leaf)) is not None]
 
 
+def floating_tensors(output: Any) -> list[Tensor]:
+    return [leaf for _, leaf in leaves(output) if isinstance(leaf, Tensor) and leaf.is_floating_point()]
+
+
 def check_finite(sample: Any, label: str) -> None:
     for path, leaf in leaves(sample):
         if (array := as_floats(leaf)) is not None and not np.isfinite(array).all():

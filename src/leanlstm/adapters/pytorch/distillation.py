@@ -1,0 +1,75 @@
+"""What a rewritten model is trained towards: the original's outputs, as the user's own loss sees them.
+
+For a loss L, a teacher's output t and a student's s, the divergence L(s) - L(t) - ∇L(t)·(s - t) is Kullback-Leibler's
+for cross-entropy and the squared distance for squared error. So distillation needs no knowledge of the task.
+"""
+
+import math
+import os
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from leanlstm.adapters.errors import RecoveryError
+from leanlstm.adapters.pytorch.samples import floating_tensors, private_copy
+
+LABEL_SHARE = float(os.environ.get("LABEL", 0.2))  # of the target; the original's output is the rest
+# The plain distance between the outputs pulls too, this hard beside the loss. It still teaches where the loss is flat.
+PLAIN_PULL = float(os.environ.get("PULL", 0.5))
+
+
+class Teacher:
+    """The original's output for one batch, with the loss there and its gradient."""
+
+    def __init__(self, output: Any, target: Any, loss: Callable[[Any, Any], Any] | None) -> None:
+        self.target, self.loss = target, loss
+        output = private_copy(output)
+        self.outputs = floating_tensors(output)
+        if loss is not None:
+            with torch.enable_grad():
+                self.value, self.slopes = self.loss_and_slopes(output, [t.requires_grad_() for t in self.outputs])
+            self.outputs = [tensor.detach() for tensor in self.outputs]
+
+    def loss_and_slopes(self, output: Any, tensors: list[Tensor]) -> tuple[float, tuple[Tensor, ...]]:
+        assert self.loss is not None
+        value = self.loss(output, self.target)
+        if not math.isfinite(number := value.item()):
+            raise RecoveryError(f"it diverged: the loss was {number}; check loss= and train=")
+        return number, torch.autograd.grad(value, tensors, materialize_grads=True, retain_graph=True)
+
+    def divergence(self, output: Any) -> float:
+        assert self.loss is not None
+        tensors = floating_tensors(output)
+        if [tensor.shape for tensor in tensors] != [tensor.shape for tensor in self.outputs]:
+            return math.inf
+        triples = zip(tensors, self.outputs, self.slopes, strict=True)
+        linear = sum(float((_difference(s, t) * slope).sum()) for s, t, slope in triples)
+        return abs(float(self.loss(output, self.target)) - self.value - linear)  # a loss need not be convex
+
+
+def output_gradients(teacher: Teacher, output: Any) -> tuple[list[Tensor], list[Tensor]]:
+    """The student's outputs that have a graph, and the gradient to send back from each."""
+    tensors = floating_tensors(output)
+    if [tensor.shape for tensor in tensors] != [tensor.shape for tensor in teacher.outputs]:
+        raise RecoveryError("the shapes of the model's outputs depend on its weights, so they cannot be compared")
+    used = [index for index, tensor in enumerate(tensors) if tensor.requires_grad]
+    outputs = [tensors[index] for index in used]
+    plain = [_difference(tensors[index], teacher.outputs[index]) for index in used]
+    if teacher.loss is None:
+        sizes = [float(_difference(teacher.outputs[index], 0).square().sum()) or 1 for index in used]
+        return outputs, [difference / size for difference, size in zip(plain, sizes, strict=True)]
+    _, slopes = teacher.loss_and_slopes(output, outputs)
+    pulls = [s.sub(teacher.slopes[index], alpha=1 - LABEL_SHARE) for index, s in zip(used, slopes, strict=True)]
+    weight = PLAIN_PULL * _norm(pulls) / (_norm(plain) or 1)
+    return outputs, [pull.add_(difference, alpha=weight) for pull, difference in zip(pulls, plain, strict=True)]
+
+
+def _difference(output: Tensor, reference: Tensor | float) -> Tensor:
+    """Masked outputs, such as -inf, have none."""
+    return (output.detach() - reference).nan_to_num_(0, 0, 0)
+
+
+def _norm(tensors: list[Tensor]) -> float:
+    return math.hypot(*(float(tensor.norm()) for tensor in tensors))

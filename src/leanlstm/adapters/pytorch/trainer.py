@@ -1,0 +1,208 @@
+"""Recovery: fine-tunes rewritten parts, inside the user's own model, to give the original's outputs again."""
+
+import math
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from time import perf_counter
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor, nn
+
+from leanlstm.adapters.errors import RecoveryError
+from leanlstm.adapters.pytorch.batches import Batches
+from leanlstm.adapters.pytorch.distillation import Teacher, output_gradients
+from leanlstm.adapters.pytorch.samples import floating_tensors, private_copy
+from leanlstm.adapters.pytorch.student import Student, standing_in, student_of
+from leanlstm.adapters.pytorch.weights import to_array
+from leanlstm.core import Part, qualified
+from leanlstm.core.arrays import Array
+
+if TYPE_CHECKING:
+    from leanlstm.adapters.pytorch.host import TorchHost
+
+MOST_STEPS, MOST_PASSES = 3000, 40  # in one round; beyond either, more time brings little but overfitting
+MOST_PROBES = 64  # batches on which importance and divergence are measured
+WARM_UP_STEPS = 10
+# Adam's step as a share of a tensor's size: in proportion to the error that is to be undone, within these limits.
+RATE_PER_ERROR, RATES = float(os.environ.get("RATE", 0.05)), (0.001, float(os.environ.get("RMAX", 0.03)))
+LEAST_BIAS_SIZE = 0.1
+MOMENT_SHARES = (0.1, 0.01)  # of each new gradient in Adam's running mean, and of its square
+CLIP = 2.0  # times the usual norm of a gradient
+
+
+class Trainer:
+    """Only the parts' own factors and biases are trained. The model stays in eval mode, and its other weights fixed."""
+
+    def __init__(
+        self,
+        host: "TorchHost",
+        modules: Mapping[str, nn.Module],
+        batches: Batches,
+        loss: Callable[[Any, Any], Any] | None,
+    ) -> None:
+        self._host, self._modules, self._batches, self._loss = host, modules, batches, loss
+        self._generator = torch.Generator().manual_seed(0)
+        if loss is not None:
+            self._first_lesson()
+
+    def importance(self, seconds: float) -> dict[str, Array]:
+        """By map, the squared gradient of each output's weights: of the loss, or else of random sums of the outputs."""
+        with _training():
+            students = self._students(self._host.parts)
+            tensors = {
+                qualified(name, key): trained.tensors[-1]
+                for name, module in self._modules.items()
+                for key, trained in students[module].maps.items()
+            }
+            sums = {name: torch.zeros(len(tensor), dtype=torch.float64) for name, tensor in tensors.items()}
+            for _ in _steps(seconds, lambda: min(self._batches.count or MOST_PROBES, MOST_PROBES)):
+                sample, target = self._batches.take()
+                with self._calling(students, sample) as output:
+                    found = torch.autograd.grad(self._probe(output, target), list(tensors.values()), allow_unused=True)
+                for total, gradient in zip(sums.values(), found, strict=True):
+                    total += 0 if gradient is None else gradient.double().square().sum(dim=1)
+        return {name: to_array(total / (total.max() or 1)) for name, total in sums.items()}
+
+    def divergence(self, seconds: float) -> Callable[[], float] | None:
+        """A function that measures how far the working model is from the original in the eyes of the loss, on as
+        many batches as take `seconds`. None without a loss."""
+        if self._loss is None:
+            return None
+        self._host.use(self._host.parts)
+        with _training():
+            lessons = [self._lesson() for _ in _steps(seconds, lambda: MOST_PROBES)]
+
+        def measure() -> float:
+            total = 0.0
+            for sample, teacher in lessons:
+                with torch.no_grad(), self._host.calling(sample) as output:
+                    total += teacher.divergence(output)
+            return total / len(lessons)
+
+        return measure
+
+    def train(self, parts: Mapping[str, Part], seconds: float, error: float) -> dict[str, Part]:
+        """`parts` after one round whose rate falls to nothing within `seconds`. `error` is theirs at the start."""
+        start = perf_counter()
+        self._host.use(self._host.parts)
+        with _training():
+            students = self._students(parts)
+            sizes = {t: _size(t) for student in students.values() for m in student.maps.values() for t in m.tensors}
+            sizes |= {b: max(_size(b), LEAST_BIAS_SIZE) for student in students.values() for b in student.biases}
+            rate = min(max(RATE_PER_ERROR * error, RATES[0]), RATES[1])
+            adam = _Adam(sizes)
+            for step, done in enumerate(_steps(seconds - (perf_counter() - start), self._most_steps), 1):
+                adam.step(self._gradients(students, list(sizes)), rate * min(step / WARM_UP_STEPS, 1) * (1 - done))
+        if os.environ.get("DBG"):
+            print("steps", step, "rate", rate, flush=True)
+        try:
+            return {name: students[self._modules[name]].finished() for name in parts}
+        except ValueError as problem:
+            raise RecoveryError(f"it diverged: {problem}") from None
+
+    def _first_lesson(self) -> None:
+        """Shows a mistake in `train` or `loss` at once, and not after minutes of search."""
+        with _training():
+            sample, target = self._batches.take()
+            try:
+                with torch.no_grad(), self._host.calling(sample) as output:
+                    float(self._loss(output, private_copy(target)))  # type: ignore[misc]
+            except Exception as error:
+                raise ValueError(
+                    f"loss(model(input), target) must give one number, but on the first batch of train= it raised "
+                    f"{type(error).__name__}: {error}"
+                ) from error
+
+    def _most_steps(self) -> int:
+        return min(MOST_STEPS, MOST_PASSES * (self._batches.count or MOST_STEPS))
+
+    def _students(self, parts: Mapping[str, Part]) -> dict[nn.Module, Student]:
+        return {self._modules[name]: student_of(part, self._modules[name]) for name, part in parts.items()}
+
+    def _lesson(self) -> tuple[Any, Teacher]:
+        sample, target = self._batches.take()
+        with _explained(), torch.no_grad(), self._host.calling(sample) as output:
+            return private_copy(sample), Teacher(output, private_copy(target), self._loss)
+
+    @contextmanager
+    def _calling(self, students: Mapping[nn.Module, Student], sample: Any) -> Iterator[Any]:
+        with _explained(), self._host.calling(sample, standing_in(students)) as output:
+            if not any(tensor.requires_grad for tensor in floating_tensors(output)):
+                raise RecoveryError("no gradient reaches the model's output: it is no tensor, or is made under no_grad")
+            yield output
+
+    def _probe(self, output: Any, target: Any) -> Tensor:
+        if self._loss is not None:
+            return self._loss(output, private_copy(target))
+        outputs = [torch.where(tensor.isfinite(), tensor, 0) for tensor in floating_tensors(output)]
+        sums = [(tensor * torch.randn(tensor.shape, generator=self._generator)).sum() for tensor in outputs]
+        return torch.stack([each / (t.detach().norm() or 1) for each, t in zip(sums, outputs, strict=True)]).sum()
+
+    def _gradients(self, students: Mapping[nn.Module, Student], tensors: list[Tensor]) -> tuple[Tensor, ...]:
+        sample, teacher = self._lesson()
+        with self._calling(students, sample) as output:
+            outputs, gradients = output_gradients(teacher, output)
+            return torch.autograd.grad(outputs, tensors, gradients, materialize_grads=True)
+
+
+class _Adam:
+    """Steps in proportion to each tensor's size. Not torch.optim's, whose first use spends seconds on imports."""
+
+    def __init__(self, sizes: Mapping[Tensor, float]) -> None:
+        self._sizes, self._count, self._usual_norm = sizes, 0, 0.0
+        self._moments = [(torch.zeros_like(tensor), torch.zeros_like(tensor)) for tensor in sizes]
+
+    @torch.no_grad()
+    def step(self, gradients: Sequence[Tensor], rate: float) -> None:
+        self._count += 1
+        norm = math.hypot(*(float(gradient.norm()) for gradient in gradients))
+        if not math.isfinite(norm):
+            raise RecoveryError(f"it diverged: the gradient was {norm} at step {self._count}; check loss= and train=")
+        clipped = min(norm, CLIP * self._usual_norm or norm)
+        self._usual_norm += (clipped - self._usual_norm) * max(0.1, 1 / self._count)
+        fast, slow = (share / (1 - (1 - share) ** self._count) for share in MOMENT_SHARES)
+        for (tensor, size), gradient, (mean, square) in zip(self._sizes.items(), gradients, self._moments, strict=True):
+            gradient = gradient * (clipped / (norm or 1))
+            mean.lerp_(gradient, fast)
+            square.lerp_(gradient.square_(), slow)
+            tensor.addcdiv_(mean, square.sqrt().add_(1e-15), value=-rate * size)
+
+
+def _size(tensor: Tensor) -> float:
+    return float(tensor.detach().square().mean().sqrt())
+
+
+def _steps(seconds: float, most: Callable[[], int]) -> Iterator[float]:
+    """At least one step, and then while another fits. Gives the share of the time or of the steps that is gone."""
+    start, count, done = perf_counter(), 0, 0.0
+    while True:
+        yield done
+        count, elapsed = count + 1, perf_counter() - start
+        if count >= most() or elapsed * (count + 1) / count > seconds:
+            return
+        done = max(elapsed / seconds, count / most())
+
+
+@contextmanager
+def _training() -> Iterator[None]:
+    """Gradients on, whatever the caller's mode. Fading gradients become subnormal numbers, which are very slow."""
+    flushing = not torch.tensor(1e-39, dtype=torch.float32).mul(1).item()
+    torch.set_flush_denormal(True)
+    try:
+        with torch.inference_mode(False), torch.enable_grad():
+            yield
+    finally:
+        torch.set_flush_denormal(flushing)
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    """A model that runs may still not train, and that must not cost the user what the search has found."""
+    try:
+        yield
+    except RecoveryError:
+        raise
+    except Exception as error:
+        raise RecoveryError(f"a training step raised {type(error).__name__}: {error}") from error

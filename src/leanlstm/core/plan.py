@@ -1,0 +1,150 @@
+"""What each map of a model becomes, as JSON that people can read and edit. See docs/optimize.md."""
+
+import difflib
+import json
+import os
+from dataclasses import asdict, dataclass, field, fields
+from pathlib import Path
+from typing import Any
+
+from leanlstm.core.atomic import PathLike, write_atomically
+from leanlstm.core.files import FormatError
+from leanlstm.core.recipe import Recipe
+
+FORMAT = "leanlstm-plan"
+VERSION = 1
+MOST_BYTES = 16 << 20  # room for tens of thousands of maps
+
+
+@dataclass(frozen=True)
+class Choice(Recipe):
+    """A recipe, and the rewrites that depend on where a map stands in its model.
+
+    Args:
+        table: look the map's results up, for inputs that are rows of an embedding.
+        shared: a layer's recurrent map and the next layer's input map have one first factor. Both must say so.
+        exact: the recipe makes only a preview of an output layer, and this many of its largest outputs are exact.
+    """
+
+    table: bool = False
+    shared: bool = False
+    exact: int | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in ("table", "shared"):
+            if not isinstance(getattr(self, name), bool):
+                raise ValueError(f"{name} must be true or false, not {getattr(self, name)!r}")
+        if self.shared and (self.rank is None or self.decomposition != "svd"):
+            raise ValueError("shared needs a rank, and the decomposition 'svd'")
+        if self.exact is not None and (type(self.exact) is not int or self.exact < 1):
+            raise ValueError(f"exact must be a whole number of at least 1, not {self.exact!r}")
+
+    @classmethod
+    def of(cls, recipe: Recipe) -> "Choice":
+        if not isinstance(recipe, Recipe):
+            raise TypeError(f"a plan gives each map a Recipe, not {recipe!r}")
+        return cls(**asdict(recipe))
+
+    @property
+    def is_lossless(self) -> bool:
+        return self.precision == "float32" and self.rank is None
+
+    def __str__(self) -> str:
+        extras = {"table": self.table, "shared": self.shared, f"top {self.exact} exact": self.exact}
+        return ", ".join([super().__str__(), *(word for word, present in extras.items() if present)])
+
+
+@dataclass
+class Plan:
+    """The recipe of each map, by name. Edit it, and give it to `optimize` as `plan=`.
+
+    >>> plan = Plan({"lstm.l0.recurrent": Recipe(precision="int8", rank=32)})
+
+    Args:
+        maps: a module stays as it is if none of its maps is named; otherwise its other maps stay float32.
+        measured: what the search found, with each map's regime and reason under "maps". It is only for reading.
+    """
+
+    maps: dict[str, Recipe]
+    measured: dict[str, Any] = field(default_factory=dict)
+
+    def to_json(self) -> str:
+        maps = {name: _entry(Choice.of(recipe)) for name, recipe in self.maps.items()}
+        content = {"format": FORMAT, "version": VERSION, "maps": maps, "measured": self.measured}
+        return json.dumps(content, indent=2, allow_nan=False) + "\n"
+
+    @classmethod
+    def from_json(cls, text: str | bytes) -> "Plan":
+        """Raises `FormatError`, with the reason, for anything that it would have to guess or ignore."""
+        try:
+            text = text.removeprefix("\ufeff") if isinstance(text, str) else text
+            return cls(*_parse(json.loads(text, object_pairs_hook=_without_repeats, parse_constant=_refuse_constant)))
+        except (ValueError, RecursionError) as error:
+            raise FormatError(f"not a valid plan: {error}") from None
+
+    def save(self, path: PathLike) -> None:
+        write_atomically(path, self.to_json().encode())
+
+    @classmethod
+    def load(cls, path: PathLike) -> "Plan":
+        with Path(path).open("rb") as file:
+            content = file.read(MOST_BYTES + 1)
+        try:
+            if len(content) > MOST_BYTES:
+                raise FormatError(f"it is larger than a plan can be, {MOST_BYTES >> 20} MiB")
+            return cls.from_json(content)
+        except FormatError as error:
+            raise FormatError(f"cannot load {os.fspath(path)}: {error}") from None
+
+
+def _entry(choice: Choice) -> dict[str, Any]:
+    """Precision and rank are always written, since they are what people edit."""
+    usual = asdict(Choice())
+    return {key: value for key, value in asdict(choice).items() if key in ("precision", "rank") or value != usual[key]}
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in found:
+            raise ValueError(f"{key!r} is given twice")
+        found[key] = value
+    return found
+
+
+def _refuse_constant(name: str) -> None:
+    raise ValueError(f"{name} is not a number that JSON allows")
+
+
+def _parse(content: Any) -> tuple[dict[str, Recipe], dict[str, Any]]:
+    if not isinstance(content, dict) or content.get("format") != FORMAT:
+        raise ValueError(f'it must be a JSON object with "format": "{FORMAT}"')
+    version = content.get("version")
+    if type(version) is not int or version < 1:
+        raise ValueError(f'its "version" must be a whole number such as {VERSION}, not {version!r}')
+    if version > VERSION:
+        raise ValueError(f"it has version {version}, newer than version {VERSION}; upgrade leanlstm")
+    _check_keys(content, ["format", "version", "maps", "measured"], "it")
+    maps, measured = content.get("maps"), content.get("measured", {})
+    if not isinstance(maps, dict) or not isinstance(measured, dict):
+        raise ValueError('its "maps" and "measured" must be JSON objects')
+    return {name: _choice(name, entry) for name, entry in maps.items()}, measured
+
+
+def _choice(name: str, entry: Any) -> Choice:
+    if not isinstance(entry, dict):
+        raise ValueError(f'{name} must be an object such as {{"precision": "int8"}}, not {entry!r}')
+    _check_keys(entry, [each.name for each in fields(Choice)], name)
+    try:
+        return Choice(**entry)
+    except ValueError as error:
+        raise ValueError(f"{name}: {error}") from None
+
+
+def _check_keys(entry: dict[str, Any], known: list[str], owner: str) -> None:
+    for key in entry:
+        if key not in known:
+            close = difflib.get_close_matches(key.lower(), known, n=1)
+            hint = f"did you mean {close[0]!r}?" if close else f"the fields are {', '.join(known)}"
+            raise ValueError(f"{owner} has the unknown field {key!r}; {hint}")

@@ -1,0 +1,100 @@
+"""Predicts what one map costs on a `Machine`, from its shape alone."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from leanlstm.machine.description import Machine
+
+FLOAT_BYTES = 4
+VECTOR = 16  # outputs are padded to whole vectors, which are at most this wide
+
+
+@dataclass(frozen=True)
+class Block:
+    """The shape of a dense factor. With `copies`, it is applied to that many rows for each one, as in CP."""
+
+    outputs: int
+    inputs: int
+    precision: str
+    copies: int = 1
+
+    @property
+    def nbytes(self) -> int:
+        return self.outputs * self.inputs * np.dtype(self.precision).itemsize
+
+    @property
+    def multiply_adds(self) -> int:
+        return self.outputs * self.inputs * self.copies
+
+
+@dataclass(frozen=True)
+class Sketch:
+    """All that a map's time depends on.
+
+    Args:
+        role: "input", "recurrent" or "projection" in a cell; "output" for a map that stands alone.
+        table: the entries of its table, if its results are looked up.
+        exact: if the blocks are a preview, the outputs of each row that are then computed exactly.
+    """
+
+    role: str
+    blocks: tuple[Block, ...]
+    table: int = 0
+    exact: int = 0
+
+    @property
+    def nbytes(self) -> int:
+        """Those that a call reads again and again."""
+        return self.table * self.blocks[-1].outputs * FLOAT_BYTES or sum(block.nbytes for block in self.blocks)
+
+    @property
+    def multiply_adds(self) -> int:
+        exact = self.exact * self.blocks[0].inputs
+        return 0 if self.table else exact + sum(block.multiply_adds for block in self.blocks)
+
+    @property
+    def looped(self) -> bool:
+        """Whether the weights are read once a step. Other maps take all the steps of a call in one product."""
+        return self.role in ("recurrent", "projection")
+
+
+def predict(machine: Machine, sketch: Sketch, steps: int, batch: int) -> float:
+    """Seconds for one call: each product takes the longer of its arithmetic and its reading, and a fixed cost."""
+    first, last = sketch.blocks[0], sketch.blocks[-1]
+    per_byte = machine.seconds_to_read(sketch.nbytes) / sketch.nbytes
+    if sketch.table:
+        return steps * batch * (last.outputs + first.inputs) * FLOAT_BYTES * per_byte
+    passes, rows = (steps, batch) if sketch.looped else (1, steps * batch)
+    seconds = machine.seconds_per_step * (len(sketch.blocks) - 1)
+    for block in sketch.blocks:
+        seconds += max(rows * _arithmetic(machine, block), block.nbytes * per_byte)
+        if block.precision == "int8":  # each input is rounded and each output scaled, through the first cache
+            touched = (block.inputs * 2 + block.outputs) * block.copies * FLOAT_BYTES
+            seconds += rows * touched / machine.levels[0].bytes_per_second
+    if sketch.role == "output":
+        seconds += machine.seconds_to_read(rows * last.outputs * FLOAT_BYTES) * (2 if sketch.exact else 1)
+    if sketch.exact:
+        level = machine.level_for(last.outputs * first.inputs * FLOAT_BYTES)
+        seconds += rows * sketch.exact * first.inputs * FLOAT_BYTES / level.bytes_per_second
+    return passes * seconds
+
+
+def reload_seconds(machine: Machine, nbytes: int, model_bytes: int) -> float:
+    """What a call adds to fetch `nbytes` of weights, after the rest of a model has pushed them out of a cache."""
+    alone = machine.seconds_to_read(nbytes)
+    return max(machine.seconds_to_read(model_bytes) * nbytes / model_bytes - alone, 0.0)
+
+
+def regime(machine: Machine, sketch: Sketch, steps: int, batch: int, model_bytes: int) -> tuple[str, str]:
+    """What to cut, "bytes" or "multiply-adds", and the level that the weights are read from."""
+    held = sketch.nbytes if sketch.looped and steps > 1 else model_bytes
+    reading = machine.seconds_to_read(held) * sketch.nbytes / held
+    rows = batch if sketch.looped else steps * batch
+    arithmetic = rows * sum(_arithmetic(machine, block) for block in sketch.blocks)
+    return "bytes" if reading > arithmetic else "multiply-adds", machine.level_for(held).name
+
+
+def _arithmetic(machine: Machine, block: Block) -> float:
+    padded = block.outputs + -block.outputs % VECTOR
+    return padded * block.inputs * block.copies / machine.multiply_adds_per_second[block.precision]

@@ -1,0 +1,74 @@
+"""Times one map in the real kernels, with made-up weights of its shape."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from leanlstm.core import GATES, Affine, Cell, Dense, Diagonal, Factor, LinearMap, Network, Preview
+from leanlstm.core.arrays import Array
+from leanlstm.machine.cost_model import Block, Sketch
+from leanlstm.machine.description import Machine
+from leanlstm.machine.timing import race
+from leanlstm.runtime import PackedAffine, PackedNetwork
+
+MOST_ROWS = 256  # a longer call is timed in part and scaled up
+LEAST_STEPS = 8  # but with steps enough that the weights are read from where they settle
+MOST_FLOOR = 0.9  # of the quickest call; a map's time is found by subtraction, which noise could push below zero
+
+
+def time_maps(machine: Machine, sketches: list[Sketch], steps: int, batch: int, seconds: float) -> dict[Sketch, float]:
+    """Seconds for one call of each form of one map. A cell's map runs in a cell whose others are next to nothing."""
+    rng = np.random.default_rng(0)
+    rows = min(batch, MOST_ROWS * 4)
+    length = min(steps, max(LEAST_STEPS, MOST_ROWS // rows))
+    role, first, last = sketches[0].role, sketches[0].blocks[0], sketches[0].blocks[-1]
+    gates = GATES * first.inputs if role == "projection" else last.outputs * last.copies
+    least = Sketch("output", (Block(1, 1, "float32"),))
+    if role in ("input", "projection"):
+        least = Sketch("input", (Block(gates, 1, "float32"),))
+    calls = {sketch: _call(sketch, length, rows, machine.threads, rng) for sketch in [*sketches, least]}
+    times = race(calls, seconds=seconds, summary=min)  # races are compared with each other, and drift between them
+    floor = times[least]
+    if role == "recurrent":  # no cell runs without one, so the rest of a cell cannot be timed
+        floor += length * (machine.seconds_per_step + rows * gates // GATES * machine.seconds_per_unit_step)
+    floor = min(floor, MOST_FLOOR * min(times[sketch] for sketch in sketches))
+    return {sketch: (times[sketch] - floor) * steps * batch / (length * rows) for sketch in sketches}
+
+
+def _call(sketch: Sketch, steps: int, batch: int, threads: int, rng: np.random.Generator) -> Callable[[], object]:
+    def noise(*shape: int) -> Array:
+        return (rng.random(shape, np.float32) - 0.5) * shape[-1] ** -0.5
+
+    def narrow(outputs: int, inputs: int) -> LinearMap:
+        return LinearMap((Dense(noise(1, inputs)), Dense(noise(outputs, 1))))
+
+    factors: list[Factor] = []
+    for block in sketch.blocks:
+        if block.copies > 1:
+            factors.append(Diagonal(noise(GATES, block.inputs)))
+        if block.precision == "int8":
+            levels = rng.integers(-127, 128, (block.outputs, block.inputs), np.int8)
+            factors.append(Dense(levels, np.full(block.outputs, 1e-3, np.float32), block.copies > 1))
+        else:
+            factors.append(Dense(noise(block.outputs, block.inputs).astype(block.precision), None, block.copies > 1))
+    timed = LinearMap(tuple(factors), noise(sketch.table, factors[0].inputs) if sketch.table else None)
+    outputs, inputs = timed.outputs, timed.inputs
+    x = noise(steps, batch, inputs) if timed.table is None else rng.choice(timed.table, (steps, batch))
+
+    if sketch.role == "output":
+        affine = Affine(timed)
+        if sketch.exact:
+            affine = Affine(LinearMap.of(noise(outputs, inputs)), None, Preview(timed, sketch.exact))
+        return partial(PackedAffine(affine, threads=threads).run, x)
+    if sketch.role == "input":
+        cell = Cell(timed, narrow(outputs, outputs // GATES), noise(outputs))
+    elif sketch.role == "recurrent":
+        projection = None if outputs == GATES * inputs else narrow(inputs, outputs // GATES)
+        cell = Cell(LinearMap.of(noise(outputs, 1)), timed, noise(outputs), projection)
+    else:
+        gates = GATES * inputs
+        cell = Cell(LinearMap.of(noise(gates, 1)), narrow(gates, outputs), noise(gates), timed)
+    if sketch.role != "input":
+        x = noise(steps, batch, 1)
+    return partial(PackedNetwork(Network(((cell,),)), threads=threads).run, x)

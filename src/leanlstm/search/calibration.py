@@ -1,0 +1,88 @@
+"""Learns from the samples what each map is given."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from leanlstm.adapters.calls import Call
+from leanlstm.core import Network, Part, qualified
+from leanlstm.core.arrays import Array
+from leanlstm.runtime import PackedNetwork
+from leanlstm.search.clock import within
+from leanlstm.search.host import Host
+from leanlstm.search.sites import Site
+
+MOST_GRAM_INPUTS = 4096  # a wider map is rewritten without one, which would take gigabytes and minutes
+MOST_TABLE_BYTES = 2 << 20  # a larger table leaves the cache, and is then no quicker than a small product
+
+
+class Observer:
+    """A host sees only what enters a part. What its inner maps are given is found by running its layers in turn."""
+
+    def __init__(self, parts: Mapping[str, Part]) -> None:
+        networks = {name: part for name, part in parts.items() if isinstance(part, Network)}
+        self._cells = {name: [cell for cell, _ in network.cells()] for name, network in networks.items()}
+        self._layers = {
+            name: [(len(layer), PackedNetwork(Network((layer,)))) for layer in network.layers]
+            for name, network in networks.items()
+        }
+
+    def rows(self, captured: Mapping[str, list[Call]]) -> dict[str, Array]:
+        """The (rows, inputs) that each map read. A projection's never leave the kernel, so it has no entry."""
+        found = defaultdict(list)
+        for name, calls in captured.items():
+            for call in calls:
+                for key, rows in self._network_rows(name, call) if name in self._layers else [(name, call.x)]:
+                    found[key].append(rows)
+        return {key: np.concatenate(pieces) for key, pieces in found.items()}
+
+    def _network_rows(self, name: str, call: Call) -> Iterable[tuple[str, Array]]:
+        x, first = call.x, 0
+        live = np.arange(len(x))[:, None] < (np.full(x.shape[1], len(x)) if call.lengths is None else call.lengths)
+        for count, layer in self._layers[name]:
+            cells = slice(first, first + count)
+            state = None if call.state is None else (call.state[0][cells], call.state[1][cells])
+            y, _ = layer.run(x, state, call.lengths)
+            for cell, outputs in zip(self._cells[name][cells], np.split(y[live], count, axis=1), strict=True):
+                yield qualified(name, cell, "input"), x[live]
+                yield qualified(name, cell, "recurrent"), outputs  # each is read one step later
+            x, first = y, first + count
+
+
+def calibrate(host: Host, observer: Observer, sites: Mapping[str, Site], samples: list[Any], seconds: float) -> int:
+    """Gives each site its Gram matrix. Returns how many of the samples there was time for."""
+    sums: dict[str, Array] = {}
+    counts: dict[str, int] = defaultdict(int)
+    used = 0
+    for sample in within(seconds, samples):
+        used += 1
+        for name, rows in observer.rows(host.capture(sample)).items():
+            if rows.shape[1] <= MOST_GRAM_INPUTS:
+                finite = rows[np.isfinite(rows).all(axis=1)].astype(np.float64)
+                sums[name] = sums.get(name, 0) + finite.T @ finite
+                counts[name] += len(finite)
+    for name, total in sums.items():
+        sites[name].gram = total / max(counts[name], 1)
+    return used
+
+
+def find_tables(host: Host, sites: Mapping[str, Site], rows: Mapping[str, Array]) -> None:
+    """Gives a site the embedding that all its `rows` came from. The engine checks every row again as it runs."""
+    embeddings = host.embeddings()
+    for name, seen in rows.items():
+        site = sites[name]
+        for table in embeddings if site.role == "input" else ():
+            small = len(table) * site.original.outputs * table.itemsize <= MOST_TABLE_BYTES
+            if small and np.isfinite(table).all() and set(map(bytes, seen)) <= set(map(bytes, table)):
+                site.table = table
+
+
+def mark_checked(host: Host, sites: Mapping[str, Site], held_back: list[Any]) -> None:
+    for sample in held_back:
+        captured = host.capture(sample)
+        for site in sites.values():
+            site.checked |= bool(captured[site.part])
+        if all(site.checked for site in sites.values()):
+            return

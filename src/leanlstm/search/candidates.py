@@ -1,0 +1,66 @@
+"""The forms that a map could take, and those that a user's plan asks for."""
+
+import difflib
+from collections.abc import Mapping
+
+from leanlstm.compress import shrinks
+from leanlstm.core import PRECISIONS, Plan
+from leanlstm.core.plan import Choice
+from leanlstm.search.job import Job
+from leanlstm.search.sites import EXACT, Site
+
+# Whole int8 quads and, from 16 up, mostly whole vectors. The steps are of about a quarter to a half.
+RANKS = (8, 16, 24, 32, 48, 64, 80, 96, 128, 160, 192, 256, 320, 384, 512, 640, 768, 1024, 1536, 2048)
+EXACT_OUTPUTS = (8, 32)
+PREVIEWED_OUTPUTS = 1024  # on a narrower layer, picking the largest outputs costs what the preview saves
+
+
+def candidates(site: Site, job: Job) -> list[Choice]:
+    """The first is `EXACT`."""
+    found = [EXACT] if site.table is None else [EXACT, Choice(table=True)]
+    if not site.checked:
+        return found
+    precisions = PRECISIONS if job.allows("precision") else ("float32",)
+    found += [Choice(precision) for precision in precisions[1:]]
+    kinds = [kind for kind in ("svd", "cp") if job.allows(kind) and (site.gates or kind == "svd")]
+    most = min(site.original.inputs, site.original.outputs)
+    for choice in (Choice(precision, rank, kind) for kind in kinds for rank in RANKS for precision in precisions):
+        if not shrinks(site.original, choice, site.gates) or (choice.rank or 0) > most:
+            continue
+        found.append(choice)
+        if choice.decomposition == "svd" and site.partner is not None:
+            found.append(Choice(choice.precision, choice.rank, shared=True))
+        if site.role == "output" and site.original.outputs >= PREVIEWED_OUTPUTS and choice.precision == precisions[-1]:
+            found += [Choice(choice.precision, choice.rank, exact=count) for count in EXACT_OUTPUTS]
+    return found
+
+
+def planned(plan: Plan, sites: Mapping[str, Site]) -> dict[str, Choice]:
+    """A choice for every map of the parts that `plan` names. Whatever in it cannot be done is an error."""
+    given = {name: Choice.of(recipe) for name, recipe in plan.maps.items()}
+    for name, choice in given.items():
+        if name not in sites:
+            close = difflib.get_close_matches(str(name), sites, n=1)
+            hint = f"did you mean {close[0]!r}?" if close else f"its maps are {', '.join(sites)}"
+            raise ValueError(f"the plan names a map {name!r} that the model lacks; {hint}")
+        if problem := _problem(sites[name], choice, given):
+            raise ValueError(f"the plan cannot make {name} {choice}: {problem}")
+    parts = {sites[name].part for name in given}
+    return {name: given.get(name, EXACT) for name, site in sites.items() if site.part in parts}
+
+
+def _problem(site: Site, choice: Choice, given: Mapping[str, Choice]) -> str | None:
+    outputs, inputs = site.original.outputs, site.original.inputs
+    if choice.decomposition == "cp" and not site.gates:
+        return "only a map that puts out the four gates has a CP decomposition"
+    if choice.rank not in (None, site.original.rank) and not shrinks(site.original, choice, site.gates):
+        return f"at that rank a map of {outputs} x {inputs} is no smaller"
+    if choice.exact is not None and (site.role != "output" or choice.exact > outputs):
+        return "only a linear layer can have a preview, and with no more exact outputs than it has"
+    if choice.table and site.table is None:
+        return "the request does not feed it the rows of a small embedding"
+    if choice.shared and given.get(site.partner or "") != choice:
+        return f"{site.partner} must be the same" if site.partner else "no other map reads the same h"
+    if not choice.is_lossless and not site.checked:
+        return "no held-back sample reaches it, so the change could not be checked"
+    return None

@@ -1,0 +1,93 @@
+"""What each form of each map costs in one call of the model."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from leanlstm.adapters.calls import Call
+from leanlstm.core import GATES, Dense
+from leanlstm.core.plan import Choice
+from leanlstm.machine import Machine, cost_model
+from leanlstm.machine.cost_model import Block, Sketch
+from leanlstm.machine.map_timing import time_maps
+from leanlstm.search.sites import EXACT, Site
+
+SECONDS_PER_TIMING = 0.02
+
+
+class Load(NamedTuple):
+    """A part's work, as so many calls of the shape in which it does the most."""
+
+    steps: int
+    batch: int
+    calls: float
+
+
+def load_of(calls: list[Call]) -> Load:
+    rows: Counter[tuple[int, int]] = Counter()
+    for call in calls:
+        steps, batch = (1, len(call.x)) if call.x.ndim == 2 else call.x.shape[:2]
+        rows[steps, batch] += steps * batch if call.lengths is None else int(call.lengths.sum())
+    (steps, batch), _ = max(rows.items(), key=lambda item: item[1], default=((1, 1), 0))
+    return Load(steps, batch, rows.total() / (steps * batch))
+
+
+def sketch_of(site: Site, choice: Choice) -> Sketch:
+    outputs, inputs, precision = site.original.outputs, site.original.inputs, choice.precision
+    if choice.rank is None:
+        dense = [factor for factor in site.original.factors if isinstance(factor, Dense)]
+        blocks = [Block(len(f.values), f.values.shape[1], precision, GATES if f.each_gate else 1) for f in dense]
+    else:
+        copies = GATES if choice.decomposition == "cp" else 1
+        blocks = [Block(choice.rank, inputs, precision), Block(outputs // copies, choice.rank, precision, copies)]
+    if choice.shared and site.role == "input":
+        del blocks[0]  # the layer below has computed it
+    entries = len(site.table) if choice.table and site.table is not None else 0
+    return Sketch(site.role, tuple(blocks), entries, choice.exact or 0)
+
+
+class Costs:
+    """Seconds by the cost model until `measure` has timed the real kernel, and by that timing from then on."""
+
+    def __init__(self, machine: Machine, sites: Mapping[str, Site], captured: Mapping[str, list[Call]]) -> None:
+        self._machine = machine
+        self._loads = {name: load_of(calls) for name, calls in captured.items()}
+        self._model_bytes = max(1, sum(site.original.nbytes for site in sites.values() if captured[site.part]))
+        self._races: dict[tuple[int, int], list[dict[Sketch, float]]] = {}
+        self._timed: dict[str, dict[Sketch, float]] = {}
+
+    def is_used(self, site: Site) -> bool:
+        return self._loads[site.part].calls > 0
+
+    def predicted(self, site: Site, choice: Choice) -> float:
+        sketch, (steps, batch, _) = sketch_of(site, choice), self._loads[site.part]
+        return self._in_model(site, sketch, cost_model.predict(self._machine, sketch, steps, batch))
+
+    def seconds(self, site: Site, choice: Choice) -> float:
+        sketch = sketch_of(site, choice)
+        timed = self._timed.get(site.name, {}).get(sketch)
+        return self.predicted(site, choice) if timed is None else self._in_model(site, sketch, timed)
+
+    def is_timed(self, site: Site) -> bool:
+        return site.name in self._timed
+
+    def measure(self, site: Site, choices: Iterable[Choice], most_seconds: float) -> None:
+        """Times the forms side by side, as only then can they be compared. Maps that are alike share one race."""
+        steps, batch, _ = self._loads[site.part]
+        sketches = list(dict.fromkeys(sketch_of(site, choice) for choice in choices))
+        races = self._races.setdefault((steps, batch), [])
+        if not any(times.keys() >= set(sketches) for times in races):
+            seconds = max(min(SECONDS_PER_TIMING * len(sketches), most_seconds), 1e-3)
+            races.append(time_maps(self._machine, sketches, steps, batch, seconds))
+        self._timed[site.name] = next(times for times in races if times.keys() >= set(sketches))
+
+    def regime(self, site: Site) -> tuple[str, str]:
+        steps, batch, _ = self._loads[site.part]
+        model_bytes = max(self._model_bytes, site.original.nbytes)
+        return cost_model.regime(self._machine, sketch_of(site, EXACT), steps, batch, model_bytes)
+
+    def _in_model(self, site: Site, sketch: Sketch, alone: float) -> float:
+        """The other maps are taken to shrink as much as this one."""
+        model_bytes = max(self._model_bytes * sketch.nbytes // site.original.nbytes, sketch.nbytes)
+        reload = cost_model.reload_seconds(self._machine, sketch.nbytes, model_bytes)
+        return self._loads[site.part].calls * (alone + reload)

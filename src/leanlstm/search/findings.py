@@ -1,0 +1,138 @@
+"""What a search measured, as plain JSON values. docs/optimize.md lists the fields."""
+
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from leanlstm.core import Affine, Part, maps_of, reference
+from leanlstm.core.arrays import Array
+from leanlstm.core.plan import Choice
+from leanlstm.search.costs import Costs, sketch_of
+from leanlstm.search.frontier import pareto
+from leanlstm.search.judge import Trial
+from leanlstm.search.sensitivity import Sensitivities
+from leanlstm.search.sites import EXACT, Site
+from leanlstm.search.workshop import Workshop
+
+INPUTS = ("request", "largest")
+SHOWN_ROWS = 32  # of a map's inputs, on which its own error is found
+
+
+class Timing(NamedTuple):
+    before: float
+    after: float
+
+
+def findings(
+    shop: Workshop, sensitivities: Sensitivities | None, winner: Trial | None, timings: list[Timing]
+) -> dict[str, Any]:
+    selection, parts = ({}, {}) if winner is None else (winner.selection, winner.parts)
+    maps = {name: _map(shop, sensitivities, shop.sites[name], choice) for name, choice in selection.items()}
+    whole: dict[str, Any] = {}
+    shop.host.use({})
+    captures = [shop.host.capture(sample) for sample in shop.timed_samples]
+    shop.host.use(parts)
+    for key, captured, shown, timing in zip(INPUTS, captures, shop.shown, timings, strict=False):
+        whole[key] = _cell(timing, shown.error().value)
+        costs = shop.costs if key == "request" else Costs(shop.machine, shop.sites, captured)
+        rows = shop.observer.rows(captured)
+        for name, choice in selection.items():
+            site = shop.sites[name]
+            if shop.job.machine is None and costs.is_used(site) and not costs.is_timed(site) and _has_time(shop):
+                costs.measure(site, [EXACT, choice], shop.race_seconds / len(selection))
+            took = Timing(costs.seconds(site, EXACT), costs.seconds(site, choice))
+            maps[name][key] = _cell(took, _own_error(site, parts, rows.get(name))) | {"timed": costs.is_timed(site)}
+    for entry in (whole, *maps.values()):
+        entry.setdefault("largest", entry["request"])
+
+    judge, job = shop.judge, shop.job
+    held_back = {"samples": len(judge.held_back.samples), "error": _number(winner.error.value if winner else 0.0)}
+    score = {"before": judge.original_score, "after": winner.score if winner else judge.original_score}
+    return {
+        "machine": {key: getattr(shop.machine, key) for key in ("cpu", "instruction_set", "threads")},
+        **whole,
+        "held_back": held_back | {"max_error": job.max_error if job.score is None else None},
+        "score": None if job.score is None else score | {"max_drop": job.max_drop},
+        "calibration_samples": shop.calibrated,
+        "recovered": bool(winner and winner.recovered),
+        "seconds": shop.clock.elapsed,
+        "notes": list(shop.notes),
+        "skipped": dict(shop.host.skipped),
+        "maps": maps,
+        "trials": [_trial(shop, trial) for trial in judge.trials],
+    }
+
+
+def _has_time(shop: Workshop) -> bool:
+    return shop.clock.total - shop.clock.elapsed > shop.clock.longest("timing", "packing", "packing")
+
+
+def _number(value: float | None) -> float | None:
+    return float(value) if value is not None and math.isfinite(value) else None
+
+
+def _cell(timing: Timing, error: float | None) -> dict[str, Any]:
+    return {"seconds_before": timing.before, "seconds_after": timing.after, "error": _number(error)}
+
+
+def _trial(shop: Workshop, trial: Trial) -> dict[str, Any]:
+    return {
+        "expected_seconds": shop.seconds(trial.selection),
+        "error": _number(trial.error.value),
+        "score": _number(trial.score),
+        "recovered": trial.recovered,
+        "passed": shop.judge.passes(trial),
+    }
+
+
+def _map(shop: Workshop, sensitivities: Sensitivities | None, site: Site, choice: Choice) -> dict[str, Any]:
+    before, after = sketch_of(site, EXACT), sketch_of(site, choice)
+    cut, level = shop.costs.regime(site)
+    return {
+        "shape": [site.original.outputs, site.original.inputs],
+        "regime": f"{cut} ({level})",
+        "reason": _reason(shop, sensitivities, site, choice),
+        "bytes": {"before": before.nbytes, "after": after.nbytes},
+        "multiply_adds": {"before": before.multiply_adds, "after": after.multiply_adds},
+    }
+
+
+def _reason(shop: Workshop, sensitivities: Sensitivities | None, site: Site, choice: Choice) -> str:
+    if shop.job.plan is not None:
+        return (
+            "as the plan asks" if Choice.of(shop.job.plan.maps.get(site.name, EXACT)) == choice else "the plan failed"
+        )
+    if not shop.costs.is_used(site):
+        return "the request does not use it"
+    if not site.checked:
+        return "no held-back sample reaches it, so a change could not be checked"
+    if sensitivities is None:
+        return "the search ended before it came to this map"
+    if choice.shared:
+        return f"one projection of h serves this map and {site.partner}"
+    if choice.table:
+        return "its inputs are rows of a small embedding, so their results are looked up"
+    options = sensitivities.options(site)
+    (own,) = (option for option in options if option.selection[site.name] == choice)
+    faster = [option for option in pareto(options) if option.seconds < own.seconds]
+    if not faster:
+        return "the fastest form that was tried"
+    rival = faster[0]
+    harm = f" for {math.sqrt(rival.distance / own.distance):,.1f} times the error" if own.distance else ""
+    saved = (own.seconds - rival.seconds) * 1e6
+    return f"{rival.selection[site.name]} would save {saved:,.1f} µs{harm}, which the budget does not cover"
+
+
+def _own_error(site: Site, parts: Mapping[str, Part], rows: Array | None) -> float | None:
+    """The relative error of the map's own outputs, on inputs that the original gave it."""
+    if rows is None or not len(rows):
+        return None
+    x = rows[:: math.ceil(len(rows) / SHOWN_ROWS)].astype(np.float64)
+    part, expected = parts[site.part], reference.apply_map(site.original, x)
+    if isinstance(part, Affine) and part.preview is not None:
+        found = reference.apply_affine(part, x) - (0 if part.bias is None else part.bias)
+    else:
+        found = reference.apply_map(maps_of(part, site.part)[site.name], x)
+    return float(np.linalg.norm(found - expected) / (np.linalg.norm(expected) or 1))

@@ -1,0 +1,104 @@
+"""Turns choices into maps and parts."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from leanlstm.compress import quantise_map
+from leanlstm.compress.cp import fit_cp
+from leanlstm.compress.svd import Spectrum
+from leanlstm.core import Affine, Dense, LinearMap, Part, Preview, maps_of, with_maps
+from leanlstm.core.plan import Choice
+from leanlstm.search.sites import EXACT, Selection, Site
+
+
+class Fitter:
+    """Rewrites the maps of `parts`, and remembers the work that is slow to repeat."""
+
+    def __init__(self, sites: Mapping[str, Site], parts: Mapping[str, Part]) -> None:
+        self._sites, self._parts = sites, parts
+        self._sources = {key: found for name, part in parts.items() for key, found in maps_of(part, name).items()}
+        self._spectra: dict[tuple[str, ...], Spectrum] = {}
+        self._slow: dict[tuple[str, Choice], LinearMap] = {}
+        self._latest: dict[str, tuple[Selection, Part]] = {}
+
+    def parts(self, selection: Selection) -> dict[str, Part]:
+        """Every part that `selection` names a map of. One whose choices are as last time is the same object."""
+        built = {}
+        for name in dict.fromkeys(self._sites[key].part for key in selection):
+            own = {key: selection.get(key, EXACT) for key in maps_of(self._parts[name], name)}
+            if name not in self._latest or self._latest[name][0] != own:
+                self._latest[name] = own, self._part(name, own)
+            built[name] = self._latest[name][1]
+        return built
+
+    def continued(self, trained: Mapping[str, Part], had: Selection, wanted: Selection) -> dict[str, Part]:
+        """`wanted`, cut from parts that were trained as `had` wherever those have rank enough."""
+        learnt, kept = {}, {}
+        for name, part in trained.items():
+            for key, found in maps_of(part, name).items():
+                old, new = had[key], wanted[key]
+                if old == new:
+                    kept[key] = found
+                elif old.exact is None and (old.rank is None or (new.rank or np.inf) <= old.rank):
+                    learnt[key] = LinearMap.of(found.dense())
+        originals = self._sources | learnt
+        sources = {name: with_maps(_without_preview(part), originals, name) for name, part in trained.items()}
+        parts = Fitter(self._sites, sources).parts(wanted)
+        return {
+            name: trained[name] if name in kept and isinstance(part, Affine) else with_maps(part, kept, name)
+            for name, part in parts.items()
+        }
+
+    def _part(self, name: str, choices: Selection) -> Part:
+        part = self._parts[name]
+        maps = {key: self._map(key, choice) for key, choice in choices.items() if choice != EXACT}
+        if isinstance(part, Affine) and (exact := choices[name].exact) is not None:
+            return Affine(LinearMap.of(part.map.dense()), part.bias, Preview(maps[name], exact))
+        return with_maps(part, maps, name) if maps else part
+
+    def _map(self, name: str, choice: Choice) -> LinearMap:
+        site = self._sites[name]
+        found = self._fitted(site, replace(choice, table=False, exact=None))
+        return replace(found, table=site.table) if choice.table else found
+
+    def _fitted(self, site: Site, choice: Choice) -> LinearMap:
+        if (site.name, choice) in self._slow:
+            return self._slow[site.name, choice]
+        readers = self._readers(site, choice)
+        gram = readers[0].gram  # the same for both readers, so that a shared factor is rounded alike
+        if choice.precision != "float32":
+            try:
+                found = quantise_map(self._fitted(site, replace(choice, precision="float32")), choice.precision, gram)
+            except ValueError as error:
+                raise ValueError(f"{site.name}: {error}") from None
+        elif choice.rank is None:
+            return self._sources[site.name]
+        elif choice.decomposition == "cp":
+            found = fit_cp(self._sources[site.name].dense(), choice.rank, gram)
+        else:
+            return self._truncated(site, readers, choice.rank)
+        if choice.precision != "float16":
+            self._slow[site.name, choice] = found
+        return found
+
+    def _readers(self, site: Site, choice: Choice) -> list[Site]:
+        if not choice.shared or site.partner is None:
+            return [site]
+        return [site, self._sites[site.partner]][:: 1 if site.role == "recurrent" else -1]
+
+    def _truncated(self, site: Site, readers: list[Site], rank: int) -> LinearMap:
+        """Maps that share their first factor are factorised as one, stacked."""
+        names = tuple(reader.name for reader in readers)
+        if names not in self._spectra:
+            stacked = np.concatenate([self._sources[name].dense() for name in names])
+            known = [reader.importance for reader in readers if reader.importance is not None]
+            importance = np.concatenate(known) if len(known) == len(readers) else None
+            self._spectra[names] = Spectrum(stacked, readers[0].gram, importance)
+        first, second = self._spectra[names].truncated(rank).factors
+        return LinearMap((first, Dense(np.split(second.values, len(names))[names.index(site.name)])))
+
+
+def _without_preview(part: Part) -> Part:
+    return replace(part, preview=None) if isinstance(part, Affine) else part

@@ -1,0 +1,106 @@
+"""Checks whole models on data that nothing was fitted to, and says which keep to the budget."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from leanlstm.core import Part
+from leanlstm.search.comparison import Comparison, Error
+from leanlstm.search.host import Host
+from leanlstm.search.job import Job
+from leanlstm.search.sites import Selection
+
+LEAST_ERROR_MARGIN = 0.1  # held-back samples are closer kin to the calibration's than later inputs will be
+SCORE_MARGIN = (0.2, 0.5)  # the least and the most of max_drop that is kept back for the score's noise
+NEIGHBOURHOOD = 2.0  # trials whose errors are within this factor of each other tell of each other's score
+
+
+class ScoreError(ValueError):
+    """The user's `score` raised, or gave no number."""
+
+
+@dataclass(eq=False)
+class Trial:
+    """One checked model."""
+
+    selection: Selection
+    parts: Mapping[str, Part]
+    error: Error
+    score: float | None
+    recovered: bool
+
+
+class Judge:
+    """Make it while the host runs the original."""
+
+    def __init__(self, host: Host, job: Job, held_back: Comparison) -> None:
+        self._host, self._job, self.held_back = host, job, held_back
+        self.trials: list[Trial] = []
+        self.original_score = self._score("the original model")
+        if self.original_score is not None and not math.isfinite(self.original_score):
+            raise ScoreError(f"score returned {self.original_score} for the original model; it must be finite")
+        if job.score is None and job.error is None and not held_back.has_floats:
+            raise ValueError("the model has no floating-point output to compare; pass error= or score=")
+        if job.error is not None and not math.isfinite(held_back.error().value):
+            raise ValueError("error returned NaN or infinity for the original model's own outputs")
+
+    def check(self, selection: Selection, parts: Mapping[str, Part], *, recovered: bool) -> Trial:
+        self._host.use(parts)
+        trial = Trial(selection, parts, self.held_back.error(), self._score("a candidate"), recovered)
+        self.trials.append(trial)
+        if not self.within_budget(trial):
+            trial.parts = {}  # it can never be returned
+        return trial
+
+    def within_budget(self, trial: Trial) -> bool:
+        """Without any margin."""
+        if self.original_score is None or trial.score is None:
+            return trial.error.value <= self._job.max_error
+        return math.isfinite(trial.score) and trial.score >= self.original_score - self._job.max_drop
+
+    def passes(self, trial: Trial) -> bool:
+        """Whether it is likely to keep to the budget on new data too. Later trials can change the answer."""
+        if not self.within_budget(trial):
+            return False
+        if self._job.plan is not None or all(choice.is_lossless for choice in trial.selection.values()):
+            return True  # the margins are for having picked the best of many
+        if trial.score is None:
+            error, spread = trial.error
+            return error + max(2 * spread, LEAST_ERROR_MARGIN * error) <= self._job.max_error
+        return self._likely_drop(trial) <= self._job.max_drop
+
+    def _likely_drop(self, trial: Trial) -> float:
+        """A score on a small set is noisy, and a search picks the lucky ones. The distance from the original is not,
+        so a trial is held to the trend among those about as far away, with a margin for their scatter."""
+        error = trial.error.value
+        near = [trial] + [
+            other
+            for other in self.trials
+            if other is not trial and other.recovered == trial.recovered and math.isfinite(self._drop(other))
+            if 0 < error / NEIGHBOURHOOD <= other.error.value <= error * NEIGHBOURHOOD < math.inf
+        ]
+        drops = np.array([self._drop(each) for each in near])
+        distances = np.array([1.0] + [(other.error.value / error) ** 2 for other in near[1:]])
+        trend = drops.sum() / distances.sum()
+        scatter = np.linalg.norm((drops - trend * distances) / np.sqrt(distances)) / math.sqrt(max(len(near) - 1, 1))
+        least, most = (share * self._job.max_drop for share in SCORE_MARGIN)
+        return float((drops[0] + max(drops[0], trend)) / 2 + np.clip(scatter, least, most))
+
+    def _drop(self, trial: Trial) -> float:
+        assert self.original_score is not None
+        assert trial.score is not None
+        return self.original_score - trial.score
+
+    def _score(self, subject: str) -> float | None:
+        if self._job.score is None:
+            return None
+        try:
+            value = self._host.evaluate(self._job.score)
+        except Exception as error:
+            raise ScoreError(f"score raised {type(error).__name__} on {subject}: {error}") from error
+        try:
+            return float(value)
+        except (TypeError, ValueError, RuntimeError):
+            raise ScoreError(f"score must return one number, but gave {value!r:.80} for {subject}") from None

@@ -1,0 +1,67 @@
+"""Spends the time that is left on training plans that are too lossy as they stand."""
+
+import os
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from leanlstm.core import Part
+from leanlstm.search.frontier import Option
+from leanlstm.search.host import Trainer
+from leanlstm.search.sites import Selection
+from leanlstm.search.workshop import Workshop
+
+ROUNDS = 5
+LEAST_ROUND = 8  # in checks of a model; a shorter round would spend its time on checking, not on training
+LARGEST_ERROR = 1.0  # what stands in for an infinite one in setting the rate of learning
+
+
+class Trained(NamedTuple):
+    selection: Selection
+    parts: Mapping[str, Part]
+
+
+def recover(shop: Workshop, trainer: Trainer, rungs: list[Option], *, persist: bool) -> None:
+    """Bisects `rungs`, which get faster, with a round of training for each. A round starts from the last that passed.
+
+    Once no rung is left between those that passed and failed, and only with `persist`, the first that failed trains on.
+    """
+    passed, source = -1, None
+    failures: dict[int, Trained] = {}
+    for rounds_left in range(ROUNDS, 0, -1):
+        check = shop.clock.longest("check")
+        spare = shop.clock.left - 2 * check
+        seconds = min(spare, max(shop.clock.left / rounds_left - 2 * check, LEAST_ROUND * check))
+        failed = min((index for index in failures if index > passed), default=len(rungs))
+        hopeless = not persist and source is None and len(failures) > 1
+        if seconds < check or hopeless or (failed - passed == 1 and not (persist and failed in failures)):
+            return
+        index = failed if failed - passed == 1 else (passed + failed) // 2
+        selection = rungs[index].selection
+        shop.announce(f"training a plan of about {rungs[index].seconds * 1e6:,.0f} µs")
+
+        start = shop.clock.elapsed
+        if index in failures:
+            parts = failures[index].parts
+        elif source is None:
+            parts = shop.fitter.parts(selection)
+        else:
+            parts = shop.fitter.continued(source.parts, source.selection, selection)
+        shop.host.use(parts)
+        error = min(shop.plain_error(), LARGEST_ERROR)
+        parts = trainer.train(parts, seconds - (shop.clock.elapsed - start), error)
+        if shop.judge.passes(shop.check(selection, parts)):
+            passed, source = index, Trained(selection, parts)
+        else:
+            failures[index] = Trained(selection, parts)
+        if os.environ.get("DBG"):
+            t = shop.judge.trials[-1]
+            print(
+                index,
+                len(rungs),
+                [str(c) for c in selection.values()],
+                error,
+                t.error,
+                t.score,
+                shop.judge.passes(t),
+                flush=True,
+            )

@@ -1,0 +1,134 @@
+"""A search from start to end. From its first check on, there is always a result to return."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from leanlstm.adapters.errors import RecoveryError
+from leanlstm.core.plan import Choice
+from leanlstm.search.candidates import candidates, planned
+from leanlstm.search.clock import Clock
+from leanlstm.search.conclusion import conclude
+from leanlstm.search.frontier import Option, ladder
+from leanlstm.search.host import Host, Trainer
+from leanlstm.search.job import Job
+from leanlstm.search.judge import ScoreError
+from leanlstm.search.progress import progress
+from leanlstm.search.recovery import recover
+from leanlstm.search.result import Result
+from leanlstm.search.sensitivity import Sensitivities, shortlist
+from leanlstm.search.workshop import Workshop
+
+# The most of the time left that each stage may take.
+TIMING_SHARE = 0.15
+IMPORTANCE_SHARE = 0.02
+SENSITIVITY_SHARE = 0.55
+SENSITIVITY_RUNS_SHARE = 0.05  # for running the model; fitting and packing the forms come on top
+LONGEST_SENSITIVITY_RUN = 0.3  # seconds; more samples would not change the order of the forms
+
+
+def optimize(host: Host, job: Job, clock: Clock) -> Result:
+    with progress(clock) as announce:
+        shop = Workshop(host, job, clock, announce)
+        wanted = None if job.plan is None else planned(job.plan, shop.sites)
+        trainer = host.trainer(shop.samples.calibration, job.train, job.loss, job.seed)
+        sensitivities = None
+        with _stopping_early(shop):
+            shop.check(shop.exact)
+            if wanted is not None:
+                _follow_plan(shop, trainer, Option(shop.seconds(wanted), 0.0, wanted))
+            else:
+                sensitivities = Sensitivities(shop.sites, _time_shortlists(shop), shop.costs)
+                _search(shop, trainer, sensitivities)
+        announce("timing the result")
+        return conclude(shop, sensitivities)
+
+
+@contextmanager
+def _stopping_early(shop: Workshop) -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        shop.notes.append("The search was interrupted; this is the best that had been checked.")
+    except ScoreError as error:
+        shop.warn(f"The search stopped early, with the best that had been checked: {error}")
+    except RecoveryError as error:
+        shop.warn(f"Recovery stopped, and what had been checked before stands: {error}")
+
+
+def _follow_plan(shop: Workshop, trainer: Trainer, wanted: Option) -> None:
+    shop.calibrate()
+    can_train = _weigh_outputs(shop, trainer) if any(choice.rank for choice in wanted.selection.values()) else True
+    shop.announce("fitting and checking the plan")
+    if not shop.judge.passes(shop.check(wanted.selection)) and can_train and shop.has_training_data:
+        recover(shop, trainer, [wanted], persist=True)
+
+
+def _search(shop: Workshop, trainer: Trainer, sensitivities: Sensitivities) -> None:
+    shop.calibrate()
+    can_train = _weigh_outputs(shop, trainer)
+    _measure(shop, sensitivities, trainer if can_train else None)
+    if shop.clock.fits("check", "check"):
+        shop.time_the_rest(ladder(sensitivities.groups(), 0.0)[-1].selection)
+    rungs = ladder(sensitivities.groups(), shop.fixed_seconds)
+    faster = _bisect(shop, rungs)
+    if can_train:
+        recover(shop, trainer, faster, persist=shop.job.train is not None)
+
+
+def _time_shortlists(shop: Workshop) -> dict[str, list[Choice]]:
+    shortlists = {name: shortlist(site, candidates(site, shop.job), shop.costs) for name, site in shop.sites.items()}
+    if shop.job.machine is None:
+        shop.announce(f"timing {sum(map(len, shortlists.values()))} forms of {len(shortlists)} maps")
+        end = shop.clock.left * (1 - TIMING_SHARE)
+        for index, (name, site) in enumerate(shop.sites.items()):
+            spare = shop.clock.left - end
+            if spare > shop.clock.longest("timing") and shop.costs.is_used(site):
+                with shop.clock.timing("timing"):
+                    shop.costs.measure(site, shortlists[name], spare / (len(shop.sites) - index))
+    return shortlists
+
+
+def _weigh_outputs(shop: Workshop, trainer: Trainer) -> bool:
+    """Returns whether the model can be trained at all."""
+    if not shop.has_training_data or not shop.clock.fits("check", "check"):
+        return False
+    try:
+        for name, importance in trainer.importance(IMPORTANCE_SHARE * shop.clock.left).items():
+            site = shop.sites[name]
+            site.importance = importance if len(importance) == site.original.outputs else None
+    except RecoveryError as error:
+        report = shop.notes.append if shop.job.train is None else shop.warn
+        report(f"There was no recovery: {error}")
+        return False
+    return True
+
+
+def _measure(shop: Workshop, sensitivities: Sensitivities, trainer: Trainer | None) -> None:
+    shop.announce("measuring how sensitive each map is")
+    clock, end = shop.clock, shop.clock.left * (1 - SENSITIVITY_SHARE)
+    seconds = min(SENSITIVITY_RUNS_SHARE * clock.left / sensitivities.count(), LONGEST_SENSITIVITY_RUN)
+    distance: Callable[[], float] | None = None if trainer is None else trainer.divergence(seconds)
+    distance = distance or shop.distance(seconds)
+    for selection in sensitivities.pending():
+        if clock.left - end < clock.longest("sensitivity") or not clock.fits("sensitivity", "check"):
+            shop.notes.append("There was no time to try every form of every map; more minutes may find a faster plan.")
+            return
+        with clock.timing("sensitivity"):
+            try:
+                shop.host.use(shop.fitter.parts({**shop.exact, **selection}))
+            except ValueError:  # a weight beyond the range of float16
+                continue
+            sensitivities.record(selection, distance())
+
+
+def _bisect(shop: Workshop, rungs: list[Option]) -> list[Option]:
+    """Finds the fastest rung that passes as it is, and returns those beyond it."""
+    passed, failed = (0 if rungs[0].selection == shop.exact else -1), len(rungs)
+    while failed - passed > 1 and shop.clock.fits("check"):
+        middle = (passed + failed) // 2
+        shop.announce(f"checking a plan of about {rungs[middle].seconds * 1e6:,.0f} µs")
+        if shop.judge.passes(shop.check(rungs[middle].selection)):
+            passed = middle
+        else:
+            failed = middle
+    return rungs[passed + 1 :]

@@ -1,0 +1,58 @@
+"""The maps of a model, each with what is known of its place."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import TypeAlias
+
+from leanlstm.core import Affine, LinearMap, Part, qualified
+from leanlstm.core.arrays import Array
+from leanlstm.core.plan import Choice
+
+Selection: TypeAlias = Mapping[str, Choice]
+"""A choice for each of some maps, by name."""
+
+EXACT = Choice()
+
+
+@dataclass(eq=False)
+class Site:
+    """One map.
+
+    Attributes:
+        role: "input", "recurrent" or "projection" in a cell; "output" for a map that stands alone.
+        partner: the map that reads the same h: the next layer's input map, or the last layer's recurrent one.
+        gram: the mean of x xᵀ over the inputs that calibration saw.
+        importance: per output, how much the model's result depends on it.
+        table: the embedding whose rows were all its inputs.
+        checked: whether the held-back samples reach it. If not, a change to it could not be judged.
+    """
+
+    name: str
+    part: str
+    role: str
+    original: LinearMap
+    partner: str | None = None
+    gram: Array | None = None
+    importance: Array | None = None
+    table: Array | None = None
+    checked: bool = False
+
+    @property
+    def gates(self) -> bool:
+        return self.role in ("input", "recurrent")
+
+
+def find_sites(parts: Mapping[str, Part]) -> dict[str, Site]:
+    sites = {}
+    for name, part in parts.items():
+        if isinstance(part, Affine):
+            sites[name] = Site(name, name, "output", part.map)
+            continue
+        cells = [qualified(name, cell_name) for cell_name, _ in part.cells()]
+        for prefix, (_, cell) in zip(cells, part.cells(), strict=True):
+            sites |= {f"{prefix}.{role}": Site(f"{prefix}.{role}", name, role, m) for role, m in cell.maps().items()}
+        for lower, upper in () if part.looks_ahead else pairwise(cells):
+            recurrent, following = sites[f"{lower}.recurrent"], sites[f"{upper}.input"]
+            recurrent.partner, following.partner = following.name, recurrent.name
+    return sites
