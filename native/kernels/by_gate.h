@@ -24,7 +24,10 @@ void gate_tile(const Product& given, Index terms, Index first_panel, Index row) 
   const Index panel_bytes = terms * Format::kVectorBytes;
   const char* w = static_cast<const char*>(p.factor->weights) + first_panel * panel_bytes;
   const char* x = static_cast<const char*>(p.operand.data) + kGates * row * p.operand.stride;
-  typename Format::Sum sums[kGates][N] = {};
+  typename Format::Sum sums[kGates][N];
+  LEANLSTM_UNROLLED(int gate = 0; gate < kGates; ++gate) {
+    LEANLSTM_UNROLLED(int n = 0; n < N; ++n) sums[gate][n] = first_sum<Format>(p.operand, kGates * row + gate);
+  }
   for (Index left = terms; left > 0; --left, x += 4, w += Format::kVectorBytes) {
     decltype(Format::weights(w)) loaded[N];
     LEANLSTM_UNROLLED(int n = 0; n < N; ++n) loaded[n] = Format::weights(w + n * panel_bytes);
@@ -35,15 +38,15 @@ void gate_tile(const Product& given, Index terms, Index first_panel, Index row) 
   }
 
   const Index units = Whole ? kLanes : p.factor->outputs / kGates % kLanes;
-  const float* addend = addend_of(p, row) + first_panel * kPanelWidth;
-  const float* scales = p.factor->scales;
-  float* out = p.out + row * p.out_stride + first_panel * kPanelWidth;
+  const float* addend = opaque(addend_of(p, row) + first_panel * kPanelWidth);
+  const float* scales = Format::kInteger ? opaque(p.factor->scales + first_panel * kLanes) : addend;
+  float* out = opaque(p.out + row * p.out_stride + first_panel * kPanelWidth);
   LEANLSTM_UNROLLED(int gate = 0; gate < kGates; ++gate) {
-    const Finisher<Format> finish(p.operand, kGates * row + gate);
+    const Floats scale = row_scale<Format>(p.operand, kGates * row + gate);
     LEANLSTM_UNROLLED(int n = 0; n < N; ++n) {
       const Index at = n * kPanelWidth + gate * units;
       const Floats added = Whole ? load<Floats>(addend + at) : load_first(addend + at, units);
-      const Floats result = finish(sums[gate][n], scales, (first_panel + n) * kLanes, added);
+      const Floats result = finished(sums[gate][n], scales + n * kLanes, scale, added);
       __builtin_memcpy(out + at, &result, units * sizeof(float));
     }
   }

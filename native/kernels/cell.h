@@ -1,7 +1,7 @@
 // The gate activations and the cell update.
 //
-// Everything is built on exp, which saturates properly, and on exp - 1, which keeps tanh accurate near zero. Written as
-// fractions over a common denominator, the five activations need three divisions.
+// A sigmoid is built on exp, which saturates properly, and tanh is a ratio of polynomials, which is accurate near zero.
+// Written as fractions over a common denominator, the five activations need three divisions.
 #pragma once
 
 namespace leanlstm {
@@ -23,99 +23,133 @@ LEANLSTM_INLINE Abreast<N> abreast(const Function& function) {
 
 #define LEANLSTM_EACH(expression) abreast<N>([&](int n) __attribute__((always_inline)) { return expression; })
 
-// Minimax fits of (2^r - 1) / r for |r| <= 1/2, highest power first. Both are good to 1e-7: the first relative to
-// 2^r, the second to 2^r - 1.
-constexpr float kSigmoidSeries[] = {0.00132646998f, 0.00967153391f, 0.05550734f, 0.240222418f, 0.693146977f};
-constexpr float kTanhSeries[] = {0.000153964648f, 0.00133866867f, 0.00961825231f,
-                                 0.0555036985f,   0.240226498f,   0.693147181f};
-
-// e^(rate * x) + Constant, for x cut off at ±limit.
-template <int Constant, int N, int Terms>
-LEANLSTM_INLINE Abreast<N> exp_plus(Abreast<N> x, float rate, float limit, const float (&series)[Terms]) {
-  constexpr float kRounder = 0x1.8p23f + 127;  // adding it leaves the nearest whole number, biased, in the low bits
-  const Floats to_base_two = splat(rate * 1.44269504f);
-  x = LEANLSTM_EACH(at_least(at_most(x.at[n], splat(limit)), splat(-limit)));
-  const auto shifted = LEANLSTM_EACH(multiply_add(x.at[n], to_base_two, splat(kRounder)));
-  const auto r = LEANLSTM_EACH(multiply_add(x.at[n], to_base_two, kRounder - shifted.at[n]));
-  auto sum = LEANLSTM_EACH(multiply_add(r.at[n], splat(series[0]), splat(series[1])));
+// Highest power first.
+template <int N, int Terms>
+LEANLSTM_INLINE Abreast<N> polynomial(Abreast<N> x, const float (&terms)[Terms]) {
+  auto sum = LEANLSTM_EACH(multiply_add(x.at[n], splat(terms[0]), splat(terms[1])));
   LEANLSTM_UNROLLED(int term = 2; term < Terms; ++term) {
-    sum = LEANLSTM_EACH(multiply_add(sum.at[n], r.at[n], splat(series[term])));
+    sum = LEANLSTM_EACH(multiply_add(sum.at[n], x.at[n], splat(terms[term])));
   }
-  const auto power = LEANLSTM_EACH(Floats(Bits(shifted.at[n]) << 23));
-  if constexpr (Constant < 0) {  // the subtraction comes first, while it is exact
-    return LEANLSTM_EACH(multiply_add(power.at[n] * r.at[n], sum.at[n], power.at[n] + float(Constant)));
-  } else {
-    return LEANLSTM_EACH(multiply_add(power.at[n], multiply_add(sum.at[n], r.at[n], splat(1)), splat(Constant)));
-  }
+  return sum;
 }
 
-// The limits keep the product of two denominators finite, and lie far into saturation.
+template <int N>
+LEANLSTM_INLINE Abreast<N> clipped(Abreast<N> x, float limit) {
+  return LEANLSTM_EACH(at_least(at_most(x.at[n], splat(limit)), splat(-limit)));
+}
+
+// 1 + e^-x. The limit keeps its product with tanh's denominator finite, and lies far into saturation.
 template <int N>
 LEANLSTM_INLINE Abreast<N> sigmoid_denominator(Abreast<N> x) {
-  return exp_plus<1>(x, -1, 68, kSigmoidSeries);
+  constexpr float kLimit = 68, kToBaseTwo = -1.44269504f;
+#ifdef LEANLSTM_SCALES_BY_POWERS
+  constexpr float kSeries[] = {0.0018671396f, 0.00901701022f, 0.0557999276f, 0.240164444f, 0.693151295f, 1};  // minimax for 2^r on [0, 1], to 1e-7
+  const auto y = LEANLSTM_EACH(at_least(x.at[n], splat(-kLimit)) * kToBaseTwo);
+  const auto sum = polynomial(LEANLSTM_EACH(above_floor(y.at[n])), kSeries);
+  return LEANLSTM_EACH(times_two_to_floor(sum.at[n], y.at[n]) + 1);
+#else
+  // Minimax for 2^r on [-1/2, 1/2], to 1e-7.
+  constexpr float kSeries[] = {0.00132646998f, 0.00967153391f, 0.05550734f, 0.240222418f, 0.693146977f, 1};
+  constexpr float kRounder = 0x1.8p23f + 127;  // adding it leaves the nearest whole number, biased, in the low bits
+  x = clipped(x, kLimit);
+  const auto shifted = LEANLSTM_EACH(multiply_add(x.at[n], splat(kToBaseTwo), splat(kRounder)));
+  const auto sum = polynomial(LEANLSTM_EACH(multiply_add(x.at[n], splat(kToBaseTwo), kRounder - shifted.at[n])), kSeries);
+  return LEANLSTM_EACH(multiply_add(Floats(Bits(shifted.at[n]) << 23), sum.at[n], splat(1)));
+#endif
 }
 
 // tanh(x) sigmoid(gate)
 template <int N>
 LEANLSTM_INLINE Abreast<N> gated_tanh(Abreast<N> x, Abreast<N> gate) {
+  // Minimax for tanh(x) / x in x^2. In float32 it is good to 4e-7, and at the limit it is 1.
+  constexpr float kAbove[] = {1.52923771e-08f, 2.19390695e-05f, 0.0035743101f, 0.13446793f, 1};
+  constexpr float kBelow[] = {8.54766142e-07f, 0.000341571314f, 0.0261747912f, 0.467801213f, 1};
   const auto denominator = sigmoid_denominator(gate);
-  const auto numerator = exp_plus<-1>(x, 2, 9.5f, kTanhSeries);
-  return LEANLSTM_EACH(numerator.at[n] / ((numerator.at[n] + 2) * denominator.at[n]));
+  x = clipped(x, 8.1f);
+  const auto square = LEANLSTM_EACH(x.at[n] * x.at[n]);
+  const auto above = polynomial(square, kAbove), below = polynomial(square, kBelow);
+  return LEANLSTM_EACH(x.at[n] * above.at[n] / (below.at[n] * denominator.at[n]));
 }
 
-// Where the panels of a step lie. `apart` is the distance between a panel's gates.
+// Where a panel lies. `apart` is the distance between its gates.
 struct Place {
   const float* gates;
-  Index apart, state;
+  Index apart;
+  float *c, *h;
+};
+
+// Whole panels that follow one another. Their places are constant offsets, which spares the arithmetic on addresses.
+struct Run {
+  Place first;
+
+  LEANLSTM_INLINE Place operator[](Index n) const {
+    return {first.gates + n * kGates * kLanes, kLanes, first.c + n * kLanes, first.h + n * kLanes};
+  }
+  LEANLSTM_INLINE Run operator+(Index n) const {
+    const Place place = (*this)[n];
+    return {{opaque(place.gates), kLanes, opaque(place.c), opaque(place.h)}};
+  }
 };
 
 // The update is two passes, so that a vector's five activations do not all wait on one another.
-template <int N>
-LEANLSTM_INLINE void update_c(float* c, const Place* places) {
+template <int N, class Places>
+LEANLSTM_INLINE void update_c(const Places places) {
   const auto gate = [&](int index) __attribute__((always_inline)) {
     return LEANLSTM_EACH(load<Floats>(places[n].gates + index * places[n].apart));
   };
-  const auto added = gated_tanh(gate(2), gate(0));
   const auto forget = sigmoid_denominator(gate(1));
-  LEANLSTM_UNROLLED(int n = 0; n < N; ++n) {
-    store(c + places[n].state, load<Floats>(c + places[n].state) / forget.at[n] + added.at[n]);
-  }
+  LEANLSTM_UNROLLED(int n = 0; n < N; ++n) store(places[n].c, load<Floats>(places[n].c) / forget.at[n]);
+  const auto added = gated_tanh(gate(2), gate(0));
+  LEANLSTM_UNROLLED(int n = 0; n < N; ++n) store(places[n].c, load<Floats>(places[n].c) + added.at[n]);
 }
 
-template <int N>
-LEANLSTM_INLINE void update_h(const float* c, float* h, const Place* places) {
-  const auto result = gated_tanh(LEANLSTM_EACH(load<Floats>(c + places[n].state)),
+template <int N, class Places>
+LEANLSTM_INLINE void update_h(const Places places) {
+  const auto result = gated_tanh(LEANLSTM_EACH(load<Floats>(places[n].c)),
                                  LEANLSTM_EACH(load<Floats>(places[n].gates + 3 * places[n].apart)));
-  LEANLSTM_UNROLLED(int n = 0; n < N; ++n) store(h + places[n].state, result.at[n]);
+  LEANLSTM_UNROLLED(int n = 0; n < N; ++n) store(places[n].h, result.at[n]);
 }
 
-void update(float* c, float* h, const Place* places, Index count) {
-  constexpr int kWide = kLanes == 16 ? 4 : 2;  // as many as the registers hold
+constexpr int kAbreast = kLanes == 16 ? 4 : 2;  // as many as the registers hold
+
+// The panels that `step` did not take as a run, gathered from all rows.
+void update_scattered(const Place* places, Index count) {
   Index at = 0;
-  for (; at + kWide <= count; at += kWide) update_c<kWide>(c, places + at);
-  for (; at + 2 <= count; at += 2) update_c<2>(c, places + at);
-  if (at < count) update_c<1>(c, places + at);
-  for (at = 0; at + kWide <= count; at += kWide) update_h<kWide>(c, h, places + at);
-  for (; at + 2 <= count; at += 2) update_h<2>(c, h, places + at);
-  if (at < count) update_h<1>(c, h, places + at);
+  for (; at + kAbreast <= count; at += kAbreast) update_c<kAbreast>(places + at);
+  for (; at + 2 <= count; at += 2) update_c<2>(places + at);
+  if (at < count) update_c<1>(places + at);
+  for (at = 0; at + kAbreast <= count; at += kAbreast) update_h<kAbreast>(places + at);
+  for (; at + 2 <= count; at += 2) update_h<2>(places + at);
+  if (at < count) update_h<1>(places + at);
 }
 
 void step(const CellStep& given) {
   const CellStep s = given;
   const Index first = s.first_panel * kLanes, end = lesser(s.end_panel * kLanes, s.hidden);
+  const Index in_run = (end - first) / (kAbreast * kLanes) * kAbreast;
+  const auto place = [&](Index row, Index unit) {
+    const Index state = row * s.state_stride + unit;
+    return Place{s.gates + row * s.gates_stride + kGates * unit, lesser(kLanes, end - unit), s.c + state, s.h + state};
+  };
+  const auto takes_part = [&](Index row) { return !s.live || s.live[row]; };
+
+  for (Index row = 0; row < s.rows; ++row) {
+    for (Index at = 0; at < in_run && takes_part(row); at += kAbreast) update_c<kAbreast>(Run{place(row, first)} + at);
+  }
   Place places[32];
   Index count = 0;
   for (Index row = 0; row < s.rows; ++row) {
-    if (s.live && !s.live[row]) continue;
-    for (Index unit = first; unit < end; unit += kLanes) {
-      places[count] = {s.gates + row * s.gates_stride + 4 * unit, lesser(kLanes, end - unit),
-                       row * s.state_stride + unit};
+    for (Index unit = first + in_run * kLanes; unit < end && takes_part(row); unit += kLanes) {
+      places[count] = place(row, unit);
       if (++count < Index(sizeof places / sizeof *places)) continue;
-      update(s.c, s.h, places, count);
+      update_scattered(places, count);
       count = 0;
     }
   }
-  update(s.c, s.h, places, count);
+  if (count) update_scattered(places, count);
+  for (Index row = 0; row < s.rows; ++row) {
+    for (Index at = 0; at < in_run && takes_part(row); at += kAbreast) update_h<kAbreast>(Run{place(row, first)} + at);
+  }
 }
 
 }  // namespace

@@ -39,26 +39,26 @@ LEANLSTM_INLINE const float* addend_of(const Product& p, Index row) {
   return p.addend.rows ? p.addend.rows[row] : p.addend.data + row * p.addend.stride;
 }
 
-// Turns the sums of one row of the operand into outputs.
+// What a row's sums start from. Integer ones start below zero by what the weights' offset is going to add.
 template <class Format>
-struct Finisher {
-  LEANLSTM_INLINE Finisher(const Operand&, Index) {}
-  LEANLSTM_INLINE Floats operator()(Floats sums, const float*, Index, Floats addend) const { return sums + addend; }
-};
-
-template <>
-struct Finisher<Int8> {
-  LEANLSTM_INLINE Finisher(const Operand& operand, Index row)
-      : row_scale(splat(operand.scales[row])),
-        offset(kWeightOffset ? std::uint32_t(operand.sums[row]) * kWeightOffset : 0) {}
-
-  LEANLSTM_INLINE Floats operator()(Ints sums, const float* scales, Index output, Floats addend) const {
-    return multiply_add(to_floats(Ints(Bits(sums) - offset)) * load<Floats>(scales + output), row_scale, addend);
+LEANLSTM_INLINE typename Format::Sum first_sum(const Operand& operand, Index row) {
+  if constexpr (Format::kInteger && kWeightOffset != 0) {
+    return Ints(std::uint32_t(operand.sums[row]) * -kWeightOffset + Bits{});
+  } else {
+    return typename Format::Sum{};
   }
+}
 
-  Floats row_scale;
-  std::uint32_t offset;
-};
+template <class Format>
+LEANLSTM_INLINE Floats row_scale(const Operand& operand, Index row) {
+  return Format::kInteger ? splat(operand.scales[row]) : Floats{};
+}
+
+// Turns sums into outputs.
+LEANLSTM_INLINE Floats finished(Floats sums, const float*, Floats, Floats addend) { return sums + addend; }
+LEANLSTM_INLINE Floats finished(Ints sums, const float* scales, Floats row_scale, Floats addend) {
+  return multiply_add(to_floats(sums) * load<Floats>(scales), row_scale, addend);
+}
 
 }  // namespace
 }  // namespace leanlstm

@@ -15,15 +15,17 @@ struct Panel {
   Index column;
 };
 
+alignas(kLine) constexpr float kNoAddend[4 * kPanelWidth] = {};
+
 // Writes one row of V vectors from its sums.
 template <class Format, int V>
-LEANLSTM_INLINE void finish_row(const Product& p, Index row, Index column, const typename Format::Sum* sums) {
-  float* out = p.out + row * p.out_stride + column;
-  const float *addend = addend_of(p, row), *scales = p.factor->scales;
-  const Finisher<Format> finish(p.operand, row);
+LEANLSTM_INLINE void finish_row(const Product& p, const float* scales, Index row, Index column, const typename Format::Sum* sums) {
+  float* out = opaque(p.out + row * p.out_stride + column);
+  const float* addend = addend_of(p, row);
+  addend = opaque(addend ? addend + column : kNoAddend);
+  const Floats scale = row_scale<Format>(p.operand, row);
   LEANLSTM_UNROLLED(int v = 0; v < V; ++v) {
-    const Index at = column + v * kLanes;
-    store(out + v * kLanes, finish(sums[v], scales, at, addend ? load<Floats>(addend + at) : Floats{}));
+    store(out + v * kLanes, finished(sums[v], scales + v * kLanes, scale, load<Floats>(addend + v * kLanes)));
   }
 }
 
@@ -31,9 +33,14 @@ LEANLSTM_INLINE void finish_row(const Product& p, Index row, Index column, const
 template <class Format, int R, int V>
 LEANLSTM_INLINE void tile(const Product& p, const Panel& panel, Index row, const char* ahead) {
   // A narrow panel has too few sums to hide the multiplier's latency, so alternate terms go to separate ones.
-  constexpr int kChains = V == 1 ? 4 : V == 2 || (Format::kInteger && R == 1 && V <= 4) ? 2 : 1;
+  constexpr int kChains = Format::kInteger && R == 1 ? (V <= 2 ? 4 : V <= 4 ? 2 : 1) : V == 1 ? 4 : V == 2 ? 2 : 1;
   constexpr Index kTermBytes = (V < kPanelVectors ? V : kPanelVectors) * Format::kVectorBytes;
   typename Format::Sum sums[kChains][R][V] = {};
+  // The row's sum is the last thing that rounding it yields, so a narrow tile does not wait for that to begin.
+  constexpr bool kOffsetLast = Format::kInteger && R == 1 && V <= kPanelVectors;
+  LEANLSTM_UNROLLED(int r = 0; r < (kOffsetLast ? 0 : R); ++r) {
+    LEANLSTM_UNROLLED(int v = 0; v < V; ++v) sums[0][r][v] = first_sum<Format>(p.operand, row + r);
+  }
   const Index x_stride = p.operand.stride, panel_bytes = panel.bytes;
   const char* x = static_cast<const char*>(p.operand.data) + row * x_stride;
   const char* w = panel.weights;
@@ -73,10 +80,12 @@ LEANLSTM_INLINE void tile(const Product& p, const Panel& panel, Index row, const
     for (Index left = panel.terms % kChains; left > 0; --left) add_term(0);
   }
   const Product local = p;  // or every store would make the compiler read `p` again
+  const float* scales = Format::kInteger ? opaque(p.factor->scales + panel.column) : kNoAddend;
   LEANLSTM_UNROLLED(int r = 0; r < R; ++r) {
     typename Format::Sum total[V];
     LEANLSTM_UNROLLED(int v = 0; v < V; ++v) {
       total[v] = sums[0][r][v];
+      if constexpr (kOffsetLast) total[v] = Ints(Bits(total[v]) + Bits(first_sum<Format>(local.operand, row)));
       LEANLSTM_UNROLLED(int chain = 1; chain < kChains; ++chain) {
         if constexpr (Format::kInteger) {
           total[v] = Ints(Bits(total[v]) + Bits(sums[chain][r][v]));
@@ -85,7 +94,7 @@ LEANLSTM_INLINE void tile(const Product& p, const Panel& panel, Index row, const
         }
       }
     }
-    finish_row<Format, V>(local, row + r, panel.column, total);
+    finish_row<Format, V>(local, scales, row + r, panel.column, total);
   }
 }
 
@@ -110,6 +119,16 @@ void panel_product(const Product& p, const Panel& panel) {
   }
 }
 
+// One row with `pairs` times two whole panels: it needs the sums of two to hide the latency.
+template <class Format>
+__attribute__((noinline)) void row_product(const Product& given, Panel panel, Index pairs) {
+  const Product p = given;
+  const Index panels = p.backwards ? -2 : 2;
+  for (; pairs > 0; --pairs, panel.weights += panels * panel.bytes, panel.column += panels * kPanelWidth) {
+    tile<Format, 1, 2 * kPanelVectors>(p, panel, 0, nullptr);
+  }
+}
+
 template <class Format>
 void multiply_dense(const Product& p) {
   const Factor& factor = *p.factor;
@@ -121,12 +140,10 @@ void multiply_dense(const Product& p) {
   };
 
   const Index end = lesser(p.end_panel, vectors / kPanelVectors);
-  for (Index left = end - p.first_panel; left > 0;) {
-    const Index count = p.rows == 1 && left > 1 ? 2 : 1;  // one row needs the sums of two panels to hide the latency
-    const Panel first = panel(p.backwards ? p.first_panel + left - count : end - left);
-    count == 2 ? tile<Format, 1, 2 * kPanelVectors>(p, first, 0, nullptr)
-               : panel_product<Format, kPanelVectors>(p, first);
-    left -= count;
+  const Index pairs = p.rows == 1 && end > p.first_panel ? (end - p.first_panel) / 2 : 0;
+  if (pairs) row_product<Format>(p, panel(p.backwards ? end - 2 : p.first_panel), pairs);
+  for (Index left = end - p.first_panel - 2 * pairs; left > 0; --left) {
+    panel_product<Format, kPanelVectors>(p, panel(p.backwards ? p.first_panel + left - 1 : end - left));
   }
   if (end == p.end_panel) return;
   switch (vectors % kPanelVectors) {

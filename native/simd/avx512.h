@@ -27,6 +27,11 @@ LEANLSTM_INLINE Floats at_most(Floats x, Floats limit) { return _mm512_min_ps(li
 LEANLSTM_INLINE Floats at_least(Floats x, Floats limit) { return _mm512_max_ps(limit, x); }
 LEANLSTM_INLINE Ints larger(Ints a, Ints b) { return Ints(_mm512_max_epi32(__m512i(a), __m512i(b))); }
 
+// These two make a shorter exp. They take any float: the fraction of an infinity is 0.
+#define LEANLSTM_SCALES_BY_POWERS
+LEANLSTM_INLINE Floats above_floor(Floats x) { return _mm512_reduce_ps(x, _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC); }
+LEANLSTM_INLINE Floats times_two_to_floor(Floats x, Floats power) { return _mm512_scalef_ps(x, power); }
+
 LEANLSTM_INLINE Floats load_first(const float* from, Index count) {
   return _mm512_maskz_loadu_ps(__mmask16((1u << count) - 1), from);
 }
