@@ -1,0 +1,68 @@
+"""Six applications through one and the same call of `optimize`. headline.py then times and tests what it saved.
+
+    python benchmarks/applications.py FOLDER [NAME ...] --out RESULTS
+
+Nothing here reads a test example, beyond the length of the one whose latency counts.
+"""
+
+import argparse
+import random
+import time
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import suite
+import torch
+from torch import nn
+
+import leanlstm
+from leanlstm.search import Result
+
+SAMPLE_BATCHES = 32
+
+
+def search(workload: Any, model: nn.Module, minutes: float, techniques: list[str] | None) -> tuple[Result, float]:
+    """The result, and the seconds that it took."""
+    random.seed(0)
+    samples = [x for x, _ in islice(workload.batches("train"), SAMPLE_BATCHES)]
+    length = workload.request().shape[1]
+    request = next(x[None] for x, _ in workload.splits["valid"] if len(x) == length)
+    score = partial(suite.validation_score, workload)
+    max_drop = suite.allowed_loss(workload, score(model)) / 2
+    start = time.perf_counter()
+    result = leanlstm.optimize(
+        model,
+        samples,
+        request=request,
+        train=suite.TrainingBatches(workload),
+        loss=workload.loss,
+        score=score,
+        max_drop=max_drop,
+        minutes=minutes,
+        techniques=techniques,
+    )
+    return result, time.perf_counter() - start
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    suite.add_arguments(parser)
+    parser.add_argument("--out", type=Path, required=True, help="the folder for each model and its plan")
+    parser.add_argument("--minutes", type=float, default=10)
+    parser.add_argument("--techniques", nargs="+", help="all by default")
+    args = parser.parse_args()
+    workloads, names = suite.open_suite(parser, args)
+    args.out.mkdir(parents=True, exist_ok=True)
+
+    torch.set_num_threads(1)
+    for name in names:
+        result, seconds = search(*workloads.load(name), args.minutes, args.techniques)
+        leanlstm.save(result.model, args.out / f"{name}.safetensors")
+        result.plan.save(args.out / f"{name}.json")
+        print(f"{name}: {seconds:.0f} s of {60 * args.minutes:.0f}", result, "", sep="\n\n", flush=True)
+
+
+if __name__ == "__main__":
+    main()
