@@ -15,7 +15,7 @@ find_package(Threads REQUIRED)
 
 set(sources affine binding chain dispatch memo network pool recurrence tensors)
 list(TRANSFORM sources REPLACE ".+" "native/\\0.cpp")
-nanobind_add_module(_native NOMINSIZE NOSTRIP ${sources})
+nanobind_add_module(_native NOMINSIZE ${sources})
 target_compile_options(_native PRIVATE -Wall -Wextra)
 target_link_libraries(_native PRIVATE Threads::Threads)
 

@@ -43,7 +43,8 @@ template <int N>
 LEANLSTM_INLINE Abreast<N> sigmoid_denominator(Abreast<N> x) {
   constexpr float kLimit = 68, kToBaseTwo = -1.44269504f;
 #ifdef LEANLSTM_SCALES_BY_POWERS
-  constexpr float kSeries[] = {0.0018671396f, 0.00901701022f, 0.0557999276f, 0.240164444f, 0.693151295f, 1};  // minimax for 2^r on [0, 1], to 1e-7
+  constexpr float kSeries[] = {0.0018671396f, 0.00901701022f, 0.0557999276f,
+                               0.240164444f,  0.693151295f,   1};  // minimax for 2^r on [0, 1], to 1e-7
   const auto y = LEANLSTM_EACH(at_least(x.at[n], splat(-kLimit)) * kToBaseTwo);
   const auto sum = polynomial(LEANLSTM_EACH(above_floor(y.at[n])), kSeries);
   return LEANLSTM_EACH(times_two_to_floor(sum.at[n], y.at[n]) + 1);
@@ -53,7 +54,8 @@ LEANLSTM_INLINE Abreast<N> sigmoid_denominator(Abreast<N> x) {
   constexpr float kRounder = 0x1.8p23f + 127;  // adding it leaves the nearest whole number, biased, in the low bits
   x = clipped(x, kLimit);
   const auto shifted = LEANLSTM_EACH(multiply_add(x.at[n], splat(kToBaseTwo), splat(kRounder)));
-  const auto sum = polynomial(LEANLSTM_EACH(multiply_add(x.at[n], splat(kToBaseTwo), kRounder - shifted.at[n])), kSeries);
+  const auto sum =
+      polynomial(LEANLSTM_EACH(multiply_add(x.at[n], splat(kToBaseTwo), kRounder - shifted.at[n])), kSeries);
   return LEANLSTM_EACH(multiply_add(Floats(Bits(shifted.at[n]) << 23), sum.at[n], splat(1)));
 #endif
 }

@@ -19,7 +19,8 @@ alignas(kLine) constexpr float kNoAddend[4 * kPanelWidth] = {};
 
 // Writes one row of V vectors from its sums.
 template <class Format, int V>
-LEANLSTM_INLINE void finish_row(const Product& p, const float* scales, Index row, Index column, const typename Format::Sum* sums) {
+LEANLSTM_INLINE void finish_row(const Product& p, const float* scales, Index row, Index column,
+                                const typename Format::Sum* sums) {
   float* out = opaque(p.out + row * p.out_stride + column);
   const float* addend = addend_of(p, row);
   addend = opaque(addend ? addend + column : kNoAddend);

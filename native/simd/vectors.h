@@ -36,7 +36,6 @@ LEANLSTM_INLINE Ints lane_numbers() {
   return load<Ints>(kNumbers);
 }
 
-
 // Hides how a pointer came about. GCC would otherwise address each vector of a tile by an index of its own, which
 // costs more than the arithmetic does when sums are short.
 template <class T>

@@ -1,5 +1,7 @@
 """Races the best plans against the original, and builds the result from the winner."""
 
+import math
+
 from leanlstm.core import Plan
 from leanlstm.machine import race
 from leanlstm.search.findings import Timing, findings
@@ -17,6 +19,8 @@ SMALL_GAIN = 1.5
 
 def conclude(shop: Workshop, sensitivities: Sensitivities | None) -> Result:
     finalists = _finalists(shop)
+    if unscored := sum(trial.score is not None and math.isnan(trial.score) for trial in shop.judge.trials):
+        shop.notes.append(f"score returned NaN for {unscored} of the plans, which were turned down.")
     times = _race(shop, shop.samples.request, finalists)
     winner = _winner(shop, finalists, times)
     timings = [Timing(times[None], times[winner])]
@@ -86,7 +90,7 @@ def _shortfall(shop: Workshop, trial: Trial) -> str:
     judge, job = shop.judge, shop.job
     if judge.original_score is None or trial.score is None:
         found = f"its error was {trial.error.value:.3g}, against max_error={job.max_error:g}"
-    elif trial.score != trial.score:
+    elif math.isnan(trial.score):
         found = "score returned NaN for it"
     else:
         found = f"its score fell by {judge.original_score - trial.score:.3g}, against max_drop={job.max_drop:g}"

@@ -34,5 +34,11 @@ class Host(Protocol):
     def threads(self) -> AbstractContextManager[None]: ...
     def finish(self, parts: Mapping[str, Part]) -> Any: ...
     def trainer(
-        self, inputs: list[Any], train: Iterable[Any] | None, loss: Callable[[Any, Any], Any] | None, seed: int
+        self,
+        inputs: list[Any],
+        train: Iterable[Any] | None,
+        loss: Callable[[Any, Any], Any] | None,
+        seed: int,
+        *,
+        scored: bool,
     ) -> Trainer: ...

@@ -1,6 +1,5 @@
 """Spends the time that is left on training plans that are too lossy as they stand."""
 
-import os
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -53,15 +52,3 @@ def recover(shop: Workshop, trainer: Trainer, rungs: list[Option], *, persist: b
             passed, source = index, Trained(selection, parts)
         else:
             failures[index] = Trained(selection, parts)
-        if os.environ.get("DBG"):
-            t = shop.judge.trials[-1]
-            print(
-                index,
-                len(rungs),
-                [str(c) for c in selection.values()],
-                error,
-                t.error,
-                t.score,
-                shop.judge.passes(t),
-                flush=True,
-            )

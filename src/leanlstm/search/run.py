@@ -30,7 +30,7 @@ def optimize(host: Host, job: Job, clock: Clock) -> Result:
     with progress(clock) as announce:
         shop = Workshop(host, job, clock, announce)
         wanted = None if job.plan is None else planned(job.plan, shop.sites)
-        trainer = host.trainer(shop.samples.calibration, job.train, job.loss, job.seed)
+        trainer = host.trainer(shop.samples.calibration, job.train, job.loss, job.seed, scored=job.score is not None)
         sensitivities = None
         with _stopping_early(shop):
             shop.check(shop.exact)
@@ -66,7 +66,7 @@ def _follow_plan(shop: Workshop, trainer: Trainer, wanted: Option) -> None:
 def _search(shop: Workshop, trainer: Trainer, sensitivities: Sensitivities) -> None:
     shop.calibrate()
     can_train = _weigh_outputs(shop, trainer)
-    _measure(shop, sensitivities, trainer if can_train else None)
+    _measure(shop, sensitivities, trainer if can_train and shop.job.score is not None else None)
     if shop.clock.fits("check", "check"):
         shop.time_the_rest(ladder(sensitivities.groups(), 0.0)[-1].selection)
     rungs = ladder(sensitivities.groups(), shop.fixed_seconds)

@@ -5,7 +5,6 @@ for cross-entropy and the squared distance for squared error. So distillation ne
 """
 
 import math
-import os
 from collections.abc import Callable
 from typing import Any
 
@@ -15,9 +14,8 @@ from torch import Tensor
 from leanlstm.adapters.errors import RecoveryError
 from leanlstm.adapters.pytorch.samples import floating_tensors, private_copy
 
-LABEL_SHARE = float(os.environ.get("LABEL", 0.2))  # of the target; the original's output is the rest
 # The plain distance between the outputs pulls too, this hard beside the loss. It still teaches where the loss is flat.
-PLAIN_PULL = float(os.environ.get("PULL", 0.5))
+PLAIN_PULL = 0.3
 
 
 class Teacher:
@@ -49,7 +47,7 @@ class Teacher:
         return abs(float(self.loss(output, self.target)) - self.value - linear)  # a loss need not be convex
 
 
-def output_gradients(teacher: Teacher, output: Any) -> tuple[list[Tensor], list[Tensor]]:
+def output_gradients(teacher: Teacher, output: Any, label_share: float) -> tuple[list[Tensor], list[Tensor]]:
     """The student's outputs that have a graph, and the gradient to send back from each."""
     tensors = floating_tensors(output)
     if [tensor.shape for tensor in tensors] != [tensor.shape for tensor in teacher.outputs]:
@@ -61,7 +59,7 @@ def output_gradients(teacher: Teacher, output: Any) -> tuple[list[Tensor], list[
         sizes = [float(_difference(teacher.outputs[index], 0).square().sum()) or 1 for index in used]
         return outputs, [difference / size for difference, size in zip(plain, sizes, strict=True)]
     _, slopes = teacher.loss_and_slopes(output, outputs)
-    pulls = [s.sub(teacher.slopes[index], alpha=1 - LABEL_SHARE) for index, s in zip(used, slopes, strict=True)]
+    pulls = [s.sub(teacher.slopes[index], alpha=1 - label_share) for index, s in zip(used, slopes, strict=True)]
     weight = PLAIN_PULL * _norm(pulls) / (_norm(plain) or 1)
     return outputs, [pull.add_(difference, alpha=weight) for pull, difference in zip(pulls, plain, strict=True)]
 

@@ -180,10 +180,16 @@ class TorchHost:
         return [to_array(weight) for weight in found if weight.numel() <= LARGEST_EMBEDDING and not weight.is_meta]
 
     def trainer(
-        self, inputs: list[Any], train: Iterable[Any] | None, loss: Callable[[Any, Any], Any] | None, seed: int
+        self,
+        inputs: list[Any],
+        train: Iterable[Any] | None,
+        loss: Callable[[Any, Any], Any] | None,
+        seed: int,
+        *,
+        scored: bool,
     ) -> Trainer:
         """Fine-tunes parts on `train` or, without it, on the unlabelled `inputs`."""
-        return Trainer(self, self._survey.targets, Batches(inputs, train, seed), loss)
+        return Trainer(self, self._survey.targets, Batches(inputs, train, seed), loss, scored)
 
     def size(self, sample: Any) -> int:
         """How many elements the sample holds."""

@@ -1,7 +1,6 @@
 """Recovery: fine-tunes rewritten parts, inside the user's own model, to give the original's outputs again."""
 
 import math
-import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from time import perf_counter
@@ -26,14 +25,18 @@ MOST_STEPS, MOST_PASSES = 3000, 40  # in one round; beyond either, more time bri
 MOST_PROBES = 64  # batches on which importance and divergence are measured
 WARM_UP_STEPS = 10
 # Adam's step as a share of a tensor's size: in proportion to the error that is to be undone, within these limits.
-RATE_PER_ERROR, RATES = float(os.environ.get("RATE", 0.05)), (0.001, float(os.environ.get("RMAX", 0.03)))
+RATE_PER_ERROR, RATES = 0.15, (0.002, 0.02)
 LEAST_BIAS_SIZE = 0.1
+LABEL_SHARE = 0.2  # of the target; the original's output is the rest
 MOMENT_SHARES = (0.1, 0.01)  # of each new gradient in Adam's running mean, and of its square
 CLIP = 2.0  # times the usual norm of a gradient
 
 
 class Trainer:
-    """Only the parts' own factors and biases are trained. The model stays in eval mode, and its other weights fixed."""
+    """Only the parts' own factors and biases are trained. The model stays in eval mode, and its other weights fixed.
+
+    Unless the result is to be `scored`, its budget is a distance from the original, which the labels could only add to.
+    """
 
     def __init__(
         self,
@@ -41,7 +44,9 @@ class Trainer:
         modules: Mapping[str, nn.Module],
         batches: Batches,
         loss: Callable[[Any, Any], Any] | None,
+        scored: bool,
     ) -> None:
+        self._label_share = LABEL_SHARE if scored else 0.0
         self._host, self._modules, self._batches, self._loss = host, modules, batches, loss
         self._generator = torch.Generator().manual_seed(0)
         if loss is not None:
@@ -95,8 +100,6 @@ class Trainer:
             adam = _Adam(sizes)
             for step, done in enumerate(_steps(seconds - (perf_counter() - start), self._most_steps), 1):
                 adam.step(self._gradients(students, list(sizes)), rate * min(step / WARM_UP_STEPS, 1) * (1 - done))
-        if os.environ.get("DBG"):
-            print("steps", step, "rate", rate, flush=True)
         try:
             return {name: students[self._modules[name]].finished() for name in parts}
         except ValueError as problem:
@@ -143,7 +146,7 @@ class Trainer:
     def _gradients(self, students: Mapping[nn.Module, Student], tensors: list[Tensor]) -> tuple[Tensor, ...]:
         sample, teacher = self._lesson()
         with self._calling(students, sample) as output:
-            outputs, gradients = output_gradients(teacher, output)
+            outputs, gradients = output_gradients(teacher, output, self._label_share)
             return torch.autograd.grad(outputs, tensors, gradients, materialize_grads=True)
 
 

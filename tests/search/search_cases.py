@@ -1,0 +1,63 @@
+"""Small models, and a search whose decisions do not depend on the speed of the machine that runs the tests."""
+
+import torch
+from torch import nn
+
+from leanlstm import search
+from leanlstm.adapters.pytorch import TorchHost
+from leanlstm.machine import Machine
+from leanlstm.machine.description import Level
+
+
+def machine(cache_bytes=1 << 20, memory_rate=1e10, rate=5e10, int8_gain=4):
+    levels = Level("L1", 1 << 10, 4e11), Level("L2", cache_bytes, 1e11), Level("memory", None, memory_rate)
+    rates = {"float32": rate, "float16": 0.9 * rate, "int8": int8_gain * rate}
+    return Machine("a made-up CPU", "portable", 1, 1, {}, levels, rates, 1e-9, 2e-8, 1e-6)
+
+
+def optimize(model, samples, *, call=None, inplace=False, minutes=1, **options):
+    """`leanlstm.optimize`, with the cost model of a fixed machine in place of timing."""
+    job = search.Job(samples=samples, minutes=minutes, **{"machine": machine(), **options})
+    with TorchHost(model, call=call, inplace=inplace) as host:
+        return search.optimize(host, job, search.Clock(minutes))
+
+
+class Tagger(nn.Module):
+    def __init__(self, inputs=16, hidden=48, layers=1, outputs=4, **options):
+        super().__init__()
+        self.lstm = nn.LSTM(inputs, hidden, layers, batch_first=True, **options)
+        self.head = nn.Linear((self.lstm.proj_size or hidden) * (1 + self.lstm.bidirectional), outputs, bias=False)
+        self.eval()
+
+    def forward(self, x):
+        return self.head(self.lstm(x)[0])
+
+
+def sequences(count=12, inputs=16, steps=12, batch=2):
+    return [torch.randn(batch, steps, inputs) for _ in range(count)]
+
+
+@torch.no_grad()
+def give_rank(weight, rank, noise=0.0):
+    """Makes `weight` a matrix of that rank and of the same size as before, plus a share `noise` of what it was."""
+    product = torch.randn(len(weight), rank) @ torch.randn(rank, weight.shape[1])
+    weight.copy_(product * weight.norm() / product.norm() + noise * weight)
+
+
+@torch.no_grad()
+def error_on(samples, model, original):
+    found, expected = (torch.cat([each(x).flatten() for x in samples]) for each in (model, original))
+    return float((found - expected).norm() / expected.norm())
+
+
+def forms(result):
+    return {name: str(choice) for name, choice in result.plan.maps.items()}
+
+
+def weights_of(model):
+    return {name: tensor.clone() for name, tensor in model.state_dict().items()}
+
+
+def assert_untouched(model, weights):
+    assert all(type(module).__module__.split(".")[0] != "leanlstm" for module in model.modules())
+    torch.testing.assert_close(model.state_dict(), weights, rtol=0, atol=0)
