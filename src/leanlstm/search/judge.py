@@ -86,7 +86,7 @@ class Judge:
         trend = drops.sum() / distances.sum()
         scatter = np.linalg.norm((drops - trend * distances) / np.sqrt(distances)) / math.sqrt(max(len(near) - 1, 1))
         least, most = (share * self._job.max_drop for share in SCORE_MARGIN)
-        return float((drops[0] + max(drops[0], trend)) / 2 + np.clip(scatter, least, most))
+        return float(max(drops[0], trend) + np.clip(scatter, least, most))
 
     def _drop(self, trial: Trial) -> float:
         assert self.original_score is not None
