@@ -95,12 +95,13 @@ NB_MODULE(_native, module) {
   nb::set_leak_warnings(false);
   module.attr("PANEL_VECTORS") = kPanelVectors;
   module.attr("QUAD") = kQuad;
+  module.attr("LEVEL_OFFSET") = kLevelOffset;
   module.attr("LINE") = kLine;
 
   module.def("instruction_sets", [] {
     nb::list sets;
     for (const auto& [kernels, supported, emulated] : instruction_sets()) {
-      sets.append(nb::make_tuple(kernels->name, kernels->lanes, supported, emulated, kernels->weight_offset));
+      sets.append(nb::make_tuple(kernels->name, kernels->lanes, supported, emulated));
     }
     return sets;
   });
@@ -112,8 +113,10 @@ NB_MODULE(_native, module) {
 
   nb::class_<Factor>(module, "Factor")
       .def("__init__", [](Factor* self, Precision precision, Index inputs, Index outputs, Address weights,
-                          Address scales, Address diagonals) {
-        new (self) Factor{precision, inputs, outputs, at<void>(weights), at<float>(scales), at<float>(diagonals)};
+                          Address scales, Address starts, Address diagonals) {
+        new (self)
+            Factor{precision,           inputs, outputs, at<void>(weights), at<float>(scales), at<std::int32_t>(starts),
+                   at<float>(diagonals)};
       });
 
   nb::class_<Memo>(module, "Memo")

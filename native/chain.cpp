@@ -16,7 +16,6 @@ void ChainRunner::reserve(const Chain& chain, Index rows) {
     const Index staged_rows = factor.diagonals ? kGates * rows : rows;
     staged_.reserve(staged_rows * staged_stride(factor));
     scales_.reserve(staged_rows);
-    sums_.reserve(staged_rows);
     if (factor.diagonals) spread_.reserve(kGates * row_stride(factor.inputs));
     if (&factor == &chain.factors.back()) break;
     for (Buffer<float>& buffer : between_) buffer.reserve(rows * row_stride(factor.outputs));
@@ -25,7 +24,7 @@ void ChainRunner::reserve(const Chain& chain, Index rows) {
 
 void ChainRunner::aim_at(const Factor& factor) {
   factor_ = &factor;
-  operand_ = {staged_.data(), staged_stride(factor), scales_.data(), sums_.data()};
+  operand_ = {staged_.data(), staged_stride(factor), scales_.data()};
   rows_ = 0;
 }
 
@@ -39,8 +38,8 @@ void ChainRunner::append(const float* rows, Index stride, Index count) {
   const Factor& factor = *factor_;
   const auto staged = [&](Index index) { return staged_.data() + index * operand_.stride; };
   const auto round = [&](const float* row, Index index) {
-    auto* levels = reinterpret_cast<std::int8_t*>(staged(index));
-    kernels_->round_row(row, factor.inputs, levels, scales_.data() + index, sums_.data() + index);
+    auto* levels = reinterpret_cast<std::uint8_t*>(staged(index));
+    kernels_->round_row(row, factor.inputs, levels, scales_.data() + index);
   };
   for (; count > 0; --count, rows += stride, ++rows_) {
     if (factor.diagonals) {
@@ -59,7 +58,7 @@ void ChainRunner::append(const float* rows, Index stride, Index count) {
 
 void ChainRunner::take(const float* rows, Index stride, Index count) {
   if (is_integer(*factor_) || factor_->diagonals) return append(rows, stride, count);
-  operand_ = {rows, stride * Index(sizeof(float)), nullptr, nullptr};
+  operand_ = {rows, stride * Index(sizeof(float)), nullptr};
   rows_ = count;
 }
 

@@ -50,7 +50,6 @@ class ChainRunner {
   Index rows_ = 0;
   Buffer<char> staged_;
   Buffer<float> scales_, spread_, between_[2];
-  Buffer<std::int32_t> sums_;
 };
 
 }  // namespace leanlstm

@@ -14,10 +14,11 @@ enum class Precision { float32, float16, int8 };
 constexpr Index kGates = 4;
 constexpr Index kPanelVectors = 4;  // a panel is four vectors of outputs: in a cell, the four gates of `lanes` units
 constexpr Index kQuad = 4;          // int8 inputs that one 32-bit lane multiplies at a time
+constexpr int kLevelOffset = 128;   // added to rounded activations, as x86 multiplies unsigned by signed bytes
 constexpr Index kLine = 64;         // bytes in a cache line; buffers and their rows start on one
 
 // A packed matrix. Outputs are padded to whole vectors and cut into panels, the last of which may be narrower. A panel
-// is [inputs][outputs] in floating point, and [inputs / 4][outputs][4] in int8, with `weight_offset` added.
+// is [inputs][outputs] in floating point, and [inputs / 4][outputs][4] in int8.
 //
 // With `diagonals`, it is the last two factors of a CP decomposition. The matrix then has a quarter of the outputs, its
 // panels are one vector wide, and each gives a whole panel of gates from the four rows that `spread_row` makes of one.
@@ -25,16 +26,16 @@ struct Factor {
   Precision precision;
   Index inputs, outputs;
   const void* weights;
-  const float* scales;     // per padded output; int8 only
-  const float* diagonals;  // null, or [4][inputs, padded to whole vectors]
+  const float* scales;         // per padded output; int8 only
+  const std::int32_t* starts;  // likewise: what each sum starts from, so that kLevelOffset cancels
+  const float* diagonals;      // null, or [4][inputs, padded to whole vectors]
 };
 
-// Rows of activations as a factor reads them: floats, or int8 with a scale and a sum per row.
+// Rows of activations as a factor reads them: floats, or bytes with a scale per row.
 struct Operand {
   const void* data;
   Index stride;  // in bytes
   const float* scales;
-  const std::int32_t* sums;
 };
 
 // What a product is added to: rows `stride` floats apart, or else wherever `rows` says. A stride of 0 makes it a bias.
@@ -86,9 +87,8 @@ struct RowMajor {
 struct Kernels {
   const char* name;
   Index lanes;
-  int weight_offset;
-  // Rounds a row to int8. `levels` is padded with zeros to whole vectors.
-  void (*round_row)(const float* row, Index count, std::int8_t* levels, float* scale, std::int32_t* sum);
+  // Rounds a row to int8 and adds kLevelOffset. `levels` is written in whole vectors.
+  void (*round_row)(const float* row, Index count, std::uint8_t* levels, float* scale);
   // Writes a row times each of four diagonals, in whole vectors.
   void (*spread_row)(const float* row, const float* diagonals, Index count, float* out, Index out_stride);
   void (*multiply)(const Product&);

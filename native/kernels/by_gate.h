@@ -26,7 +26,8 @@ void gate_tile(const Product& given, Index terms, Index first_panel, Index row) 
   const char* x = static_cast<const char*>(p.operand.data) + kGates * row * p.operand.stride;
   typename Format::Sum sums[kGates][N];
   LEANLSTM_UNROLLED(int gate = 0; gate < kGates; ++gate) {
-    LEANLSTM_UNROLLED(int n = 0; n < N; ++n) sums[gate][n] = first_sum<Format>(p.operand, kGates * row + gate);
+    LEANLSTM_UNROLLED(int n = 0; n < N; ++n)
+    sums[gate][n] = first_sum<Format>(p.factor->starts, (first_panel + n) * kLanes);
   }
   for (Index left = terms; left > 0; --left, x += 4, w += Format::kVectorBytes) {
     decltype(Format::weights(w)) loaded[N];

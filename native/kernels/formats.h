@@ -39,13 +39,13 @@ LEANLSTM_INLINE const float* addend_of(const Product& p, Index row) {
   return p.addend.rows ? p.addend.rows[row] : p.addend.data + row * p.addend.stride;
 }
 
-// What a row's sums start from. Integer ones start below zero by what the weights' offset is going to add.
+// What the sums of the vector of outputs at `column` start from.
 template <class Format>
-LEANLSTM_INLINE typename Format::Sum first_sum(const Operand& operand, Index row) {
-  if constexpr (Format::kInteger && kWeightOffset != 0) {
-    return Ints(std::uint32_t(operand.sums[row]) * -kWeightOffset + Bits{});
+LEANLSTM_INLINE typename Format::Sum first_sum(const std::int32_t* starts, Index column) {
+  if constexpr (Format::kInteger) {
+    return load<Ints>(starts + column);
   } else {
-    return typename Format::Sum{};
+    return Floats{};
   }
 }
 

@@ -37,10 +37,9 @@ LEANLSTM_INLINE void tile(const Product& p, const Panel& panel, Index row, const
   constexpr int kChains = Format::kInteger && R == 1 ? (V <= 2 ? 4 : V <= 4 ? 2 : 1) : V == 1 ? 4 : V == 2 ? 2 : 1;
   constexpr Index kTermBytes = (V < kPanelVectors ? V : kPanelVectors) * Format::kVectorBytes;
   typename Format::Sum sums[kChains][R][V] = {};
-  // The row's sum is the last thing that rounding it yields, so a narrow tile does not wait for that to begin.
-  constexpr bool kOffsetLast = Format::kInteger && R == 1 && V <= kPanelVectors;
-  LEANLSTM_UNROLLED(int r = 0; r < (kOffsetLast ? 0 : R); ++r) {
-    LEANLSTM_UNROLLED(int v = 0; v < V; ++v) sums[0][r][v] = first_sum<Format>(p.operand, row + r);
+  const std::int32_t* starts = Format::kInteger ? opaque(p.factor->starts + panel.column) : nullptr;
+  LEANLSTM_UNROLLED(int r = 0; r < R; ++r) {
+    LEANLSTM_UNROLLED(int v = 0; v < V; ++v) sums[0][r][v] = first_sum<Format>(starts, v * kLanes);
   }
   const Index x_stride = p.operand.stride, panel_bytes = panel.bytes;
   const char* x = static_cast<const char*>(p.operand.data) + row * x_stride;
@@ -55,7 +54,7 @@ LEANLSTM_INLINE void tile(const Product& p, const Panel& panel, Index row, const
       decltype(Format::input(x)) inputs[R];
       LEANLSTM_UNROLLED(int r = 0; r < R; ++r) inputs[r] = Format::input(x + r * x_stride);
       LEANLSTM_UNROLLED(int v = 0; v < V; ++v) {
-        const auto loaded = weights(v);
+        const auto loaded = R > 1 ? in_register(weights(v)) : weights(v);
         LEANLSTM_UNROLLED(int r = 0; r < R; ++r) sums[chain][r][v] = Format::add(sums[chain][r][v], loaded, inputs[r]);
       }
     } else {
@@ -86,7 +85,6 @@ LEANLSTM_INLINE void tile(const Product& p, const Panel& panel, Index row, const
     typename Format::Sum total[V];
     LEANLSTM_UNROLLED(int v = 0; v < V; ++v) {
       total[v] = sums[0][r][v];
-      if constexpr (kOffsetLast) total[v] = Ints(Bits(total[v]) + Bits(first_sum<Format>(local.operand, row)));
       LEANLSTM_UNROLLED(int chain = 1; chain < kChains; ++chain) {
         if constexpr (Format::kInteger) {
           total[v] = Ints(Bits(total[v]) + Bits(sums[chain][r][v]));

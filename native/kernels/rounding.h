@@ -7,7 +7,7 @@ namespace {
 constexpr float kInt8Limit = 127;
 constexpr std::int32_t kSmallestPeakBits = (127 - 100) << 23;  // 2^-100
 
-void round_row(const float* row, Index count, std::int8_t* levels, float* scale, std::int32_t* sum) {
+void round_row(const float* row, Index count, std::uint8_t* levels, float* scale) {
   const Index whole = count / kLanes * kLanes;
   const Floats rest = whole < count ? load_first(row + whole, count - whole) : Floats{};
 
@@ -18,17 +18,12 @@ void round_row(const float* row, Index count, std::int8_t* levels, float* scale,
   const float peak = load<float>(&peak_bits);
   const Floats inverse = splat(kInt8Limit / peak);
 
-  Bits sums{};
   const auto emit = [&](Index at, Floats values) {
-    const Ints rounded = to_nearest(values * inverse);
-    sums += Bits(rounded);
-    store_bytes(levels + at, rounded);
+    store_bytes(levels + at, Ints(Bits(to_nearest(values * inverse)) + kLevelOffset));
   };
-
   for (Index at = 0; at < whole; at += kLanes) emit(at, load<Floats>(row + at));
   if (whole < count) emit(whole, rest);
   *scale = multiply_add(splat(peak), splat(0), splat(peak * (1 / kInt8Limit)))[0];  // infinity becomes NaN too
-  if (kWeightOffset) *sum = lane_sum(Ints(sums));
 }
 
 }  // namespace

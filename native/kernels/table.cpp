@@ -38,7 +38,6 @@ namespace leanlstm::tables {
 extern const Kernels LEANLSTM_ISA;
 const Kernels LEANLSTM_ISA = {LEANLSTM_NAME(LEANLSTM_ISA),
                               kLanes,
-                              kWeightOffset,
                               round_row,
                               spread_row,
                               multiply,

@@ -5,7 +5,7 @@
 
 namespace leanlstm {
 namespace {
-constexpr int kLanes = 8, kFloatRows = 3, kIntRows = 2, kWeightOffset = 0;
+constexpr int kLanes = 8, kFloatRows = 3, kIntRows = 2;
 }  // namespace
 }  // namespace leanlstm
 
@@ -19,6 +19,13 @@ LEANLSTM_INLINE Floats at_most(Floats x, Floats limit) { return _mm256_min_ps(li
 LEANLSTM_INLINE Floats at_least(Floats x, Floats limit) { return _mm256_max_ps(limit, x); }
 LEANLSTM_INLINE Ints larger(Ints a, Ints b) { return Ints(_mm256_max_epi32(__m256i(a), __m256i(b))); }
 
+// GCC would load a vector again for each row that uses it, and the loads then set the pace.
+template <class Vector>
+LEANLSTM_INLINE Vector in_register(Vector x) {
+  asm("" : "+x"(x));
+  return x;
+}
+
 LEANLSTM_INLINE Floats load_first(const float* from, Index count) {
   return _mm256_maskload_ps(from, __m256i(lane_numbers() < int(count)));
 }
@@ -30,7 +37,7 @@ LEANLSTM_INLINE __m128i upper(Ints x) { return _mm256_extracti128_si256(__m256i(
 
 LEANLSTM_INLINE void store_bytes(void* to, Ints x) {
   const __m128i shorts = _mm_packs_epi32(lower(x), upper(x));
-  _mm_storel_epi64(static_cast<__m128i*>(to), _mm_packs_epi16(shorts, shorts));
+  _mm_storel_epi64(static_cast<__m128i*>(to), _mm_packus_epi16(shorts, shorts));
 }
 
 LEANLSTM_INLINE std::int32_t largest_lane(Ints x) {
@@ -66,20 +73,14 @@ LEANLSTM_INLINE Index keep_reaching(Floats x, float threshold, Index first, floa
   return count;
 }
 
-// The byte multiply takes one unsigned side and saturates at 16 bits. Moving the activation's sign to the weight keeps
-// both sides within 127, and 2 x 127 x 127 fits.
-struct Quad {
-  __m256i signs, sizes;
-};
+using Quad = Ints;
 
-LEANLSTM_INLINE Quad splat_quad(const void* from) {
-  const __m256i quad = _mm256_set1_epi32(load<std::int32_t>(from));
-  return {quad, _mm256_abs_epi8(quad)};
-}
+LEANLSTM_INLINE Quad splat_quad(const void* from) { return load<std::int32_t>(from) + Ints{}; }
 
+// The byte multiply adds neighbouring products in 16 bits, which the format's limit on pairs of weights keeps them to.
 LEANLSTM_INLINE Ints add_dot(Ints sums, Ints weights, Quad x) {
-  const __m256i pairs = _mm256_maddubs_epi16(x.sizes, _mm256_sign_epi8(__m256i(weights), x.signs));
-  sums += Ints(_mm256_madd_epi16(pairs, _mm256_set1_epi16(1)));
+  const __m256i pairs = _mm256_maddubs_epi16(__m256i(x), __m256i(weights));
+  sums = Ints(_mm256_add_epi32(__m256i(sums), _mm256_madd_epi16(pairs, _mm256_set1_epi16(1))));
   asm("" : "+x"(sums));  // or GCC regroups the sums of a tile and runs out of registers
   return sums;
 }

@@ -13,7 +13,6 @@
 namespace leanlstm {
 namespace {
 constexpr int kLanes = 16, kFloatRows = 6, kIntRows = 6;
-constexpr int kWeightOffset = 128;  // VNNI multiplies unsigned by signed bytes
 }  // namespace
 }  // namespace leanlstm
 
@@ -31,6 +30,11 @@ LEANLSTM_INLINE Ints larger(Ints a, Ints b) { return Ints(_mm512_max_epi32(__m51
 #define LEANLSTM_SCALES_BY_POWERS
 LEANLSTM_INLINE Floats above_floor(Floats x) { return _mm512_reduce_ps(x, _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC); }
 LEANLSTM_INLINE Floats times_two_to_floor(Floats x, Floats power) { return _mm512_scalef_ps(x, power); }
+
+template <class Vector>
+LEANLSTM_INLINE Vector in_register(Vector x) {
+  return x;
+}
 
 LEANLSTM_INLINE Floats load_first(const float* from, Index count) {
   return _mm512_maskz_loadu_ps(__mmask16((1u << count) - 1), from);
@@ -61,7 +65,7 @@ LEANLSTM_INLINE Quad splat_quad(const void* from) { return load<std::int32_t>(fr
 
 // Not the intrinsic, around which GCC 12 copies every accumulator to another register and back.
 LEANLSTM_INLINE Ints add_dot(Ints sums, Ints weights, Quad x) {
-  asm("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(weights), "v"(x));
+  asm("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(x), "v"(weights));
   return sums;
 }
 

@@ -1,4 +1,4 @@
-// Any CPU. At 8 and 16 lanes it takes the tile shapes and weight layouts of AVX2 and AVX-512, so that a CPU without
+// Any CPU. At 8 and 16 lanes it takes the tile shapes of AVX2 and AVX-512, so that a CPU without
 // those can still test them.
 #pragma once
 
@@ -7,7 +7,6 @@ namespace {
 constexpr int kLanes = LEANLSTM_LANES;
 constexpr int kFloatRows = kLanes == 16 ? 6 : kLanes == 8 ? 3 : 2;
 constexpr int kIntRows = kLanes == 16 ? 6 : 2;
-constexpr int kWeightOffset = kLanes == 16 ? 128 : 0;
 }  // namespace
 }  // namespace leanlstm
 
@@ -17,7 +16,7 @@ namespace leanlstm {
 namespace {
 
 using Halves = std::uint16_t __attribute__((vector_size(kLanes * 2)));
-using Bytes = std::int8_t __attribute__((vector_size(kLanes)));
+using Bytes = std::uint8_t __attribute__((vector_size(kLanes)));
 using Shorts = std::int16_t __attribute__((vector_size(kLanes * 4)));
 using ShortBits = std::uint16_t __attribute__((vector_size(kLanes * 4)));
 
@@ -25,6 +24,11 @@ LEANLSTM_INLINE Floats multiply_add(Floats a, Floats b, Floats c) { return a * b
 LEANLSTM_INLINE Floats at_most(Floats x, Floats limit) { return limit < x ? limit : x; }  // NaN stays NaN
 LEANLSTM_INLINE Floats at_least(Floats x, Floats limit) { return limit > x ? limit : x; }
 LEANLSTM_INLINE Ints larger(Ints a, Ints b) { return a > b ? a : b; }
+
+template <class Vector>
+LEANLSTM_INLINE Vector in_register(Vector x) {
+  return x;
+}
 
 LEANLSTM_INLINE Floats load_first(const float* from, Index count) {
   Floats value{};
@@ -86,18 +90,14 @@ struct Quad {
   Shorts even, odd;
 };
 
-LEANLSTM_INLINE Quad widen(ShortBits bytes) { return {Shorts(bytes << 8) >> 8, Shorts(bytes) >> 8}; }
-LEANLSTM_INLINE Quad splat_quad(const void* from) { return widen(ShortBits(load<std::uint32_t>(from) + Bits{})); }
+LEANLSTM_INLINE Quad splat_quad(const void* from) {
+  const ShortBits bytes = ShortBits(load<std::uint32_t>(from) + Bits{});
+  return {Shorts(bytes & 255), Shorts(bytes >> 8)};
+}
 
 LEANLSTM_INLINE Ints add_dot(Ints sums, Ints weights, Quad x) {
-  const auto widened_sum = [](Shorts pairs) { return Bits((Ints(Bits(pairs) << 16) >> 16) + (Ints(pairs) >> 16)); };
-  if constexpr (kWeightOffset == 0) {
-    const Quad w = widen(ShortBits(weights));
-    return Ints(Bits(sums) + widened_sum(w.even * x.even + w.odd * x.odd));
-  } else {
-    const ShortBits w = ShortBits(weights);
-    return Ints(Bits(sums) + widened_sum(Shorts(w & 255) * x.even) + widened_sum(Shorts(w >> 8) * x.odd));
-  }
+  const Shorts pairs = (Shorts(ShortBits(weights) << 8) >> 8) * x.even + (Shorts(weights) >> 8) * x.odd;
+  return Ints(Bits(sums) + Bits((Ints(Bits(pairs) << 16) >> 16) + (Ints(pairs) >> 16)));
 }
 
 }  // namespace

@@ -3,9 +3,10 @@ from typing import Any, overload
 
 PANEL_VECTORS: int
 QUAD: int
+LEVEL_OFFSET: int
 LINE: int
 
-def instruction_sets() -> list[tuple[str, int, bool, bool, int]]: ...
+def instruction_sets() -> list[tuple[str, int, bool, bool]]: ...
 
 class Precision(enum.Enum):
     float32 = 0
@@ -14,7 +15,7 @@ class Precision(enum.Enum):
 
 class Factor:
     def __init__(
-        self, precision: Precision, inputs: int, outputs: int, weights: int, scales: int, diagonals: int, /
+        self, precision: Precision, inputs: int, outputs: int, weights: int, scales: int, starts: int, diagonals: int, /
     ) -> None: ...
 
 class Memo:

@@ -4,6 +4,7 @@ from random_networks import BOTH, assert_same_map, normal, random_map, random_ne
 
 from leanlstm.compress import rewrite_map, rewrite_part
 from leanlstm.core import Affine, LinearMap, Recipe, maps_of
+from leanlstm.core.factors import pair_sums
 
 INT8 = Recipe(precision="int8")
 
@@ -19,8 +20,15 @@ def error_on(x, changed, original):
 def test_int8_rounds_each_row_to_nearest_on_its_own_scale(rng):
     weights = normal(rng, 5, 40) * np.float32([[1e-20], [1e-3], [1], [1e3], [1e20]])
     (factor,) = rewrite_map(LinearMap.of(weights), INT8).factors
-    assert (np.abs(factor.values).max(axis=1) == 127).all()
+    assert ((np.abs(factor.values).max(axis=1) == 127) | (pair_sums(factor.values).max(axis=1) == 128)).all()
     assert (np.abs(factor.matrix() - weights) <= 0.5001 * factor.scales[:, None]).all()
+
+
+def test_rounding_what_was_rounded_gives_the_same_levels(rng):
+    weights = np.concatenate([normal(rng, 2000, 9), np.float32([[63.5, 64.5, *[0] * 7], [-63.5, -64.5, *[0] * 7]])])
+    once = rewrite_map(LinearMap.of(weights), INT8)
+    twice = rewrite_map(LinearMap.of(once.dense()), INT8)
+    np.testing.assert_array_equal(twice.factors[0].values, once.factors[0].values)
 
 
 @pytest.mark.parametrize("gram", [None, np.eye(3), np.zeros((3, 3))])

@@ -82,8 +82,12 @@ def test_a_file_of_version_1_opens_for_ever():
     network, head = archive.parts["lstm"], archive.parts["head"]
     precisions = {factor.precision for found in maps_of(network).values() for factor in found.factors}
     assert precisions == {"float32", "float16", "int8"}
+    assert network.takes_projection(1)
+    assert network.layers[1][0].recurrent.by_gate
+    assert network.layers[0][0].input.table.shape == (2, 2)
+    assert head.preview.exact == 1
     y, _ = reference.run(network, np.array([[[1, -0.5]], [[0.25, 2]]]))
-    expected = [-0.32458438, 0.22771216, -0.32183258, 0.16911275]
+    expected = [-0.06154396, 0.51812237, -0.03598077, 0.55580068]
     np.testing.assert_allclose(reference.apply_affine(head, y).ravel(), expected, atol=1e-7)
     assert archive.tensors["steps"].tolist() == [1, 2, 3]
     assert archive.notes == {"written by": "0.1.0"}

@@ -66,8 +66,8 @@ def test_activations_round_per_row_with_ties_to_even():
 
 
 def test_an_int8_factor_scales_its_integer_sums():
-    factor = Dense(np.array([[1, -2], [127, 127]], np.int8), np.array([0.5, 2], np.float32))
-    assert reference.apply_factor(factor, np.array([254, 20.2])).tolist() == [(127 - 20) * 2 * 0.5, 127 * 137 * 2 * 2]
+    factor = Dense(np.array([[1, -2], [127, -127]], np.int8), np.array([0.5, 2], np.float32))
+    assert reference.apply_factor(factor, np.array([254, 20.2])).tolist() == [(127 - 20) * 2 * 0.5, 127 * 117 * 2 * 2]
 
 
 def test_a_chain_equals_its_dense_equivalent(rng):

@@ -24,6 +24,7 @@ ONES, BYTES = np.ones((2, 3), np.float32), np.ones((2, 3), np.int8)
         ((ONES, ONES[:, 0]), ValueError, "take none"),
         ((BYTES, ONES[0]), ValueError, "as many scales"),
         ((BYTES * -128, ONES[:, 0]), ValueError, "±127"),
+        ((BYTES * 65, ONES[:, 0]), ValueError, "sum to within ±128"),
         ((np.ones((2, 131_073), np.int8), ONES[:, 0]), ValueError, "at most 131072"),
     ],
 )

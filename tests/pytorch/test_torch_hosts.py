@@ -155,8 +155,10 @@ REPARAMETRISED = {
 @pytest.mark.parametrize("precision", ["float32", "int8"])
 @pytest.mark.parametrize("kind", REPARAMETRISED)
 def test_reparametrised_weights(kind, precision):
-    model, x = REPARAMETRISED[kind](nn.LSTM(6, 8)).eval(), torch.randn(4, 2, 6)
-    fast = accelerate(model, Recipe(precision=precision))
+    model, x = REPARAMETRISED[kind](nn.LSTM(6, 8)), torch.randn(4, 2, 6)
+    with torch.no_grad():
+        model(x)  # before its first call in train mode, a spectral norm divides by a random number
+    fast = accelerate(model.eval(), Recipe(precision=precision))
     assert list(fast.state_dict()) == list(model.state_dict())
     for _ in range(5):
         assert_close(run_fast(fast, x), model(x), precision)

@@ -140,9 +140,13 @@ def test_integer_sums_are_exact_at_the_extremes(isa, rng, inputs, rows):
     patterns = [np.ones(inputs), (-1) ** index, (-1) ** (index // 2), rng.choice([-1, 1], inputs)]
     extremes = 127 * np.stack(patterns + [-pattern for pattern in patterns]).astype(np.int64)
     x = extremes[np.arange(rows) % len(extremes)]
-    factor = Dense(extremes.astype(np.int8), np.ones(len(extremes), np.float32))
+    paired = np.abs(extremes + extremes[:, np.minimum(index ^ 1, inputs - 1)]) > 0
+    weights = np.concatenate(
+        [np.where(paired, np.sign(extremes) * np.where(index % 2, *pair), extremes) for pair in ((64, 64), (1, 127))]
+    )
+    factor = Dense(weights.astype(np.int8), np.ones(len(weights), np.float32))
     found = PackedAffine(Affine(LinearMap((factor,)))).run(x.astype(np.float32))
-    np.testing.assert_array_equal(found, (x @ extremes.T).astype(np.float32))
+    np.testing.assert_array_equal(found, (x @ weights.T).astype(np.float32))
 
 
 def test_activations_round_with_ties_to_even(isa):

@@ -11,9 +11,15 @@ PRECISIONS = ("float32", "float16", "int8")
 GATES = 4  # stacked in the order input, forget, candidate, output
 
 # These change results, so they belong to the file format and never to a CPU.
-INT8_LIMIT = 127  # for weights and activations alike: two products then fit the 16 bits that AVX2 adds them in
+INT8_LIMIT = 127  # for weights and activations alike
+INT8_PAIR_LIMIT = 128  # for the sum of an even input's weight and the next: AVX2 adds their products in 16 bits
 INT8_MAX_INPUTS = 131_072  # the longest sum of such products that fits 32 bits
 SMALLEST_PEAK = 2.0**-100  # a quieter row of activations is scaled as if it reached this, so 127 / peak is finite
+
+
+def pair_sums(matrix: Array) -> Array:
+    """The sizes of the sums of columns 0 and 1, 2 and 3, and so on."""
+    return np.abs(np.add(matrix[:, :-1:2], matrix[:, 1::2], dtype=np.result_type(matrix, np.int16)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +47,8 @@ class Dense:
             raise ValueError(f"{len(self.values)} rows of weights need as many scales, not {len(self.scales)}")
         if self.values.min() < -INT8_LIMIT:
             raise ValueError(f"int8 weights must lie within ±{INT8_LIMIT}")
+        if pair_sums(self.values).max(initial=0) > INT8_PAIR_LIMIT:
+            raise ValueError(f"each pair of neighbouring int8 weights must sum to within ±{INT8_PAIR_LIMIT}")
         if self.values.shape[1] > INT8_MAX_INPUTS:
             raise ValueError(f"an int8 factor reads at most {INT8_MAX_INPUTS} inputs, not {self.inputs}")
 

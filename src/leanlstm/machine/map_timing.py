@@ -48,7 +48,7 @@ def _call(sketch: Sketch, steps: int, batch: int, threads: int, rng: np.random.G
         if block.copies > 1:
             factors.append(Diagonal(noise(GATES, block.inputs)))
         if block.precision == "int8":
-            levels = rng.integers(-127, 128, (block.outputs, block.inputs), np.int8)
+            levels = rng.integers(-64, 65, (block.outputs, block.inputs), np.int8)
             factors.append(Dense(levels, np.full(block.outputs, 1e-3, np.float32), block.copies > 1))
         else:
             factors.append(Dense(noise(block.outputs, block.inputs).astype(block.precision), None, block.copies > 1))

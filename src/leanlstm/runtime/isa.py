@@ -12,7 +12,6 @@ class InstructionSet:
     lanes: int  # floats in a vector
     supported: bool  # by this CPU and operating system
     emulated: bool  # portable code with a wider instruction set's tiles; for tests
-    weight_offset: int  # added to int8 weights, where the multiplier wants them unsigned
 
 
 def instruction_sets() -> dict[str, InstructionSet]:

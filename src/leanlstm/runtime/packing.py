@@ -20,6 +20,11 @@ def output_order(outputs: int, lanes: int, gates: bool) -> Array:
     return np.argsort(np.arange(outputs) % (outputs // GATES) // lanes, kind="stable")
 
 
+def first_sums(levels: Array) -> Array:
+    """Per output, what cancels the offset that the kernels add to each rounded activation."""
+    return -_native.LEVEL_OFFSET * levels.sum(axis=1, dtype=np.int32)
+
+
 class PackedVector:
     """A value per output, such as a bias, in packed order and padded to whole vectors."""
 
@@ -55,18 +60,20 @@ class PackedDense:
         values[: self._outputs, : self._inputs] = factor.values[output_order(self._outputs, isa.lanes, gates)]
         terms = self._as_terms(values)
         packed = np.concatenate([terms[rows].T for rows in self._panels()], axis=None)
-        self._weights = arena.add(self._offset(packed))
+        self._weights = arena.add(packed)
         self._scales = None if factor.scales is None else PackedVector(factor.scales, isa, arena, gates)
+        self._starts = None if factor.scales is None else PackedVector(first_sums(factor.values), isa, arena, gates)
 
     def native(self) -> _native.Factor:
-        scales = 0 if self._scales is None else self._scales.slot.address
+        scales, starts = (0 if each is None else each.slot.address for each in (self._scales, self._starts))
         precision = _native.Precision[self._precision]
         copies, diagonals = (1, 0) if self._diagonals is None else (GATES, self._diagonals.slot.address)
-        return _native.Factor(precision, self._inputs, copies * self._outputs, self._weights.address, scales, diagonals)
+        shape = self._inputs, copies * self._outputs
+        return _native.Factor(precision, *shape, self._weights.address, scales, starts, diagonals)
 
     def unpack(self) -> tuple[Factor, ...]:
         values = np.empty(self._padded_shape(), self._precision)
-        terms, packed = self._as_terms(values), self._offset(self._weights.read())
+        terms, packed = self._as_terms(values), self._weights.read()
         for rows in self._panels():
             terms[rows] = packed.reshape(terms.shape)[rows].reshape(terms.shape[1], -1).T
         values = values[np.argsort(output_order(self._outputs, self._isa.lanes, self._gates)), : self._inputs]
@@ -83,10 +90,6 @@ class PackedDense:
     def _as_terms(self, values: Array) -> Array:
         """A view in which the weights that one lane multiplies at a time are one element."""
         return values.view(f"u{values.itemsize * self._group}")
-
-    def _offset(self, terms: Array) -> Array:
-        """Adding 128 to a byte flips its top bit, and so does taking it off again."""
-        return terms ^ np.uint32(self._isa.weight_offset * 0x01010101) if self._precision == "int8" else terms
 
 
 class PackedChain:

@@ -12,9 +12,8 @@ from torch.nn import functional
 from leanlstm.adapters.pytorch.classes import slip_in
 from leanlstm.adapters.pytorch.fronts import FastLinear, FastLSTM, FastLSTMCell, stock_class
 from leanlstm.adapters.pytorch.weights import cell_suffixes, matrix_names, to_array, to_tensor
-from leanlstm.compress.quantise import quantise
+from leanlstm.compress.quantise import int8_scales, quantise
 from leanlstm.core import GATES, Affine, Dense, Diagonal, Factor, LinearMap, Network, Part, maps_of, with_maps
-from leanlstm.core.factors import INT8_LIMIT
 
 STUDENT = "_leanlstm_student"
 
@@ -28,8 +27,11 @@ def _as_rounded(weight: Tensor, precision: str) -> Tensor:
     if precision == "float32":
         return weight
     with torch.no_grad():
-        scales = (weight.abs().amax(dim=1, keepdim=True) / INT8_LIMIT).clamp(min=torch.finfo(torch.float32).tiny)
-        change = ((weight / scales).round() * scales if precision == "int8" else weight.half().float()) - weight
+        if precision == "int8":
+            scales = torch.from_numpy(int8_scales(weight.detach().numpy()))[:, None]
+            change = (weight / scales).round() * scales - weight
+        else:
+            change = weight.half().float() - weight
     return weight + change
 
 
