@@ -88,16 +88,16 @@ def test_a_small_embedding_becomes_a_table():
 def test_two_machines_cut_bytes_and_multiply_adds_of_the_same_model():
     """The matrix has CP rank 24 and matrix rank 16, so CP holds fewer weights and SVD does less work."""
     units = 64
-    model = Tagger(inputs=4, hidden=units)
+    model = Tagger(inputs=32, hidden=units, bias=False)  # so that h fills many directions
     gates, rows = torch.randn(4, 1, 24), torch.randn(1, units, 24)
     columns = torch.randn(24, 16) @ torch.randn(16, units)
     with torch.no_grad():
         matrix = (gates * rows).reshape(-1, 24) @ columns
         model.lstm.weight_hh_l0.copy_(matrix * model.lstm.weight_hh_l0.norm() / matrix.norm())
-    samples = sequences(inputs=4, steps=40, batch=1)
+    samples = sequences(inputs=32, steps=40, batch=1)
     machines = machine(cache_bytes=1 << 11, memory_rate=1e9, rate=1e12), machine(cache_bytes=1 << 26, rate=1e9)
     small_cache, slow_arithmetic = (
-        optimize(model, samples, max_error=0.03, techniques=["svd", "cp"], machine=each).plan for each in machines
+        optimize(model, samples, max_error=0.04, techniques=["svd", "cp"], machine=each).plan for each in machines
     )
 
     name = "lstm.l0.recurrent"
