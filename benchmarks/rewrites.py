@@ -19,7 +19,10 @@ from leanlstm.machine.map_timing import time_maps
 from leanlstm.machine.shapes import SHAPES
 
 INT8 = Recipe(precision="int8")
-RECIPES = {"lm-large": [Recipe(precision="int8", rank=375), Recipe(precision="int8", rank=375, decomposition="cp")]}
+RECIPES = {
+    "lm-medium": [Recipe(precision="int8", density=density) for density in (0.5, 0.25, 0.1)],
+    "lm-large": [Recipe(precision="int8", rank=375), Recipe(precision="int8", rank=375, decomposition="cp")],
+}
 
 
 def gains(name: str, recipes: list[Recipe]) -> list[list[str]]:

@@ -112,12 +112,20 @@ NB_MODULE(_native, module) {
       .value("int8", Precision::int8);
 
   nb::class_<Factor>(module, "Factor")
-      .def("__init__", [](Factor* self, Precision precision, Index inputs, Index outputs, Address weights,
-                          Address scales, Address starts, Address diagonals) {
-        new (self)
-            Factor{precision,           inputs, outputs, at<void>(weights), at<float>(scales), at<std::int32_t>(starts),
-                   at<float>(diagonals)};
-      });
+      .def("__init__",
+           [](Factor* self, Precision precision, Index inputs, Index outputs, Address weights, Address scales,
+              Address starts, Address diagonals, Address first_blocks, Address columns, bool gates) {
+             new (self) Factor{precision,
+                               inputs,
+                               outputs,
+                               at<void>(weights),
+                               at<float>(scales),
+                               at<std::int32_t>(starts),
+                               at<float>(diagonals),
+                               at<std::uint32_t>(first_blocks),
+                               at<std::uint16_t>(columns),
+                               gates};
+           });
 
   nb::class_<Memo>(module, "Memo")
       .def(nb::init<>())
@@ -130,10 +138,13 @@ NB_MODULE(_native, module) {
       });
 
   nb::class_<Cell>(module, "Cell")
-      .def("__init__", [](Cell* self, Factors input, Factors recurrent, Factors projection, Factors shared, Memo memo,
-                          Address bias, bool reverse, Index chunk_rows, Index max_slices, Index thread_rows) {
-        new (self) Cell{{input},         {recurrent}, {projection}, {shared},   memo,
-                        at<float>(bias), reverse,     chunk_rows,   max_slices, thread_rows};
+      .def("__init__", [](Cell* self, std::vector<Factors> chains, Memo memo, Address bias, Address gate_bias,
+                          Address places, Index width, bool reverse, Index chunk_rows, Index max_slices,
+                          Index thread_rows) {
+        new (self) Cell{
+            {chains.at(0)},  {chains.at(1)},       {chains.at(2)},           {chains.at(3)}, {chains.at(4)}, memo,
+            at<float>(bias), at<float>(gate_bias), at<std::int32_t>(places), width,          reverse,        chunk_rows,
+            max_slices,      thread_rows};
       });
 
   nb::class_<Network>(module, "Network")

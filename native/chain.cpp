@@ -52,12 +52,16 @@ void ChainRunner::append(const float* rows, Index stride, Index count) {
       round(rows, rows_);
     } else {
       std::memcpy(staged(rows_), rows, factor.inputs * sizeof(float));
+      // A sparse factor reads whole blocks, and its zeros would not cancel a stale NaN.
+      std::memset(staged(rows_) + factor.inputs * sizeof(float), 0,
+                  (-factor.inputs & (kBlockInputs - 1)) * sizeof(float));
     }
   }
 }
 
 void ChainRunner::take(const float* rows, Index stride, Index count) {
-  if (is_integer(*factor_) || factor_->diagonals) return append(rows, stride, count);
+  const bool reads_beyond = factor_->first_blocks && factor_->inputs % kBlockInputs;
+  if (is_integer(*factor_) || factor_->diagonals || reads_beyond) return append(rows, stride, count);
   operand_ = {rows, stride * Index(sizeof(float)), nullptr};
   rows_ = count;
 }

@@ -15,20 +15,27 @@ constexpr Index kGates = 4;
 constexpr Index kPanelVectors = 4;  // a panel is four vectors of outputs: in a cell, the four gates of `lanes` units
 constexpr Index kQuad = 4;          // int8 inputs that one 32-bit lane multiplies at a time
 constexpr int kLevelOffset = 128;   // added to rounded activations, as x86 multiplies unsigned by signed bytes
-constexpr Index kLine = 64;         // bytes in a cache line; buffers and their rows start on one
+constexpr Index kBlockOutputs = 16, kBlockInputs = 4;  // of a sparse factor, as in core/blocks.py
+constexpr Index kLine = 64;                            // bytes in a cache line; buffers and their rows start on one
 
 // A packed matrix. Outputs are padded to whole vectors and cut into panels, the last of which may be narrower. A panel
 // is [inputs][outputs] in floating point, and [inputs / 4][outputs][4] in int8.
 //
 // With `diagonals`, it is the last two factors of a CP decomposition. The matrix then has a quarter of the outputs, its
 // panels are one vector wide, and each gives a whole panel of gates from the four rows that `spread_row` makes of one.
+//
+// With `first_blocks`, it is sparse: strips of 16 outputs, each a list of blocks laid out like a panel of four inputs.
+// Its scales and starts go strip by strip.
 struct Factor {
   Precision precision;
   Index inputs, outputs;
   const void* weights;
-  const float* scales;         // per padded output; int8 only
-  const std::int32_t* starts;  // likewise: what each sum starts from, so that kLevelOffset cancels
-  const float* diagonals;      // null, or [4][inputs, padded to whole vectors]
+  const float* scales;                // per padded output; int8 only
+  const std::int32_t* starts;         // likewise: what each sum starts from, so that kLevelOffset cancels
+  const float* diagonals;             // null, or [4][inputs, padded to whole vectors]
+  const std::uint32_t* first_blocks;  // null, or each strip's first block, and then their number
+  const std::uint16_t* columns;       // each block's first input, over four
+  bool gates;                         // of a sparse factor: strips come in fours, the gates of the same units
 };
 
 // Rows of activations as a factor reads them: floats, or bytes with a scale per row.

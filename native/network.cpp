@@ -27,9 +27,9 @@ void run_layer(const Kernels& kernels, const std::vector<Cell>& layer, const Cel
     const Index groups = std::clamp<Index>(batch / cell.thread_rows, 1, threads);
     CellShare share = whole;
     share.cell = &cell;
-    share.y.data += index * cell.outputs();
-    share.h += index * batch * cell.outputs();
-    share.c += index * batch * cell.hidden();
+    share.y.data += index * (share.pads ? cell.h_width() : cell.outputs());
+    share.h += index * batch * cell.h_width();
+    share.c += index * batch * cell.width;
     share.slices = std::min({threads / groups, cell.max_slices, ceil_div(cell.hidden(), kernels.lanes)});
     for (Index group = 0; group < groups; ++group) {
       share.first_row = batch * group / groups;
@@ -80,7 +80,8 @@ void Network::run(const NetworkCall& call) const {
     for (std::size_t index = 0; index < layers.size(); ++index) {
       const Index cells = layers[index].size(), stride = round_up(cells * layers[index][0].passed_on(), kLine / 4);
       whole.y = call.y;
-      if (index + 1 < layers.size()) {
+      whole.pads = index + 1 == layers.size();
+      if (!whole.pads) {
         Buffer<float>& buffer = workspace.between_layers[index % 2];
         buffer.reserve(span * batch * stride);
         whole.y = {buffer.data(), batch * stride, stride, first};

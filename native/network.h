@@ -23,8 +23,8 @@ struct Network {
   Index span_rows;      // rows that go through all layers before the next ones start, if no cell runs in reverse
 
   Index inputs() const { return layers[0][0].input.inputs(); }
-  Index hidden() const { return layers[0][0].hidden(); }
-  Index cell_outputs() const { return layers[0][0].outputs(); }
+  Index hidden() const { return layers[0][0].width; }
+  Index cell_outputs() const { return layers[0][0].h_width(); }
   Index outputs() const { return cell_outputs() * Index(layers.back().size()); }
   Index cells() const;
 

@@ -30,10 +30,23 @@ Span own_part(const CellShare& share, Index width) {
   return {first, width * (share.slice + 1) / share.slices - first};
 }
 
-void copy_rows(const float* from, Index from_stride, float* to, Index to_stride, Index rows, Index width) {
-  for (Index row = 0; row < rows; ++row) {
-    std::memcpy(to + row * to_stride, from + row * from_stride, width * sizeof(float));
+// Reads some of a cell's units from a row of the caller's. Null `places` mean that the two are alike.
+void gather(const float* theirs, const std::int32_t* places, Span units, float* own) {
+  if (!places) return void(std::copy_n(theirs + units.first, units.count, own + units.first));
+  for (Index unit = units.first; unit < units.first + units.count; ++unit) own[unit] = theirs[places[unit]];
+}
+
+// The reverse, with zeros up to the next unit's place. Null `own` writes zeros alone.
+void scatter(const float* own, const Cell& cell, const std::int32_t* places, Span units, float* theirs) {
+  const Index end = units.first + units.count;
+  if (!places) {
+    own ? std::copy(own + units.first, own + end, theirs + units.first)
+        : std::fill_n(theirs + units.first, units.count, 0.0f);
+    return;
   }
+  const auto edge = [&](Index unit) { return unit == 0 ? 0 : unit == cell.hidden() ? cell.width : places[unit]; };
+  std::fill(theirs + edge(units.first), theirs + edge(end), 0.0f);
+  for (Index unit = units.first; own && unit < end; ++unit) theirs[places[unit]] = own[unit];
 }
 
 }  // namespace
@@ -51,7 +64,7 @@ class Recurrence::Block {
         steps_done_(steps_done),
         first_row_(first_row),
         rows_(std::min(block_rows(share), share.end_row - first_row)),
-        gates_stride_(row_stride(4 * cell_.hidden())),
+        gates_stride_(row_stride(cell_.recurrent.outputs())),
         c_stride_(row_stride(cell_.hidden())),
         h_stride_(row_stride(cell_.outputs())),
         passed_stride_(row_stride(cell_.passed_on())),
@@ -62,13 +75,13 @@ class Recurrence::Block {
         h_(own.h_.data()) {}
 
   void run() {
-    const Index hidden = cell_.hidden(), outputs = cell_.outputs();
-    const Index first_unit = first_panel_ * kernels_.lanes;
-    const Index units = std::min(hidden, end_panel_ * kernels_.lanes) - first_unit;
-    float* outer_h = share_.h + first_row_ * outputs;
-    float* outer_c = share_.c + first_row_ * hidden + first_unit;
-    copy_rows(outer_h, outputs, h_, h_stride_, rows_, outputs);
-    copy_rows(outer_c, hidden, own_.c_.data() + first_unit, c_stride_, rows_, units);
+    const Index first_unit = first_panel_ * kernels_.lanes, h_width = cell_.h_width();
+    const Span units{first_unit, std::min(cell_.hidden(), end_panel_ * kernels_.lanes) - first_unit};
+    float *outer_h = share_.h + first_row_ * h_width, *outer_c = share_.c + first_row_ * cell_.width;
+    for (Index row = 0; row < rows_; ++row) {
+      gather(outer_h + row * h_width, cell_.places, {0, cell_.outputs()}, h_ + row * h_stride_);
+      gather(outer_c + row * cell_.width, cell_.places, units, own_.c_.data() + row * c_stride_);
+    }
     if (!cell_.shared.empty()) apply(cell_.shared, h_, h_stride_, rows_, own_.shared_.data(), passed_stride_);
 
     const Index steps = share_.end_step - share_.first_step, chunk = chunk_steps(share_);
@@ -77,9 +90,10 @@ class Recurrence::Block {
       run_chunk(cell_.reverse ? share_.end_step - done - count : share_.first_step + done, count);
     }
 
-    const Span own = own_part(share_, outputs);
-    copy_rows(h_ + own.first, h_stride_, outer_h + own.first, outputs, rows_, own.count);
-    copy_rows(own_.c_.data() + first_unit, c_stride_, outer_c, hidden, rows_, units);
+    for (Index row = 0; row < rows_; ++row) {
+      scatter(h_ + row * h_stride_, cell_, cell_.places, own_part(share_, cell_.outputs()), outer_h + row * h_width);
+      scatter(own_.c_.data() + row * c_stride_, cell_, cell_.places, units, outer_c + row * cell_.width);
+    }
   }
 
  private:
@@ -95,7 +109,9 @@ class Recurrence::Block {
     float* gates = own_.gates_.data();
     if (remembers ? look_up_inputs(first_step, steps) : take_inputs(first_step, steps, total_rows)) {
       own_.chains_.advance();
-      own_.chains_.finish(first_panel_, end_panel_, false, {cell_.bias}, gates, gates_stride_);
+      const bool plain = cell_.gate.empty();  // every slice of an H-LSTM needs its whole hidden layer
+      const Index end = plain ? end_panel_ : panel_count(kernels_, cell_.input.outputs());
+      own_.chains_.finish(plain ? first_panel_ : 0, end, false, {cell_.bias}, gates, gates_stride_);
     }
 
     for (Index turn = 0, rows_done = 0; turn < steps; ++turn) {
@@ -143,7 +159,7 @@ class Recurrence::Block {
     return missing;
   }
 
-  void run_step(Index step, Index rows, const Addend& from_input, float* gates) {
+  void run_step(Index step, Index rows, Addend addend, float* gates) {
     const Attendance& attendance = share_.attendance;
     const std::uint8_t* live = attendance.mask ? attendance.mask + step * attendance.batch + first_row_ : nullptr;
     // Two buffers take turns, so that one slice can write the new h while another still reads the old.
@@ -153,13 +169,20 @@ class Recurrence::Block {
     ChainRunner& chains = own_.chains_;
     chains.start_with(kernels_, cell_.recurrent, shares ? own_.shared_.data() : h_, passed_stride_, rows);
     chains.advance();
+    Index stride = gates_stride_;
+    if (!cell_.gate.empty()) {
+      start_gate_map(rows, addend, gates);
+      addend = {cell_.gate_bias};
+      gates = own_.deep_gates_.data();
+      stride = row_stride(cell_.gate.outputs());
+    }
     // Every other step reads the weights backwards, and so begins with those that are still in cache.
     for (Index left = end_panel_ - first_panel_; left > 0; left -= fused_panels_) {
       const Index count = std::min(left, fused_panels_);
       const Index first = odd ? end_panel_ - left : first_panel_ + left - count;
-      chains.finish(first, first + count, !odd, from_input, gates, gates_stride_);
+      chains.finish(first, first + count, !odd, addend, gates, stride);
       kernels_.step(
-          {gates, gates_stride_, own_.c_.data(), fresh, c_stride_, rows, cell_.hidden(), first, first + count, live});
+          {gates, stride, own_.c_.data(), fresh, c_stride_, rows, cell_.hidden(), first, first + count, live});
     }
     if (share_.slices > 1) meet(share_.progress, share_.slices, share_.slice, steps_done_);
     if (!cell_.projection.empty()) {
@@ -168,6 +191,18 @@ class Recurrence::Block {
     keep(rows, live, fresh);
     pass_on(step, rows, live,
             shares ? apply(cell_.shared, h_, h_stride_, rows, own_.shared_.data(), passed_stride_) : h_);
+  }
+
+  // Finishes an H-LSTM's hidden layer in `sums`, and hands it to the gate map.
+  void start_gate_map(Index rows, const Addend& from_input, float* sums) {
+    ChainRunner& chains = own_.chains_;
+    const Index width = cell_.gate.inputs();
+    chains.finish(0, panel_count(kernels_, width), false, from_input, sums, gates_stride_);
+    for (float* row = sums; row < sums + rows * gates_stride_; row += gates_stride_) {
+      for (Index at = 0; at < width; ++at) row[at] = row[at] < 0 ? 0 : row[at];
+    }
+    chains.start_with(kernels_, cell_.gate, sums, gates_stride_, rows);
+    chains.advance();
   }
 
   float* apply(const Chain& chain, const float* x, Index x_stride, Index rows, float* out, Index out_stride) {
@@ -190,9 +225,9 @@ class Recurrence::Block {
   }
 
   void pass_on(Index step, Index rows, const std::uint8_t* live, const float* values) {
-    float* y = share_.y.at(step, first_row_) + passed_.first;
-    for (Index row = 0; row < rows; ++row, y += share_.y.row_stride, values += passed_stride_) {
-      !live || live[row] ? std::copy_n(values + passed_.first, passed_.count, y) : std::fill_n(y, passed_.count, 0.0f);
+    for (Index row = 0; row < rows; ++row, values += passed_stride_) {
+      const std::int32_t* places = share_.pads ? cell_.places : nullptr;
+      scatter(!live || live[row] ? values : nullptr, cell_, places, passed_, share_.y.at(step, first_row_ + row));
     }
   }
 
@@ -212,14 +247,16 @@ void Recurrence::reserve(const CellShare& share) {
   const Index rows = block_rows(share), chunk_rows = rows * chunk_steps(share);
   chains_.reserve(cell.input, chunk_rows);
   chains_.reserve(cell.recurrent, rows);
+  chains_.reserve(cell.gate, rows);
   chains_.reserve(cell.projection, rows);
   chains_.reserve(cell.shared, rows);
   if (!cell.shared.empty()) shared_.reserve(rows * row_stride(cell.passed_on()));
   if (!cell.memo.empty()) {
     addends_.reserve(chunk_rows);
-    found_gates_.reserve(rows * row_stride(4 * cell.hidden()));
+    found_gates_.reserve(rows * row_stride(cell.recurrent.outputs()));
   }
-  gates_.reserve(chunk_rows * row_stride(4 * cell.hidden()));
+  gates_.reserve(chunk_rows * row_stride(cell.recurrent.outputs()));
+  if (!cell.gate.empty()) deep_gates_.reserve(rows * row_stride(cell.gate.outputs()));
   for (Buffer<float>* buffer : {&c_, &fresh_[0], &fresh_[1]}) buffer->reserve(rows * row_stride(cell.hidden()));
   for (Buffer<float>* buffer : {&h_, &projected_}) buffer->reserve(rows * row_stride(cell.outputs()));
 }

@@ -8,19 +8,25 @@
 namespace leanlstm {
 
 struct Cell {
-  Chain input, recurrent, projection;  // the last may be empty
+  Chain input, recurrent;
+  Chain gate;        // empty, or an H-LSTM's map from the rectified sum of those two to the gates
+  Chain projection;  // may be empty
   // Empty, or the first factor of both the recurrent map and the next layer's input map, whose chains then leave it
   // out. The cell passes its result on in place of h.
   Chain shared;
   Memo memo;          // of the input map and the bias; may be empty
-  const float* bias;  // in the order of the packed gates
+  const float* bias;  // in the order of the packed gates, or of an H-LSTM's hidden layer
+  const float* gate_bias;
+  const std::int32_t* places;  // null, or where a narrowed cell's units stand among the `width` that the caller sees
+  Index width;
   bool reverse;
   // Chosen by runtime/schedule.py:
   Index chunk_rows;   // rows (steps x batch) whose input product is one matrix product
   Index max_slices;   // threads that may share the units of one row
   Index thread_rows;  // the fewest rows of a batch worth a thread of their own
 
-  Index hidden() const { return recurrent.outputs() / 4; }
+  Index hidden() const { return (gate.empty() ? recurrent : gate).outputs() / 4; }
+  Index h_width() const { return places ? width : outputs(); }
   Index outputs() const { return (shared.empty() ? recurrent : shared).inputs(); }
   Index passed_on() const { return recurrent.inputs(); }
 };
@@ -48,9 +54,10 @@ struct Attendance {
 struct CellShare {
   const Cell* cell;
   Sequence x, y;  // must not overlap
+  bool pads;      // whether y is as wide as the caller's h; between layers it holds just the cell's own units
   Attendance attendance;
   Index first_step, end_step, first_row, end_row;
-  float *h, *c;  // the cell's state, [batch][outputs] and [batch][hidden]; updated in place
+  float *h, *c;  // the cell's state, [batch][h_width] and [batch][width]; updated in place
   Index slice, slices;
   Progress* progress;  // of the slices of these rows; starts at zero
 };
@@ -65,7 +72,7 @@ class Recurrence {
  private:
   class Block;
   ChainRunner chains_;
-  Buffer<float> gates_, c_, h_, fresh_[2], projected_, shared_, found_gates_;
+  Buffer<float> gates_, c_, h_, fresh_[2], projected_, shared_, found_gates_, deep_gates_;
   Buffer<const float*> addends_;
 };
 

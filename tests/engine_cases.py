@@ -10,7 +10,10 @@ from random_networks import (
     FORWARD,
     REVERSE,
     assert_close,
+    deepened,
+    narrowed,
     random_network,
+    rounded,
     rows_of,
     with_shared_projections,
 )
@@ -47,6 +50,13 @@ def networks(draw, directions=(FORWARD, REVERSE, BOTH)):
         ranks=draw(st.lists(RANKS, min_size=1, max_size=3)),
         cp=draw(st.sampled_from([0, 0.5, 1])),
     )
+    rng, changes = np.random.default_rng(draw(SEEDS)), draw(st.sets(st.sampled_from(["deep", "narrow", "sparse"])))
+    if "deep" in changes:
+        network = deepened(rng, network, draw(WIDTHS))
+    if "narrow" in changes and network.layers[0][0].projection is None:
+        network = narrowed(rng, network)
+    if changes:
+        network = rounded(rng, network, draw(MIXES), (None, 0.1, 0.6) if "sparse" in changes else (None,))
     return with_shared_projections(network) if draw(st.booleans()) else network
 
 

@@ -4,8 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from leanlstm.compress import prune_map, quantise_map
+from leanlstm.compress.narrow import cut
+from leanlstm.compress.prune import block_diagonal
 from leanlstm.compress.quantise import quantise
-from leanlstm.core import Cell, Dense, Diagonal, LinearMap, Network, with_maps
+from leanlstm.core import Cell, Dense, Diagonal, LinearMap, Network, maps_of, with_maps
+from leanlstm.core.network import gate_maps
 
 FORWARD, REVERSE, BOTH = (False,), (True,), (False, True)
 
@@ -58,6 +62,35 @@ def random_network(
 
     widths = [inputs] + [outputs * len(directions)] * (layers - 1)
     return Network(tuple(tuple(cell(width, reverse) for reverse in directions) for width in widths))
+
+
+def deepened(rng, network, width):
+    """An H-LSTM of the same sizes, in float32."""
+
+    def cell(old):
+        maps = (random_map(rng, 4 * width, each.inputs) for each in (old.input, old.recurrent))
+        gate = LinearMap((block_diagonal(random_factor(rng, 4 * old.hidden, width).values),))
+        return Cell(*maps, 0.5 * normal(rng, 4 * width), old.projection, old.reverse, gate, old.bias)
+
+    return Network(tuple(tuple(map(cell, layer)) for layer in network.layers))
+
+
+def narrowed(rng, network):
+    """Each layer keeps a random number of random units, in float32."""
+    width, directions = network.layers[0][0].hidden, len(network.layers[0])
+    counts = rng.integers(1, width + 1, len(network.layers)).repeat(directions)
+    names = [name for name, _ in network.cells()]
+    return cut(network, {name: np.sort(rng.permutation(width)[:n]) for name, n in zip(names, counts, strict=True)})
+
+
+def rounded(rng, network, precision, densities=(None,)):
+    """Each map draws its density from `densities`, where None leaves it whole."""
+    maps = {}
+    for name, found in maps_of(network).items():
+        if density := densities[rng.integers(len(densities))]:
+            found = prune_map(found, density, gates=name in gate_maps(network))
+        maps[name] = quantise_map(found, precision if isinstance(precision, str) else str(rng.choice(precision)))
+    return with_maps(network, maps)
 
 
 def with_table(network, table):
@@ -124,6 +157,7 @@ def assert_same_part(found, expected):
     for (name, one), (expected_name, other) in zip(found.cells(), expected.cells(), strict=True):
         assert name == expected_name
         assert list(one.maps()) == list(other.maps())
-        np.testing.assert_array_equal(one.bias, other.bias, strict=True)
+        for field in ("bias", "gate_bias", "places", "width"):
+            np.testing.assert_array_equal(getattr(one, field), getattr(other, field), strict=True)
         for role, linear_map in other.maps().items():
             assert_same_map(one.maps()[role], linear_map)

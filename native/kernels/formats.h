@@ -6,6 +6,8 @@ namespace {
 
 constexpr Index kPanelWidth = kPanelVectors * kLanes;
 
+alignas(kLine) constexpr float kNoAddend[4 * kPanelWidth] = {};
+
 // A term is four bytes of the operand: one float, or a quad of int8.
 struct Float32 {
   using Sum = Floats;
@@ -53,6 +55,10 @@ template <class Format>
 LEANLSTM_INLINE Floats row_scale(const Operand& operand, Index row) {
   return Format::kInteger ? splat(operand.scales[row]) : Floats{};
 }
+
+// Adds partial sums. Integer ones may wrap on their way to a total that fits.
+LEANLSTM_INLINE Floats joined(Floats a, Floats b) { return a + b; }
+LEANLSTM_INLINE Ints joined(Ints a, Ints b) { return Ints(Bits(a) + Bits(b)); }
 
 // Turns sums into outputs.
 LEANLSTM_INLINE Floats finished(Floats sums, const float*, Floats, Floats addend) { return sums + addend; }

@@ -15,8 +15,6 @@ struct Panel {
   Index column;
 };
 
-alignas(kLine) constexpr float kNoAddend[4 * kPanelWidth] = {};
-
 // Writes one row of V vectors from its sums.
 template <class Format, int V>
 LEANLSTM_INLINE void finish_row(const Product& p, const float* scales, Index row, Index column,
@@ -85,13 +83,7 @@ LEANLSTM_INLINE void tile(const Product& p, const Panel& panel, Index row, const
     typename Format::Sum total[V];
     LEANLSTM_UNROLLED(int v = 0; v < V; ++v) {
       total[v] = sums[0][r][v];
-      LEANLSTM_UNROLLED(int chain = 1; chain < kChains; ++chain) {
-        if constexpr (Format::kInteger) {
-          total[v] = Ints(Bits(total[v]) + Bits(sums[chain][r][v]));
-        } else {
-          total[v] += sums[chain][r][v];
-        }
-      }
+      LEANLSTM_UNROLLED(int chain = 1; chain < kChains; ++chain) total[v] = joined(total[v], sums[chain][r][v]);
     }
     finish_row<Format, V>(local, scales, row + r, panel.column, total);
   }

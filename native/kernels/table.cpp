@@ -7,6 +7,7 @@
 #include "kernels/product.h"
 #include "kernels/rounding.h"
 #include "kernels/selection.h"
+#include "kernels/sparse.h"
 
 #define LEANLSTM_QUOTE(name) #name
 #define LEANLSTM_NAME(name) LEANLSTM_QUOTE(name)
@@ -16,6 +17,7 @@ namespace {
 
 template <class Format>
 void multiply_in(const Product& p) {
+  if (p.factor->first_blocks) return multiply_sparse<Format>(p);
   p.factor->diagonals ? multiply_by_gate<Format>(p) : multiply_dense<Format>(p);
 }
 

@@ -15,7 +15,18 @@ class Precision(enum.Enum):
 
 class Factor:
     def __init__(
-        self, precision: Precision, inputs: int, outputs: int, weights: int, scales: int, starts: int, diagonals: int, /
+        self,
+        precision: Precision,
+        inputs: int,
+        outputs: int,
+        weights: int,
+        scales: int,
+        starts: int,
+        diagonals: int,
+        first_blocks: int,
+        columns: int,
+        gates: bool,
+        /,
     ) -> None: ...
 
 class Memo:
@@ -39,12 +50,12 @@ class Memo:
 class Cell:
     def __init__(
         self,
-        input: list[Factor],
-        recurrent: list[Factor],
-        projection: list[Factor],
-        shared: list[Factor],
+        chains: list[list[Factor]],
         memo: Memo,
         bias: int,
+        gate_bias: int,
+        places: int,
+        width: int,
         reverse: bool,
         chunk_rows: int,
         max_slices: int,

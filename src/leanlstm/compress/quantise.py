@@ -1,9 +1,12 @@
 """Rounds a factor to a lower precision."""
 
+from dataclasses import replace
+
 import numpy as np
 
-from leanlstm.core import GATES, Dense
+from leanlstm.core import GATES, Dense, Sparse
 from leanlstm.core.arrays import Array
+from leanlstm.core.blocks import per_weight
 from leanlstm.core.factors import INT8_LIMIT, INT8_PAIR_LIMIT, pair_sums
 
 DAMPING = 0.01  # share of the mean input energy added to each input's, so that few samples cannot be overfitted
@@ -20,12 +23,13 @@ def quantise(factor: Dense, precision: str, gram: Array | None = None) -> Dense:
     if precision == "int8":
         scales = int8_scales(matrix)
         levels = matrix / scales[:, None]
-        rounded = round_to_nearest(levels) if gram is None else round_with_compensation(levels, gram)
-        return Dense(rounded.astype(np.int8), scales, factor.each_gate)
+        kept = per_weight(factor.kept, matrix.shape, factor.gates) if isinstance(factor, Sparse) else None
+        rounded = round_to_nearest(levels) if gram is None else round_with_compensation(levels, gram, kept)
+        return replace(factor, values=rounded.astype(np.int8), scales=scales)
     peak = float(np.abs(matrix).max())
     if peak > float(np.finfo(precision).max):
         raise ValueError(f"a weight of {peak:.3g} is beyond the range of {precision}")
-    return Dense(matrix.astype(precision), each_gate=factor.each_gate)
+    return replace(factor, values=matrix.astype(precision), scales=None)
 
 
 def int8_scales(matrix: Array) -> Array:
@@ -45,11 +49,11 @@ def _beside(levels: Array, partners: Array) -> Array:
     return np.minimum(np.maximum(levels, -INT8_PAIR_LIMIT - partners), INT8_PAIR_LIMIT - partners)
 
 
-def round_with_compensation(levels: Array, gram: Array) -> Array:
+def round_with_compensation(levels: Array, gram: Array, kept: Array | None = None) -> Array:
     """Rounds (outputs, inputs) to int8's levels, a column at a time (GPTQ; Frantar et al., 2023).
 
     Each column's rounding error is made up for by the columns still to come, as far as their inputs correlate
-    with its own. The strongest inputs go first, while most columns are still free.
+    with its own. The strongest inputs go first, while most columns are still free. Weights not `kept` stay zero.
     """
     energy = np.diag(gram)
     if not energy.mean() > 0:
@@ -68,6 +72,8 @@ def round_with_compensation(levels: Array, gram: Array) -> Array:
         for column, target in enumerate(targets, start):
             moved = target + feedback[column, start:column] @ errors[start:column]
             rounded[column] = np.clip(np.rint(moved), -INT8_LIMIT, INT8_LIMIT)
+            if kept is not None:
+                rounded[column] *= kept[:, order[column]]
             if (partner := order[column] ^ 1) < len(turns) and turns[partner] < column:
                 rounded[column] = _beside(rounded[column], rounded[turns[partner]])
             errors[column] = wanted[column] - rounded[column]

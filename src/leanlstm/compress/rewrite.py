@@ -4,16 +4,17 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from leanlstm.compress.cp import fit_cp
+from leanlstm.compress.prune import prune
 from leanlstm.compress.quantise import quantise
 from leanlstm.compress.svd import Spectrum
 from leanlstm.core import GATES, Affine, Dense, Factor, LinearMap, Part, Recipe, maps_of, with_maps
 from leanlstm.core.arrays import Array
-from leanlstm.core.network import PartT
+from leanlstm.core.network import PartT, gate_maps
 
 
-def has_gates(part: Part, name: str) -> bool:
-    """Whether the map `name` of `part` puts out the four gates."""
-    return not isinstance(part, Affine) and not name.endswith("projection")
+def is_split(part: Part, name: str) -> bool:
+    """Whether the map `name` is an H-LSTM's, in which each gate reads its own inputs. Factors would mix them."""
+    return not isinstance(part, Affine) and name.endswith(".gate")
 
 
 def shrinks(linear_map: LinearMap, recipe: Recipe, gates: bool) -> bool:
@@ -21,12 +22,17 @@ def shrinks(linear_map: LinearMap, recipe: Recipe, gates: bool) -> bool:
     if recipe.rank is None:
         return False
     outputs = GATES + linear_map.outputs // GATES if gates and recipe.decomposition == "cp" else linear_map.outputs
-    return recipe.rank * (outputs + linear_map.inputs) < sum(factor.values.size for factor in linear_map.factors)
+    return recipe.rank * (outputs + linear_map.inputs) < sum(factor.weights for factor in linear_map.factors)
 
 
 def check_rank(parts: Iterable[Part], recipe: Recipe) -> None:
     """Refuses a rank that would do nothing at all. Maps that already have it count as having taken it."""
-    maps = [(found, has_gates(part, name)) for part in parts for name, found in maps_of(part).items()]
+    maps = [
+        (found, key in gate_maps(part))
+        for part in parts
+        for key, found in maps_of(part).items()
+        if not is_split(part, key)
+    ]
     if recipe.rank is None or any(shrinks(found, recipe, gates) or found.rank == recipe.rank for found, gates in maps):
         return
     ranks = range(recipe.rank - 1 if recipe.rank < 2**16 else 2**16, 0, -1)
@@ -43,7 +49,24 @@ def rewrite_map(linear_map: LinearMap, recipe: Recipe, gram: Array | None = None
         else:
             factored = Spectrum(linear_map.dense(), gram).truncated(recipe.rank)
         linear_map = replace(factored, table=linear_map.table)
+    if recipe.density is not None and recipe.prunes:
+        linear_map = prune_map(linear_map, recipe.density, gram, gates=gates)
     return quantise_map(linear_map, recipe.precision, gram)
+
+
+def prune_map(
+    linear_map: LinearMap, density: float, gram: Array | None = None, importance: Array | None = None, *, gates: bool
+) -> LinearMap:
+    """Prunes each factor, but for the two of CP that belong to the gates."""
+    factors: list[Factor] = []
+    for factor in linear_map.factors:
+        last = len(factors) == len(linear_map.factors) - 1
+        if isinstance(factor, Dense) and not factor.each_gate:
+            factor = prune(factor, density, gates=gates and last, gram=gram, importance=importance if last else None)
+        factors.append(factor)
+        if gram is not None and not last:
+            gram = factor.after(factor.after(gram).T)
+    return replace(linear_map, factors=tuple(factors))
 
 
 def quantise_map(linear_map: LinearMap, precision: str, gram: Array | None = None) -> LinearMap:
@@ -63,8 +86,11 @@ def rewrite_part(part: PartT, recipe: Recipe, prefix: str = "") -> PartT:
         part = replace(part, preview=None)  # the recipe is for the exact map
     rewritten = {}
     for name, linear_map in maps_of(part, prefix).items():
+        own = recipe
+        if is_split(part, name):  # three quarters of it are zero to begin with
+            own = Recipe(recipe.precision, density=(recipe.density or 1) / GATES if recipe.prunes else None)
         try:
-            rewritten[name] = rewrite_map(linear_map, recipe, gates=has_gates(part, name))
+            rewritten[name] = rewrite_map(linear_map, own, gates=name in gate_maps(part, prefix))
         except ValueError as error:
             raise ValueError(f"{name or 'the map'}: {error}") from None
     return with_maps(part, rewritten, prefix)

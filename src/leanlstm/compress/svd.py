@@ -17,7 +17,7 @@ def input_root(gram: Array | None) -> Array | None:
     return np.linalg.cholesky(gram.astype(np.float64) / energy + RIDGE * np.eye(len(gram)))
 
 
-def _row_weights(importance: Array | None, rows: int) -> Array:
+def row_weights(importance: Array | None, rows: int) -> Array:
     if importance is None or not 0 < (mean := importance.mean(dtype=np.float64)) < np.inf:
         return np.ones((rows, 1))
     return np.sqrt(importance / mean + LEAST_IMPORTANCE)[:, None].astype(np.float64)
@@ -33,7 +33,7 @@ class Spectrum:
     """
 
     def __init__(self, matrix: Array, gram: Array | None = None, importance: Array | None = None) -> None:
-        self._row_weights = _row_weights(importance, len(matrix))
+        self._row_weights = row_weights(importance, len(matrix))
         weights, root = matrix * self._row_weights, input_root(gram)
         seen = weights if root is None else weights @ root
         # The eigenvectors of the smaller product take a fraction of the time of a full SVD.

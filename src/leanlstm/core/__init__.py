@@ -1,8 +1,9 @@
 """Framework-neutral types, the file format and the reference arithmetic. NumPy only."""
 
-from leanlstm.core.factors import GATES, PRECISIONS, Dense, Diagonal, Factor
+from leanlstm.core.blocks import GATES
+from leanlstm.core.factors import PRECISIONS, Dense, Diagonal, Factor, Sparse
 from leanlstm.core.linear_map import Affine, LinearMap, Preview, shares_projection
-from leanlstm.core.network import Cell, Network, Part, maps_of, qualified, with_maps
+from leanlstm.core.network import Cell, Network, Part, Units, maps_of, qualified, with_maps
 from leanlstm.core.plan import Plan
 from leanlstm.core.recipe import Recipe
 from leanlstm.core.state import State
@@ -21,7 +22,9 @@ __all__ = [
     "Plan",
     "Preview",
     "Recipe",
+    "Sparse",
     "State",
+    "Units",
     "maps_of",
     "qualified",
     "shares_projection",

@@ -1,19 +1,21 @@
 """The factors that a linear map is a chain of, and the constants that define their arithmetic."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TypeAlias
 
 import numpy as np
 
 from leanlstm.core.arrays import Array, frozen
+from leanlstm.core.blocks import BLOCK_INPUTS, BLOCK_OUTPUTS, GATES, as_blocks, grid_shape
 
 PRECISIONS = ("float32", "float16", "int8")
-GATES = 4  # stacked in the order input, forget, candidate, output
 
 # These change results, so they belong to the file format and never to a CPU.
 INT8_LIMIT = 127  # for weights and activations alike
 INT8_PAIR_LIMIT = 128  # for the sum of an even input's weight and the next: AVX2 adds their products in 16 bits
 INT8_MAX_INPUTS = 131_072  # the longest sum of such products that fits 32 bits
+SPARSE_MAX_INPUTS = BLOCK_INPUTS << 16  # an engine numbers the blocks of a row in 16 bits
 SMALLEST_PEAK = 2.0**-100  # a quieter row of activations is scaled as if it reached this, so 127 / peak is finite
 
 
@@ -65,12 +67,17 @@ class Dense:
         return self.values.shape[0] * self._copies
 
     @property
+    def weights(self) -> int:
+        """How many it stores."""
+        return self.values.size
+
+    @property
     def nbytes(self) -> int:
-        return self.values.nbytes + (0 if self.scales is None else self.scales.nbytes)
+        return self.weights * self.values.itemsize + (0 if self.scales is None else self.scales.nbytes)
 
     @property
     def multiply_adds(self) -> int:
-        return self.values.size * self._copies
+        return self.weights * self._copies
 
     @property
     def _copies(self) -> int:
@@ -84,6 +91,37 @@ class Dense:
     def after(self, earlier: Array) -> Array:
         """This factor times a matrix of shape (inputs, n)."""
         return (self.matrix() @ earlier.reshape(self._copies, -1, earlier.shape[1])).reshape(self.outputs, -1)
+
+
+@dataclass(frozen=True, eq=False)
+class Sparse(Dense):
+    """A matrix of which files and engines hold only the blocks that are not all zero.
+
+    With `gates`, its outputs are the four gates of a cell, and its rows of blocks start afresh at each.
+    """
+
+    gates: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        grid_shape(self.values.shape, self.gates)
+        if self.each_gate:
+            raise ValueError("a factor that the gates share cannot be sparse")
+        if self.inputs > SPARSE_MAX_INPUTS:
+            raise ValueError(f"a sparse factor reads at most {SPARSE_MAX_INPUTS} inputs, not {self.inputs}")
+
+    @cached_property
+    def kept(self) -> Array:
+        """A flag for each block."""
+        return np.asarray(as_blocks(self.values, self.gates).any(axis=(2, 3)))
+
+    @property
+    def density(self) -> float:
+        return float(self.kept.mean())
+
+    @property
+    def weights(self) -> int:
+        return int(self.kept.sum()) * BLOCK_OUTPUTS * BLOCK_INPUTS
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,6 +145,10 @@ class Diagonal:
 
     @property
     def outputs(self) -> int:
+        return self.values.size
+
+    @property
+    def weights(self) -> int:
         return self.values.size
 
     @property

@@ -6,12 +6,12 @@ from itertools import pairwise
 import numpy as np
 
 from leanlstm.core.arrays import Array, frozen
-from leanlstm.core.factors import Dense, Diagonal, Factor
+from leanlstm.core.factors import Dense, Diagonal, Factor, Sparse
 
 
 @dataclass(frozen=True, eq=False)
 class LinearMap:
-    """A chain of factors, applied first to last: dense ones, or the three of a CP decomposition.
+    """A chain of factors, applied first to last: dense or sparse ones, or the three of a CP decomposition.
 
     A `table`, float32 (entries, inputs), lists inputs that will come again and again, such as an embedding's rows.
     An engine computes their results once and looks them up. It changes no result, and other inputs still work.
@@ -33,6 +33,8 @@ class LinearMap:
         kinds = ["diagonal" if isinstance(f, Diagonal) else "each" if f.each_gate else "dense" for f in self.factors]
         if set(kinds) != {"dense"} and kinds != ["dense", "diagonal", "each"]:
             raise ValueError("diagonals must stand between one dense factor and one that the gates share")
+        if any(isinstance(factor, Sparse) and factor.gates for factor in self.factors[:-1]):
+            raise ValueError("only the last factor of a map can put out gates")
         if self.table is not None:
             object.__setattr__(self, "table", frozen(self.table, "a table", ("float32",), 2))
             if self.table.shape[1] != self.inputs:
@@ -62,6 +64,18 @@ class LinearMap:
         return any(isinstance(factor, Diagonal) for factor in self.factors)
 
     @property
+    def density(self) -> float | None:
+        """The share of their blocks that its sparse factors keep; None if it has none."""
+        grids = [factor.kept for factor in self.factors if isinstance(factor, Sparse)]
+        return sum(int(grid.sum()) for grid in grids) / sum(grid.size for grid in grids) if grids else None
+
+    def check_outputs(self, what: str, *, gates: bool) -> None:
+        """Refuses a form that is laid out for gates where the outputs are none, and the reverse."""
+        last = self.factors[-1]
+        if (self.by_gate and not gates) or (isinstance(last, Sparse) and last.gates != gates):
+            raise ValueError(f"{what} puts out {'the' if gates else 'no'} gates, but its last factor says otherwise")
+
+    @property
     def nbytes(self) -> int:
         """Of the factors alone."""
         return sum(factor.nbytes for factor in self.factors)
@@ -81,6 +95,15 @@ class LinearMap:
             matrix = factor.after(matrix)
         return matrix.astype(np.float32, copy=False)
 
+    def two_factors(self) -> list[Array]:
+        """The first factor of a chain, and the product of the others, in float32."""
+        first, *rest = self.factors
+        assert isinstance(first, Dense)
+        later = np.eye(first.outputs, dtype=np.float32)
+        for factor in rest:
+            later = factor.after(later)
+        return [first.matrix(), later]
+
 
 def shares_projection(recurrent: LinearMap, next_input: LinearMap) -> bool:
     """Whether two chains begin with equal factors, so that one projection of h can serve both.
@@ -92,7 +115,7 @@ def shares_projection(recurrent: LinearMap, next_input: LinearMap) -> bool:
     one, other = recurrent.factors[0], next_input.factors[0]
     assert isinstance(one, Dense)
     assert isinstance(other, Dense)
-    if one.precision != other.precision or not np.array_equal(one.values, other.values):
+    if (type(one), one.precision) != (type(other), other.precision) or not np.array_equal(one.values, other.values):
         return False
     return one.scales is None or other.scales is None or np.array_equal(one.scales, other.scales)
 
@@ -121,6 +144,7 @@ class Affine:
         for linear_map in [self.map] if self.preview is None else [self.map, self.preview.map]:
             if linear_map.by_gate or linear_map.table is not None:
                 raise ValueError("a map that stands alone has neither gates nor a table")
+            linear_map.check_outputs("a map that stands alone", gates=False)
         if self.preview is None:
             return
         if (self.preview.map.outputs, self.preview.map.inputs) != (self.map.outputs, self.map.inputs):

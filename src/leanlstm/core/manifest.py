@@ -3,10 +3,13 @@
 from collections.abc import Mapping
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from leanlstm.core.arrays import Array
-from leanlstm.core.factors import Dense, Diagonal, Factor
+from leanlstm.core.blocks import BLOCK_INPUTS, BLOCK_OUTPUTS, as_blocks, from_blocks, grid_shape
+from leanlstm.core.factors import Dense, Diagonal, Factor, Sparse
 from leanlstm.core.linear_map import Affine, LinearMap, Preview
-from leanlstm.core.network import Cell, Network, Part, cell_name
+from leanlstm.core.network import Cell, Network, Part, Units, cell_name
 
 Entry: TypeAlias = dict[str, Any]
 
@@ -43,7 +46,10 @@ class Describer:
         for role, linear_map in cell.maps().items():
             known = shared if role == "input" else []
             maps[role] = known + self.chain(linear_map.factors[len(known) :], f"{prefix}/{role}")
-        return {**maps, **self.store(prefix, bias=cell.bias, table=cell.input.table), "reverse": bool(cell.reverse)}
+        entry: Entry = {**maps, **self.store(prefix, bias=cell.bias, table=cell.input.table, gate_bias=cell.gate_bias)}
+        if cell.units is not None:
+            entry["units"] = {**self.store(prefix, places=cell.units.places), "width": cell.units.width}
+        return entry | {"reverse": bool(cell.reverse)}
 
     def chain(self, factors: tuple[Factor, ...], prefix: str) -> list[Entry]:
         return [self.factor(factor, f"{prefix}/{index}") for index, factor in enumerate(factors)]
@@ -51,6 +57,10 @@ class Describer:
     def factor(self, factor: Factor, prefix: str) -> Entry:
         if isinstance(factor, Diagonal):
             return {"kind": "diagonal", **self.store(prefix, values=factor.values)}
+        if isinstance(factor, Sparse):
+            values = as_blocks(factor.values, factor.gates)[factor.kept]
+            arrays = self.store(prefix, values=values, kept=np.packbits(factor.kept), scales=factor.scales)
+            return {"kind": "sparse", "shape": list(factor.values.shape), "gates": bool(factor.gates), **arrays}
         kind = "each_gate" if factor.each_gate else "dense"
         return {"kind": kind, **self.store(prefix, values=factor.values, scales=factor.scales)}
 
@@ -76,9 +86,8 @@ class Builder:
         return Network(tuple(tuple(self.cell(cell) for cell in layer) for layer in entry["layers"]))
 
     def cell(self, entry: Entry) -> Cell:
-        check_fields(
-            entry, "a cell", required=("input", "recurrent", "bias", "reverse"), optional=("projection", "table")
-        )
+        optional = "projection", "table", "gate", "gate_bias", "units"
+        check_fields(entry, "a cell", required=("input", "recurrent", "bias", "reverse"), optional=optional)
         if not isinstance(entry["reverse"], bool):
             raise ValueError(f"a cell's field 'reverse' must be true or false, not {entry['reverse']!r}")
         return Cell(
@@ -87,7 +96,14 @@ class Builder:
             bias=self.array(entry["bias"]),
             projection=self.map(entry["projection"]) if "projection" in entry else None,
             reverse=entry["reverse"],
+            gate=self.map(entry["gate"]) if "gate" in entry else None,
+            gate_bias=self.optional(entry, "gate_bias"),
+            units=self.units(entry["units"]) if "units" in entry else None,
         )
+
+    def units(self, entry: Entry) -> Units:
+        check_fields(entry, "a cell's units", required=("places", "width"))
+        return Units(self.array(entry["places"]), entry["width"])
 
     def preview(self, entry: Entry) -> Preview:
         check_fields(entry, "a preview", required=("map", "exact"))
@@ -97,12 +113,42 @@ class Builder:
         return LinearMap(tuple(self.factor(entry) for entry in entries), table)
 
     def factor(self, entry: Entry) -> Factor:
-        kind = kind_of(entry, "factor", known=("dense", "diagonal", "each_gate"))
+        kind = kind_of(entry, "factor", known=("dense", "diagonal", "each_gate", "sparse"))
+        if kind == "sparse":
+            return self.sparse(entry)
         if kind == "diagonal":
             check_fields(entry, "a diagonal factor", required=("kind", "values"))
             return Diagonal(self.array(entry["values"]))
         check_fields(entry, "a dense factor", required=("kind", "values"), optional=("scales",))
         return Dense(self.array(entry["values"]), self.optional(entry, "scales"), kind == "each_gate")
+
+    def sparse(self, entry: Entry) -> Sparse:
+        required = "kind", "shape", "gates", "values", "kept"
+        check_fields(entry, "a sparse factor", required=required, optional=("scales",))
+        shape, gates, values, bits = (
+            entry["shape"],
+            entry["gates"],
+            self.array(entry["values"]),
+            self.array(entry["kept"]),
+        )
+        if (
+            not isinstance(shape, list)
+            or [type(size) for size in (*shape, gates)] != [int, int, bool]
+            or min(shape) < 1
+        ):
+            raise ValueError("a sparse factor's 'shape' must be two positive numbers, and its 'gates' true or false")
+        rows, columns = grid_shape(tuple(shape), gates)
+        if (bits.dtype.name, bits.shape) != ("uint8", (-(-rows * columns // 8),)):
+            raise ValueError(f"a sparse factor of shape {shape} needs a bit for each of {rows} x {columns} blocks")
+        kept = np.unpackbits(bits, count=rows * columns).reshape(rows, columns).astype(bool)
+        if values.shape != (kept.sum(), BLOCK_OUTPUTS, BLOCK_INPUTS):
+            raise ValueError(f"a sparse factor that keeps {kept.sum()} blocks cannot have values of {values.shape}")
+        blocks = np.zeros((rows, columns, BLOCK_OUTPUTS, BLOCK_INPUTS), values.dtype)
+        blocks[kept] = values
+        factor = Sparse(from_blocks(blocks, tuple(shape), gates), self.optional(entry, "scales"), gates=gates)
+        if np.count_nonzero(factor.values) != np.count_nonzero(values):
+            raise ValueError("a sparse factor has weights outside its shape")
+        return factor
 
     def optional(self, entry: Entry, field: str) -> Array | None:
         return self.array(entry[field]) if field in entry else None

@@ -2,49 +2,106 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
 
 from leanlstm.core.arrays import Array, frozen
-from leanlstm.core.factors import GATES
+from leanlstm.core.blocks import GATES
 from leanlstm.core.linear_map import Affine, LinearMap, shares_projection
 
 
 @dataclass(frozen=True, eq=False)
+class Units:
+    """Where the units of a narrowed cell stand among the `width` that its host expects. The others read as zero."""
+
+    places: Array
+    width: int
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "places", frozen(self.places, "the places of units", ("int32",), 1))
+        if type(self.width) is not int or not 0 < self.width < 2**31:
+            raise ValueError(f"a cell's width must be a positive whole number, not {self.width!r}")
+        if self.places[0] < 0 or self.places[-1] >= self.width or (self.places[1:] <= self.places[:-1]).any():
+            raise ValueError(f"the places of units must rise, and lie from 0 to {self.width - 1}")
+
+
+@dataclass(frozen=True, eq=False)
 class Cell:
-    """One direction of one layer. Its gates are `input(x) + recurrent(h) + bias`; `projection` then maps h."""
+    """One direction of one layer. Its gates are `input(x) + recurrent(h) + bias`; `projection` then maps h.
+
+    In an H-LSTM that sum is a hidden layer, and the gates are `gate(relu(sum)) + gate_bias`.
+    """
 
     input: LinearMap
     recurrent: LinearMap
     bias: Array
     projection: LinearMap | None = None
     reverse: bool = False
+    gate: LinearMap | None = None
+    gate_bias: Array | None = None
+    units: Units | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "bias", frozen(self.bias, "a bias", ("float32",), 1))
         sizes = (self.input.outputs, self.recurrent.outputs, len(self.bias))
         if len(set(sizes)) > 1 or sizes[0] % GATES:
             raise ValueError(f"input map, recurrent map and bias must give four gates of one width, not {sizes} values")
+        self._check_gate()
         if self.projection is not None and self.projection.inputs != self.hidden:
             raise ValueError(f"the projection reads {self.projection.inputs} values of a cell with {self.hidden} units")
         if self.projection is not None and (self.projection.by_gate or self.projection.table is not None):
             raise ValueError("a projection has neither gates nor a table")
-        if self.recurrent.table is not None:
-            raise ValueError("only an input map can have a table")
+        for role, linear_map in self.maps().items():
+            linear_map.check_outputs(f"the {role} map", gates=self.puts_out_gates(role))
+            if role != "input" and linear_map.table is not None:
+                raise ValueError("only an input map can have a table")
         if self.recurrent.inputs != self.outputs:
             raise ValueError(f"the recurrent map reads {self.recurrent.inputs} values of a cell with {self.outputs}")
+        if self.units is not None and (self.projection is not None or len(self.units.places) != self.hidden):
+            raise ValueError(f"a narrowed cell has no projection, and a place for each of its {self.hidden} units")
+
+    def _check_gate(self) -> None:
+        if (self.gate is None) != (self.gate_bias is None):
+            raise ValueError("a gate map and its bias come together")
+        if self.gate is None or self.gate_bias is None:
+            return
+        object.__setattr__(self, "gate_bias", frozen(self.gate_bias, "a bias", ("float32",), 1))
+        if (self.gate.inputs, self.gate.outputs) != (len(self.bias), len(self.gate_bias)) or self.gate.outputs % GATES:
+            raise ValueError(f"the gate map must turn {len(self.bias)} values into four gates, each with its bias")
 
     @property
     def hidden(self) -> int:
-        return len(self.bias) // GATES
+        """The units that it computes."""
+        return (self.gate or self.recurrent).outputs // GATES
 
     @property
     def outputs(self) -> int:
+        """The values that its own recurrent map and the next layer read."""
         return self.hidden if self.projection is None else self.projection.outputs
+
+    @property
+    def width(self) -> int:
+        """The units that its host sees."""
+        return self.hidden if self.units is None else self.units.width
+
+    @property
+    def places(self) -> Array:
+        """Where its units stand among those."""
+        return np.arange(self.hidden) if self.units is None else self.units.places
+
+    @property
+    def state_widths(self) -> tuple[int, int]:
+        """Of h and of c, as its host sees them."""
+        return self.width if self.projection is None else self.outputs, self.width
 
     def maps(self) -> dict[str, LinearMap]:
         """The maps by role, which is also the name of the field that holds each."""
-        roles = {"input": self.input, "recurrent": self.recurrent, "projection": self.projection}
+        roles = {"input": self.input, "recurrent": self.recurrent, "gate": self.gate, "projection": self.projection}
         return {role: linear_map for role, linear_map in roles.items() if linear_map is not None}
+
+    def puts_out_gates(self, role: str) -> bool:
+        return role in (("input", "recurrent") if self.gate is None else ("gate",))
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,8 +122,10 @@ class Network:
             for cell in layer:
                 if cell.input.inputs != width:
                     raise ValueError(f"layer {index} reads {cell.input.inputs} values, but is given {width}")
-                if (cell.hidden, cell.outputs) != (first.hidden, first.outputs):
+                if cell.state_widths != first.state_widths:
                     raise ValueError(f"layer {index} differs in width from layer 0, so they cannot share a state")
+                if cell.hidden != layer[0].hidden:
+                    raise ValueError(f"the two directions of layer {index} must have as many units")
             width = sum(cell.outputs for cell in layer)
 
     @property
@@ -75,7 +134,7 @@ class Network:
 
     @property
     def outputs(self) -> int:
-        return sum(cell.outputs for cell in self.layers[-1])
+        return sum(cell.state_widths[0] for cell in self.layers[-1])
 
     @property
     def looks_ahead(self) -> bool:
@@ -97,8 +156,8 @@ class Network:
 
     def state_shapes(self, batch: int) -> tuple[tuple[int, int, int], tuple[int, int, int]]:
         """The shapes of h and of c: (cells, batch, width), as in PyTorch."""
-        count, first = sum(map(len, self.layers)), self.layers[0][0]
-        return (count, batch, first.outputs), (count, batch, first.hidden)
+        count, (h, c) = sum(map(len, self.layers)), self.layers[0][0].state_widths
+        return (count, batch, h), (count, batch, c)
 
 
 Part: TypeAlias = Network | Affine
@@ -123,6 +182,12 @@ def maps_of(part: Part, prefix: str = "") -> dict[str, LinearMap]:
     return {qualified(prefix, name, role): found for name, cell in part.cells() for role, found in cell.maps().items()}
 
 
+def gate_maps(part: Part, prefix: str = "") -> set[str]:
+    """The names of the maps that put out the four gates."""
+    cells = () if isinstance(part, Affine) else part.cells()
+    return {qualified(prefix, name, role) for name, cell in cells for role in cell.maps() if cell.puts_out_gates(role)}
+
+
 def with_maps(part: PartT, maps: Mapping[str, LinearMap], prefix: str = "") -> PartT:
     """`part` with those of its maps that `maps` names exchanged. Names are those of `maps_of`."""
     if isinstance(part, Affine):
@@ -130,8 +195,8 @@ def with_maps(part: PartT, maps: Mapping[str, LinearMap], prefix: str = "") -> P
 
     def exchanged(index: int, cell: Cell) -> Cell:
         name = qualified(prefix, cell_name(index, cell))
-        chosen = {role: maps.get(qualified(name, role), old) for role, old in cell.maps().items()}
-        return replace(cell, input=chosen["input"], recurrent=chosen["recurrent"], projection=chosen.get("projection"))
+        chosen: dict[str, Any] = {role: maps.get(qualified(name, role), old) for role, old in cell.maps().items()}
+        return replace(cell, **chosen)
 
     assert isinstance(part, Network)
     layers = tuple(tuple(exchanged(index, cell) for cell in layer) for index, layer in enumerate(part.layers))

@@ -4,6 +4,7 @@ import difflib
 import json
 import os
 from dataclasses import asdict, dataclass, field, fields
+from numbers import Integral
 from pathlib import Path
 from typing import Any
 
@@ -35,8 +36,8 @@ class Choice(Recipe):
         for name in ("table", "shared"):
             if not isinstance(getattr(self, name), bool):
                 raise ValueError(f"{name} must be true or false, not {getattr(self, name)!r}")
-        if self.shared and (self.rank is None or self.decomposition != "svd"):
-            raise ValueError("shared needs a rank, and the decomposition 'svd'")
+        if self.shared and (self.rank is None or self.decomposition != "svd" or self.prunes):
+            raise ValueError("shared needs a rank, and the decomposition 'svd', and takes no density")
         if self.exact is not None and (type(self.exact) is not int or self.exact < 1):
             raise ValueError(f"exact must be a whole number of at least 1, not {self.exact!r}")
 
@@ -48,7 +49,7 @@ class Choice(Recipe):
 
     @property
     def is_lossless(self) -> bool:
-        return self.precision == "float32" and self.rank is None
+        return self.precision == "float32" and self.rank is None and not self.prunes
 
     def __str__(self) -> str:
         extras = {"table": self.table, "shared": self.shared, f"top {self.exact} exact": self.exact}
@@ -64,14 +65,22 @@ class Plan:
     Args:
         maps: a module stays as it is if none of its maps is named; otherwise its other maps stay float32.
         measured: what the search found, with each map's regime and reason under "maps". It is only for reading.
+        widths: the units that a layer keeps in each direction, by its name, such as "lstm.l0".
     """
 
     maps: dict[str, Recipe]
     measured: dict[str, Any] = field(default_factory=dict)
+    widths: dict[str, int] = field(default_factory=dict)
 
     def to_json(self) -> str:
         maps = {name: _entry(Choice.of(recipe)) for name, recipe in self.maps.items()}
-        content = {"format": FORMAT, "version": VERSION, "maps": maps, "measured": self.measured}
+        content: dict[str, Any] = {
+            "format": FORMAT,
+            "version": VERSION,
+            "widths": checked_widths(self.widths),
+            "maps": maps,
+        }
+        content["measured"] = self.measured
         return json.dumps(content, indent=2, allow_nan=False) + "\n"
 
     @classmethod
@@ -98,6 +107,15 @@ class Plan:
             raise FormatError(f"cannot load {os.fspath(path)}: {error}") from None
 
 
+def checked_widths(widths: Any) -> dict[str, int]:
+    if not isinstance(widths, dict):
+        raise ValueError(f'"widths" must give the units of layers by name, such as {{"lstm.l0": 64}}, not {widths!r}')
+    for name, width in widths.items():
+        if isinstance(width, bool) or not isinstance(width, Integral) or width < 1:
+            raise ValueError(f"the width of {name} must be a whole number of at least 1, not {width!r}")
+    return {name: int(width) for name, width in widths.items()}
+
+
 def _entry(choice: Choice) -> dict[str, Any]:
     """Precision and rank are always written, since they are what people edit."""
     usual = asdict(Choice())
@@ -117,7 +135,7 @@ def _refuse_constant(name: str) -> None:
     raise ValueError(f"{name} is not a number that JSON allows")
 
 
-def _parse(content: Any) -> tuple[dict[str, Recipe], dict[str, Any]]:
+def _parse(content: Any) -> tuple[dict[str, Recipe], dict[str, Any], dict[str, int]]:
     if not isinstance(content, dict) or content.get("format") != FORMAT:
         raise ValueError(f'it must be a JSON object with "format": "{FORMAT}"')
     version = content.get("version")
@@ -125,11 +143,12 @@ def _parse(content: Any) -> tuple[dict[str, Recipe], dict[str, Any]]:
         raise ValueError(f'its "version" must be a whole number such as {VERSION}, not {version!r}')
     if version > VERSION:
         raise ValueError(f"it has version {version}, newer than version {VERSION}; upgrade leanlstm")
-    _check_keys(content, ["format", "version", "maps", "measured"], "it")
+    _check_keys(content, ["format", "version", "widths", "maps", "measured"], "it")
     maps, measured = content.get("maps"), content.get("measured", {})
     if not isinstance(maps, dict) or not isinstance(measured, dict):
         raise ValueError('its "maps" and "measured" must be JSON objects')
-    return {name: _choice(name, entry) for name, entry in maps.items()}, measured
+    choices: dict[str, Recipe] = {name: _choice(name, entry) for name, entry in maps.items()}
+    return choices, measured, checked_widths(content.get("widths", {}))
 
 
 def _choice(name: str, entry: Any) -> Choice:

@@ -1,7 +1,7 @@
 """How to rewrite a map."""
 
 from dataclasses import dataclass
-from numbers import Integral
+from numbers import Integral, Real
 
 from leanlstm.core.factors import PRECISIONS
 
@@ -16,17 +16,23 @@ class Recipe:
         precision: "float32", "float16" (storage only) or "int8".
         rank: factorise, at this rank, every map that then has fewer weights.
         decomposition: "svd", or "cp" over the four gates. A map without gates takes SVD either way.
+        density: keep this share of each factor's blocks of weights, the largest.
     """
 
     precision: str = "float32"
     rank: int | None = None
     decomposition: str = "svd"
+    density: float | None = None
 
     def __post_init__(self) -> None:
         if self.precision not in PRECISIONS:
             raise ValueError(f"precision must be one of {', '.join(PRECISIONS)}, not {self.precision!r}")
         if self.decomposition not in DECOMPOSITIONS:
             raise ValueError(f"decomposition must be one of {', '.join(DECOMPOSITIONS)}, not {self.decomposition!r}")
+        if self.density is not None:
+            if isinstance(self.density, bool) or not isinstance(self.density, Real) or not 0 < self.density <= 1:
+                raise ValueError(f"density is the share kept: above 0 and at most 1, or None, not {self.density!r}")
+            object.__setattr__(self, "density", float(self.density))
         if self.rank is None:
             if self.decomposition != "svd":
                 raise ValueError(f"decomposition={self.decomposition!r} needs a rank")
@@ -35,5 +41,10 @@ class Recipe:
             raise ValueError(f"rank must be a whole number of at least 1, or None, not {self.rank!r}")
         object.__setattr__(self, "rank", int(self.rank))
 
+    @property
+    def prunes(self) -> bool:
+        return self.density not in (None, 1)
+
     def __str__(self) -> str:
-        return self.precision if self.rank is None else f"{self.precision} {self.decomposition} {self.rank}"
+        text = self.precision if self.rank is None else f"{self.precision} {self.decomposition} {self.rank}"
+        return text if self.density is None else f"{text} density {self.density:g}"

@@ -3,7 +3,8 @@
 import numpy as np
 
 from leanlstm.core.arrays import Array
-from leanlstm.core.factors import GATES, INT8_LIMIT, SMALLEST_PEAK, Dense, Diagonal, Factor
+from leanlstm.core.blocks import GATES
+from leanlstm.core.factors import INT8_LIMIT, SMALLEST_PEAK, Dense, Diagonal, Factor
 from leanlstm.core.linear_map import Affine, LinearMap
 from leanlstm.core.network import Cell, Network
 
@@ -55,6 +56,8 @@ def sigmoid(x: Array) -> Array:
 
 def step(cell: Cell, x: Array, h: Array, c: Array) -> tuple[Array, Array]:
     gates = apply_map(cell.input, x) + apply_map(cell.recurrent, h) + cell.bias
+    if cell.gate is not None:
+        gates = apply_map(cell.gate, np.maximum(gates, 0)) + cell.gate_bias
     i, f, g, o = np.split(gates, GATES, axis=-1)
     c = sigmoid(f) * c + sigmoid(i) * np.tanh(g)
     h = sigmoid(o) * np.tanh(c)
@@ -71,14 +74,20 @@ def run(
     live = np.ones((steps, batch, 1), bool) if mask is None else mask[..., None].astype(bool)
     index = 0
     for layer in network.layers:
-        outputs = []
+        outputs, padded = [], []
         for cell in layer:
-            y = np.zeros((steps, batch, cell.outputs))
+            in_h = cell.places if cell.projection is None else np.arange(cell.outputs)
+            own_h, own_c = h[index][:, in_h], c[index][:, cell.places]
+            y = np.zeros((steps, batch, cell.state_widths[0]))
             for t in reversed(range(steps)) if cell.reverse else range(steps):
-                new_h, new_c = step(cell, np.where(live[t], x[t], 0), h[index], c[index])
-                h[index], c[index] = np.where(live[t], new_h, h[index]), np.where(live[t], new_c, c[index])
-                y[t] = np.where(live[t], new_h, 0)
-            outputs.append(y)
+                new_h, new_c = step(cell, np.where(live[t], x[t], 0), own_h, own_c)
+                own_h, own_c = np.where(live[t], new_h, own_h), np.where(live[t], new_c, own_c)
+                y[t][:, in_h] = np.where(live[t], new_h, 0)
+            if steps:
+                h[index], c[index] = 0, 0  # for the units that a narrowed cell lacks
+                h[index][:, in_h], c[index][:, cell.places] = own_h, own_c
+            outputs.append(y[..., in_h])
+            padded.append(y)
             index += 1
         x = np.concatenate(outputs, axis=-1)
-    return x, (h, c)
+    return np.concatenate(padded, axis=-1), (h, c)

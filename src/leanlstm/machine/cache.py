@@ -4,8 +4,10 @@ import contextlib
 import hashlib
 import importlib.metadata
 import os
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
+from typing import TypeVar
 
 from leanlstm.core.atomic import write_atomically
 from leanlstm.machine.description import Machine
@@ -14,19 +16,25 @@ from leanlstm.machine.system import cache_sizes, cpu_name
 from leanlstm.runtime import active_instruction_set, usable_cores
 from leanlstm.runtime.cores import usable_threads
 
+T = TypeVar("T")
+
 _known: dict[str, Machine] = {}
 
 
 def probe(threads: int = 1, *, refresh: bool = False) -> Machine:
     """This machine, with `threads` threads. It is measured once, in a second or two, and again with `refresh`."""
-    identity = (cpu_name(), cache_sizes(), active_instruction_set().name, package_version(), usable_threads(threads))
-    name = f"machine-{hashlib.sha256(repr(identity).encode()).hexdigest()[:16]}.json"
-    machine = None if refresh else _known.get(name) or _read(name)
+    name = file_name("machine", threads)
+    machine = None if refresh else _known.get(name) or read(name, Machine.from_json)
     if machine is None:
         machine = measure(int(threads))
-        _write(name, machine)
+        write(name, machine.to_json())
     _known[name] = machine
     return replace(machine, cores=usable_cores(), threads=int(threads))  # these belong to the process, not to the CPU
+
+
+def file_name(kind: str, threads: int, *details: int) -> str:
+    identity = cpu_name(), cache_sizes(), active_instruction_set().name, package_version(), usable_threads(threads)
+    return f"{kind}-{hashlib.sha256(repr(identity + details).encode()).hexdigest()[:16]}.json"
 
 
 def cache_folder() -> Path:
@@ -42,14 +50,14 @@ def package_version() -> str:
         return "unknown"
 
 
-def _read(name: str) -> Machine | None:
+def read(name: str, parse: Callable[[str], T]) -> T | None:
     try:
-        return Machine.from_json((cache_folder() / name).read_text(encoding="utf-8"))
-    except (OSError, ValueError, RuntimeError):  # RuntimeError: the user has no home directory
+        return parse((cache_folder() / name).read_text(encoding="utf-8"))
+    except (OSError, ValueError, TypeError, AttributeError, RuntimeError):  # the last: the user has no home directory
         return None
 
 
-def _write(name: str, machine: Machine) -> None:
+def write(name: str, text: str) -> None:
     with contextlib.suppress(OSError, RuntimeError):
         cache_folder().mkdir(parents=True, exist_ok=True)
-        write_atomically(cache_folder() / name, machine.to_json().encode())
+        write_atomically(cache_folder() / name, text.encode())

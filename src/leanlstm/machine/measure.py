@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from leanlstm.core import PRECISIONS, Affine, Cell, Dense, LinearMap, Network
-from leanlstm.core.factors import GATES
+from leanlstm.core.blocks import GATES
 from leanlstm.machine.description import Level, Machine
 from leanlstm.machine.system import cache_sizes, cpu_name
 from leanlstm.machine.timing import race

@@ -6,7 +6,7 @@ import numpy as np
 
 from leanlstm.core import Cell, LinearMap, Network
 from leanlstm.core.arrays import Array
-from leanlstm.core.factors import GATES
+from leanlstm.core.blocks import GATES
 
 
 @dataclass(frozen=True)

@@ -62,19 +62,24 @@ class Best:
         for (parameter, _), values in zip(self._means, trained, strict=True):
             parameter.data.copy_(values)
 
-    def _consider(self, epoch: int, source: str | None) -> float:
+    def measure(self, when: str) -> float:
+        """The score now. The model is left in eval mode."""
         self._model.eval()
         try:
             with torch.no_grad():
                 result = self._score(self._model)
         except Exception as error:
-            raise RuntimeError(f"score raised {type(error).__name__} after epoch {epoch}: {error}") from error
+            raise RuntimeError(f"score raised {type(error).__name__} {when}: {error}") from error
         try:
             value = float(result)
         except (TypeError, ValueError, RuntimeError):
             raise TypeError(f"score must return one number, not {type(result).__name__}") from None
         if math.isnan(value):
-            raise ValueError(f"score returned NaN after epoch {epoch}; it must return a number, higher being better")
+            raise ValueError(f"score returned NaN {when}; it must return a number, higher being better")
+        return value
+
+    def _consider(self, epoch: int, source: str | None) -> float:
+        value = self.measure(f"after epoch {epoch}")
         if source is not None and value >= self.value:
             self.value, self.source = value, source
             slots = find_slots(find_modules(self._model)).items()

@@ -67,12 +67,14 @@ def extend_layers(model: object) -> dict[str, nn.LSTM]:
     return layers
 
 
-def check_factorable(model: object, layers: Mapping[str, nn.LSTM], matrices: Mapping[str, list[str]]) -> None:
-    """Refuses whatever factors would silently undo. `matrices` lists, by layer, those that are to become factors."""
+def check_factorable(
+    model: object, layers: Mapping[str, nn.LSTM], matrices: Mapping[str, list[str]], change: str = "become factors"
+) -> None:
+    """Refuses whatever the `change` would silently undo. `matrices` lists, by layer, those that it is for."""
     ties = find_ties(find_modules(model))
     for name, layer in layers.items():
         if matrices[name] and ("forward" in vars(layer) or not reaches_stock_forward(own_class(layer), nn.LSTM)):
-            raise ValueError(f"{label(name)} cannot hold factors: its forward must call super().forward")
+            raise ValueError(f"{label(name)} cannot {change}: its forward must call super().forward")
         for key in (key for matrix in matrices[name] for key in stored_names(layer, matrix)):
             weight, full_name = layer._parameters.get(key), qualified(name, key)
             if weight is None or f"{key}_raw" in layer._parameters:
@@ -83,7 +85,7 @@ def check_factorable(model: object, layers: Mapping[str, nn.LSTM], matrices: Map
                 problem = "it is not an ordinary tensor that holds values; load the weights first"
             else:
                 continue
-            raise ValueError(f"{full_name} cannot become factors: {problem}")
+            raise ValueError(f"{full_name} cannot {change}: {problem}")
 
 
 def finite_values(layer: nn.LSTM, name: str, matrix: str) -> Array:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -10,16 +9,15 @@ from torch.nn.utils.rnn import pack_padded_sequence
 
 from leanlstm.adapters.calls import Call
 from leanlstm.adapters.pytorch.capture import tapped
-from leanlstm.adapters.pytorch.factored import has_factors, matrices_of, shape_of
-from leanlstm.adapters.pytorch.weights import cell_suffixes
+from leanlstm.adapters.pytorch.factored import has_factors, layers_of, matrices_of, shape_of
+from leanlstm.adapters.pytorch.operators import run_layers
+from leanlstm.adapters.pytorch.weights import cell_suffixes, live_weights
 from leanlstm.compress.svd import Spectrum
 from leanlstm.core import qualified
 from leanlstm.nn.conversion import check_factorable, extend_layers, factorise, finite_values
 from leanlstm.nn.ranks import Claim, share_budget
 
 SAVING = 3  # the factors take at most a third of the multiply-adds of the matrices that they replace
-
-_operators: Any = torch._VF
 
 
 class Decomposition:
@@ -83,11 +81,10 @@ def _inputs_of_matrices(layer: nn.LSTM, call: Call) -> Iterator[tuple[str, Tenso
         h, c = (x.new_zeros(layer.num_layers * directions, len(lengths), n) for n in (width, layer.hidden_size))
     else:
         h, c = (torch.from_numpy(half)[:, order] for half in call.state)
+    stack = layers_of(layer, [weight.to("cpu", torch.float32) for weight in live_weights(layer).values()])
     for index, suffixes in enumerate(cell_suffixes(layer)):
         cells = slice(index * directions, (index + 1) * directions)
-        weights = [weight.to("cpu", torch.float32) for cell in layer.all_weights[cells] for weight in cell]
-        state = h[cells], c[cells]
-        outputs = _operators.lstm(rows, batch_sizes, state, weights, layer.bias, 1, 0.0, False, layer.bidirectional)[0]
+        outputs, _, _ = run_layers(stack[index : index + 1], rows, batch_sizes, h[cells], c[cells])
         for suffix, own in zip(suffixes.values(), outputs.split(width, 1), strict=True):
             yield f"weight_ih{suffix}", rows
             yield f"weight_hh{suffix}", own

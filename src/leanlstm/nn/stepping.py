@@ -68,10 +68,12 @@ class Phase:
                 f"not {type(self._schedule).__name__}"
             )
 
-    def step(self, loss: Tensor) -> None:
+    def step(self, loss: Tensor, before_update: Callable[[], None] | None = None) -> None:
         if not loss.isfinite():
             raise Diverged(f"the loss is {loss.item()}")
         loss.backward()
+        if before_update is not None:
+            before_update()
         if not nn.utils.clip_grad_norm_(self._parameters, self._clip).isfinite():
             raise Diverged("a gradient is NaN or infinite")
         self._optimizer.step()

@@ -1,4 +1,4 @@
-"""Training from scratch: warm up at full rank, choose the ranks, train the factors."""
+"""Training from scratch: warm up at full rank and then train factors, or grow and prune."""
 
 import time
 import warnings
@@ -17,6 +17,7 @@ from leanlstm.nn.batches import Batches, call
 from leanlstm.nn.best import Best
 from leanlstm.nn.conversion import trainable_copy
 from leanlstm.nn.decomposition import Decomposition
+from leanlstm.nn.grow_prune import GrowPrune
 from leanlstm.nn.progress import Display
 from leanlstm.nn.stepping import Diverged, OptimizerFactory, Phase, ScheduleFactory
 
@@ -38,8 +39,9 @@ def fit(
     optimizer: OptimizerFactory | None = None,
     schedule: ScheduleFactory | None = None,
     decompose: bool = True,
+    grow_prune: bool | float = False,
 ) -> Model:
-    """A trained copy of `model`, in eval mode, whose LSTMs need at most a third of their multiply-adds.
+    """A trained copy of `model`, in eval mode, whose LSTMs by default need at most a third of their multiply-adds.
 
     >>> model = fit(Model(), loader, torch.nn.functional.cross_entropy, epochs=6, score=accuracy)
     >>> fast = leanlstm.accelerate(model)  # runs the factors
@@ -56,12 +58,16 @@ def fit(
         schedule: schedule(optimizer, steps), likewise, with that phase's steps. It returns a scheduler, which is
             stepped after every batch, or None for a constant rate.
         decompose: with False, the model is trained in the form that it has.
+        grow_prune: in place of factors, remove units and blocks of weights. A number is the share of the weights to
+            keep. With True, cuts go on while `score` holds; without one, a tenth is kept.
 
     Raises:
         RuntimeError: if `score` raises, or training diverges. If an earlier epoch can be returned, divergence is
             only a warning.
     """
     _check_arguments(model, loss, epochs, score, clip, optimizer, schedule, decompose)
+    if not isinstance(grow_prune, bool) and not (isinstance(grow_prune, Real) and 0 < grow_prune < 1):
+        raise ValueError(f"grow_prune must be True, False or the share to keep, between 0 and 1, not {grow_prune!r}")
     batches = Batches(train)
     model = trainable_copy(model)
     steps = int(epochs) * batches.count
@@ -70,7 +76,13 @@ def fit(
 
     with torch.inference_mode(False), torch.enable_grad(), Display(steps) as display:
         model.zero_grad()
-        run = Run(model, loss, steps, phase, Decomposition(model) if decompose else None, best, display)
+        pruning = None
+        if grow_prune:
+            share = None if grow_prune is True else float(grow_prune)
+            judge = None if best is None else partial(_score_in_training, model, best)
+            pruning = GrowPrune(model, steps, share, judge, display.note)
+        decomposition = Decomposition(model) if decompose and not grow_prune else None
+        run = Run(model, loss, steps, phase, decomposition, pruning, best, display)
         for epoch in range(1, epochs + 1):
             start, title = time.monotonic(), f"epoch {epoch}/{epochs}"
             try:
@@ -83,7 +95,7 @@ def fit(
                 warnings.warn(f"leanlstm: {problem}, so {best.source} is returned; {remedy}", stacklevel=2)
                 break
             if best is not None:
-                figures += f", {best.check(epoch, eligible=not run.warming_up)}"
+                figures += f", {best.check(epoch, eligible=run.has_final_form)}"
             display.note(f"{title}: {figures}, {time.monotonic() - start:.1f} s")
         if best is not None:
             best.put_back()
@@ -94,8 +106,14 @@ def fit(
     return model.eval()
 
 
+def _score_in_training(model: nn.Module, best: Best) -> float:
+    value = best.measure("while pruning")
+    model.train()
+    return value
+
+
 class Run:
-    """The steps of one call of `fit`, and the switch to factors among them."""
+    """The steps of one call of `fit`, and the changes of form among them."""
 
     def __init__(
         self,
@@ -104,11 +122,12 @@ class Run:
         steps: int,
         phase: Callable[..., Phase],
         decomposition: Decomposition | None,
+        pruning: GrowPrune | None,
         best: Best | None,
         display: Display,
     ) -> None:
         self._model, self._loss, self._steps, self._new_phase, self._display = model, loss, steps, phase, display
-        self._pending, self._best = decomposition or None, best
+        self._pending, self._pruning, self._best = decomposition or None, pruning, best
         self._switch_at = int(WARM_UP * steps)
         self._done = 0
         self._first_loss: float | None = None
@@ -117,6 +136,10 @@ class Run:
     @property
     def warming_up(self) -> bool:
         return self._pending is not None
+
+    @property
+    def has_final_form(self) -> bool:
+        return not self.warming_up and (self._pruning is None or self._pruning.finished)
 
     def epoch(self, batches: Batches, title: str, *, last: bool) -> float:
         """Makes one pass, and returns its mean loss."""
@@ -133,6 +156,8 @@ class Run:
             raise Diverged(f"the loss rose from {self._first_loss:.4g} to {mean:.4g}")
         if last:
             self._switch()  # still to come only if `train` gave far fewer batches than it promised
+            if self._pruning is not None:
+                self._pruning.finish()
         return mean
 
     def _step(self, inputs: Any, target: Any) -> float:
@@ -145,9 +170,11 @@ class Run:
             raise TypeError(f"loss(output, target) must return a tensor of one element, not {found}")
         if not loss.requires_grad:
             raise ValueError("the loss does not depend on any trainable parameter; is the output detached?")
-        self._phase.step(loss)
+        self._phase.step(loss, None if self._pruning is None else self._pruning.before_update)
+        if self._pruning is not None:
+            self._pruning.after_update()
         self._done += 1
-        if self._best is not None and not self.warming_up:
+        if self._best is not None and self.has_final_form:
             self._best.note_step()
         return loss.item()
 

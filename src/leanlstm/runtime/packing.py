@@ -6,11 +6,12 @@ Packing loses nothing, so an engine keeps no other copy of its weights.
 import numpy as np
 
 from leanlstm import _native
-from leanlstm.core import Dense, Diagonal, Factor
+from leanlstm.core import Dense, Diagonal, Factor, Sparse
 from leanlstm.core.arrays import Array
-from leanlstm.core.factors import GATES
+from leanlstm.core.blocks import GATES
 from leanlstm.runtime.isa import InstructionSet
 from leanlstm.runtime.memory import Arena
+from leanlstm.runtime.sparse import PackedSparse
 
 
 def output_order(outputs: int, lanes: int, gates: bool) -> Array:
@@ -69,7 +70,7 @@ class PackedDense:
         precision = _native.Precision[self._precision]
         copies, diagonals = (1, 0) if self._diagonals is None else (GATES, self._diagonals.slot.address)
         shape = self._inputs, copies * self._outputs
-        return _native.Factor(precision, *shape, self._weights.address, scales, starts, diagonals)
+        return _native.Factor(precision, *shape, self._weights.address, scales, starts, diagonals, 0, 0, False)
 
     def unpack(self) -> tuple[Factor, ...]:
         values = np.empty(self._padded_shape(), self._precision)
@@ -96,13 +97,15 @@ class PackedChain:
     """Some factors in a row, or none. `gates` says that the last one's outputs are the gates of a cell."""
 
     def __init__(self, factors: tuple[Factor, ...], isa: InstructionSet, arena: Arena, gates: bool = False) -> None:
-        self._factors = [
-            PackedDense(factor, factors[index - 1], isa, arena, gates=False)
-            if factor.each_gate
-            else PackedDense(factor, None, isa, arena, gates and index == len(factors) - 1)
-            for index, factor in enumerate(factors)
-            if isinstance(factor, Dense)
-        ]
+        self._factors: list[PackedDense | PackedSparse] = []
+        for index, factor in enumerate(factors):
+            if isinstance(factor, Sparse):
+                starts = None if factor.scales is None else first_sums(factor.values)
+                self._factors.append(PackedSparse(factor, starts, arena))
+            elif isinstance(factor, Dense) and factor.each_gate:
+                self._factors.append(PackedDense(factor, factors[index - 1], isa, arena, gates=False))
+            elif isinstance(factor, Dense):
+                self._factors.append(PackedDense(factor, None, isa, arena, gates and index == len(factors) - 1))
 
     def native(self) -> list[_native.Factor]:
         return [factor.native() for factor in self._factors]

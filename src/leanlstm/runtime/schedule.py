@@ -27,14 +27,14 @@ def schedule_cell(cell: Cell) -> CellSchedule:
     chunk_bytes = min(max(weights // 2, SMALLEST_CHUNK), LARGEST_CHUNK)
     return CellSchedule(
         chunk_rows=max(16, chunk_bytes // cell.bias.nbytes),
-        max_slices=max(1, cell.recurrent.factors[-1].nbytes // SLICE_BYTES),
+        max_slices=max(1, (cell.gate or cell.recurrent).factors[-1].nbytes // SLICE_BYTES),
         thread_rows=2 if cell.recurrent.nbytes <= PRIVATE_CACHE else 16,
     )
 
 
 def parallel_rows(maps: list[LinearMap]) -> int:
     """The fewest rows (steps x batch) for which a call through `maps` uses more than one thread."""
-    return -(-PARALLEL_WORK // sum(linear_map.nbytes for linear_map in maps))
+    return -(-PARALLEL_WORK // max(1, sum(linear_map.nbytes for linear_map in maps)))
 
 
 def span_rows(network: Network) -> int:

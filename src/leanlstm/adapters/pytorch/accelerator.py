@@ -5,16 +5,28 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
 from torch import Tensor, nn
 
 from leanlstm.adapters.pytorch.factored import stored_names
 from leanlstm.adapters.pytorch.watch import LOCK, Watch, digest
-from leanlstm.adapters.pytorch.weights import differing_weights, effective_weights, matrix_names, read_part, to_tensor
+from leanlstm.adapters.pytorch.weights import (
+    differing_weights,
+    effective_weights,
+    label,
+    matrix_names,
+    read_part,
+    read_whole,
+    to_tensor,
+)
 from leanlstm.compress import rewrite_map
-from leanlstm.core import Affine, Dense, LinearMap, Part, Recipe, maps_of, qualified, with_maps
+from leanlstm.compress.narrow import cut, widened
+from leanlstm.core import Affine, Dense, LinearMap, Network, Part, Recipe, Sparse, maps_of, qualified, with_maps
 from leanlstm.runtime import PackedAffine, PackedNetwork, pack
 
 Packed = PackedNetwork | PackedAffine
+
+REMEDY = "Change the weights of leanlstm.restore(model), then accelerate or optimize that"
 
 
 @dataclass(eq=False)
@@ -42,11 +54,16 @@ def describe(part: Part) -> str:
         text = "/".join(dict.fromkeys(factor.precision for factor in linear_map.factors if isinstance(factor, Dense)))
         if linear_map.rank is not None:
             text += f" of {'CP ' if linear_map.by_gate else ''}rank {linear_map.rank}"
+        if linear_map.density is not None:
+            text += f" at density {linear_map.density:.2g}"
         return text if linear_map.table is None else f"{text} with a table"
 
     if isinstance(part, Affine) and part.preview is not None:
         return f"preview in {form(part.preview.map)}, {part.preview.exact} exact"
-    return ", ".join(dict.fromkeys(form(linear_map) for linear_map in maps_of(part).values()))
+    forms = [form(linear_map) for linear_map in maps_of(part).values()]
+    cells = () if isinstance(part, Affine) else part.cells()
+    forms += [f"{cell.hidden} of {cell.width} units" for _, cell in cells if cell.units is not None]
+    return ", ".join(dict.fromkeys(forms))
 
 
 class Accelerator:
@@ -107,10 +124,11 @@ class Accelerator:
 
     def _follow_plan(self, module: nn.Module, weights: Mapping[str, Tensor], digests: Mapping[str, bytes]) -> Part:
         """`weights` as a part whose maps have the planned forms. Those that are as planned keep their own maps."""
-        part = read_part(module, weights, self.name)
         if self._plan is None:
-            return part
-        plan = unpack(self._plan)
+            return read_part(module, weights, self.name)
+        part, plan = read_whole(module, weights, self.name), unpack(self._plan)
+        if isinstance(plan, Network) and isinstance(part, Network):
+            part = self._narrow_as(plan, part)
         if isinstance(plan, Affine) and isinstance(part, Affine) and plan.preview is not None:
             if digests["weight"] == self._planned_digests["weight"]:
                 return replace(part, preview=plan.preview)
@@ -128,12 +146,31 @@ class Accelerator:
                 maps[key] = self._round_as(planned[key], maps[key], qualified(self.name, weight))
         return with_maps(part, maps)
 
+    def _narrow_as(self, plan: Network, edited: Network) -> Network:
+        kept = {name: cell.places for name, cell in plan.cells() if cell.units is not None}
+        if not kept:
+            return edited
+        narrow = cut(edited, kept)
+        if _count_nonzero(widened(narrow)) != _count_nonzero(edited):
+            raise RuntimeError(
+                f"{label(self.name)} is narrowed, and weights for its removed units would be lost. {REMEDY}"
+            )
+        return narrow
+
     def _round_as(self, planned: LinearMap, edited: LinearMap, name: str) -> LinearMap:
         if len(planned.factors) > len(edited.factors):
             raise RuntimeError(
-                f"{name} runs as a chain of {len(planned.factors)} factors, which new dense values would lose. "
-                "Change the weights of leanlstm.restore(model), then accelerate or optimize that"
+                f"{name} runs as a chain of {len(planned.factors)} factors, which new dense values would lose. {REMEDY}"
             )
+        factors = list(edited.factors)
+        for index, (old, new) in enumerate(zip(planned.factors, edited.factors, strict=False)):
+            if isinstance(old, Sparse):
+                factors[index] = sparse = Sparse(new.values, gates=old.gates)
+                if sparse.weights > old.weights:
+                    raise RuntimeError(
+                        f"{name} runs at density {old.density:.2g}, which denser values would lose. {REMEDY}"
+                    )
+        edited = LinearMap(tuple(factors))
         precision = planned.factors[0].precision
         try:
             rounded = rewrite_map(edited, Recipe(precision=precision))
@@ -145,3 +182,9 @@ class Accelerator:
                 "samples, and the accuracy that was measured no longer applies; run optimize again"
             )
         return replace(rounded, table=planned.table if planned.inputs == edited.inputs else None)
+
+
+def _count_nonzero(network: Network) -> int:
+    arrays = [factor.values for linear_map in maps_of(network).values() for factor in linear_map.factors]
+    arrays += [bias for _, cell in network.cells() for bias in (cell.bias, cell.gate_bias) if bias is not None]
+    return int(sum(map(np.count_nonzero, arrays)))

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from leanlstm.adapters.pytorch.accelerator import Accelerator, Conversion
 from leanlstm.adapters.pytorch.classes import own_class, retract, slip_in
-from leanlstm.adapters.pytorch.factored import FactoredLSTM, hold, ranks_of
+from leanlstm.adapters.pytorch.factored import FactoredLSTM, hold, is_deep, ranks_of
 from leanlstm.adapters.pytorch.fronts import FRONTS, Front, accelerator_of, stock_class
 from leanlstm.adapters.pytorch.holders import copy_model, find_modules
 from leanlstm.adapters.pytorch.obstacles import dtype_name
@@ -20,6 +20,7 @@ from leanlstm.adapters.pytorch.weights import (
     effective_weights,
     follow_ranks,
     hooked_weights,
+    label,
     read_part,
     to_tensor,
 )
@@ -179,6 +180,10 @@ def restore(model: T, *, inplace: bool) -> T:
     target = model if inplace else copy_model(model)
     # The weights read as the dense equivalents already; ones that were edited since are the user's, and stay.
     modules = find_modules(target)
+    if deep := [names[0] for module, names in modules.items() if is_deep(module)]:
+        raise ValueError(
+            f"{label(deep[0])} is an H-LSTM, which has no stock equivalent; leanlstm.nn.convert runs it in PyTorch"
+        )
     with all_or_nothing(module for module in modules if stock_class(module)):
         for module in modules:
             uninstall(module)

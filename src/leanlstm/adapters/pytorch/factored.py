@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from leanlstm.adapters.pytorch.classes import Innermost
+from leanlstm.adapters.pytorch.operators import CellTensors, Layers, call_as_lstm
 
 DOWN, UP = "_down", "_up"
 
@@ -20,6 +21,9 @@ class FactoredLSTM(Innermost, nn.LSTM):
     """Adds no attribute to an nn.LSTM, so that any can become one by a change of class."""
 
     def forward(self, input: Any, hx: Any = None) -> Any:
+        if is_deep(self):
+            self._update_flat_weights()
+            return call_as_lstm(self, layers_of(self, self._flat_weights), input, hx, self.dropout * self.training)
         if not has_factors(self):
             return super().forward(input, hx)
         self._update_flat_weights()
@@ -37,7 +41,7 @@ class FactoredLSTM(Innermost, nn.LSTM):
         super().__setattr__(name, value)
 
     def flatten_parameters(self) -> None:
-        if not has_factors(self):  # cuDNN's single buffer has no place for factors
+        if not has_factors(self) and not is_deep(self):  # cuDNN's single buffer has no place for either
             super().flatten_parameters()
 
     def reset_parameters(self) -> None:
@@ -87,6 +91,11 @@ def is_factored(module: nn.Module, name: str) -> bool:
     return name + DOWN in vars(module).get("_flat_weights_names", ())
 
 
+def is_deep(module: nn.Module) -> bool:
+    """Whether it is an H-LSTM, whose gates have a hidden layer."""
+    return "gate_weight_l0" in vars(module).get("_flat_weights_names", ())
+
+
 def has_factors(module: nn.Module) -> bool:
     return isinstance(module, FactoredLSTM) and any(name.endswith(DOWN) for name in module._flat_weights_names)
 
@@ -120,6 +129,18 @@ def operands(layer: nn.LSTM, stored: Sequence[Any]) -> list[Tensor]:
         held[name] if name in held else _product(held[name + UP], held[name + DOWN])
         for name in chain(*layer._all_weights)
     ]
+
+
+def layers_of(layer: nn.LSTM, stored: Sequence[Any]) -> Layers:
+    """The same, by layer and direction."""
+    weights, cells = iter(operands(layer, stored)), []
+    for names in layer._all_weights:
+        own: dict[str, Any] = {name.rpartition("_l")[0]: next(weights) for name in names}
+        biases = (own["bias_ih"], own["bias_hh"]) if layer.bias else ()
+        rest = map(own.get, ("weight_hr", "gate_weight", "gate_bias"))
+        cells.append(CellTensors(own["weight_ih"], own["weight_hh"], biases, *rest))
+    directions = 1 + layer.bidirectional
+    return [cells[first : first + directions] for first in range(0, len(cells), directions)]
 
 
 def _product(up: Tensor, down: Tensor) -> Tensor:

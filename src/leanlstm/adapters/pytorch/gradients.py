@@ -7,7 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from leanlstm.adapters.pytorch.factored import operands
+from leanlstm.adapters.pytorch.factored import is_deep, layers_of, operands
+from leanlstm.adapters.pytorch.operators import run_layers, zero_state
 
 Replay = Callable[..., Sequence[Tensor]]
 """Called as replay(settings, *inputs), it gives the outputs again, this time with a graph."""
@@ -60,10 +61,11 @@ def replay_lstm(
         state = (None, None) if h is None or c is None else (h[:, None], c[:, None])
         return [output[:, 0] for output in replay_lstm((module, False, None), x[:, None], *state, *weights)]
     if h is None or c is None:
-        rows = x.shape[0 if batch_first else 1] if batch_sizes is None else int(batch_sizes[0])
-        cells = module.num_layers * (1 + module.bidirectional)
-        h = x.new_zeros(cells, rows, module.proj_size or module.hidden_size)
-        c = x.new_zeros(cells, rows, module.hidden_size)
+        h, c = zero_state(module, x, x.shape[0 if batch_first else 1] if batch_sizes is None else int(batch_sizes[0]))
+    if is_deep(module):
+        turned = batch_first and batch_sizes is None
+        y, h, c = run_layers(layers_of(module, weights), x.transpose(0, 1) if turned else x, batch_sizes, h, c)
+        return y.transpose(0, 1) if turned else y, h, c
     shared = ((h, c), operands(module, weights), module.bias, module.num_layers, 0.0, False, module.bidirectional)
     if batch_sizes is None:
         return _operators.lstm(x, *shared, batch_first)

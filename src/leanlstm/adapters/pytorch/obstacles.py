@@ -7,6 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.autograd import forward_ad
 
+from leanlstm.adapters.pytorch.factored import is_deep
+
 _internals: Any = torch._C
 _is_tracing = _internals._is_tracing
 _any_autocast = _internals._is_any_autocast_enabled
@@ -53,7 +55,8 @@ def tensor_obstacle(tensors: Iterable[Tensor]) -> str | None:
 
 
 def dropout_obstacle(module: nn.Module) -> str | None:
-    drops = module.training and isinstance(module, nn.LSTM) and module.dropout > 0 and module.num_layers > 1
+    lstm = isinstance(module, nn.LSTM) and (module.num_layers > 1 or is_deep(module))
+    drops = lstm and module.training and module.dropout
     return "active dropout (call eval() to switch it off)" if drops else None
 
 

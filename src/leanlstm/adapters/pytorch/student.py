@@ -11,9 +11,10 @@ from torch.nn import functional
 
 from leanlstm.adapters.pytorch.classes import slip_in
 from leanlstm.adapters.pytorch.fronts import FastLinear, FastLSTM, FastLSTMCell, stock_class
-from leanlstm.adapters.pytorch.weights import cell_suffixes, matrix_names, to_array, to_tensor
+from leanlstm.adapters.pytorch.operators import CellTensors, call_as_cell, call_as_lstm
+from leanlstm.adapters.pytorch.weights import to_array, to_tensor
 from leanlstm.compress.quantise import int8_scales, quantise
-from leanlstm.core import GATES, Affine, Dense, Diagonal, Factor, LinearMap, Network, Part, maps_of, with_maps
+from leanlstm.core import GATES, Affine, Cell, Dense, Diagonal, Factor, LinearMap, Network, Part, maps_of, with_maps
 
 STUDENT = "_leanlstm_student"
 
@@ -39,18 +40,18 @@ class TrainedMap:
     """`known` holds the part's tensors by their first values, so that a factor which two maps share stays shared."""
 
     def __init__(self, linear_map: LinearMap, known: dict[bytes, Tensor]) -> None:
-        self._map = linear_map
+        self.source = linear_map
         self.tensors = [to_tensor(_values(factor)).requires_grad_() for factor in linear_map.factors]
         if len(self.tensors) > 1:
             first = _values(linear_map.factors[0])
             self.tensors[0] = known.setdefault(f"{first.shape}".encode() + first.tobytes(), self.tensors[0])
 
     def rounded(self) -> list[Tensor]:
-        return [_as_rounded(tensor, f.precision) for tensor, f in zip(self.tensors, self._map.factors, strict=True)]
+        return [_as_rounded(tensor, f.precision) for tensor, f in zip(self.tensors, self.source.factors, strict=True)]
 
     def dense(self) -> Tensor:
         matrix, *rest = self.rounded()
-        if self._map.by_gate:
+        if self.source.by_gate:
             diagonals, last = rest
             return (last * diagonals[:, None]).reshape(GATES * len(last), -1) @ matrix
         for factor in rest:
@@ -59,12 +60,12 @@ class TrainedMap:
 
     def finished(self) -> LinearMap:
         factors = [
-            quantise(Dense(to_array(tensor), None, factor.each_gate), factor.precision)
+            quantise(replace(factor, values=to_array(tensor), scales=None), factor.precision)
             if isinstance(factor, Dense)
             else Diagonal(to_array(tensor))
-            for tensor, factor in zip(self.tensors, self._map.factors, strict=True)
+            for tensor, factor in zip(self.tensors, self.source.factors, strict=True)
         ]
-        return replace(self._map, factors=tuple(factors))
+        return replace(self.source, factors=tuple(factors))
 
 
 class AffineStudent:
@@ -96,37 +97,49 @@ class AffineStudent:
 
 
 class NetworkStudent:
-    """The products of the factors go to a stock module, whose fused operator is far quicker than a loop in Python."""
+    """The factors are multiplied out for PyTorch's fused operator, which is far quicker than a loop in Python."""
 
     def __init__(self, network: Network, module: Any) -> None:
-        self._network = network
+        self._network, self._module = network, module
         known: dict[bytes, Tensor] = {}
         self.maps = {name: TrainedMap(linear_map, known) for name, linear_map in maps_of(network).items()}
-        self._bias_of = {name: to_tensor(cell.bias).requires_grad_() for name, cell in network.cells() if module.bias}
-        self.biases = list(self._bias_of.values())
-        sizes = module.input_size, module.hidden_size
-        self._twin: Any = nn.LSTMCell(*sizes, module.bias, device="meta")
-        if isinstance(module, nn.LSTM):
-            options = module.num_layers, module.bias, module.batch_first, 0.0, module.bidirectional, module.proj_size
-            self._twin = nn.LSTM(*sizes, *options, device="meta")
+        self._biases_of = {
+            name: {key: to_tensor(bias).requires_grad_() for key, bias in _biases(cell).items() if module.bias}
+            for name, cell in network.cells()
+        }
+        self.biases = [bias for biases in self._biases_of.values() for bias in biases.values()]
 
     def begin(self) -> None:
         """A cell is called once a step, and its weights must be multiplied out only once a pass."""
-        weights = {weight: self.maps[name].dense() for name, weight in matrix_names(self._twin).items()}
-        suffixes = {cell: suffix for layer in cell_suffixes(self._twin) for cell, suffix in layer.items()}
-        for cell, bias in self._bias_of.items():
-            weights |= {f"bias_ih{suffixes[cell]}": bias, f"bias_hh{suffixes[cell]}": torch.zeros_like(bias)}
-        self._twin._parameters.update(weights)
+        cells = (self._tensors(name, cell) for name, cell in self._network.cells())
+        self._layers = [[next(cells) for _ in layer] for layer in self._network.layers]
 
     def __call__(self, input: Any, hx: Any = None) -> Any:
-        return self._twin.forward(input, hx)
+        if isinstance(self._module, nn.LSTM):
+            return call_as_lstm(self._module, self._layers, input, hx)
+        return call_as_cell(self._module, self._layers[0][0], input, hx)
 
     def finished(self) -> Network:
         network = with_maps(self._network, {name: trained.finished() for name, trained in self.maps.items()})
-        if not self.biases:
-            return network
-        biases = iter(self.biases)
-        return Network(tuple(tuple(replace(c, bias=to_array(next(biases))) for c in layer) for layer in network.layers))
+        biases: Iterator[dict[str, Any]] = (
+            {key: to_array(bias) for key, bias in own.items()} for own in self._biases_of.values()
+        )
+        return Network(tuple(tuple(replace(cell, **next(biases)) for cell in layer) for layer in network.layers))
+
+    def _tensors(self, name: str, cell: Cell) -> CellTensors:
+        maps, own = {role: self.maps[f"{name}.{role}"].dense() for role in cell.maps()}, self._biases_of[name]
+        biases = (own["bias"], torch.zeros_like(own["bias"])) if own else ()
+        gate = None
+        if cell.gate is not None:
+            gate = torch.cat([rows.chunk(GATES, 1)[index] for index, rows in enumerate(maps["gate"].chunk(GATES))])
+        places = None if cell.units is None else to_tensor(cell.places).long()
+        return CellTensors(
+            maps["input"], maps["recurrent"], biases, maps.get("projection"), gate, own.get("gate_bias"), places
+        )
+
+
+def _biases(cell: Cell) -> dict[str, Any]:
+    return {"bias": cell.bias} | ({} if cell.gate_bias is None else {"gate_bias": cell.gate_bias})
 
 
 Student = AffineStudent | NetworkStudent

@@ -11,12 +11,15 @@ from torch.nn.utils.prune import BasePruningMethod
 from torch.nn.utils.spectral_norm import SpectralNorm
 from torch.nn.utils.weight_norm import WeightNorm
 
-from leanlstm.adapters.pytorch.factored import is_factored, reshape, stored_names
-from leanlstm.core import Affine, Cell, Dense, LinearMap, Network, Part, maps_of, qualified
+from leanlstm.adapters.pytorch.factored import FactoredLSTM, is_factored, reshape, stored_names
+from leanlstm.compress.narrow import widened, without_unused_units
+from leanlstm.compress.prune import block_diagonal, diagonal_blocks, sparse_if_mostly_zero
+from leanlstm.core import Affine, Cell, Dense, LinearMap, Network, Part, maps_of, qualified, with_maps
 from leanlstm.core.arrays import Array
+from leanlstm.core.network import gate_maps
 
 RECURRENT = (nn.LSTM, nn.LSTMCell)
-ROLES = {"input": "weight_ih", "recurrent": "weight_hh", "projection": "weight_hr"}
+ROLES = {"input": "weight_ih", "recurrent": "weight_hh", "gate": "gate_weight", "projection": "weight_hr"}
 
 
 def to_array(tensor: Tensor) -> Array:
@@ -108,7 +111,24 @@ def _read(module: nn.Module, name: str) -> Any:
 
 
 def read_part(module: nn.Module, weights: Mapping[str, Tensor], name: str) -> Part:
-    """The float32 part with these weights. `name` is the module's, for errors."""
+    """The float32 part with these weights. `name` is the module's, for errors.
+
+    A layer of our own may have been grown and pruned, so its unused units and blocks of zeros are left out.
+    """
+    part = read_whole(module, weights, name)
+    if not isinstance(module, FactoredLSTM) or not isinstance(part, Network):
+        return part
+    part = without_unused_units(part)
+    whole = {key: found.factors[0] for key, found in maps_of(part).items() if len(found.factors) == 1}
+    plain = {key: factor for key, factor in whole.items() if type(factor) is Dense}
+    gates = gate_maps(part)
+    return with_maps(
+        part, {key: LinearMap((sparse_if_mostly_zero(f, gates=key in gates),)) for key, f in plain.items()}
+    )
+
+
+def read_whole(module: nn.Module, weights: Mapping[str, Tensor], name: str) -> Part:
+    """The same with nothing left out."""
     arrays = {key: to_array(tensor) for key, tensor in weights.items()}
     for key, array in arrays.items():
         if not np.isfinite(array).all():
@@ -125,7 +145,11 @@ def read_part(module: nn.Module, weights: Mapping[str, Tensor], name: str) -> Pa
         maps = {role: chains[stem + suffix] for role, stem in ROLES.items() if stem + suffix in chains}
         zeros = np.zeros(maps["input"].outputs, np.float32)
         bias = arrays.get(f"bias_ih{suffix}", zeros) + arrays.get(f"bias_hh{suffix}", zeros)
-        return Cell(maps["input"], maps["recurrent"], bias, maps.get("projection"), suffix.endswith("_reverse"))
+        shared = maps["input"], maps["recurrent"], bias, maps.get("projection"), suffix.endswith("_reverse")
+        if "gate" not in maps:
+            return Cell(*shared)
+        gate = LinearMap((block_diagonal(maps["gate"].dense()),))
+        return Cell(*shared, gate, arrays.get(f"gate_bias{suffix}", np.zeros(gate.outputs, np.float32)))
 
     return Network(tuple(tuple(cell(suffix) for suffix in layer.values()) for layer in cell_suffixes(module)))
 
@@ -141,18 +165,19 @@ def follow_ranks(module: nn.Module, part: Part) -> None:
 
 
 def _stored_values(module: nn.Module, matrix: str, linear_map: LinearMap) -> dict[str, Array]:
+    if matrix.startswith(ROLES["gate"]):
+        stacked = diagonal_blocks(linear_map.dense())
+        if np.count_nonzero(stacked) != np.count_nonzero(linear_map.dense()):
+            raise ValueError(f"{matrix} cannot hold a map in which one gate reads another's hidden layer")
+        return {matrix: stacked}
     if not is_factored(module, matrix):
         return {matrix: linear_map.dense()}
-    first, *rest = linear_map.factors
-    assert isinstance(first, Dense)
-    up = np.eye(first.outputs, dtype=np.float32)
-    for factor in rest:
-        up = factor.after(up)
-    return dict(zip(stored_names(module, matrix), (first.matrix(), up), strict=True))
+    return dict(zip(stored_names(module, matrix), linear_map.two_factors(), strict=True))
 
 
 def dense_weights(module: nn.Module, part: Part, name: str) -> dict[str, Array]:
     """The values with which `module` computes what `part` does, unaided. Of two biases, the first takes the sum."""
+    part = widened(part) if isinstance(part, Network) else part
     maps, names = maps_of(part), matrix_names(module)
     if maps.keys() != names.keys():
         raise ValueError(f"the layers of {label(name)} differ: it has the maps {list(names)}, not {list(maps)}")
@@ -165,7 +190,8 @@ def dense_weights(module: nn.Module, part: Part, name: str) -> dict[str, Array]:
     for key, cell in part.cells():
         if module.bias:
             dense[f"bias_ih{suffixes[key]}"], dense[f"bias_hh{suffixes[key]}"] = cell.bias, np.zeros_like(cell.bias)
-        elif cell.bias.any():
+            dense |= {} if cell.gate_bias is None else {f"gate_bias{suffixes[key]}": cell.gate_bias}
+        elif cell.bias.any() or np.any(cell.gate_bias):
             raise ValueError(f"{label(name)} has no biases, but the network that is meant for it has")
     return dense
 

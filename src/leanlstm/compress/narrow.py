@@ -1,0 +1,106 @@
+"""Removes whole units from a network's cells and from the maps that read them, and puts zeros back in their place."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from leanlstm.core import GATES, Cell, Dense, LinearMap, Network, Sparse, Units
+from leanlstm.core.arrays import Array
+from leanlstm.core.network import cell_name
+
+Edit = Callable[[Array], Array]
+
+
+def gate_rows(units: Array, width: int) -> Array:
+    """The rows of those units' four gates."""
+    return (width * np.arange(GATES)[:, None] + units).ravel()
+
+
+def side_by_side(units: list[Array], width: int) -> Array:
+    """Where the units of a layer's cells, each `width` wide, lie in its output."""
+    return np.concatenate([index * width + each for index, each in enumerate(units)])
+
+
+def cut(network: Network, kept: Mapping[str, Array]) -> Network:
+    """A float32 network in which each named cell has only those of its units. They must rise, unless they are all."""
+
+    def edits(cell: Cell, name: str) -> tuple[Array, Units | None]:
+        own = kept.get(name, np.arange(cell.hidden))
+        places = cell.places[own]
+        return own, None if len(places) == cell.width else Units(places.astype(np.int32), cell.width)
+
+    return _edited(network, edits, lambda places, _, array: array[places], lambda cell: cell.hidden)
+
+
+def widened(network: Network) -> Network:
+    """The dense equivalent of a narrowed network: float32, with zeros for the units that were removed."""
+    if all(cell.units is None for _, cell in network.cells()):
+        return network
+    return _edited(network, lambda cell, _: (cell.places, None), _spread, lambda cell: cell.width)
+
+
+def without_unused_units(network: Network) -> Network:
+    """Cuts the units that neither compute nor are read: the reverse of `widened`."""
+    kept = {}
+    for index, layer in enumerate(network.layers):
+        if layer[0].projection is not None:
+            return network
+        read = [cell.input.dense().any(axis=0) for above in network.layers[index + 1 : index + 2] for cell in above]
+        passed_on = np.any(read or [np.zeros(len(layer) * layer[0].hidden, bool)], axis=0).reshape(len(layer), -1)
+        used = np.array([_is_used(cell) for cell in layer]) | passed_on
+        count = used.sum(axis=1).max()  # both directions keep as many
+        if 0 < count < layer[0].hidden:
+            for cell, flags in zip(layer, used, strict=True):
+                kept[cell_name(index, cell)] = np.sort(np.argsort(~flags, kind="stable")[:count])
+    return cut(network, kept) if kept else network
+
+
+def _is_used(cell: Cell) -> Array:
+    maps, bias = ([cell.input, cell.recurrent], cell.bias) if cell.gate is None else ([cell.gate], cell.gate_bias)
+    computes = np.column_stack([np.asarray(bias), *(linear_map.dense() for linear_map in maps)]).any(axis=1)
+    return np.logical_or(np.reshape(computes, (GATES, -1)).any(axis=0), cell.recurrent.dense().any(axis=0))
+
+
+def _spread(places: Array, width: int, array: Array) -> Array:
+    wide = np.zeros((width, *array.shape[1:]), array.dtype)
+    wide[places] = array
+    return wide
+
+
+def _edited(
+    network: Network,
+    edits: Callable[[Cell, str], tuple[Array, Units | None]],
+    move: Callable[[Array, int, Array], Array],
+    width_of: Callable[[Cell], int],
+) -> Network:
+    """`move(places, width, array)` goes between the rows at `places` and all `width` of them, one way or the other."""
+    layers = []
+    inputs: Edit | None = None
+    for index, layer in enumerate(network.layers):
+        if layer[0].projection is not None:
+            raise ValueError("a layer with a projection cannot be narrowed")
+        width, chosen = width_of(layer[0]), [edits(cell, cell_name(index, cell)) for cell in layer]
+        cells = []
+        for cell, (places, units) in zip(layer, chosen, strict=True):
+            rows, own = partial(move, gate_rows(places, width), GATES * width), partial(move, places, width)
+            if cell.gate is None or cell.gate_bias is None:
+                maps = _moved(cell.input, rows, inputs), _moved(cell.recurrent, rows, own)
+                cells.append(Cell(*maps, rows(cell.bias), reverse=cell.reverse, units=units))
+            else:
+                maps = _moved(cell.input, None, inputs), _moved(cell.recurrent, None, own)
+                gate = LinearMap((Sparse(rows(cell.gate.dense()), gates=True),))
+                cells.append(Cell(*maps, cell.bias, None, cell.reverse, gate, rows(cell.gate_bias), units))
+        layers.append(tuple(cells))
+        inputs = partial(move, side_by_side([places for places, _ in chosen], width), len(layer) * width)
+    return Network(tuple(layers))
+
+
+def _moved(linear_map: LinearMap, rows: Edit | None, columns: Edit | None) -> LinearMap:
+    matrices = linear_map.two_factors() if len(linear_map.factors) > 1 else [linear_map.dense()]
+    if columns is not None:
+        matrices[0] = columns(matrices[0].T).T
+    if rows is not None:
+        matrices[-1] = rows(matrices[-1])
+    return replace(linear_map, factors=tuple(map(Dense, matrices)))

@@ -1,0 +1,191 @@
+"""Grow and prune (Yin et al., 2019): grow weights, drop units, regrow to a good width, prune blocks."""
+
+import math
+from collections.abc import Callable, Iterator
+from copy import deepcopy
+from itertools import pairwise
+
+import numpy as np
+import torch
+from torch import nn
+
+from leanlstm.adapters.pytorch.factored import has_factors
+from leanlstm.adapters.pytorch.weights import label
+from leanlstm.compress.prune import blocks_at, cubic, largest, rewire
+from leanlstm.core.arrays import Array
+from leanlstm.core.blocks import BLOCK_INPUTS, BLOCK_OUTPUTS
+from leanlstm.machine.widths import next_good_width
+from leanlstm.nn.conversion import check_factorable, extend_layers
+from leanlstm.nn.masks import LayerMasks, Matrix
+
+# Where each stage ends, as a share of all steps. What is left trains the final form.
+GROWN, NARROWED, PRUNED = 0.15, 0.25, 0.7
+SEED_DENSITY, GROWTHS, GROWTH_SHARE = 0.5, 6, 0.1
+UNIT_SHARE, BLOCK_SHARE = 0.2, 0.7  # what the first cut of each kind drops
+UNIT_CUTS, BLOCK_CUTS = 2, 5  # with a score to judge them
+UNJUDGED_SHARE = 0.1  # of the weights, kept where neither a score nor the caller decides
+REWIRINGS = 40  # in all the pruning of blocks
+WATCHED_STEPS = 8  # whose gradients are summed before each change
+LEAST_STEPS = 20
+
+Plan = Iterator[float]
+"""Makes a change, and then gives the share of the steps at which to make the next."""
+
+
+class GrowPrune:
+    """Holds the dormant weights of a model's LSTMs at zero, and changes which those are as training goes on.
+
+    Args:
+        share: of the weights, to keep. Without it, cuts go on while `score` holds, and one that lowers it is undone.
+    """
+
+    def __init__(
+        self,
+        model: nn.Module,
+        steps: int,
+        share: float | None,
+        score: Callable[[], float] | None,
+        note: Callable[[str], None],
+    ) -> None:
+        if steps < LEAST_STEPS:
+            raise ValueError(f"grow_prune needs at least {LEAST_STEPS} steps, and epochs x batches is {steps}")
+        self._model, self._steps, self._score, self._note = model, steps, score, note
+        self._share = UNJUDGED_SHARE if share is None and score is None else share
+        self._layers = [LayerMasks(layer) for layer in _trainable_layers(model)]
+        self._masked = [each for layer in self._layers for each in layer.masked.values()]
+        self._before = sum(each.mask.numel() for each in self._masked if each.mask.ndim == 2)
+        self._plan, self._done, self._due = self._four_stages(), 0, 0
+        self.finished = False
+        self._catch_up()
+
+    @torch.no_grad()
+    def before_update(self) -> None:
+        for each in self._masked:
+            if (gradient := each.parameter.grad) is not None:
+                if not self.finished and self._due - self._done <= WATCHED_STEPS:
+                    each.gradient += gradient
+                gradient *= each.mask
+
+    def after_update(self) -> None:
+        self._done += 1
+        self._catch_up()
+
+    def finish(self) -> None:
+        """Makes the changes that are left, if the batches ran out early."""
+        self._done = self._steps
+        self._catch_up()
+
+    @torch.no_grad()
+    def _catch_up(self) -> None:
+        self._hold_at_zero()
+        while not self.finished and self._done >= self._due:
+            due = next(self._plan, None)
+            self.finished, self._due = due is None, math.ceil((due or 0) * self._steps)
+            self._hold_at_zero()
+            for each in self._masked if self._due > self._done else ():
+                each.gradient.zero_()
+
+    def _hold_at_zero(self) -> None:
+        for each in self._masked:
+            each.parameter.mul_(each.mask)
+
+    def _four_stages(self) -> Plan:
+        yield from self._grow()
+        if self._share is None:
+            yield from self._while_score_holds(
+                self._drop_units, UNIT_SHARE, np.linspace(GROWN, NARROWED, UNIT_CUTS + 1)
+            )
+        else:
+            yield from self._drop_units(UNIT_SHARE * (1 - self._share), GROWN, NARROWED)
+        self._regrow_units()
+        if self._share is None:
+            yield from self._while_score_holds(
+                self._drop_blocks, BLOCK_SHARE, np.linspace(NARROWED, PRUNED, BLOCK_CUTS + 1)
+            )
+        else:
+            yield from self._prune_to(int(self._share * self._before), NARROWED, PRUNED, REWIRINGS)
+        self._note(f"pruned: {self._weights():,} weights in place of {self._before:,}")
+
+    def _grow(self) -> Plan:
+        random = np.random.default_rng(int(torch.randint(2**31, ())))
+        for matrix in self._matrices():
+            matrix.keep(random.random(_awake(matrix).shape) < SEED_DENSITY)
+        for due in np.linspace(0, GROWN, GROWTHS + 1)[1:]:
+            yield due
+            for matrix in self._matrices():
+                pulls = matrix.energies(matrix.masked.gradient)
+                matrix.keep(_awake(matrix) | largest(pulls, blocks_at(GROWTH_SHARE, pulls.size)))
+        self._note(f"grown: {self._weights():,} of {self._before:,} weights")
+
+    def _drop_units(self, share: float, _: float, end: float) -> Plan:
+        for layer in self._layers:
+            if layer.can_narrow:
+                layer.narrow(math.ceil((1 - share) * layer.width))
+        yield end
+
+    def _regrow_units(self) -> None:
+        for layer in self._layers:
+            narrow = layer.width
+            layer.widen(next_good_width(narrow, layer.layer.hidden_size))
+            self._note(f"width: {layer.layer.hidden_size} units cut to {narrow}, and grown to {layer.width}")
+        for matrix in self._matrices():
+            matrix.keep(_awake(matrix))  # the units have moved up, so the blocks lie differently
+
+    def _drop_blocks(self, share: float, start: float, end: float) -> Plan:
+        yield from self._prune_to(int((1 - share) * self._weights()), start, (start + end) / 2, REWIRINGS // BLOCK_CUTS)
+        yield end
+
+    def _prune_to(self, weights: int, start: float, end: float, turns: int) -> Plan:
+        """All matrices end at one density, since their weights' sizes cannot be compared."""
+        matrices = list(self._matrices())
+        grids = [_awake(matrix) for matrix in matrices]
+        density = weights / (BLOCK_OUTPUTS * BLOCK_INPUTS * sum(grid.size for grid in grids))
+        for done in np.linspace(0, 1, turns + 1)[1:]:
+            yield start + done * (end - start)
+            for matrix, first in zip(matrices, grids, strict=True):
+                count = max(1, int(cubic(first.mean(), density, done) * first.size))
+                sizes, pulls = (matrix.energies(each) for each in (matrix.masked.parameter, matrix.masked.gradient))
+                matrix.keep(rewire(sizes, pulls, count, done))
+
+    def _while_score_holds(self, cut: Callable[[float, float, float], Plan], share: float, edges: Array) -> Plan:
+        assert self._score is not None
+        wanted = self._score()
+        for start, end in pairwise(edges):
+            tensors = [*self._model.parameters(), *(each.mask for each in self._masked)]
+            saved = [tensor.clone() for tensor in tensors], deepcopy([layer.units for layer in self._layers])
+            yield from cut(share, start, end)
+            if (found := self._score()) >= wanted:
+                continue
+            self._note(f"a cut of {share:.0%} took the score from {wanted:.4g} to {found:.4g}, and is undone")
+            share /= 2
+            for tensor, values in zip(tensors, saved[0], strict=True):
+                tensor.copy_(values)
+            for layer, units in zip(self._layers, saved[1], strict=True):
+                layer.units = units
+
+    def _matrices(self) -> Iterator[Matrix]:
+        return (matrix for layer in self._layers for matrix in layer.matrices())
+
+    def _weights(self) -> int:
+        return sum(int(matrix.energies(matrix.masked.mask).sum()) for matrix in self._matrices())
+
+
+def _awake(matrix: Matrix) -> Array:
+    return matrix.energies(matrix.masked.mask) > 0
+
+
+def _trainable_layers(model: nn.Module) -> list[nn.LSTM]:
+    layers = {
+        name: layer for name, layer in extend_layers(model).items() if any(p.requires_grad for p in layer.parameters())
+    }
+    if not layers:
+        raise ValueError("grow_prune needs an LSTM that can be trained, and all are frozen")
+    for name, layer in layers.items():
+        if has_factors(layer):
+            raise ValueError(
+                f"{label(name)} holds factors, and grow_prune needs whole matrices; build it without rank="
+            )
+        if not all(each.requires_grad for each in layer.parameters()):
+            raise ValueError(f"{label(name)} is partly frozen, and grow_prune changes all of a layer's weights")
+    check_factorable(model, layers, {name: layer._flat_weights_names for name, layer in layers.items()}, "be pruned")
+    return list(layers.values())

@@ -1,0 +1,56 @@
+"""Lays a block-sparse factor out as native/kernels/sparse.h reads it, and reads it back."""
+
+import numpy as np
+
+from leanlstm import _native
+from leanlstm.core import GATES, Factor, Sparse
+from leanlstm.core.arrays import Array
+from leanlstm.core.blocks import BLOCK_INPUTS, BLOCK_OUTPUTS, as_blocks, from_blocks, padded_rows, unpadded_rows
+from leanlstm.runtime.memory import Arena
+
+
+class PackedSparse:
+    """The same for every instruction set. The four gates' strips of the same units follow one another."""
+
+    def __init__(self, factor: Sparse, starts: Array | None, arena: Arena) -> None:
+        self._shape, self._gates, self._precision = factor.values.shape, factor.gates, factor.precision
+        self._grid = factor.kept.shape
+        self._order = np.arange(len(factor.kept)).reshape(GATES if factor.gates else 1, -1).T.ravel()
+        # A spare column of zeros evens out the strips of int8, which are read two blocks at a time.
+        odd = factor.kept.sum(axis=1, keepdims=True) % 2 * (factor.precision == "int8")
+        kept = np.hstack([factor.kept, odd.astype(bool)])[self._order]
+        strips, columns = np.nonzero(kept)
+        real = columns < self._grid[1]
+        blocks = np.zeros((len(strips), BLOCK_OUTPUTS, BLOCK_INPUTS), factor.precision)
+        blocks[real] = as_blocks(factor.values, factor.gates)[self._order[strips[real]], columns[real]]
+        self._weights = arena.add(np.ascontiguousarray(self._as_read(blocks)))
+        self._columns = arena.add((columns * real).astype(np.uint16))
+        self._first_blocks = arena.add(np.concatenate([[0], kept.sum(axis=1).cumsum()]).astype(np.uint32))
+        self._scales, self._starts = (
+            None if each is None else arena.add(padded_rows(each, factor.gates)[self._order])
+            for each in (factor.scales, starts)
+        )
+
+    def native(self) -> _native.Factor:
+        slots = self._weights, self._scales, self._starts, None, self._first_blocks, self._columns
+        weights, scales, starts, diagonals, first_blocks, columns = (0 if s is None else s.address for s in slots)
+        outputs, inputs = self._shape
+        described = _native.Precision[self._precision], inputs, outputs, weights, scales, starts, diagonals
+        return _native.Factor(*described, first_blocks, columns, self._gates)
+
+    def unpack(self) -> tuple[Factor, ...]:
+        strips = np.repeat(self._order, np.diff(self._first_blocks.read()))
+        stored = np.empty((len(strips), BLOCK_OUTPUTS, BLOCK_INPUTS), self._precision)
+        self._as_read(stored)[...] = self._weights.read().reshape(self._as_read(stored).shape)
+        real = stored.any(axis=(1, 2))
+        blocks = np.zeros((*self._grid, BLOCK_OUTPUTS, BLOCK_INPUTS), self._precision)
+        blocks[strips[real], self._columns.read()[real]] = stored[real]
+        scales = None
+        if self._scales is not None:
+            by_strip = self._scales.read().reshape(-1, BLOCK_OUTPUTS)[np.argsort(self._order)]
+            scales = unpadded_rows(by_strip, self._shape[0], self._gates)
+        return (Sparse(from_blocks(blocks, self._shape, self._gates), scales, gates=self._gates),)
+
+    def _as_read(self, blocks: Array) -> Array:
+        """A lane takes an output's four int8 weights at once, but floats one input at a time."""
+        return blocks if self._precision == "int8" else blocks.swapaxes(1, 2)
