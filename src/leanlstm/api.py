@@ -121,7 +121,7 @@ def optimize(
         max_drop: how far the score may fall, in its units.
         train: (input, target) batches that can be iterated again and again, to fine-tune on.
         loss: `loss(output, target)`, for `train`.
-        techniques: some of "precision", "svd" and "cp"; all by default.
+        techniques: some of "precision", "svd", "cp", "width" and "sparsity"; all by default.
         plan: a plan, or the path of a saved one, to fit and check in place of a search.
         minutes: the most time to take. The search ends sooner when nothing more can be gained.
         seed: decides which samples are held back, and the order of training.

@@ -24,14 +24,21 @@ def side_by_side(units: list[Array], width: int) -> Array:
 
 
 def cut(network: Network, kept: Mapping[str, Array]) -> Network:
-    """A float32 network in which each named cell has only those of its units. They must rise, unless they are all."""
+    """A float32 network in which each named cell has only those of its units.
+
+    They must rise, unless they are all of them: the units then change places.
+    """
 
     def edits(cell: Cell, name: str) -> tuple[Array, Units | None]:
         own = kept.get(name, np.arange(cell.hidden))
-        places = cell.places[own]
-        return own, None if len(places) == cell.width else Units(places.astype(np.int32), cell.width)
+        return own, cell.units if len(own) == cell.hidden else Units(cell.places[own].astype(np.int32), cell.width)
 
     return _edited(network, edits, lambda places, _, array: array[places], lambda cell: cell.hidden)
+
+
+def reading(linear_map: LinearMap, edit: Edit) -> LinearMap:
+    """The float32 map whose first matrix is `edit` of this one's."""
+    return _moved(linear_map, None, lambda turned: edit(turned.T).T)
 
 
 def widened(network: Network) -> Network:

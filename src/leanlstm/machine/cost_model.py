@@ -8,24 +8,30 @@ from leanlstm.machine.description import Machine
 
 FLOAT_BYTES = 4
 VECTOR = 16  # outputs are padded to whole vectors, which are at most this wide
+SPARSE_PACE = 0.8  # of the dense rate, as each block must first be found
 
 
 @dataclass(frozen=True)
 class Block:
-    """The shape of a dense factor. With `copies`, it is applied to that many rows for each one, as in CP."""
+    """The shape of a factor. With `copies`, it is applied to that many rows for each one, as in CP."""
 
     outputs: int
     inputs: int
     precision: str
     copies: int = 1
+    density: float | None = None
+
+    @property
+    def weights(self) -> int:
+        return max(1, round(self.outputs * self.inputs * (1 if self.density is None else self.density)))
 
     @property
     def nbytes(self) -> int:
-        return self.outputs * self.inputs * np.dtype(self.precision).itemsize
+        return self.weights * np.dtype(self.precision).itemsize
 
     @property
     def multiply_adds(self) -> int:
-        return self.outputs * self.inputs * self.copies
+        return self.weights * self.copies
 
 
 @dataclass(frozen=True)
@@ -97,4 +103,5 @@ def regime(machine: Machine, sketch: Sketch, steps: int, batch: int, model_bytes
 
 def _arithmetic(machine: Machine, block: Block) -> float:
     padded = block.outputs + -block.outputs % VECTOR
-    return padded * block.inputs * block.copies / machine.multiply_adds_per_second[block.precision]
+    share = 1 if block.density is None else block.density / SPARSE_PACE
+    return share * padded * block.inputs * block.copies / machine.multiply_adds_per_second[block.precision]

@@ -5,8 +5,9 @@ from functools import partial
 
 import numpy as np
 
-from leanlstm.core import GATES, Affine, Cell, Dense, Diagonal, Factor, LinearMap, Network, Preview
+from leanlstm.core import GATES, Affine, Cell, Dense, Diagonal, Factor, LinearMap, Network, Preview, Sparse
 from leanlstm.core.arrays import Array
+from leanlstm.core.blocks import grid_shape, per_weight
 from leanlstm.machine.cost_model import Block, Sketch
 from leanlstm.machine.description import Machine
 from leanlstm.machine.timing import race
@@ -47,11 +48,17 @@ def _call(sketch: Sketch, steps: int, batch: int, threads: int, rng: np.random.G
     for block in sketch.blocks:
         if block.copies > 1:
             factors.append(Diagonal(noise(GATES, block.inputs)))
+        shape, scales = (block.outputs, block.inputs), None
         if block.precision == "int8":
-            levels = rng.integers(-64, 65, (block.outputs, block.inputs), np.int8)
-            factors.append(Dense(levels, np.full(block.outputs, 1e-3, np.float32), block.copies > 1))
+            values, scales = rng.integers(-64, 65, shape, np.int8), np.full(block.outputs, 1e-3, np.float32)
         else:
-            factors.append(Dense(noise(block.outputs, block.inputs).astype(block.precision), None, block.copies > 1))
+            values = noise(*shape).astype(block.precision)
+        if block.density is None:
+            factors.append(Dense(values, scales, block.copies > 1))
+        else:
+            is_gates = block is sketch.blocks[-1] and sketch.role in ("input", "recurrent")
+            kept = per_weight(rng.random(grid_shape(shape, is_gates)) < block.density, shape, is_gates)
+            factors.append(Sparse(values * kept, scales, gates=is_gates))
     timed = LinearMap(tuple(factors), noise(sketch.table, factors[0].inputs) if sketch.table else None)
     outputs, inputs = timed.outputs, timed.inputs
     x = noise(steps, batch, inputs) if timed.table is None else rng.choice(timed.table, (steps, batch))

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from leanlstm.adapters.calls import Call
+from leanlstm.compress.narrow import side_by_side
 from leanlstm.core import Network, Part, qualified
 from leanlstm.core.arrays import Array
 from leanlstm.runtime import PackedNetwork
@@ -23,9 +24,10 @@ class Observer:
 
     def __init__(self, parts: Mapping[str, Part]) -> None:
         networks = {name: part for name, part in parts.items() if isinstance(part, Network)}
+        self._parts = parts
         self._cells = {name: [cell for cell, _ in network.cells()] for name, network in networks.items()}
         self._layers = {
-            name: [(len(layer), PackedNetwork(Network((layer,)))) for layer in network.layers]
+            name: [(layer, PackedNetwork(Network((layer,)))) for layer in network.layers]
             for name, network in networks.items()
         }
 
@@ -33,7 +35,7 @@ class Observer:
         """The (rows, inputs) that each map read. A projection's never leave the kernel, so it has no entry."""
         found = defaultdict(list)
         for name, calls in captured.items():
-            for call in calls:
+            for call in calls if name in self._parts else ():
                 for key, rows in self._network_rows(name, call) if name in self._layers else [(name, call.x)]:
                     found[key].append(rows)
         return {key: np.concatenate(pieces) for key, pieces in found.items()}
@@ -41,10 +43,13 @@ class Observer:
     def _network_rows(self, name: str, call: Call) -> Iterable[tuple[str, Array]]:
         x, first = call.x, 0
         live = np.arange(len(x))[:, None] < (np.full(x.shape[1], len(x)) if call.lengths is None else call.lengths)
-        for count, layer in self._layers[name]:
+        for layer, packed in self._layers[name]:
+            count = len(layer)
             cells = slice(first, first + count)
             state = None if call.state is None else (call.state[0][cells], call.state[1][cells])
-            y, _ = layer.run(x, state, call.lengths)
+            y, _ = packed.run(x, state, call.lengths)
+            if layer[0].units is not None:
+                y = np.take(y, side_by_side([cell.places for cell in layer], layer[0].width), axis=-1)
             for cell, outputs in zip(self._cells[name][cells], np.split(y[live], count, axis=1), strict=True):
                 yield qualified(name, cell, "input"), x[live]
                 yield qualified(name, cell, "recurrent"), outputs  # each is read one step later

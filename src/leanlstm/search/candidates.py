@@ -1,7 +1,8 @@
 """The forms that a map could take, and those that a user's plan asks for."""
 
 import difflib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 
 from leanlstm.compress import shrinks
 from leanlstm.core import PRECISIONS, Plan
@@ -11,6 +12,8 @@ from leanlstm.search.sites import EXACT, Site
 
 # Whole int8 quads and, from 16 up, mostly whole vectors. The steps are of about a quarter to a half.
 RANKS = (8, 16, 24, 32, 48, 64, 80, 96, 128, 160, 192, 256, 320, 384, 512, 640, 768, 1024, 1536, 2048)
+DENSITIES = (0.05, 0.1, 0.2, 0.3, 0.5)
+LEAST_PRUNED = 4096  # weights; a smaller map has too few blocks to choose among
 EXACT_OUTPUTS = (8, 32)
 PREVIEWED_OUTPUTS = 1024  # on a narrower layer, picking the largest outputs costs what the preview saves
 
@@ -22,21 +25,28 @@ def candidates(site: Site, job: Job) -> list[Choice]:
         return found
     precisions = PRECISIONS if job.allows("precision") else ("float32",)
     found += [Choice(precision) for precision in precisions[1:]]
+    if site.role == "gate":
+        return found
     kinds = [kind for kind in ("svd", "cp") if job.allows(kind) and (site.gates or kind == "svd")]
     most = min(site.original.inputs, site.original.outputs)
-    for choice in (Choice(precision, rank, kind) for kind in kinds for rank in RANKS for precision in precisions):
-        if not shrinks(site.original, choice, site.gates) or (choice.rank or 0) > most:
-            continue
+    factored = [
+        Choice(precision, rank, kind) for kind in kinds for rank in RANKS if rank <= most for precision in precisions
+    ]
+    smaller = [choice for choice in factored if shrinks(site.original, choice, site.gates)]
+    if job.allows("sparsity") and site.original.multiply_adds >= LEAST_PRUNED:
+        lower = [density for density in DENSITIES if density < (site.original.density or 1)]
+        smaller += [Choice(precision, density=density) for density in lower for precision in precisions]
+    for choice in smaller:
         found.append(choice)
-        if choice.decomposition == "svd" and site.partner is not None:
-            found.append(Choice(choice.precision, choice.rank, shared=True))
+        if choice.rank is not None and choice.decomposition == "svd" and site.partner is not None:
+            found.append(replace(choice, shared=True))
         if site.role == "output" and site.original.outputs >= PREVIEWED_OUTPUTS and choice.precision == precisions[-1]:
-            found += [Choice(choice.precision, choice.rank, exact=count) for count in EXACT_OUTPUTS]
+            found += [replace(choice, exact=count) for count in EXACT_OUTPUTS]
     return found
 
 
-def planned(plan: Plan, sites: Mapping[str, Site]) -> dict[str, Choice]:
-    """A choice for every map of the parts that `plan` names. Whatever in it cannot be done is an error."""
+def planned(plan: Plan, sites: Mapping[str, Site], narrowed: Iterable[str]) -> dict[str, Choice]:
+    """A choice for every map of the parts that `plan` names or has `narrowed`. What cannot be done is an error."""
     given = {name: Choice.of(recipe) for name, recipe in plan.maps.items()}
     for name, choice in given.items():
         if name not in sites:
@@ -45,12 +55,14 @@ def planned(plan: Plan, sites: Mapping[str, Site]) -> dict[str, Choice]:
             raise ValueError(f"the plan names a map {name!r} that the model lacks; {hint}")
         if problem := _problem(sites[name], choice, given):
             raise ValueError(f"the plan cannot make {name} {choice}: {problem}")
-    parts = {sites[name].part for name in given}
+    parts = {sites[name].part for name in given} | set(narrowed)
     return {name: given.get(name, EXACT) for name, site in sites.items() if site.part in parts}
 
 
 def _problem(site: Site, choice: Choice, given: Mapping[str, Choice]) -> str | None:
     outputs, inputs = site.original.outputs, site.original.inputs
+    if site.role == "gate" and (choice.rank is not None or choice.prunes):
+        return "an H-LSTM's gate map takes only a precision"
     if choice.decomposition == "cp" and not site.gates:
         return "only a map that puts out the four gates has a CP decomposition"
     if choice.rank not in (None, site.original.rank) and not shrinks(site.original, choice, site.gates):

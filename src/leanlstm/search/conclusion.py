@@ -8,7 +8,6 @@ from leanlstm.search.findings import Timing, findings
 from leanlstm.search.frontier import WORTHWHILE
 from leanlstm.search.judge import Trial
 from leanlstm.search.result import Result
-from leanlstm.search.sensitivity import Sensitivities
 from leanlstm.search.workshop import Workshop
 
 FINALISTS = 3
@@ -17,7 +16,7 @@ LEAST_GAIN = 1.02  # a smaller speed-up may be noise
 SMALL_GAIN = 1.5
 
 
-def conclude(shop: Workshop, sensitivities: Sensitivities | None) -> Result:
+def conclude(shop: Workshop) -> Result:
     finalists = _finalists(shop)
     if unscored := sum(trial.score is not None and math.isnan(trial.score) for trial in shop.judge.trials):
         shop.notes.append(f"score returned NaN for {unscored} of the plans, which were turned down.")
@@ -30,18 +29,19 @@ def conclude(shop: Workshop, sensitivities: Sensitivities | None) -> Result:
         if found[winner] > LEAST_GAIN * found[None]:
             shop.notes.append("The largest sample is slower than before. If such inputs matter, give one as request=.")
     parts = {} if winner is None else winner.parts
-    measured = findings(shop, sensitivities, winner, timings)
-    plan = Plan({} if winner is None else dict(winner.selection), measured)
+    shop.basis = shop.original if winner is None else winner.basis
+    measured = findings(shop, winner, timings)
+    plan = Plan({} if winner is None else dict(winner.selection), measured, dict(shop.basis.narrowed))
     return Result(shop.host.finish(parts), plan)
 
 
 def _finalists(shop: Workshop) -> list[Trial]:
     passing = [trial for trial in shop.judge.trials if shop.judge.passes(trial)]
     if shop.job.plan is not None:
-        if shop.judge.trials[1:] and not set(passing) & set(shop.judge.trials[1:]):
+        if shop.judge.trials[1:] and shop.judge.trials[-1] not in passing:
             shop.warn(f"The plan was not used, as it is over budget: {_shortfall(shop, shop.judge.trials[-1])}")
-        return passing[-1:]
-    expected = {trial: shop.seconds(trial.selection) for trial in passing}
+        return passing[-1:] if passing and passing[-1] is shop.judge.trials[-1] else passing[:1]
+    expected = {trial: trial.seconds for trial in passing}
     passing.sort(key=expected.__getitem__)
     count = FINALISTS if shop.job.machine is None and shop.clock.left > 0 else 1
     return [trial for trial in passing[:count] if expected[trial] <= WITHIN_REACH * expected[passing[0]]]
@@ -70,7 +70,7 @@ def _winner(shop: Workshop, finalists: list[Trial], times: dict[Trial | None, fl
     gain = times[None] / times[winner]
     if gain < LEAST_GAIN:
         shop.notes.append(f"This is the original model, as the best plan ran at {gain:.2f} times its speed.")
-    if gain < SMALL_GAIN and (share := 1 - shop.fixed_seconds / shop.seconds(shop.exact)) < 0.5:
+    if gain < SMALL_GAIN and (share := 1 - shop.basis.fixed_seconds / shop.basis.seconds(shop.basis.exact)) < 0.5:
         shop.notes.append(f"Only {share:.0%} of a request is in matrices that can be rewritten, which limits the gain.")
     if gain < LEAST_GAIN:
         return None
@@ -80,7 +80,7 @@ def _winner(shop: Workshop, finalists: list[Trial], times: dict[Trial | None, fl
 
 
 def _note_nearest_failure(shop: Workshop, winner: Trial) -> None:
-    gains = {trial: shop.seconds(winner.selection) / shop.seconds(trial.selection) - 1 for trial in shop.judge.trials}
+    gains = {trial: winner.seconds / trial.seconds - 1 for trial in shop.judge.trials}
     if rejected := [trial for trial, gain in gains.items() if gain > 0 and not shop.judge.passes(trial)]:
         nearest = min(rejected, key=lambda trial: (gains[trial], trial.error.value))
         shop.notes.append(f"A plan about {gains[nearest]:.0%} faster was turned down: {_shortfall(shop, nearest)}.")

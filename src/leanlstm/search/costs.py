@@ -1,11 +1,13 @@
 """What each form of each map costs in one call of the model."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
 from leanlstm.adapters.calls import Call
-from leanlstm.core import GATES, Dense
+from leanlstm.core import GATES, Dense, Sparse
 from leanlstm.core.plan import Choice
 from leanlstm.machine import Machine, cost_model
 from leanlstm.machine.cost_model import Block, Sketch
@@ -36,14 +38,25 @@ def sketch_of(site: Site, choice: Choice) -> Sketch:
     outputs, inputs, precision = site.original.outputs, site.original.inputs, choice.precision
     if choice.rank is None:
         dense = [factor for factor in site.original.factors if isinstance(factor, Dense)]
-        blocks = [Block(len(f.values), f.values.shape[1], precision, GATES if f.each_gate else 1) for f in dense]
+        blocks = [
+            Block(
+                len(f.values),
+                f.values.shape[1],
+                precision,
+                GATES if f.each_gate else 1,
+                f.density if isinstance(f, Sparse) else None,
+            )
+            for f in dense
+        ]
     else:
         copies = GATES if choice.decomposition == "cp" else 1
         blocks = [Block(choice.rank, inputs, precision), Block(outputs // copies, choice.rank, precision, copies)]
+    if choice.prunes:
+        blocks = [replace(block, density=choice.density) if block.copies == 1 else block for block in blocks]
     if choice.shared and site.role == "input":
         del blocks[0]  # the layer below has computed it
     entries = len(site.table) if choice.table and site.table is not None else 0
-    return Sketch(site.role, tuple(blocks), entries, choice.exact or 0)
+    return Sketch("recurrent" if site.role == "gate" else site.role, tuple(blocks), entries, choice.exact or 0)
 
 
 class Costs:
@@ -58,6 +71,9 @@ class Costs:
 
     def is_used(self, site: Site) -> bool:
         return self._loads[site.part].calls > 0
+
+    def multiply_adds(self, site: Site) -> float:
+        return site.original.multiply_adds * math.prod(self._loads[site.part])
 
     def predicted(self, site: Site, choice: Choice) -> float:
         sketch, (steps, batch, _) = sketch_of(site, choice), self._loads[site.part]
@@ -88,6 +104,6 @@ class Costs:
 
     def _in_model(self, site: Site, sketch: Sketch, alone: float) -> float:
         """The other maps are taken to shrink as much as this one."""
-        model_bytes = max(self._model_bytes * sketch.nbytes // site.original.nbytes, sketch.nbytes)
+        model_bytes = max(self._model_bytes * sketch.nbytes // max(site.original.nbytes, 1), sketch.nbytes)
         reload = cost_model.reload_seconds(self._machine, sketch.nbytes, model_bytes)
         return self._loads[site.part].calls * (alone + reload)

@@ -12,7 +12,6 @@ from leanlstm.core.plan import Choice
 from leanlstm.search.costs import Costs, sketch_of
 from leanlstm.search.frontier import pareto
 from leanlstm.search.judge import Trial
-from leanlstm.search.sensitivity import Sensitivities
 from leanlstm.search.sites import EXACT, Site
 from leanlstm.search.workshop import Workshop
 
@@ -25,21 +24,19 @@ class Timing(NamedTuple):
     after: float
 
 
-def findings(
-    shop: Workshop, sensitivities: Sensitivities | None, winner: Trial | None, timings: list[Timing]
-) -> dict[str, Any]:
+def findings(shop: Workshop, winner: Trial | None, timings: list[Timing]) -> dict[str, Any]:
     selection, parts = ({}, {}) if winner is None else (winner.selection, winner.parts)
-    maps = {name: _map(shop, sensitivities, shop.sites[name], choice) for name, choice in selection.items()}
+    maps = {name: _map(shop, shop.basis.sites[name], choice) for name, choice in selection.items()}
     whole: dict[str, Any] = {}
-    shop.host.use({})
+    shop.host.use(shop.basis.parts if shop.basis.narrowed else {})
     captures = [shop.host.capture(sample) for sample in shop.timed_samples]
     shop.host.use(parts)
     for key, captured, shown, timing in zip(INPUTS, captures, shop.shown, timings, strict=False):
         whole[key] = _cell(timing, shown.error().value)
-        costs = shop.costs if key == "request" else Costs(shop.machine, shop.sites, captured)
-        rows = shop.observer.rows(captured)
+        costs = shop.basis.costs if key == "request" else Costs(shop.machine, shop.basis.sites, captured)
+        rows = shop.basis.observer.rows(captured)
         for name, choice in selection.items():
-            site = shop.sites[name]
+            site = shop.basis.sites[name]
             if shop.job.machine is None and costs.is_used(site) and not costs.is_timed(site) and _has_time(shop):
                 costs.measure(site, [EXACT, choice], shop.race_seconds / len(selection))
             took = Timing(costs.seconds(site, EXACT), costs.seconds(site, choice))
@@ -59,7 +56,8 @@ def findings(
         "recovered": bool(winner and winner.recovered),
         "seconds": shop.clock.elapsed,
         "notes": list(shop.notes),
-        "skipped": dict(shop.host.skipped),
+        "skipped": {name: why for name, why in shop.host.skipped.items() if name not in parts},
+        "layers": {name: _layer(shop, name) for name in shop.original.widths},
         "maps": maps,
         "trials": [_trial(shop, trial) for trial in judge.trials],
     }
@@ -79,7 +77,8 @@ def _cell(timing: Timing, error: float | None) -> dict[str, Any]:
 
 def _trial(shop: Workshop, trial: Trial) -> dict[str, Any]:
     return {
-        "expected_seconds": shop.seconds(trial.selection),
+        "widths": trial.basis.narrowed,
+        "expected_seconds": trial.seconds,
         "error": _number(trial.error.value),
         "score": _number(trial.score),
         "recovered": trial.recovered,
@@ -87,28 +86,36 @@ def _trial(shop: Workshop, trial: Trial) -> dict[str, Any]:
     }
 
 
-def _map(shop: Workshop, sensitivities: Sensitivities | None, site: Site, choice: Choice) -> dict[str, Any]:
+def _layer(shop: Workshop, name: str) -> dict[str, Any]:
+    untried = "as the plan asks" if shop.job.plan is not None else "the search ended before it came to this layer"
+    if shop.job.plan is None and not shop.job.allows("width"):
+        untried = "'width' is not among the techniques"
+    widths = {"before": shop.original.widths[name], "after": shop.basis.widths[name]}
+    return widths | {"reason": shop.width_reasons.get(name, untried)}
+
+
+def _map(shop: Workshop, site: Site, choice: Choice) -> dict[str, Any]:
     before, after = sketch_of(site, EXACT), sketch_of(site, choice)
-    cut, level = shop.costs.regime(site)
+    cut, level = shop.basis.costs.regime(site)
     return {
         "shape": [site.original.outputs, site.original.inputs],
         "regime": f"{cut} ({level})",
-        "reason": _reason(shop, sensitivities, site, choice),
+        "reason": _reason(shop, site, choice),
         "bytes": {"before": before.nbytes, "after": after.nbytes},
         "multiply_adds": {"before": before.multiply_adds, "after": after.multiply_adds},
     }
 
 
-def _reason(shop: Workshop, sensitivities: Sensitivities | None, site: Site, choice: Choice) -> str:
+def _reason(shop: Workshop, site: Site, choice: Choice) -> str:
     if shop.job.plan is not None:
         return (
             "as the plan asks" if Choice.of(shop.job.plan.maps.get(site.name, EXACT)) == choice else "the plan failed"
         )
-    if not shop.costs.is_used(site):
+    if not shop.basis.costs.is_used(site):
         return "the request does not use it"
     if not site.checked:
         return "no held-back sample reaches it, so a change could not be checked"
-    if sensitivities is None:
+    if (sensitivities := shop.basis.sensitivities) is None:
         return "the search ended before it came to this map"
     if choice.shared:
         return f"one projection of h serves this map and {site.partner}"

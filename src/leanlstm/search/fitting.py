@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from leanlstm.compress import quantise_map
+from leanlstm.compress import prune_map, quantise_map
 from leanlstm.compress.cp import fit_cp
 from leanlstm.compress.svd import Spectrum
 from leanlstm.core import Affine, Dense, LinearMap, Part, Preview, maps_of, with_maps
@@ -34,14 +34,18 @@ class Fitter:
         return built
 
     def continued(self, trained: Mapping[str, Part], had: Selection, wanted: Selection) -> dict[str, Part]:
-        """`wanted`, cut from parts that were trained as `had` wherever those have rank enough."""
+        """`wanted`, cut from parts that were trained as `had` wherever those have enough left."""
         learnt, kept = {}, {}
         for name, part in trained.items():
             for key, found in maps_of(part, name).items():
                 old, new = had[key], wanted[key]
                 if old == new:
                     kept[key] = found
-                elif old.exact is None and (old.rank is None or (new.rank or np.inf) <= old.rank):
+                elif (
+                    old.exact is None
+                    and (new.prunes or not old.prunes)
+                    and (old.rank is None or (new.rank or np.inf) <= old.rank)
+                ):
                     learnt[key] = LinearMap.of(found.dense())
         originals = self._sources | learnt
         sources = {name: with_maps(_without_preview(part), originals, name) for name, part in trained.items()}
@@ -73,6 +77,9 @@ class Fitter:
                 found = quantise_map(self._fitted(site, replace(choice, precision="float32")), choice.precision, gram)
             except ValueError as error:
                 raise ValueError(f"{site.name}: {error}") from None
+        elif choice.density is not None and choice.prunes:
+            whole = self._fitted(site, replace(choice, density=None))
+            found = prune_map(whole, choice.density, gram, site.importance, gates=site.gates)
         elif choice.rank is None:
             return self._sources[site.name]
         elif choice.decomposition == "cp":

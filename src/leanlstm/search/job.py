@@ -9,7 +9,7 @@ from typing import Any
 from leanlstm.core import Plan
 from leanlstm.machine import Machine
 
-TECHNIQUES = ("precision", "svd", "cp")
+TECHNIQUES = ("precision", "svd", "cp", "width", "sparsity")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from leanlstm.core import Part
+from leanlstm.search.basis import Basis
 from leanlstm.search.comparison import Comparison, Error
 from leanlstm.search.host import Host
 from leanlstm.search.job import Job
@@ -25,11 +26,17 @@ class ScoreError(ValueError):
 class Trial:
     """One checked model."""
 
+    basis: Basis
     selection: Selection
     parts: Mapping[str, Part]
     error: Error
     score: float | None
     recovered: bool
+
+    @property
+    def seconds(self) -> float:
+        """What a request is expected to take."""
+        return self.basis.seconds(self.selection)
 
 
 class Judge:
@@ -46,9 +53,9 @@ class Judge:
         if job.error is not None and not math.isfinite(held_back.error().value):
             raise ValueError("error returned NaN or infinity for the original model's own outputs")
 
-    def check(self, selection: Selection, parts: Mapping[str, Part], *, recovered: bool) -> Trial:
+    def check(self, basis: Basis, selection: Selection, parts: Mapping[str, Part], *, recovered: bool) -> Trial:
         self._host.use(parts)
-        trial = Trial(selection, parts, self.held_back.error(), self._score("a candidate"), recovered)
+        trial = Trial(basis, selection, parts, self.held_back.error(), self._score("a candidate"), recovered)
         self.trials.append(trial)
         if not self.within_budget(trial):
             trial.parts = {}  # it can never be returned
@@ -60,15 +67,16 @@ class Judge:
             return trial.error.value <= self._job.max_error
         return math.isfinite(trial.score) and trial.score >= self.original_score - self._job.max_drop
 
-    def passes(self, trial: Trial) -> bool:
+    def passes(self, trial: Trial, *, error_share: float = 1) -> bool:
         """Whether it is likely to keep to the budget on new data too. Later trials can change the answer."""
         if not self.within_budget(trial):
             return False
-        if self._job.plan is not None or all(choice.is_lossless for choice in trial.selection.values()):
+        lossless = not trial.basis.narrowed and all(choice.is_lossless for choice in trial.selection.values())
+        if self._job.plan is not None or lossless:
             return True  # the margins are for having picked the best of many
         if trial.score is None:
             error, spread = trial.error
-            return error + max(2 * spread, LEAST_ERROR_MARGIN * error) <= self._job.max_error
+            return error + max(2 * spread, LEAST_ERROR_MARGIN * error) <= error_share * self._job.max_error
         return self._likely_drop(trial) <= self._job.max_drop
 
     def _likely_drop(self, trial: Trial) -> float:

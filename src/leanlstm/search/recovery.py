@@ -1,6 +1,7 @@
 """Spends the time that is left on training plans that are too lossy as they stand."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
 from leanlstm.core import Part
@@ -42,13 +43,26 @@ def recover(shop: Workshop, trainer: Trainer, rungs: list[Option], *, persist: b
         if index in failures:
             parts = failures[index].parts
         elif source is None:
-            parts = shop.fitter.parts(selection)
+            parts = shop.basis.fitter.parts(_half_pruned(selection, {}))
         else:
-            parts = shop.fitter.continued(source.parts, source.selection, selection)
+            parts = shop.basis.fitter.continued(
+                source.parts, source.selection, _half_pruned(selection, source.selection)
+            )
         shop.host.use(parts)
         error = min(shop.plain_error(), LARGEST_ERROR)
-        parts = trainer.train(parts, seconds - (shop.clock.elapsed - start), error)
+        densities = {name: choice.density for name, choice in selection.items() if choice.density is not None}
+        parts = trainer.train(parts, seconds - (shop.clock.elapsed - start), error, densities)
         if shop.judge.passes(shop.check(selection, parts)):
             passed, source = index, Trained(selection, parts)
         else:
             failures[index] = Trained(selection, parts)
+
+
+def _half_pruned(wanted: Selection, had: Selection) -> Selection:
+    """Where a round starts. Training prunes the rest of the way, a little at a time."""
+    return {
+        name: choice
+        if choice.density is None or had.get(name) == choice
+        else replace(choice, density=choice.density**0.5)
+        for name, choice in wanted.items()
+    }

@@ -42,7 +42,9 @@ class Result:
         fitted = f"Calibrated on {measured['calibration_samples']} samples"
         fitted += f"{' and fine-tuned' if measured['recovered'] else ''}; {len(measured['trials'])} plans checked"
         skipped = [f"Left as it is: {name or 'the model'}, which {why}." for name, why in measured["skipped"].items()]
-        yield "\n".join([f"{fitted} in {measured['seconds']:.0f} s.", *measured["notes"], *skipped])
+        layers = [(name, each) for name, each in measured["layers"].items() if each["after"] < each["before"]]
+        narrowed = [f"Narrowed: {name}, from {each['before']} to {each['after']} units." for name, each in layers]
+        yield "\n".join([f"{fitted} in {measured['seconds']:.0f} s.", *narrowed, *measured["notes"], *skipped])
 
 
 def _whole_model(measured: dict[str, Any]) -> Iterator[list[str]]:

@@ -43,7 +43,14 @@ class Sensitivities:
 
     def pending(self) -> Iterator[Selection]:
         """What to measure next, so that the most telling runs come first and every map gets its turn."""
-        for family in (self._precisions, self._ranks, self._shared_ranks, self._previews, self._cp_ranks):
+        for family in (
+            self._precisions,
+            self._ranks,
+            self._densities,
+            self._shared_ranks,
+            self._previews,
+            self._cp_ranks,
+        ):
             for turn in zip_longest(*map(family, self._sites.values())):
                 yield from filter(None, turn)
 
@@ -73,7 +80,7 @@ class Sensitivities:
     def _option(self, selection: Selection) -> Option:
         name, choice = next(iter(selection.items()))
         seconds = sum(self._costs.seconds(self._sites[key], choice) for key in selection)
-        distance = 0.0 if choice.rank is None else self._measured.get((name, _base(choice)), math.inf)
+        distance = 0.0 if _base(choice).is_lossless else self._measured.get((name, _base(choice)), math.inf)
         for key in selection if choice.precision != "float32" else ():
             roundings = 1 if choice.rank is None else 2
             distance += roundings * self._measured.get((key, Choice(choice.precision)), math.inf)
@@ -84,8 +91,11 @@ class Sensitivities:
         return ({site.name: Choice(precision)} for precision in ("int8", "float16") if precision in used)
 
     def _ranks(self, site: Site) -> Iterator[Selection]:
-        plain = self._bases(site, lambda choice: choice.decomposition == "svd" and not (choice.shared or choice.exact))
+        plain = self._bases(site, lambda c: c.decomposition == "svd" and not (c.shared or c.exact or c.prunes))
         return ({site.name: base} for base in plain[::2] + plain[1::2])
+
+    def _densities(self, site: Site) -> Iterator[Selection]:
+        return ({site.name: base} for base in self._bases(site, lambda choice: choice.prunes and not choice.exact))
 
     def _shared_ranks(self, site: Site) -> Iterator[Selection]:
         if site.role == "recurrent" and site.partner is not None:
@@ -93,7 +103,9 @@ class Sensitivities:
 
     def _previews(self, site: Site) -> Iterator[Selection]:
         for count in {choice.exact for choice in self._shortlists[site.name]} - {None}:
-            yield from self._while_promising(site, [b for b in self._bases(site, bool) if b.exact == count])
+            previews = [base for base in self._bases(site, bool) if base.exact == count]
+            for prunes in (False, True):
+                yield from self._while_promising(site, [base for base in previews if base.prunes == prunes])
 
     def _cp_ranks(self, site: Site) -> Iterator[Selection]:
         return self._while_promising(site, self._bases(site, lambda choice: choice.decomposition == "cp"))
@@ -110,12 +122,12 @@ class Sensitivities:
                     break
 
     def _bases(self, site: Site, wanted: Callable[[Choice], bool]) -> list[Choice]:
-        """By rising rank, in float32, the factored forms that timing found faster than the dense map."""
+        """By rising size, in float32, the smaller forms that timing found faster than the dense map."""
         listed, seconds = self._shortlists[site.name], self._costs.seconds
         found = {
             _base(choice): None
             for choice in listed
-            if choice.rank is not None and wanted(choice)
+            if not _base(choice).is_lossless and wanted(choice)
             if choice.shared or seconds(site, choice) < seconds(site, Choice(choice.precision))
         }
         return list(found)

@@ -20,7 +20,8 @@ class Site:
     """One map.
 
     Attributes:
-        role: "input", "recurrent" or "projection" in a cell; "output" for a map that stands alone.
+        role: "input", "recurrent", "gate" or "projection" in a cell; "output" for a map that stands alone.
+        gates: whether it puts out the four gates.
         partner: the map that reads the same h: the next layer's input map, or the last layer's recurrent one.
         gram: the mean of x xᵀ over the inputs that calibration saw.
         importance: per output, how much the model's result depends on it.
@@ -32,15 +33,12 @@ class Site:
     part: str
     role: str
     original: LinearMap
+    gates: bool = False
     partner: str | None = None
     gram: Array | None = None
     importance: Array | None = None
     table: Array | None = None
     checked: bool = False
-
-    @property
-    def gates(self) -> bool:
-        return self.role in ("input", "recurrent")
 
 
 def find_sites(parts: Mapping[str, Part]) -> dict[str, Site]:
@@ -51,7 +49,8 @@ def find_sites(parts: Mapping[str, Part]) -> dict[str, Site]:
             continue
         cells = [qualified(name, cell_name) for cell_name, _ in part.cells()]
         for prefix, (_, cell) in zip(cells, part.cells(), strict=True):
-            sites |= {f"{prefix}.{role}": Site(f"{prefix}.{role}", name, role, m) for role, m in cell.maps().items()}
+            for role, found in cell.maps().items():
+                sites[f"{prefix}.{role}"] = Site(f"{prefix}.{role}", name, role, found, cell.puts_out_gates(role))
         for lower, upper in () if part.looks_ahead else pairwise(cells):
             recurrent, following = sites[f"{lower}.recurrent"], sites[f"{upper}.input"]
             recurrent.partner, following.partner = following.name, recurrent.name

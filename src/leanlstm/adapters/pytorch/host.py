@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import replace
 from functools import partial
 from typing import Any, Self, TypeVar
 
@@ -20,7 +21,7 @@ from leanlstm.adapters.pytorch.memory import Memory, global_generators, seeded
 from leanlstm.adapters.pytorch.obstacles import tensor_obstacle
 from leanlstm.adapters.pytorch.survey import Patterns, Survey, survey
 from leanlstm.adapters.pytorch.trainer import Trainer
-from leanlstm.adapters.pytorch.weights import effective_weights, label, read_part, to_array
+from leanlstm.adapters.pytorch.weights import RECURRENT, effective_weights, label, read_part, to_array
 from leanlstm.core import Part
 from leanlstm.core.arrays import Array
 
@@ -35,6 +36,7 @@ class TorchHost:
 
     Attributes:
         parts: The float32 originals, by module name.
+        small_parts: Likewise for the linear layers that are worth taking only because they may read a narrowed LSTM.
         skipped: The modules that are left alone, each with the reason.
         model: The working model, in eval mode. It computes with the parts last given to `use`.
     """
@@ -53,14 +55,17 @@ class TorchHost:
             raise TypeError(f"call= must be a function of (model, sample), not {type(call).__name__}")
         self._original, self._call, self._threads, self._inplace = model, call, threads, inplace
         self.model = model if inplace else copy_model(model)
-        found = self._survey = _float32_only(survey(self.model, include, exclude))
-        found.require_lstm()
+        usual = _float32_only(survey(self.model, include, exclude))
+        usual.require_lstm()
+        found = self._survey = _with_small_readers(
+            usual, _float32_only(survey(self.model, include, exclude, least_linear=1))
+        )
         if call is None and not callable(self.model):
             raise TypeError(f"a {type(model).__name__} cannot be called; pass call=, a function of (model, sample)")
-        self.skipped: dict[str, str] = found.skipped
-        self.parts: dict[str, Part] = {
-            name: read_part(module, effective_weights(module), name) for name, module in found.targets.items()
-        }
+        self.skipped: dict[str, str] = usual.skipped
+        parts = {name: read_part(module, effective_weights(module), name) for name, module in found.targets.items()}
+        self.parts: dict[str, Part] = {name: part for name, part in parts.items() if name in usual.targets}
+        self.small_parts: dict[str, Part] = {name: part for name, part in parts.items() if name not in usual.targets}
 
         self._as_given = [Snapshot(module) for module in found.targets.values()]
         self._given_memory = Memory(model) if inplace else None
@@ -212,7 +217,7 @@ class TorchHost:
             self.close()
         model = self._original if self._inplace else copy_model(self._original)
         found = survey(model)
-        modules = {name: found.by_name[name] for name in self.parts}
+        modules = {name: found.by_name[name] for name in self._survey.targets}
         conversion = Conversion(self._threads, checked=True)
         with all_or_nothing(modules.values()):
             for name, module in modules.items():
@@ -242,7 +247,7 @@ class TorchHost:
         self.close()
 
     def _check_names(self, parts: Mapping[str, Part]) -> None:
-        if unknown := [name for name in parts if name not in self.parts]:
+        if unknown := [name for name in parts if name not in self._survey.targets]:
             raise ValueError(f"the model has no part {unknown[0]!r}; its parts are {', '.join(map(label, self.parts))}")
 
     def _recall(self) -> None:
@@ -267,6 +272,14 @@ class TorchHost:
         if isinstance(sample, tuple) and not isinstance(sample, PackedSequence):
             return partial(self.model, *sample)
         return partial(self.model, sample)
+
+
+def _with_small_readers(usual: Survey, generous: Survey) -> Survey:
+    """Adds the linear layers that take as many inputs as some LSTM puts out."""
+    recurrent: list[Any] = [module for module in usual.targets.values() if isinstance(module, RECURRENT)]
+    widths = {module.hidden_size * (1 + getattr(module, "bidirectional", False)) for module in recurrent}
+    targets = {name: m for name, m in generous.targets.items() if name in usual.targets or m.in_features in widths}
+    return replace(usual, targets=targets)
 
 
 def _float32_only(found: Survey) -> Survey:

@@ -39,7 +39,9 @@ class Survey:
             raise ValueError(f"found no nn.LSTM or nn.LSTMCell to convert{'. Skipped:' if reasons else ''}{reasons}")
 
 
-def survey(model: object, include: Patterns = None, exclude: Patterns = None) -> Survey:
+def survey(
+    model: object, include: Patterns = None, exclude: Patterns = None, *, least_linear: int = WIDE_LINEAR
+) -> Survey:
     modules = find_modules(model)
     included = set(modules) if include is None else _matching(modules, include, "include")
     excluded = set() if exclude is None else _matching(modules, exclude, "exclude")
@@ -56,7 +58,7 @@ def survey(model: object, include: Patterns = None, exclude: Patterns = None) ->
         elif module in read_only:
             reason = "its parent reads its weight and never calls it, so there is nothing to gain"
         else:
-            reason = None if accelerator_of(module) is not None else _unfit(module, stock)
+            reason = None if accelerator_of(module) is not None else _unfit(module, stock, least_linear)
         if reason is None:
             targets[name] = module
         else:
@@ -102,7 +104,7 @@ def _script_names(module: torch.jit.ScriptModule) -> list[str]:
     return [] if module._modules.items() else [module.original_name, *(key for key, _ in module._parameters.items())]
 
 
-def _unfit(module: nn.Module, stock: type[nn.Module]) -> str | None:
+def _unfit(module: nn.Module, stock: type[nn.Module], least_linear: int) -> str | None:
     if "forward" in vars(module):
         return "its forward was replaced on the instance; wrap it after accelerating, or use a hook or a subclass"
     if not reaches_stock_forward(own_class(module), stock):
@@ -116,7 +118,7 @@ def _unfit(module: nn.Module, stock: type[nn.Module]) -> str | None:
             return f"its {name} has no values yet (it is lazy, or on the meta device); load the weights first"
         if type(tensor) not in PLAIN_TENSORS or tensor.layout is not torch.strided or not tensor.is_floating_point():
             return f"its {name} is not a dense floating-point tensor; pass the float model"
-    if stock is nn.Linear and weights["weight"].numel() < WIDE_LINEAR:
+    if stock is nn.Linear and weights["weight"].numel() < least_linear:
         return f"is too narrow to gain from the engine ({weights['weight'].numel():,} of {WIDE_LINEAR:,} weights)"
     front: type = FRONTS[stock]
     try:

@@ -12,10 +12,11 @@ from torch import Tensor, nn
 from leanlstm.adapters.errors import RecoveryError
 from leanlstm.adapters.pytorch.batches import Batches
 from leanlstm.adapters.pytorch.distillation import Teacher, output_gradients
+from leanlstm.adapters.pytorch.pruning import Pruner
 from leanlstm.adapters.pytorch.samples import floating_tensors, private_copy
-from leanlstm.adapters.pytorch.student import Student, standing_in, student_of
+from leanlstm.adapters.pytorch.student import Student, TrainedMap, standing_in, student_of
 from leanlstm.adapters.pytorch.weights import to_array
-from leanlstm.core import Part, qualified
+from leanlstm.core import Part, Sparse, qualified
 from leanlstm.core.arrays import Array
 
 if TYPE_CHECKING:
@@ -36,6 +37,9 @@ class Trainer:
     """Only the parts' own factors and biases are trained. The model stays in eval mode, and its other weights fixed.
 
     Unless the result is to be `scored`, its budget is a distance from the original, which the labels could only add to.
+
+    Attributes:
+        teacher: the parts whose outputs are the target: the originals, or faster ones that are as good.
     """
 
     def __init__(
@@ -48,19 +52,16 @@ class Trainer:
     ) -> None:
         self._label_share = LABEL_SHARE if scored else 0.0
         self._host, self._modules, self._batches, self._loss = host, modules, batches, loss
+        self.teacher: Mapping[str, Part] = host.parts
         self._generator = torch.Generator().manual_seed(0)
         if loss is not None:
             self._first_lesson()
 
-    def importance(self, seconds: float) -> dict[str, Array]:
+    def importance(self, parts: Mapping[str, Part], seconds: float) -> dict[str, Array]:
         """By map, the squared gradient of each output's weights: of the loss, or else of random sums of the outputs."""
         with _training():
-            students = self._students(self._host.parts)
-            tensors = {
-                qualified(name, key): trained.tensors[-1]
-                for name, module in self._modules.items()
-                for key, trained in students[module].maps.items()
-            }
+            students = self._students(parts)
+            tensors = {name: trained.tensors[-1] for name, trained in self._maps(students).items()}
             sums = {name: torch.zeros(len(tensor), dtype=torch.float64) for name, tensor in tensors.items()}
             for _ in _steps(seconds, lambda: min(self._batches.count or MOST_PROBES, MOST_PROBES)):
                 sample, target = self._batches.take()
@@ -70,12 +71,24 @@ class Trainer:
                     total += 0 if gradient is None else gradient.double().square().sum(dim=1)
         return {name: to_array(total / (total.max() or 1)) for name, total in sums.items()}
 
-    def divergence(self, seconds: float) -> Callable[[], float] | None:
-        """A function that measures how far the working model is from the original in the eyes of the loss, on as
+    def pulls(self, parts: Mapping[str, Part], seconds: float) -> dict[str, Array]:
+        """By map, the size of the mean gradient of each input's weights, as training would see it."""
+        self._host.use(self.teacher)
+        with _training():
+            students = self._students(parts)
+            tensors = {name: trained.tensors[0] for name, trained in self._maps(students).items()}
+            sums = [torch.zeros_like(tensor) for tensor in tensors.values()]
+            for _ in _steps(seconds, lambda: MOST_PROBES):
+                for total, gradient in zip(sums, self._gradients(students, list(tensors.values())), strict=True):
+                    total += gradient
+        return {name: to_array(total.norm(dim=0)) for name, total in zip(tensors, sums, strict=True)}
+
+    def divergence(self, parts: Mapping[str, Part], seconds: float) -> Callable[[], float] | None:
+        """A function that measures how far the working model is from `parts` in the eyes of the loss, on as
         many batches as take `seconds`. None without a loss."""
         if self._loss is None:
             return None
-        self._host.use(self._host.parts)
+        self._host.use(parts)
         with _training():
             lessons = [self._lesson() for _ in _steps(seconds, lambda: MOST_PROBES)]
 
@@ -88,18 +101,35 @@ class Trainer:
 
         return measure
 
-    def train(self, parts: Mapping[str, Part], seconds: float, error: float) -> dict[str, Part]:
-        """`parts` after one round whose rate falls to nothing within `seconds`. `error` is theirs at the start."""
+    def train(
+        self, parts: Mapping[str, Part], seconds: float, error: float, densities: Mapping[str, float]
+    ) -> dict[str, Part]:
+        """`parts` after one round whose rate falls to nothing within `seconds`. `error` is theirs at the start.
+
+        Sparse maps stay sparse, and on the way are thinned out to their `densities`.
+        """
         start = perf_counter()
-        self._host.use(self._host.parts)
+        self._host.use(self.teacher)
         with _training():
             students = self._students(parts)
             sizes = {t: _size(t) for student in students.values() for m in student.maps.values() for t in m.tensors}
             sizes |= {b: max(_size(b), LEAST_BIAS_SIZE) for student in students.values() for b in student.biases}
             rate = min(max(RATE_PER_ERROR * error, RATES[0]), RATES[1])
             adam = _Adam(sizes)
+            pruners = {
+                tensor: Pruner(tensor, factor, densities.get(name))
+                for name, trained in self._maps(students).items()
+                for tensor, factor in zip(trained.tensors, trained.source.factors, strict=True)
+                if isinstance(factor, Sparse)
+            }
             for step, done in enumerate(_steps(seconds - (perf_counter() - start), self._most_steps), 1):
-                adam.step(self._gradients(students, list(sizes)), rate * min(step / WARM_UP_STEPS, 1) * (1 - done))
+                pairs = zip(sizes, self._gradients(students, list(sizes)), strict=True)
+                gradients = [pruners[tensor].masked(found) if tensor in pruners else found for tensor, found in pairs]
+                adam.step(gradients, rate * min(step / WARM_UP_STEPS, 1) * (1 - done))
+                for pruner in pruners.values():
+                    pruner.after_step(done)
+            for pruner in pruners.values():
+                pruner.after_step(1)
         try:
             return {name: students[self._modules[name]].finished() for name in parts}
         except ValueError as problem:
@@ -123,6 +153,10 @@ class Trainer:
 
     def _students(self, parts: Mapping[str, Part]) -> dict[nn.Module, Student]:
         return {self._modules[name]: student_of(part, self._modules[name]) for name, part in parts.items()}
+
+    def _maps(self, students: Mapping[nn.Module, Student]) -> dict[str, TrainedMap]:
+        taught = {name: students[module] for name, module in self._modules.items() if module in students}
+        return {qualified(name, key): each for name, student in taught.items() for key, each in student.maps.items()}
 
     def _lesson(self) -> tuple[Any, Teacher]:
         sample, target = self._batches.take()
@@ -174,7 +208,8 @@ class _Adam:
 
 
 def _size(tensor: Tensor) -> float:
-    return float(tensor.detach().square().mean().sqrt())
+    """The root mean square of the weights that are not zero."""
+    return float(tensor.detach().norm()) / math.sqrt(int(tensor.count_nonzero()) or 1)
 
 
 def _steps(seconds: float, most: Callable[[], int]) -> Iterator[float]:

@@ -1,0 +1,146 @@
+"""Finds the narrowest good widths that keep to the budget. The search for forms then starts from those."""
+
+import difflib
+import math
+from collections.abc import Mapping
+from functools import partial
+
+from leanlstm.core import Part
+from leanlstm.core.plan import checked_widths
+from leanlstm.machine.widths import next_good_width
+from leanlstm.search.basis import Basis
+from leanlstm.search.host import Trainer
+from leanlstm.search.recovery import LARGEST_ERROR, LEAST_ROUND
+from leanlstm.search.units import narrow
+from leanlstm.search.workshop import Workshop
+
+SHARES = (
+    3 / 4,
+    1 / 2,
+    3 / 8,
+    1 / 4,
+    3 / 16,
+    1 / 8,
+    3 / 32,
+    1 / 16,
+    1 / 32,
+)  # of each layer's width; two steps halve it
+LEAST_WIDTH = 8  # one vector; fewer units take as long
+TIME_SHARE, ROUNDS = 0.65, 4
+PULL_SECONDS = 1.0
+LEAST_WORK = 1 / 3  # of a request's multiply-adds must be in those layers, or training them is not worth its time
+ERROR_SHARE = 0.5  # of max_error. Errors add in squares, so most is left for precision, which gains more
+
+
+def find_widths(shop: Workshop, trainer: Trainer | None) -> None:
+    """Leaves the narrowest basis that passed in `shop`."""
+    rungs = _rungs(shop)
+    passed = -1
+    # Without training, only units that are idle or repeat others can go.
+    while (
+        passed + 1 < len(rungs)
+        and shop.clock.left > (1 - TIME_SHARE) * shop.clock.total
+        and shop.clock.fits("narrow", "check")
+    ):
+        shop.announce(f"checking {_described(rungs[passed + 1])}")
+        if not _adopt(shop, _narrowed(shop, rungs[passed + 1], None), trained=False):
+            break
+        passed += 1
+    if trainer is not None and shop.job.train is not None and _share_of_work(shop) >= LEAST_WORK:
+        passed = _train_down(shop, trainer, rungs, passed)
+    beyond = (
+        "no narrower layer is faster"
+        if passed + 1 == len(rungs)
+        else "no narrower one that was tried kept to the budget"
+    )
+    shop.width_reasons |= dict.fromkeys(shop.layers, beyond)
+
+
+def planned_widths(shop: Workshop, widths: Mapping[str, int]) -> dict[str, int]:
+    """Those that narrow something. Whatever cannot be done is an error."""
+    known = shop.basis.widths
+    for name, width in checked_widths(widths).items():
+        if name not in known:
+            close = difflib.get_close_matches(str(name), known, n=1)
+            hint = f"did you mean {close[0]!r}?" if close else f"its layers are {', '.join(known)}"
+            raise ValueError(f"the plan gives a width to {name!r}, a layer that the model lacks; {hint}")
+        if width > known[name]:
+            raise ValueError(f"the plan gives {name} a width of {width}, but it has only {known[name]} units")
+        if width < known[name] and name not in shop.layers:
+            raise ValueError(f"the plan cannot narrow {name}: {shop.width_reasons[name]}")
+    return {name: int(width) for name, width in widths.items() if width < known[name]}
+
+
+def follow_widths(shop: Workshop, trainer: Trainer | None, widths: Mapping[str, int]) -> None:
+    """Leaves a basis of those widths in `shop`, trained for half the time if it does not pass as it is."""
+    shop.announce(f"narrowing to {_described(widths)}")
+    parts = _narrowed(shop, widths, trainer)
+    if _adopt(shop, parts, trained=False):
+        return
+    seconds = shop.clock.left / 2 - shop.clock.longest("check")
+    trained = trainer is not None and seconds > 0
+    if trainer is not None and trained:
+        parts = _trained(shop, trainer, parts, seconds)
+    shop.adopt(shop.derive(parts, trained=trained))
+
+
+def _train_down(shop: Workshop, trainer: Trainer, rungs: list[dict[str, int]], passed: int) -> int:
+    """Halves the widths while they pass, and then tries the step between."""
+    end, failed = shop.clock.left * (1 - TIME_SHARE), len(rungs)
+    for rounds_left in range(ROUNDS, 0, -1):
+        check = shop.clock.longest("check")
+        seconds = (shop.clock.left - end) / rounds_left - shop.clock.longest("narrow", "check")
+        if failed - passed == 1 or seconds < LEAST_ROUND * check / 2:
+            break
+        index = min(passed + 2, failed - 1)
+        shop.announce(f"training {_described(rungs[index])}")
+        if _adopt(shop, _trained(shop, trainer, _narrowed(shop, rungs[index], trainer), seconds), trained=True):
+            passed = index
+        else:
+            failed = index
+    return passed
+
+
+def _narrowed(shop: Workshop, widths: Mapping[str, int], trainer: Trainer | None) -> dict[str, Part]:
+    with shop.clock.timing("narrow"):
+        seconds = min(PULL_SECONDS, shop.clock.total / 100)
+        return narrow(
+            shop.basis, shop.layers, widths, None if trainer is None else partial(trainer.pulls, seconds=seconds)
+        )
+
+
+def _trained(shop: Workshop, trainer: Trainer, parts: Mapping[str, Part], seconds: float) -> dict[str, Part]:
+    shop.host.use(parts)
+    return trainer.train(parts, seconds, min(shop.plain_error(), LARGEST_ERROR), {})
+
+
+def _adopt(shop: Workshop, parts: Mapping[str, Part], *, trained: bool) -> bool:
+    """Checks `parts`, and goes on from them if they pass."""
+    basis: Basis = shop.derive(parts, trained=trained)
+    passes = shop.judge.passes(shop.check(basis.exact, basis=basis), error_share=ERROR_SHARE)
+    if passes:
+        shop.adopt(basis)
+    return passes
+
+
+def _rungs(shop: Workshop) -> list[dict[str, int]]:
+    def good(width: int, share: float) -> int:
+        least = max(math.ceil(share * width), LEAST_WIDTH)
+        return min(width, least + -least % LEAST_WIDTH) if shop.job.machine else next_good_width(least, width)
+
+    full = {name: shop.basis.widths[name] for name in shop.layers}
+    rungs = [full]
+    for share in SHARES:
+        if (widths := {name: good(width, share) for name, width in full.items()}) != rungs[-1]:
+            rungs.append(widths)
+    return rungs[1:]
+
+
+def _share_of_work(shop: Workshop) -> float:
+    parts, basis = {layer.part for layer in shop.layers.values()}, shop.original
+    work = {site: basis.costs.multiply_adds(site) for site in basis.sites.values()}
+    return sum(count for site, count in work.items() if site.part in parts) / (sum(work.values()) or 1)
+
+
+def _described(widths: Mapping[str, int]) -> str:
+    return f"a width of {' and '.join(map(str, dict.fromkeys(widths.values())))}"
