@@ -134,3 +134,19 @@ def test_the_package_runs_as_a_module_and_knows_its_version():
     done = subprocess.run([sys.executable, "-m", "leanlstm", "--version"], capture_output=True, text=True, check=True)
     project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
     assert done.stdout.split() == ["leanlstm", project["version"]]
+
+
+def test_machine_profiles_widths_and_plots_them(output_of, tmp_path):
+    pytest.importorskip("matplotlib")
+    profile = output_of("machine", "--widths", "32", "--plot", str(tmp_path / "widths.png"), "--json")["widths"]
+    assert [each["width"] for each in profile] == list(range(4, 33, 4))
+    assert profile[-1]["good"]
+    assert (tmp_path / "widths.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_plot_that_cannot_be_drawn_is_refused_with_the_reason(capsys, monkeypatch, tmp_path):
+    assert main(["machine", "--plot", str(tmp_path / "widths.txt")]) == 1
+    assert "ends in .png" in capsys.readouterr().err
+    monkeypatch.setitem(sys.modules, "matplotlib", None)
+    assert main(["machine", "--plot", str(tmp_path / "widths.png")]) == 1
+    assert "leanlstm[plot]" in capsys.readouterr().err

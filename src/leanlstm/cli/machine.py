@@ -2,14 +2,17 @@
 
 import argparse
 from dataclasses import asdict
+from pathlib import Path
 
+from leanlstm.cli import width_plot
 from leanlstm.cli.common import Report, add_threads_option
 from leanlstm.core.text import columns
-from leanlstm.machine import Machine, probe
+from leanlstm.machine import Machine, probe, widths
 from leanlstm.runtime import instruction_sets
 
 SUMMARY = "measure this machine, and list the instruction sets that it runs"
 
+PLOTTED_WIDTHS = 512
 STATUSES = {
     "hardware": "runs on this hardware",
     "built": "built, but not run on hardware here: this CPU or system lacks it",
@@ -19,10 +22,20 @@ STATUSES = {
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add_threads_option(parser)
+    parser.add_argument("--widths", type=_width, metavar="MOST", help="also time layers of up to MOST units")
+    parser.add_argument("--plot", type=Path, metavar="FILE", help="draw those times, as .png, .svg or .pdf")
     parser.set_defaults(run=run)
 
 
+def _width(text: str) -> int:
+    if not text.isdecimal() or not 4 <= int(text) <= widths.MOST_PROFILE:
+        raise argparse.ArgumentTypeError(f"must be a whole number from 4 to {widths.MOST_PROFILE}, not {text!r}")
+    return int(text)
+
+
 def run(args: argparse.Namespace) -> Report:
+    if args.plot is not None:
+        width_plot.check(args.plot)
     machine = probe(args.threads, refresh=True)
     statuses = {
         name: "emulated" if found.emulated else "hardware" if found.supported else "built"
@@ -33,7 +46,16 @@ def run(args: argparse.Namespace) -> Report:
         for name, status in statuses.items()
     ]
     text = "\n\n".join([*describe(machine), columns([["instruction set", "status"], *listed], numbers=False)])
-    return Report({"machine": asdict(machine), "instruction_sets": statuses}, text)
+    data = {"machine": asdict(machine), "instruction_sets": statuses}
+    if args.widths is None and args.plot is None:
+        return Report(data, text)
+    times = widths.profile(args.widths or PLOTTED_WIDTHS, threads=args.threads, refresh=True)
+    good = widths.good_widths(times)
+    if args.plot is not None:
+        width_plot.draw(times, good, f"One int8 layer on {machine.cpu}, {machine.instruction_set}", args.plot)
+    rows = [[str(width), f"{seconds * 1e9:,.0f}", "good" if width in good else ""] for width, seconds in times.items()]
+    profile = [{"width": width, "seconds": seconds, "good": width in good} for width, seconds in times.items()]
+    return Report({**data, "widths": profile}, f"{text}\n\n{columns([['units', 'ns a step', ''], *rows])}")
 
 
 def describe(machine: Machine) -> list[str]:

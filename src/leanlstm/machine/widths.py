@@ -21,13 +21,13 @@ LEAST_PROFILE, MOST_PROFILE = 64, 2048
 _known: dict[str, dict[int, float]] = {}
 
 
-def profile(most: int, *, batch: int = 1, threads: int = 1, refresh: bool = False) -> dict[int, float]:
-    """Seconds for a step of an int8 layer, by its width, for widths up to `most`. It is measured once per machine."""
+def profile(most: int, *, threads: int = 1, refresh: bool = False) -> dict[int, float]:
+    """Seconds for one row's step through an int8 layer, by width, up to `most`. It is measured once per machine."""
     top = min(max(1 << (most - 1).bit_length(), LEAST_PROFILE), MOST_PROFILE)
-    name = cache.file_name("widths", threads, top, batch)
+    name = cache.file_name("widths", threads, top)
     times = None if refresh else _known.get(name) or cache.read(name, partial(_parse, top))
     if times is None:
-        times = time_widths(_grid(top), batch, threads)
+        times = time_widths(_grid(top), threads)
         cache.write(name, json.dumps(times))
     _known[name] = times
     return {width: seconds for width, seconds in times.items() if width <= most}
@@ -50,14 +50,14 @@ def next_good_width(width: int, most: int) -> int:
     return min((good for good in good_widths(profile(most)) if good >= width), default=most)
 
 
-def time_widths(widths: Iterable[int], batch: int = 1, threads: int = 1) -> dict[int, float]:
+def time_widths(widths: Iterable[int], threads: int = 1) -> dict[int, float]:
     rng = np.random.default_rng(0)
 
     def linear(outputs: int, inputs: int) -> LinearMap:
         levels = rng.integers(-64, 65, (outputs, inputs), np.int8)
         return LinearMap((Dense(levels, np.full(outputs, 0.01 / inputs**0.5, np.float32)),))
 
-    x, calls = rng.standard_normal((STEPS, batch, INPUTS), np.float32), {}
+    x, calls = rng.standard_normal((STEPS, 1, INPUTS), np.float32), {}
     for width in widths:
         cell = Cell(linear(GATES * width, INPUTS), linear(GATES * width, width), np.zeros(GATES * width, np.float32))
         calls[width] = partial(PackedNetwork(Network(((cell,),)), threads=threads).run, x)
