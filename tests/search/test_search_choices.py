@@ -1,5 +1,8 @@
 """What a search chooses, and that the result keeps its budget on new inputs."""
 
+import copy
+from unittest import mock
+
 import pytest
 import torch
 from search_cases import (
@@ -214,3 +217,18 @@ def test_a_layer_that_no_held_back_sample_reaches_stays_exact():
     model.spare = nn.LSTM(16, 48)
     result = optimize(model, sequences(), max_error=0.05, techniques=["precision"])
     assert (forms(result)["lstm.l0.recurrent"], forms(result)["spare.l0.recurrent"]) == ("int8", "float32")
+
+
+def test_idle_layers_are_skipped_only_where_nothing_can_tell(tmp_path):
+    model, x = nn.Sequential(nn.Identity(), Tagger(), nn.Dropout(0.5)).eval(), sequences(1)[0]
+    result = optimize(model, sequences(), techniques=["precision"])
+    leanlstm.save(result.model, tmp_path / "fast.safetensors")
+    for fast in (copy.deepcopy(result.model), leanlstm.load(tmp_path / "fast.safetensors", like=model)):
+        with mock.patch.object(nn.Dropout, "forward", side_effect=AssertionError):
+            expected = fast(x)
+        seen = []
+        with fast[2].register_forward_hook(lambda module, inputs, output, seen=seen: seen.append(output)):
+            fast(x)
+        assert torch.equal(seen[0], expected)
+        assert (fast.train()(x) == 0).any()
+        assert [type(module) for module in leanlstm.restore(fast)] == [type(module) for module in model]

@@ -13,8 +13,8 @@ from leanlstm.machine.timing import race
 from leanlstm.runtime import PackedNetwork
 
 INPUTS, STEPS = 16, 32  # few inputs, since it is the recurrence that the width governs
-SECONDS_PER_WIDTH = 0.012
-ROUNDS = 9
+SECONDS_PER_WIDTH = 0.02
+ROUNDS = 100
 MATCH = 0.01  # a larger width matches a smaller one if it is slower by less than this share
 LEAST_PROFILE, MOST_PROFILE = 64, 2048
 
@@ -61,7 +61,7 @@ def time_widths(widths: Iterable[int], threads: int = 1) -> dict[int, float]:
     for width in widths:
         cell = Cell(linear(GATES * width, INPUTS), linear(GATES * width, width), np.zeros(GATES * width, np.float32))
         calls[width] = partial(PackedNetwork(Network(((cell,),)), threads=threads).run, x)
-    # Neighbours differ by less than a busy machine drifts, and only their best times can be compared.
+    # Neighbours differ by less than a busy machine drifts, so each gets many short turns, and its best counts.
     times = race(calls, seconds=SECONDS_PER_WIDTH * len(calls), rounds=ROUNDS, summary=min)
     return {width: seconds / STEPS for width, seconds in times.items()}
 

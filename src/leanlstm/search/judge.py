@@ -31,7 +31,11 @@ class Trial:
     parts: Mapping[str, Part]
     error: Error
     score: float | None
-    recovered: bool
+    was_trained: bool  # in this very form
+
+    @property
+    def recovered(self) -> bool:
+        return self.was_trained or self.basis.trained
 
     @property
     def seconds(self) -> float:
@@ -53,9 +57,9 @@ class Judge:
         if job.error is not None and not math.isfinite(held_back.error().value):
             raise ValueError("error returned NaN or infinity for the original model's own outputs")
 
-    def check(self, basis: Basis, selection: Selection, parts: Mapping[str, Part], *, recovered: bool) -> Trial:
+    def check(self, basis: Basis, selection: Selection, parts: Mapping[str, Part], *, trained: bool) -> Trial:
         self._host.use(parts)
-        trial = Trial(basis, selection, parts, self.held_back.error(), self._score("a candidate"), recovered)
+        trial = Trial(basis, selection, parts, self.held_back.error(), self._score("a candidate"), trained)
         self.trials.append(trial)
         if not self.within_budget(trial):
             trial.parts = {}  # it can never be returned
@@ -81,12 +85,12 @@ class Judge:
 
     def _likely_drop(self, trial: Trial) -> float:
         """A score on a small set is noisy, and a search picks the lucky ones. The distance from the original is not,
-        so a trial is held to the trend among those about as far away, with a margin for their scatter."""
+        so a trial is held to the trend among those about as far away, with a margin for that trend's own error."""
         error = trial.error.value
         near = [trial] + [
             other
             for other in self.trials
-            if other is not trial and other.recovered == trial.recovered and math.isfinite(self._drop(other))
+            if other is not trial and other.was_trained == trial.was_trained and math.isfinite(self._drop(other))
             if 0 < error / NEIGHBOURHOOD <= other.error.value <= error * NEIGHBOURHOOD < math.inf
         ]
         drops = np.array([self._drop(each) for each in near])
@@ -94,7 +98,7 @@ class Judge:
         trend = drops.sum() / distances.sum()
         scatter = np.linalg.norm((drops - trend * distances) / np.sqrt(distances)) / math.sqrt(max(len(near) - 1, 1))
         least, most = (share * self._job.max_drop for share in SCORE_MARGIN)
-        return float(max(drops[0], trend) + np.clip(scatter, least, most))
+        return float(max(drops[0], trend) + np.clip(scatter / math.sqrt(distances.sum()), least, most))
 
     def _drop(self, trial: Trial) -> float:
         assert self.original_score is not None

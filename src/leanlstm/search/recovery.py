@@ -7,6 +7,7 @@ from typing import NamedTuple
 from leanlstm.core import Part
 from leanlstm.search.frontier import Option
 from leanlstm.search.host import Trainer
+from leanlstm.search.judge import Trial
 from leanlstm.search.sites import Selection
 from leanlstm.search.workshop import Workshop
 
@@ -18,6 +19,7 @@ LARGEST_ERROR = 1.0  # what stands in for an infinite one in setting the rate of
 class Trained(NamedTuple):
     selection: Selection
     parts: Mapping[str, Part]
+    trial: Trial
 
 
 def recover(shop: Workshop, trainer: Trainer, rungs: list[Option], *, persist: bool) -> None:
@@ -25,13 +27,15 @@ def recover(shop: Workshop, trainer: Trainer, rungs: list[Option], *, persist: b
 
     Once no rung is left between those that passed and failed, and only with `persist`, the first that failed trains on.
     """
-    passed, source = -1, None
-    failures: dict[int, Trained] = {}
+    tried: dict[int, Trained] = {}
     for rounds_left in range(ROUNDS, 0, -1):
+        # Judged afresh each round, since every trial tells of its neighbours.
+        passed = max((index for index, each in tried.items() if shop.judge.passes(each.trial)), default=-1)
+        source, failures = tried.get(passed), {index: each for index, each in tried.items() if index > passed}
         check = shop.clock.longest("check")
         spare = shop.clock.left - 2 * check
         seconds = min(spare, max(shop.clock.left / rounds_left - 2 * check, LEAST_ROUND * check))
-        failed = min((index for index in failures if index > passed), default=len(rungs))
+        failed = min(failures, default=len(rungs))
         hopeless = not persist and source is None and len(failures) > 1
         if seconds < check or hopeless or (failed - passed == 1 and not (persist and failed in failures)):
             return
@@ -52,10 +56,7 @@ def recover(shop: Workshop, trainer: Trainer, rungs: list[Option], *, persist: b
         error = min(shop.plain_error(), LARGEST_ERROR)
         densities = {name: choice.density for name, choice in selection.items() if choice.density is not None}
         parts = trainer.train(parts, seconds - (shop.clock.elapsed - start), error, densities)
-        if shop.judge.passes(shop.check(selection, parts)):
-            passed, source = index, Trained(selection, parts)
-        else:
-            failures[index] = Trained(selection, parts)
+        tried[index] = Trained(selection, parts, shop.check(selection, parts))
 
 
 def _half_pruned(wanted: Selection, had: Selection) -> Selection:

@@ -75,8 +75,8 @@ def _follow_plan(shop: Workshop, trainer: Trainer, plan: Plan, widths: Mapping[s
 
 def _search(shop: Workshop, trainer: Trainer) -> None:
     can_train = _weigh_outputs(shop, trainer)
-    if can_train and shop.job.train is not None:
-        _hire_teacher(shop, trainer)
+    if shop.layers or (can_train and shop.job.train is not None):
+        _try_int8(shop, trainer)
     if shop.layers:
         shop.time_the_rest(shop.basis, shop.basis.exact)
         find_widths(shop, trainer if can_train else None)
@@ -91,12 +91,16 @@ def _search(shop: Workshop, trainer: Trainer) -> None:
         recover(shop, trainer, faster, persist=shop.job.train is not None)
 
 
-def _hire_teacher(shop: Workshop, trainer: Trainer) -> None:
-    """The teacher can take most of a training step, so it runs in int8 if that is as good."""
+def _try_int8(shop: Workshop, trainer: Trainer) -> None:
+    """An early result worth having, and a quicker teacher, which can otherwise take most of a training step."""
     if shop.job.allows("precision") and shop.clock.left > TEACHER_CHECKS * shop.clock.longest("check"):
         sites = shop.basis.sites.items()
         selection = {name: Choice("int8") if site.checked and site.role != "output" else EXACT for name, site in sites}
-        if shop.judge.passes(trial := shop.check(selection)) and shop.plain_error() < TEACHER_ERROR:
+        if (
+            shop.judge.passes(trial := shop.check(selection))
+            and trial.score is not None
+            and shop.plain_error() < TEACHER_ERROR
+        ):
             trainer.teacher = trial.parts
 
 

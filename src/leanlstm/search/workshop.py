@@ -134,7 +134,8 @@ class Workshop:
         basis = basis or self.basis
         with self.clock.timing("check"):
             parts = basis.fitter.parts(selection) if trained is None else trained
-            return self.judge.check(basis, selection, parts, recovered=trained is not None or basis.trained)
+            was_trained = trained is not None or (basis.trained and selection == basis.exact)
+            return self.judge.check(basis, selection, parts, trained=was_trained)
 
     def warn(self, message: str) -> None:
         """For what kept the search from doing as it was asked."""

@@ -12,6 +12,7 @@ from leanlstm.adapters.pytorch.classes import own_class, retract, slip_in
 from leanlstm.adapters.pytorch.factored import FactoredLSTM, hold, is_deep, ranks_of
 from leanlstm.adapters.pytorch.fronts import FRONTS, Front, accelerator_of, stock_class
 from leanlstm.adapters.pytorch.holders import copy_model, find_modules
+from leanlstm.adapters.pytorch.idle import Idle
 from leanlstm.adapters.pytorch.obstacles import dtype_name
 from leanlstm.adapters.pytorch.survey import Patterns, survey
 from leanlstm.adapters.pytorch.weights import (
@@ -127,7 +128,7 @@ def install(module: nn.Module, part: Part, name: str, ties: Mapping[str, str], c
 
 
 def uninstall(module: nn.Module) -> None:
-    if isinstance(module, Front):
+    if isinstance(module, Front | Idle):
         slip_in(module, None)
     vars(module).pop("_leanlstm", None)
 
@@ -184,7 +185,7 @@ def restore(model: T, *, inplace: bool) -> T:
         raise ValueError(
             f"{label(deep[0])} is an H-LSTM, which has no stock equivalent; leanlstm.nn.convert runs it in PyTorch"
         )
-    with all_or_nothing(module for module in modules if stock_class(module)):
+    with all_or_nothing(module for module in modules if stock_class(module) or isinstance(module, Idle)):
         for module in modules:
             uninstall(module)
             if isinstance(module, FactoredLSTM):
