@@ -93,6 +93,34 @@ def test_a_file_of_version_1_opens_for_ever():
     assert archive.notes == {"written by": "0.1.0"}
 
 
+def test_a_narrow_sparse_h_lstm_of_version_1_opens_for_ever():
+    network = read_archive(VERSION_1.with_stem("version-1-pruned")).parts[""]
+    assert network.layers[0][0].input.density == 0.75
+    y, _ = reference.run(network, np.linspace(-1, 1, 12).reshape(2, 1, 6))
+    np.testing.assert_allclose(y.ravel(), [0.24491381, 0.0, 0.02200513, 0.20427763, 0.0, 0.03165579], atol=1e-7)
+
+
+@pytest.mark.parametrize(
+    ("field", "change", "message"),
+    [
+        ("input", {"shape": [200, 6]}, "needs a bit for each"),
+        ("input", {"shape": [20, 5]}, "weights outside its shape"),
+        ("input", {"shape": [20, 6.0]}, "two positive numbers"),
+        ("gate", {"gates": 1}, "true or false"),
+        ("units", {"width": 2}, "must rise, and lie from 0 to 1"),
+    ],
+)
+def test_blocks_and_units_that_do_not_add_up_are_refused(path, field, change, message):
+    def edit(manifest):
+        entry = manifest["parts"][""]["layers"][0][0][field]
+        (entry if field == "units" else entry[0]).update(change)
+
+    path.write_bytes(VERSION_1.with_stem("version-1-pruned").read_bytes())
+    rewrite(path, edit)
+    with pytest.raises(FormatError, match=message):
+        read_archive(path)
+
+
 def test_reading_needs_no_torch():
     code = """
         import sys
@@ -147,7 +175,7 @@ def first_cell(manifest):
 @pytest.mark.parametrize(
     ("edit", "message"),
     [
-        (lambda m: first_cell(m)["input"][0].update(kind="sparse"), "part 'lstm', a factor .* unknown kind 'sparse'"),
+        (lambda m: first_cell(m)["input"][0].update(kind="banded"), "part 'lstm', a factor .* unknown kind 'banded'"),
         (lambda m: first_cell(m)["input"][0].update(groups=32), "unknown field 'groups'"),
         (lambda m: first_cell(m).update(peepholes="p"), "unknown field 'peepholes'"),
         (lambda m: m["parts"]["lstm"].update(kind="gru"), "unknown kind 'gru'"),
