@@ -16,6 +16,7 @@ class Member {
   void reserve(const Affine& affine, Index rows) {
     const Index lanes = affine.kernels->lanes, outputs = affine.map.outputs();
     chains_.reserve(affine.map, rows);
+    if (affine.places) gathered_.reserve(rows * affine.map.inputs());
     last_panel_.reserve(outputs + kChunkRows * kPanelVectors * lanes);
     if (!affine.exact) return;
     peaks_stride_ = row_stride(ceil_div(outputs, lanes) + lanes);
@@ -32,14 +33,25 @@ class Member {
     for (Index first = first_row; first < end_row; first += kChunkRows) {
       const Index rows = std::min(kChunkRows, end_row - first);
       chains_.start(*affine.kernels, affine.map);
-      for (Index row = first; row < first + rows; ++row) chains_.append(x.at(row), 0, 1);
+      const Rows read = affine.places ? gather(affine, x, first, rows) : x;
+      const Index start = affine.places ? 0 : first;
+      for (Index row = start; row < start + rows; ++row) chains_.append(read.at(row), 0, 1);
       chains_.advance();
       float* out = y + first * affine.map.outputs();
-      affine.exact ? preview(affine, x, first, rows, out) : write(affine, rows, first_panel, end_panel, out);
+      affine.exact ? preview(affine, read, start, rows, out) : write(affine, rows, first_panel, end_panel, out);
     }
   }
 
  private:
+  Rows gather(const Affine& affine, const Rows& x, Index first_row, Index rows) {
+    const Index count = affine.map.inputs();
+    for (Index row = 0; row < rows; ++row) {
+      const float* theirs = x.at(first_row + row);
+      for (Index at = 0; at < count; ++at) gathered_.data()[row * count + at] = theirs[affine.places[at]];
+    }
+    return {gathered_.data(), 1, rows, 0, count};
+  }
+
   void write(const Affine& affine, Index rows, Index first_panel, Index end_panel, float* out) {
     const Index lanes = affine.kernels->lanes, outputs = affine.map.outputs(), panel_width = kPanelVectors * lanes;
     // Kernels write whole vectors, so a panel that ends within one goes by way of a buffer.
@@ -72,7 +84,7 @@ class Member {
   }
 
   ChainRunner chains_;
-  Buffer<float> last_panel_, peaks_, values_;
+  Buffer<float> gathered_, last_panel_, peaks_, values_;
   Buffer<std::int32_t> vectors_, chosen_;
   Index peaks_stride_ = 0;
 };

@@ -21,6 +21,8 @@ struct Affine {
   // Unless `exact` is 0, `map` is a preview, and that many of each row's outputs are computed again from `matrix`.
   Index exact;
   RowMajor matrix;
+  const std::int32_t* places;  // null, or which of a row's `inputs` values the map reads
+  Index inputs;
   // Chosen by runtime/schedule.py:
   Index threads, parallel_rows;
 

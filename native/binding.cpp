@@ -75,7 +75,7 @@ bool run_network(const Network& network, nb::handle x_array, nb::handle y_array,
 bool run_affine(const Affine& affine, nb::handle x_array, nb::handle y_array) {
   const HeldArray held_x(x_array, false), held_y(y_array, true);
   const FloatView x = held_x.floats(), y = held_y.floats();
-  if (x.ndim == 0 || x.shape[x.ndim - 1] != affine.map.inputs()) return false;
+  if (x.ndim == 0 || x.shape[x.ndim - 1] != affine.inputs) return false;
   const Rows rows = x.rows();
   if (y.ndim == 0 || y.size() != rows.count() * affine.map.outputs() || !y.is_contiguous()) return false;
   if (rows.count() > 0 && !x.has_adjacent_features()) return false;
@@ -160,12 +160,14 @@ NB_MODULE(_native, module) {
   nb::class_<Affine>(module, "Affine")
       .def("__init__",
            [](Affine* self, std::string_view isa, Factors map, Address bias, Index exact, Address matrix, Index stride,
-              Index threads, Index parallel_rows) {
+              Address places, Index inputs, Index threads, Index parallel_rows) {
              new (self) Affine{&kernels_named(isa),
                                {map},
                                at<float>(bias),
                                exact,
                                {at<float>(matrix), map.front().inputs, stride},
+                               at<std::int32_t>(places),
+                               inputs,
                                threads,
                                parallel_rows};
            })

@@ -175,7 +175,7 @@ nb::object step_tensors(const Network& network, nb::handle x_tensor, nb::handle 
 nb::object run_tensor(const Affine& affine, nb::handle x_tensor) {
   const Exchange exchange(x_tensor);
   const FloatView x = exchange.view(x_tensor);
-  if (x.ndim < 1 || x.shape[x.ndim - 1] != affine.map.inputs()) return nb::none();
+  if (x.ndim < 1 || x.shape[x.ndim - 1] != affine.inputs) return nb::none();
   FloatView y = x;
   y.shape[y.ndim - 1] = affine.map.outputs();
   nb::object result = exchange.make(y);

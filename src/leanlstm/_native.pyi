@@ -80,6 +80,8 @@ class Affine:
         exact: int,
         matrix: int,
         stride: int,
+        places: int,
+        inputs: int,
         threads: int,
         parallel_rows: int,
         /,

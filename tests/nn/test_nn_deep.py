@@ -64,6 +64,11 @@ def test_it_takes_recipes_and_comes_back_from_a_file(recipe, tmp_path):
         leanlstm.load(path, like=nn.LSTM(24, 32, 2))
 
 
+def test_density_counts_the_blocks_that_the_gates_really_have():
+    layer, x = LSTM(6, 9, gate_hidden=6).eval(), torch.randn(4, 3, 6)
+    close(leanlstm.accelerate(layer, Recipe(density=0.999))(x), layer(x))
+
+
 def test_copies_and_state_dicts_compute_the_same():
     layer, other, x = LSTM(6, 9, 2, gate_hidden=7), LSTM(6, 9, 2, gate_hidden=7), torch.randn(4, 3, 6)
     fast = leanlstm.accelerate(other)

@@ -61,11 +61,16 @@ def test_it_learns_with_the_share_asked_for_and_runs_narrow_and_sparse(batches, 
 
     network = Engine(small.lstm).network
     assert all(isinstance(found.factors[0], Sparse) for found in maps_of(network).values())
-    if "proj_size" not in options:
+    if not options.keys() & {"proj_size", "bias"}:
         assert "80 units cut to 68, and grown to 72" in capsys.readouterr().err
         assert {cell.hidden for _, cell in network.cells()} == {72}
     x, fast = batches[0][0], leanlstm.accelerate(small)
     torch.testing.assert_close(fast(x), small(x), rtol=0, atol=1e-5)
+    state = tuple(map(torch.randn_like, small.lstm(x)[1]))
+    for each in (fast, leanlstm.nn.convert(fast)):
+        torch.testing.assert_close(each.lstm(x, state), small.lstm(x, state), rtol=0, atol=1e-5)
+    fast.load_state_dict(model.state_dict())
+    torch.testing.assert_close(fast(x), model(x), rtol=0, atol=1e-5)
     leanlstm.save(leanlstm.accelerate(small, Recipe(precision="int8")), tmp_path / "small.safetensors")
     loaded = leanlstm.load(tmp_path / "small.safetensors", like=Echo(**options))
     torch.testing.assert_close(loaded(x), small(x), rtol=0, atol=0.15)

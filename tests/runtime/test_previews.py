@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from random_networks import assert_same_part, normal, random_map
 
-from leanlstm.core import Affine, LinearMap, Preview, reference
+from leanlstm.core import Affine, LinearMap, Preview, Units, reference
 from leanlstm.runtime import PackedAffine, cores, schedule
 
 
@@ -61,3 +61,16 @@ def test_a_row_that_is_not_finite_stays_so_and_harms_no_other(isa, rng, precisio
     assert np.isnan(y[0]).all()
     assert not np.isfinite(y[1]).any()
     np.testing.assert_array_equal(y[2], packed.run(x[2]))
+
+
+@pytest.mark.parametrize("exact", [None, 3])
+def test_a_layer_that_reads_some_units_ignores_the_others(isa, rng, exact):
+    units = Units(np.array([1, 2, 7, 8, 30], np.int32), 33)
+    preview = exact and Preview(random_map(rng, 40, 5, rank=2), exact)
+    affine, x = (
+        Affine(random_map(rng, 40, 5), normal(rng, 40), preview, units),
+        np.full((2, 70, 33), np.nan, np.float32),
+    )
+    x[..., units.places] = normal(rng, 2, 70, 5)
+    packed = pickle.loads(pickle.dumps(PackedAffine(affine)))
+    np.testing.assert_allclose(packed.run(x), reference.apply_affine(affine, x), atol=1e-5, equal_nan=False)

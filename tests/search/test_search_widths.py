@@ -59,6 +59,11 @@ def test_idle_units_go_and_the_host_sees_its_old_shapes(kind, tmp_path):
     assert {k: v.shape for k, v in result.model.state_dict().items()} == {k: v.shape for k, v in before.items()}
     assert error_on(new, leanlstm.restore(result.model), result.model) < 1e-5
 
+    assert result.plan.measured["maps"]["head"]["shape"][1] == model.head.in_features // 4
+    for again in (model, result.model):
+        assert error_on(new, optimize(again, sequences(), max_error=1e-3, plan=result.plan).model, model) < 1e-3
+    assert optimize(model, sequences(), max_error=1e-3, plan=result.plan).plan.widths == result.plan.widths
+
     leanlstm.save(result.model, path := tmp_path / "narrow.safetensors")
     assert error_on(new, leanlstm.load(path, like=BUILDS[kind]()), result.model) == 0
     assert {cell.hidden for _, cell in leanlstm.load(path).network.cells()} == {16}
@@ -93,6 +98,18 @@ class Normed(Tagger):
         return self.head(self.lstm(x)[0] * torch.linspace(1, 2, 48))
 
 
+def with_spare_head():
+    model = Tagger()
+    model.spare = nn.Linear(48, 3)
+    return model
+
+
+def with_weight_norm():
+    model = Tagger()
+    nn.utils.parametrizations.weight_norm(model.lstm, "weight_hh_l0")
+    return model
+
+
 class Primed(Tagger):
     def forward(self, x):
         start = torch.linspace(-1, 1, 48).expand(1, len(x), 48).contiguous()
@@ -106,6 +123,9 @@ class Primed(Tagger):
         (Normed, "lstm.l0", "read by more than linear layers"),
         (Primed, "lstm.l0", "is given to it"),
         (lambda: Tagger(proj_size=8), "lstm.l0", "it has a projection"),
+        (with_spare_head, "lstm.l0", "spare may read it"),
+        (with_weight_norm, "lstm.l0", "a weight of lstm is computed"),
+        (lambda: leanlstm.nn.convert(leanlstm.accelerate(Tagger(), Recipe(density=0.3))), "lstm.l0", "already pruned"),
     ],
 )
 def test_a_layer_that_cannot_safely_be_narrowed_gets_a_reason(build, layer, reason):
@@ -167,3 +187,10 @@ def test_new_weights_for_a_narrowed_layer_are_taken_only_if_they_fit():
     with pytest.raises(RuntimeError, match="is narrowed, and weights for its removed units would be lost"):
         fast.load_state_dict(model.state_dict())
     torch.testing.assert_close(fast(x), plain(x))
+
+
+def test_a_winner_with_a_form_that_was_never_shortlisted_gets_a_reason(monkeypatch):
+    monkeypatch.setattr("leanlstm.search.conclusion._finalists", lambda shop: shop.judge.trials[1:2])
+    monkeypatch.setattr("leanlstm.search.run.shortlist", lambda site, choices, costs: choices[:1])
+    plan = optimize(Tagger(), sequences(), techniques=["precision", "width"]).plan
+    assert "int8 for all cells" in plan.measured["maps"]["lstm.l0.input"]["reason"]

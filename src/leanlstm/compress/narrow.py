@@ -6,16 +6,23 @@ from functools import partial
 
 import numpy as np
 
-from leanlstm.core import GATES, Cell, Dense, LinearMap, Network, Sparse, Units
+from leanlstm.core import GATES, Affine, Cell, Dense, LinearMap, Network, Part, Sparse, Units
 from leanlstm.core.arrays import Array
 from leanlstm.core.network import cell_name
 
 Edit = Callable[[Array], Array]
 
+CLOSED = -200.0  # a bias at which a sigmoid is exactly 0 in float32
+
 
 def gate_rows(units: Array, width: int) -> Array:
     """The rows of those units' four gates."""
     return (width * np.arange(GATES)[:, None] + units).ravel()
+
+
+def closing_rows(units: Array, width: int) -> Array:
+    """The rows of their forget and output gates. With those closed, no state that is passed in can show."""
+    return gate_rows(units, width).reshape(GATES, -1)[1::2].ravel()
 
 
 def side_by_side(units: list[Array], width: int) -> Array:
@@ -41,15 +48,51 @@ def reading(linear_map: LinearMap, edit: Edit) -> LinearMap:
     return _moved(linear_map, None, lambda turned: edit(turned.T).T)
 
 
-def widened(network: Network) -> Network:
-    """The dense equivalent of a narrowed network: float32, with zeros for the units that were removed."""
-    if all(cell.units is None for _, cell in network.cells()):
-        return network
-    return _edited(network, lambda cell, _: (cell.places, None), _spread, lambda cell: cell.width)
+def cut_inputs(affine: Affine, kept: Array) -> Affine:
+    """A float32 layer that reads only those of its map's inputs."""
+    units = Units(affine.places[kept].astype(np.int32), affine.inputs)
+    return Affine(reading(affine.map, lambda matrix: matrix[:, kept]), affine.bias, None, units)
+
+
+def cut_like(part: Part, narrow: Part) -> Part:
+    """`part`, which is whole, with the units that `narrow` has."""
+    if isinstance(part, Affine) and isinstance(narrow, Affine):
+        return cut_inputs(part, narrow.places)
+    assert isinstance(part, Network)
+    assert isinstance(narrow, Network)
+    return cut(part, {name: cell.places for name, cell in narrow.cells()})
+
+
+def is_narrowed(part: Part) -> bool:
+    return (
+        part.units is not None if isinstance(part, Affine) else any(cell.units is not None for _, cell in part.cells())
+    )
+
+
+def widened(part: Part, *, closed: bool = False) -> Part:
+    """The dense equivalent of a narrowed part: float32, with zeros for the units that were removed.
+
+    With `closed`, their biases mark them for `without_unused_units`.
+    """
+    if not is_narrowed(part):
+        return part
+    if isinstance(part, Affine):
+        return Affine(_moved(part.map, None, partial(_spread, part.places, part.inputs)), part.bias)
+    wide = _edited(part, lambda cell, _: (cell.places, None), _spread, lambda cell: cell.width)
+    if not closed:
+        return wide
+    narrow = (cell for _, cell in part.cells())
+    return Network(tuple(tuple(_closed(cell, next(narrow).places) for cell in layer) for layer in wide.layers))
+
+
+def _closed(cell: Cell, kept: Array) -> Cell:
+    bias = np.array(cell.bias if cell.gate_bias is None else cell.gate_bias)
+    bias[closing_rows(np.setdiff1d(np.arange(cell.hidden), kept), cell.hidden)] = CLOSED
+    return replace(cell, bias=bias) if cell.gate_bias is None else replace(cell, gate_bias=bias)
 
 
 def without_unused_units(network: Network) -> Network:
-    """Cuts the units that neither compute nor are read: the reverse of `widened`."""
+    """Cuts the units that are closed, and neither compute nor are read. That changes no result."""
     kept = {}
     for index, layer in enumerate(network.layers):
         if layer[0].projection is not None:
@@ -66,7 +109,8 @@ def without_unused_units(network: Network) -> Network:
 
 def _is_used(cell: Cell) -> Array:
     maps, bias = ([cell.input, cell.recurrent], cell.bias) if cell.gate is None else ([cell.gate], cell.gate_bias)
-    computes = np.column_stack([np.asarray(bias), *(linear_map.dense() for linear_map in maps)]).any(axis=1)
+    offsets = np.asarray(bias) - CLOSED * (np.arange(GATES).repeat(cell.hidden) % 2)
+    computes = np.column_stack([offsets, *(linear_map.dense() for linear_map in maps)]).any(axis=1)
     return np.logical_or(np.reshape(computes, (GATES, -1)).any(axis=0), cell.recurrent.dense().any(axis=0))
 
 

@@ -3,8 +3,10 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
+import numpy as np
+
 from leanlstm.compress.cp import fit_cp
-from leanlstm.compress.prune import prune
+from leanlstm.compress.prune import block_diagonal, prune
 from leanlstm.compress.quantise import quantise
 from leanlstm.compress.svd import Spectrum
 from leanlstm.core import GATES, Affine, Dense, Factor, LinearMap, Part, Recipe, maps_of, with_maps
@@ -87,8 +89,9 @@ def rewrite_part(part: PartT, recipe: Recipe, prefix: str = "") -> PartT:
     rewritten = {}
     for name, linear_map in maps_of(part, prefix).items():
         own = recipe
-        if is_split(part, name):  # three quarters of it are zero to begin with
-            own = Recipe(recipe.precision, density=(recipe.density or 1) / GATES if recipe.prunes else None)
+        if is_split(part, name):  # about three quarters of it are zero to begin with
+            whole = block_diagonal(np.ones((linear_map.outputs, linear_map.inputs // GATES), np.float32)).density
+            own = Recipe(recipe.precision, density=(recipe.density or 1) * whole if recipe.prunes else None)
         try:
             rewritten[name] = rewrite_map(linear_map, own, gates=name in gate_maps(part, prefix))
         except ValueError as error:

@@ -2,8 +2,8 @@
 
 from leanlstm.core.blocks import GATES
 from leanlstm.core.factors import PRECISIONS, Dense, Diagonal, Factor, Sparse
-from leanlstm.core.linear_map import Affine, LinearMap, Preview, shares_projection
-from leanlstm.core.network import Cell, Network, Part, Units, maps_of, qualified, with_maps
+from leanlstm.core.linear_map import Affine, LinearMap, Preview, Units, shares_projection
+from leanlstm.core.network import Cell, Network, Part, maps_of, qualified, with_maps
 from leanlstm.core.plan import Plan
 from leanlstm.core.recipe import Recipe
 from leanlstm.core.state import State

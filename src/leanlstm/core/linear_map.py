@@ -121,6 +121,21 @@ def shares_projection(recurrent: LinearMap, next_input: LinearMap) -> bool:
 
 
 @dataclass(frozen=True, eq=False)
+class Units:
+    """Where the units that narrowing kept stand among the `width` that a host expects. The others are zero."""
+
+    places: Array
+    width: int
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "places", frozen(self.places, "the places of units", ("int32",), 1))
+        if type(self.width) is not int or not 0 < self.width < 2**31:
+            raise ValueError(f"the width of units must be a positive whole number, not {self.width!r}")
+        if self.places[0] < 0 or self.places[-1] >= self.width or (self.places[1:] <= self.places[:-1]).any():
+            raise ValueError(f"the places of units must rise, and lie from 0 to {self.width - 1}")
+
+
+@dataclass(frozen=True, eq=False)
 class Preview:
     """A cheap stand-in for a wide map. In each row, the `exact` largest of its outputs are then computed exactly."""
 
@@ -130,13 +145,16 @@ class Preview:
 
 @dataclass(frozen=True, eq=False)
 class Affine:
-    """A map that stands alone, with its bias: a model's output layer, say."""
+    """A map that stands alone, with its bias: a model's output layer, say. With `units`, it reads only those inputs."""
 
     map: LinearMap
     bias: Array | None = None
     preview: Preview | None = None
+    units: Units | None = None
 
     def __post_init__(self) -> None:
+        if self.units is not None and len(self.units.places) != self.map.inputs:
+            raise ValueError(f"a map with {self.map.inputs} inputs cannot read {len(self.units.places)} units")
         if self.bias is not None:
             object.__setattr__(self, "bias", frozen(self.bias, "a bias", ("float32",), 1))
             if len(self.bias) != self.map.outputs:
@@ -153,3 +171,13 @@ class Affine:
             raise ValueError("the map behind a preview must be one float32 matrix")
         if type(self.preview.exact) is not int or not 0 < self.preview.exact <= self.map.outputs:
             raise ValueError(f"between 1 and {self.map.outputs} outputs can be exact, not {self.preview.exact!r}")
+
+    @property
+    def inputs(self) -> int:
+        """As many as its host passes."""
+        return self.map.inputs if self.units is None else self.units.width
+
+    @property
+    def places(self) -> Array:
+        """Those that it reads."""
+        return np.arange(self.map.inputs) if self.units is None else self.units.places

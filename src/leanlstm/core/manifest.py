@@ -8,8 +8,8 @@ import numpy as np
 from leanlstm.core.arrays import Array
 from leanlstm.core.blocks import BLOCK_INPUTS, BLOCK_OUTPUTS, as_blocks, from_blocks, grid_shape
 from leanlstm.core.factors import Dense, Diagonal, Factor, Sparse
-from leanlstm.core.linear_map import Affine, LinearMap, Preview
-from leanlstm.core.network import Cell, Network, Part, Units, cell_name
+from leanlstm.core.linear_map import Affine, LinearMap, Preview, Units
+from leanlstm.core.network import Cell, Network, Part, cell_name
 
 Entry: TypeAlias = dict[str, Any]
 
@@ -31,7 +31,7 @@ class Describer:
         if affine.preview is not None:
             chain = self.chain(affine.preview.map.factors, f"{prefix}/preview")
             preview["preview"] = {"map": chain, "exact": affine.preview.exact}
-        return entry | self.store(prefix, bias=affine.bias) | preview
+        return entry | self.store(prefix, bias=affine.bias) | preview | self.units(affine.units, prefix)
 
     def network(self, network: Network, prefix: str) -> Entry:
         layers: list[list[Entry]] = []
@@ -47,9 +47,10 @@ class Describer:
             known = shared if role == "input" else []
             maps[role] = known + self.chain(linear_map.factors[len(known) :], f"{prefix}/{role}")
         entry: Entry = {**maps, **self.store(prefix, bias=cell.bias, table=cell.input.table, gate_bias=cell.gate_bias)}
-        if cell.units is not None:
-            entry["units"] = {**self.store(prefix, places=cell.units.places), "width": cell.units.width}
-        return entry | {"reverse": bool(cell.reverse)}
+        return entry | self.units(cell.units, prefix) | {"reverse": bool(cell.reverse)}
+
+    def units(self, units: Units | None, prefix: str) -> Entry:
+        return {} if units is None else {"units": {**self.store(prefix, places=units.places), "width": units.width}}
 
     def chain(self, factors: tuple[Factor, ...], prefix: str) -> list[Entry]:
         return [self.factor(factor, f"{prefix}/{index}") for index, factor in enumerate(factors)]
@@ -79,9 +80,9 @@ class Builder:
 
     def part(self, entry: Entry) -> Part:
         if kind_of(entry, "part", known=("network", "affine")) == "affine":
-            check_fields(entry, "an affine part", required=("kind", "map"), optional=("bias", "preview"))
+            check_fields(entry, "an affine part", required=("kind", "map"), optional=("bias", "preview", "units"))
             preview = self.preview(entry["preview"]) if "preview" in entry else None
-            return Affine(self.map(entry["map"]), self.optional(entry, "bias"), preview)
+            return Affine(self.map(entry["map"]), self.optional(entry, "bias"), preview, self.units(entry))
         check_fields(entry, "a network", required=("kind", "layers"))
         return Network(tuple(tuple(self.cell(cell) for cell in layer) for layer in entry["layers"]))
 
@@ -98,12 +99,14 @@ class Builder:
             reverse=entry["reverse"],
             gate=self.map(entry["gate"]) if "gate" in entry else None,
             gate_bias=self.optional(entry, "gate_bias"),
-            units=self.units(entry["units"]) if "units" in entry else None,
+            units=self.units(entry),
         )
 
-    def units(self, entry: Entry) -> Units:
-        check_fields(entry, "a cell's units", required=("places", "width"))
-        return Units(self.array(entry["places"]), entry["width"])
+    def units(self, owner: Entry) -> Units | None:
+        if "units" not in owner:
+            return None
+        check_fields(owner["units"], "the field 'units'", required=("places", "width"))
+        return Units(self.array(owner["units"]["places"]), owner["units"]["width"])
 
     def preview(self, entry: Entry) -> Preview:
         check_fields(entry, "a preview", required=("map", "exact"))

@@ -8,22 +8,7 @@ import numpy as np
 
 from leanlstm.core.arrays import Array, frozen
 from leanlstm.core.blocks import GATES
-from leanlstm.core.linear_map import Affine, LinearMap, shares_projection
-
-
-@dataclass(frozen=True, eq=False)
-class Units:
-    """Where the units of a narrowed cell stand among the `width` that its host expects. The others read as zero."""
-
-    places: Array
-    width: int
-
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "places", frozen(self.places, "the places of units", ("int32",), 1))
-        if type(self.width) is not int or not 0 < self.width < 2**31:
-            raise ValueError(f"a cell's width must be a positive whole number, not {self.width!r}")
-        if self.places[0] < 0 or self.places[-1] >= self.width or (self.places[1:] <= self.places[:-1]).any():
-            raise ValueError(f"the places of units must rise, and lie from 0 to {self.width - 1}")
+from leanlstm.core.linear_map import Affine, LinearMap, Units, shares_projection
 
 
 @dataclass(frozen=True, eq=False)

@@ -41,6 +41,7 @@ def apply_map(linear_map: LinearMap, x: Array) -> Array:
 
 
 def apply_affine(affine: Affine, x: Array) -> Array:
+    x = x[..., affine.places]
     bias = 0 if affine.bias is None else affine.bias
     exact = apply_map(affine.map, x) + bias
     if affine.preview is None:

@@ -87,7 +87,7 @@ class GrowPrune:
 
     def _hold_at_zero(self) -> None:
         for each in self._masked:
-            each.parameter.mul_(each.mask)
+            each.hold()
 
     def _four_stages(self) -> Plan:
         yield from self._grow()

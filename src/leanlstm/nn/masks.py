@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from leanlstm.adapters.pytorch.weights import cell_suffixes, to_array
-from leanlstm.compress.narrow import gate_rows, side_by_side
+from leanlstm.compress.narrow import CLOSED, closing_rows, gate_rows, side_by_side
 from leanlstm.compress.prune import largest
 from leanlstm.core import GATES
 from leanlstm.core.arrays import Array
@@ -21,6 +21,12 @@ class Masked:
     def __init__(self, parameter: nn.Parameter) -> None:
         self.parameter = parameter
         self.mask, self.gradient = torch.ones_like(parameter.data), torch.zeros_like(parameter.data)
+        self.closed: Array | None = None  # the rows of a bias that are held closed instead
+
+    def hold(self) -> None:
+        self.parameter.mul_(self.mask)
+        if self.closed is not None:
+            self.parameter[self.closed] = CLOSED
 
 
 @dataclass
@@ -47,11 +53,11 @@ class LayerMasks:
 
     Attributes:
         units: the living units of each cell, by the ending of its weights' names.
-        can_narrow: a layer with a projection keeps its units, as the engine cannot pad it.
+        can_narrow: not with a projection, which the engine cannot pad, nor without biases to close units by.
     """
 
     def __init__(self, layer: nn.LSTM) -> None:
-        self.layer, self.can_narrow = layer, not layer.proj_size
+        self.layer, self.can_narrow = layer, layer.bias and not layer.proj_size
         self.masked = {name: Masked(getattr(layer, name)) for name in layer._flat_weights_names}
         self._levels = [list(level.values()) for level in cell_suffixes(layer)]
         self.units = {suffix: np.arange(layer.hidden_size) for level in self._levels for suffix in level}
@@ -64,7 +70,9 @@ class LayerMasks:
     def matrices(self) -> Iterator[Matrix]:
         inputs = np.arange(self.layer.input_size)
         for level in self._levels:
-            outputs = [self.units[suffix] if self.can_narrow else np.arange(self.layer.proj_size) for suffix in level]
+            outputs = [
+                np.arange(self.layer.proj_size) if self.layer.proj_size else self.units[suffix] for suffix in level
+            ]
             for suffix, own in zip(level, outputs, strict=True):
                 gates = gate_rows(self.units[suffix], self.layer.hidden_size)
                 rows = np.arange(len(self.masked[f"weight_ih{suffix}"].mask)) if self._deep else gates
@@ -72,7 +80,7 @@ class LayerMasks:
                 yield Matrix(self.masked[f"weight_hh{suffix}"], rows, own, not self._deep)
                 if self._deep:
                     yield Matrix(self.masked[f"gate_weight{suffix}"], gates, np.arange(len(rows) // GATES), True)
-                if not self.can_narrow:
+                if self.layer.proj_size:
                     yield Matrix(self.masked[f"weight_hr{suffix}"], own, self.units[suffix], False)
             inputs = side_by_side(outputs, self.layer.proj_size or self.layer.hidden_size)
 
@@ -84,11 +92,15 @@ class LayerMasks:
             self._set_units(suffix, units[largest(size[units], width)])
 
     def widen(self, width: int) -> None:
-        """Wakes the units with the largest gradients."""
+        """Wakes the units with the largest gradients, and closes the others for good."""
         for suffix, units in self.units.items():
             pull = np.sum([self._by_unit(each.gradient.square()) for each in self._making(suffix)], axis=0)
             pull[units] = np.inf
             self._set_units(suffix, np.flatnonzero(largest(pull, width)))
+            if width < self.layer.hidden_size:
+                removed = np.flatnonzero(~largest(pull, width))
+                bias = self.masked[("gate_bias" if self._deep else "bias_ih") + suffix]
+                bias.closed = closing_rows(removed, self.layer.hidden_size)
 
     def _making(self, suffix: str) -> list[Masked]:
         """The weights and biases whose rows are a cell's gates."""

@@ -39,7 +39,8 @@ class PackedAffine(Packed):
         return self._native.run_tensor(x)
 
     def _pack(self, part: Affine) -> None:
-        self._inputs, self._outputs = part.map.inputs, part.map.outputs
+        self._inputs, self._outputs = part.inputs, part.map.outputs
+        self._units, places = part.units, None if part.units is None else self._arena.add(part.units.places)
         applied, self._exact = (part.map, 0) if part.preview is None else (part.preview.map, part.preview.exact)
         self._chain = PackedChain(applied.factors, self._isa, self._arena)
         self._bias = None if part.bias is None else PackedVector(part.bias, self._isa, self._arena, gates=False)
@@ -54,6 +55,8 @@ class PackedAffine(Packed):
             self._exact,
             matrix,
             stride,
+            0 if places is None else places.address,
+            part.inputs,
             self._usable_threads,
             parallel_rows([applied]),
         )
@@ -61,5 +64,5 @@ class PackedAffine(Packed):
     def _unpack(self) -> Affine:
         applied, bias = LinearMap(self._chain.unpack()), None if self._bias is None else self._bias.unpack()
         if self._matrix is None:
-            return Affine(applied, bias)
-        return Affine(LinearMap.of(self._matrix.unpack()), bias, Preview(applied, self._exact))
+            return Affine(applied, bias, None, self._units)
+        return Affine(LinearMap.of(self._matrix.unpack()), bias, Preview(applied, self._exact), self._units)

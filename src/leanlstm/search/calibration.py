@@ -8,7 +8,7 @@ import numpy as np
 
 from leanlstm.adapters.calls import Call
 from leanlstm.compress.narrow import side_by_side
-from leanlstm.core import Network, Part, qualified
+from leanlstm.core import Affine, Network, Part, qualified
 from leanlstm.core.arrays import Array
 from leanlstm.runtime import PackedNetwork
 from leanlstm.search.clock import within
@@ -36,9 +36,13 @@ class Observer:
         found = defaultdict(list)
         for name, calls in captured.items():
             for call in calls if name in self._parts else ():
-                for key, rows in self._network_rows(name, call) if name in self._layers else [(name, call.x)]:
+                for key, rows in self._rows(name, call):
                     found[key].append(rows)
         return {key: np.concatenate(pieces) for key, pieces in found.items()}
+
+    def _rows(self, name: str, call: Call) -> Iterable[tuple[str, Array]]:
+        part = self._parts[name]
+        return [(name, call.x[:, part.places])] if isinstance(part, Affine) else self._network_rows(name, call)
 
     def _network_rows(self, name: str, call: Call) -> Iterable[tuple[str, Array]]:
         x, first = call.x, 0

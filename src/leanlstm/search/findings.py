@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -122,7 +123,9 @@ def _reason(shop: Workshop, site: Site, choice: Choice) -> str:
     if choice.table:
         return "its inputs are rows of a small embedding, so their results are looked up"
     options = sensitivities.options(site)
-    (own,) = (option for option in options if option.selection[site.name] == choice)
+    own = next((option for option in options if option.selection[site.name] == choice), None)
+    if own is None or not math.isfinite(own.distance):
+        return "a plan with int8 for all cells won the last race"
     faster = [option for option in pareto(options) if option.seconds < own.seconds]
     if not faster:
         return "the fastest form that was tried"
@@ -139,7 +142,7 @@ def _own_error(site: Site, parts: Mapping[str, Part], rows: Array | None) -> flo
     x = rows[:: math.ceil(len(rows) / SHOWN_ROWS)].astype(np.float64)
     part, expected = parts[site.part], reference.apply_map(site.original, x)
     if isinstance(part, Affine) and part.preview is not None:
-        found = reference.apply_affine(part, x) - (0 if part.bias is None else part.bias)
+        found = reference.apply_affine(replace(part, units=None), x) - (0 if part.bias is None else part.bias)
     else:
         found = reference.apply_map(maps_of(part, site.part)[site.name], x)
     return float(np.linalg.norm(found - expected) / (np.linalg.norm(expected) or 1))

@@ -59,7 +59,7 @@ class Fitter:
         part = self._parts[name]
         maps = {key: self._map(key, choice) for key, choice in choices.items() if choice != EXACT}
         if isinstance(part, Affine) and (exact := choices[name].exact) is not None:
-            return Affine(LinearMap.of(part.map.dense()), part.bias, Preview(maps[name], exact))
+            return replace(part, map=LinearMap.of(part.map.dense()), preview=Preview(maps[name], exact))
         return with_maps(part, maps, name) if maps else part
 
     def _map(self, name: str, choice: Choice) -> LinearMap:

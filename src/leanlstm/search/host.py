@@ -25,6 +25,7 @@ class Trainer(Protocol):
 class Host(Protocol):
     parts: dict[str, Part]
     small_parts: dict[str, Part]
+    computed: set[str]
     skipped: dict[str, str]
 
     def use(self, parts: Mapping[str, Part]) -> None: ...

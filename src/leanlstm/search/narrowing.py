@@ -28,13 +28,18 @@ SHARES = (
 LEAST_WIDTH = 8  # one vector; fewer units take as long
 TIME_SHARE, ROUNDS = 0.65, 4
 PULL_SECONDS = 1.0
+PROFILED_FROM = 60  # seconds; a shorter search cannot spare a few for the profile, and takes whole vectors
+SECONDS_PER_CUBE = 3e-9  # a guess at the time to choose a layer's units, by the cube of its width
 LEAST_WORK = 1 / 3  # of a request's multiply-adds must be in those layers, or training them is not worth its time
 ERROR_SHARE = 0.5  # of max_error. Errors add in squares, so most is left for precision, which gains more
 
 
 def find_widths(shop: Workshop, trainer: Trainer | None) -> None:
     """Leaves the narrowest basis that passed in `shop`."""
-    rungs = _rungs(shop)
+    shop.width_reasons |= dict.fromkeys(shop.layers, "there was no time to try a narrower one")
+    if sum(SECONDS_PER_CUBE * shop.basis.widths[name] ** 3 for name in shop.layers) > shop.clock.left / ROUNDS:
+        return
+    rungs, checked = _rungs(shop), len(shop.judge.trials)
     passed = -1
     # Without training, only units that are idle or repeat others can go.
     while (
@@ -48,12 +53,10 @@ def find_widths(shop: Workshop, trainer: Trainer | None) -> None:
         passed += 1
     if trainer is not None and shop.job.train is not None and _share_of_work(shop) >= LEAST_WORK:
         passed = _train_down(shop, trainer, rungs, passed)
-    beyond = (
-        "no narrower layer is faster"
-        if passed + 1 == len(rungs)
-        else "no narrower one that was tried kept to the budget"
-    )
-    shop.width_reasons |= dict.fromkeys(shop.layers, beyond)
+    if passed + 1 == len(rungs):
+        shop.width_reasons |= dict.fromkeys(shop.layers, "no narrower layer is faster")
+    elif any(not shop.judge.passes(trial, error_share=ERROR_SHARE) for trial in shop.judge.trials[checked:]):
+        shop.width_reasons |= dict.fromkeys(shop.layers, "no narrower one that was tried kept to the budget")
 
 
 def planned_widths(shop: Workshop, widths: Mapping[str, int]) -> dict[str, int]:
@@ -74,13 +77,15 @@ def planned_widths(shop: Workshop, widths: Mapping[str, int]) -> dict[str, int]:
 def follow_widths(shop: Workshop, trainer: Trainer | None, widths: Mapping[str, int]) -> None:
     """Leaves a basis of those widths in `shop`, trained for half the time if it does not pass as it is."""
     shop.announce(f"narrowing to {_described(widths)}")
-    parts = _narrowed(shop, widths, trainer)
+    parts = _narrowed(shop, widths, None)
     if _adopt(shop, parts, trained=False):
         return
-    seconds = shop.clock.left / 2 - shop.clock.longest("check")
+    seconds = shop.clock.left / 2 - shop.clock.longest("narrow", "check")
     trained = trainer is not None and seconds > 0
     if trainer is not None and trained:
-        parts = _trained(shop, trainer, parts, seconds)
+        parts = _narrowed(shop, widths, trainer)
+        changed = {name: part for name, part in parts.items() if part is not shop.basis.parts[name]}
+        parts |= _trained(shop, trainer, changed, seconds)
     shop.adopt(shop.derive(parts, trained=trained))
 
 
@@ -126,7 +131,9 @@ def _adopt(shop: Workshop, parts: Mapping[str, Part], *, trained: bool) -> bool:
 def _rungs(shop: Workshop) -> list[dict[str, int]]:
     def good(width: int, share: float) -> int:
         least = max(math.ceil(share * width), LEAST_WIDTH)
-        return min(width, least + -least % LEAST_WIDTH) if shop.job.machine else next_good_width(least, width)
+        if shop.job.machine is not None or shop.clock.total < PROFILED_FROM:
+            return min(width, least + -least % LEAST_WIDTH)
+        return next_good_width(least, width)
 
     full = {name: shop.basis.widths[name] for name in shop.layers}
     rungs = [full]

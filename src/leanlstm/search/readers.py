@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from leanlstm.compress.narrow import cut, reading, side_by_side
-from leanlstm.core import Network, Part, maps_of, qualified, with_maps
+from leanlstm.compress.narrow import cut, reading, side_by_side, widened
+from leanlstm.core import Affine, Network, Part, maps_of, qualified, with_maps
 from leanlstm.core.arrays import Array
 from leanlstm.core.network import cell_name
 from leanlstm.search.host import Host
@@ -58,22 +58,31 @@ def _shuffle(
         return "the request does not use it"
     if cells[0].projection is not None:
         return "it has a projection"
+    if any(found.density is not None for key, found in maps_of(network).items() if not key.endswith("gate")):
+        return "it is already pruned in blocks, which narrowing would break up"
     # Rotations move every unit. The directions turn opposite ways, so that a sum of the two would show.
     width = cells[0].hidden
     orders = [np.roll(np.arange(width), shift) for shift in (1, -1)[: len(cells)]]
     names = [cell_name(layer.number, cell) for cell in cells]
     shuffled = {**parts, layer.part: cut(network, dict(zip(names, orders, strict=True)))}
     if layer.number == len(network.layers) - 1:
+        for name, part in parts.items():
+            if name not in before and part.inputs == network.outputs:
+                return f"{name} may read it, in a call that the request does not make"
         columns = np.arange(network.outputs)
         places = side_by_side([cell.places for cell in cells], cells[0].width)
         columns[places] = places[side_by_side(orders, width)]
         host.use(shuffled)
         for name, calls in host.capture(sample).items():
             if name in before and calls and _is_shuffled(calls[0].x, before[name], columns):
+                if isinstance(shuffled[name], Affine):
+                    shuffled[name] = widened(shuffled[name])
                 first = {key: found for key, found in maps_of(shuffled[name], name).items() if _reads_input(key, name)}
                 moved = {key: reading(found, lambda matrix: matrix[:, columns]) for key, found in first.items()}
                 shuffled[name] = with_maps(shuffled[name], moved, name)
                 layer.readers.update(dict.fromkeys(first, name))
+    if computed := host.computed & {layer.part, *layer.readers.values()}:
+        return f"a weight of {min(computed) or 'the model'} is computed for each call, by pruning or a norm"
     host.use(shuffled)
     if error() <= UNCHANGED:
         return layer

@@ -34,8 +34,8 @@ def optimize(host: Host, job: Job, clock: Clock) -> Result:
     with progress(clock) as announce:
         shop = Workshop(host, job, clock, announce)
         widths = {} if job.plan is None else planned_widths(shop, job.plan.widths)
-        if job.plan is not None and not widths:
-            planned(job.plan, shop.basis.sites, ())  # a mistake in it should not wait for the first check
+        if job.plan is not None:
+            planned(job.plan, shop.basis.sites, ())  # most mistakes show before anything is narrowed
         trainer = host.trainer(shop.samples.calibration, job.train, job.loss, job.seed, scored=job.score is not None)
         with _stopping_early(shop):
             shop.check(shop.basis.exact)

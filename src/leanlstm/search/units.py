@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from leanlstm.compress.narrow import cut, reading, side_by_side
+from leanlstm.compress.narrow import cut, cut_inputs, reading, side_by_side
 from leanlstm.compress.prune import largest
 from leanlstm.compress.svd import RIDGE, row_weights
-from leanlstm.core import Network, Part, maps_of, qualified, with_maps
+from leanlstm.core import Affine, Network, Part, maps_of, qualified, with_maps
 from leanlstm.core.arrays import Array
 from leanlstm.core.network import cell_name
 from leanlstm.search.basis import Basis
@@ -93,6 +93,9 @@ def narrow(
         parts[choosing.layer.part] = cut(
             network, dict(zip(choosing.cells, map(np.flatnonzero, choosing.kept), strict=True))
         )
+        for reader in choosing.readers:
+            if isinstance(part := parts[reader.site.part], Affine):
+                parts[reader.site.part] = cut_inputs(part, reader.columns[choosing.kept.ravel()])
     return parts
 
 
@@ -109,7 +112,10 @@ def _start(basis: Basis, layer: Layer, width: int) -> Choosing:
     inner = [qualified(layer.part, cell_name(layer.number + 1, cell), "input") for each in above for cell in each]
     readers += [Reader(basis.sites[name], units.ravel(), units.ravel()) for name in inner]
     padded = side_by_side([cell.places for cell in cells], cells[0].width)
-    readers += [Reader(basis.sites[name], units.ravel(), padded) for name in layer.readers]
+    for name, owner in layer.readers.items():
+        part = basis.parts[owner]
+        columns = np.searchsorted(part.places, padded) if isinstance(part, Affine) else padded
+        readers.append(Reader(basis.sites[name], units.ravel(), columns))
     return Choosing(layer, names, readers, np.ones(units.shape, bool), width)
 
 

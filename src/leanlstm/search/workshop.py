@@ -43,7 +43,7 @@ class Workshop:
         copying = clock.elapsed
         self.samples = divide(host, job, READING_SHARE * clock.total)
         self.race_seconds = min(RACE_SHARE * clock.total, LONGEST_RACE)
-        self.calibrated = 0
+        self.calibrated, self._rest_is_timed = 0, False
 
         announce("running the original model")
         with clock.timing("two calls"):
@@ -103,7 +103,10 @@ class Workshop:
             with self.host.threads():
                 call = self.host.timed(self.samples.request)
                 (whole,) = race({"": call}, seconds=self.race_seconds / 5, summary=min).values()
-            basis.fixed_seconds = max(whole - basis.map_seconds(selection), LEAST_FIXED_SHARE * whole)
+            found = max(whole - basis.map_seconds(selection), LEAST_FIXED_SHARE * whole)
+            # A busy moment can double it, and no basis is wider than the one before, so an earlier figure is a bound.
+            basis.fixed_seconds = min(found, self.basis.fixed_seconds if self._rest_is_timed else found)
+            self._rest_is_timed = True
 
     def calibrate(self) -> None:
         self.announce("calibrating")

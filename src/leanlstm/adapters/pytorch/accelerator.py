@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor, nn
 
-from leanlstm.adapters.pytorch.factored import stored_names
+from leanlstm.adapters.pytorch.factored import FactoredLSTM, is_deep, stored_names
 from leanlstm.adapters.pytorch.watch import LOCK, Watch, digest
 from leanlstm.adapters.pytorch.weights import (
     differing_weights,
@@ -18,15 +18,14 @@ from leanlstm.adapters.pytorch.weights import (
     read_part,
     read_whole,
     to_tensor,
+    whole_form,
 )
 from leanlstm.compress import rewrite_map
-from leanlstm.compress.narrow import cut, widened
-from leanlstm.core import Affine, Dense, LinearMap, Network, Part, Recipe, Sparse, maps_of, qualified, with_maps
+from leanlstm.compress.narrow import cut_like, is_narrowed
+from leanlstm.core import Affine, Dense, LinearMap, Part, Recipe, Sparse, maps_of, qualified, with_maps
 from leanlstm.runtime import PackedAffine, PackedNetwork, pack
 
 Packed = PackedNetwork | PackedAffine
-
-REMEDY = "Change the weights of leanlstm.restore(model), then accelerate or optimize that"
 
 
 @dataclass(eq=False)
@@ -63,6 +62,8 @@ def describe(part: Part) -> str:
     forms = [form(linear_map) for linear_map in maps_of(part).values()]
     cells = () if isinstance(part, Affine) else part.cells()
     forms += [f"{cell.hidden} of {cell.width} units" for _, cell in cells if cell.units is not None]
+    if isinstance(part, Affine) and part.units is not None:
+        forms.append(f"{part.map.inputs} of {part.inputs} inputs")
     return ", ".join(dict.fromkeys(forms))
 
 
@@ -82,7 +83,12 @@ class Accelerator:
         self.watch = Watch({key: digest(tensor) for key, tensor in weights.items()})
         self.watch.arm(module, weights)
         # Plain float32 maps follow from the weights, so there is nothing to remember. `form` names all else.
-        self._plan: Packed | None = None if self.form == "float32" else self.packed
+        # So do the units and blocks that a layer of our own leaves out.
+        plain = all(len(m.factors) == 1 and m.factors[0].precision == "float32" for m in maps_of(part).values())
+        inferred = plain and isinstance(module, FactoredLSTM) and not conversion.checked
+        self._plan: Packed | None = None if self.form == "float32" or inferred else self.packed
+        plain_form = "leanlstm.nn.convert" if is_deep(module) else "leanlstm.restore"
+        self._remedy = f"Change the weights of {plain_form}(model), then accelerate or optimize that"
         self._planned_digests = self.watch.digests
 
     @property
@@ -127,8 +133,8 @@ class Accelerator:
         if self._plan is None:
             return read_part(module, weights, self.name)
         part, plan = read_whole(module, weights, self.name), unpack(self._plan)
-        if isinstance(plan, Network) and isinstance(part, Network):
-            part = self._narrow_as(plan, part)
+        if is_narrowed(plan):
+            part = self._narrow_as(module, plan, part)
         if isinstance(plan, Affine) and isinstance(part, Affine) and plan.preview is not None:
             if digests["weight"] == self._planned_digests["weight"]:
                 return replace(part, preview=plan.preview)
@@ -146,21 +152,19 @@ class Accelerator:
                 maps[key] = self._round_as(planned[key], maps[key], qualified(self.name, weight))
         return with_maps(part, maps)
 
-    def _narrow_as(self, plan: Network, edited: Network) -> Network:
-        kept = {name: cell.places for name, cell in plan.cells() if cell.units is not None}
-        if not kept:
-            return edited
-        narrow = cut(edited, kept)
-        if _count_nonzero(widened(narrow)) != _count_nonzero(edited):
+    def _narrow_as(self, module: nn.Module, plan: Part, edited: Part) -> Part:
+        narrow = cut_like(edited, plan)
+        if not all(map(np.array_equal, _arrays(whole_form(module, narrow)), _arrays(edited))):
             raise RuntimeError(
-                f"{label(self.name)} is narrowed, and weights for its removed units would be lost. {REMEDY}"
+                f"{label(self.name)} is narrowed, and weights for its removed units would be lost. {self._remedy}"
             )
         return narrow
 
     def _round_as(self, planned: LinearMap, edited: LinearMap, name: str) -> LinearMap:
         if len(planned.factors) > len(edited.factors):
             raise RuntimeError(
-                f"{name} runs as a chain of {len(planned.factors)} factors, which new dense values would lose. {REMEDY}"
+                f"{name} runs as a chain of {len(planned.factors)} factors, which new dense values would lose. "
+                f"{self._remedy}"
             )
         factors = list(edited.factors)
         for index, (old, new) in enumerate(zip(planned.factors, edited.factors, strict=False)):
@@ -168,7 +172,7 @@ class Accelerator:
                 factors[index] = sparse = Sparse(new.values, gates=old.gates)
                 if sparse.weights > old.weights:
                     raise RuntimeError(
-                        f"{name} runs at density {old.density:.2g}, which denser values would lose. {REMEDY}"
+                        f"{name} runs at density {old.density:.2g}, which denser values would lose. {self._remedy}"
                     )
         edited = LinearMap(tuple(factors))
         precision = planned.factors[0].precision
@@ -184,7 +188,7 @@ class Accelerator:
         return replace(rounded, table=planned.table if planned.inputs == edited.inputs else None)
 
 
-def _count_nonzero(network: Network) -> int:
-    arrays = [factor.values for linear_map in maps_of(network).values() for factor in linear_map.factors]
-    arrays += [bias for _, cell in network.cells() for bias in (cell.bias, cell.gate_bias) if bias is not None]
-    return int(sum(map(np.count_nonzero, arrays)))
+def _arrays(part: Part) -> list[Any]:
+    cells = () if isinstance(part, Affine) else part.cells()
+    biases = [bias for _, cell in cells for bias in (cell.bias, cell.gate_bias)]
+    return [factor.values for linear_map in maps_of(part).values() for factor in linear_map.factors] + biases

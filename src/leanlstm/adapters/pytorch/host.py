@@ -38,6 +38,7 @@ class TorchHost:
     Attributes:
         parts: The float32 originals, by module name.
         small_parts: Likewise for the linear layers that are worth taking only because they may read a narrowed LSTM.
+        computed: The parts with a weight that is no plain parameter, and so could not be padded with zeros.
         skipped: The modules that are left alone, each with the reason.
         model: The working model, in eval mode. It computes with the parts last given to `use`.
     """
@@ -67,6 +68,12 @@ class TorchHost:
         parts = {name: read_part(module, effective_weights(module), name) for name, module in found.targets.items()}
         self.parts: dict[str, Part] = {name: part for name, part in parts.items() if name in usual.targets}
         self.small_parts: dict[str, Part] = {name: part for name, part in parts.items() if name not in usual.targets}
+
+        self.computed = {
+            name
+            for name, m in found.targets.items()
+            if any(m._parameters.get(key) is None for key in effective_weights(m))
+        }
 
         self._as_given = [Snapshot(module) for module in found.targets.values()]
         self._given_memory = Memory(model) if inplace else None

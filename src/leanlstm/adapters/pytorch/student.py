@@ -74,13 +74,14 @@ class AffineStudent:
     def __init__(self, affine: Affine) -> None:
         self._affine = affine
         self.maps = {"": TrainedMap(affine.map if affine.preview is None else affine.preview.map, {})}
+        self._places = None if affine.units is None else to_tensor(affine.places).long()
         self._exact = None if affine.preview is None else to_tensor(affine.map.dense())
         self._bias = None if affine.bias is None else to_tensor(affine.bias).requires_grad_(affine.preview is None)
         self.biases = [] if self._bias is None or affine.preview is not None else [self._bias]
 
     def __call__(self, input: Tensor) -> Tensor:
         *earlier, last = self.maps[""].rounded()
-        y = input
+        y = input = input if self._places is None else input.index_select(-1, self._places)
         for factor in earlier:
             y = functional.linear(y, factor)
         y = functional.linear(y, last, self._bias)
@@ -93,7 +94,8 @@ class AffineStudent:
     def finished(self) -> Affine:
         if self._affine.preview is not None:
             return replace(self._affine, preview=replace(self._affine.preview, map=self.maps[""].finished()))
-        return Affine(self.maps[""].finished(), None if self._bias is None else to_array(self._bias))
+        bias = None if self._bias is None else to_array(self._bias)
+        return replace(self._affine, map=self.maps[""].finished(), bias=bias)
 
 
 class NetworkStudent:

@@ -175,9 +175,14 @@ def _stored_values(module: nn.Module, matrix: str, linear_map: LinearMap) -> dic
     return dict(zip(stored_names(module, matrix), linear_map.two_factors(), strict=True))
 
 
+def whole_form(module: nn.Module, part: Part) -> Part:
+    """`part` at the module's own width. In a layer of our own, `read_part` will find the removed units again."""
+    return widened(part, closed=isinstance(module, FactoredLSTM) and module.bias)
+
+
 def dense_weights(module: nn.Module, part: Part, name: str) -> dict[str, Array]:
     """The values with which `module` computes what `part` does, unaided. Of two biases, the first takes the sum."""
-    part = widened(part) if isinstance(part, Network) else part
+    part = whole_form(module, part)
     maps, names = maps_of(part), matrix_names(module)
     if maps.keys() != names.keys():
         raise ValueError(f"the layers of {label(name)} differ: it has the maps {list(names)}, not {list(maps)}")
