@@ -25,7 +25,7 @@ CELLS = ("lstm", "h-lstm")
 
 
 class Setting(NamedTuple):
-    """`fewer` is the goal, as a factor on the baseline's weights. Both kinds of cell get `layers` of its width."""
+    """`fewer` is the goal, against the baseline's weights. The LSTM gets `layers` of its width, the H-LSTM one."""
 
     fewer: int
     layers: int
@@ -42,7 +42,9 @@ def build(workload: Any, setting: Setting, cell: str) -> nn.Module:
     options = {"batch_first": True, "bidirectional": old.bidirectional}
     options["dropout"] = 0.2 if deep else old.dropout * (setting.layers > 1)
     gate_hidden = setting.gate_hidden if deep else None
-    model.lstm = leanlstm.nn.LSTM(old.input_size, old.hidden_size, setting.layers, gate_hidden=gate_hidden, **options)
+    model.lstm = leanlstm.nn.LSTM(
+        old.input_size, old.hidden_size, 1 if deep else setting.layers, gate_hidden=gate_hidden, **options
+    )
     return model
 
 

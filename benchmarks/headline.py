@@ -7,6 +7,7 @@ With --write, the table replaces the README's and the plot goes into docs/.
 
 import argparse
 import json
+import logging
 import re
 import tempfile
 import warnings
@@ -97,8 +98,8 @@ def plot(outcomes: list[Outcome], path: Path) -> None:
     for runtime, marker in ((INT8, "s"), (OURS, "o")):
         points = [(each.seconds[TORCH] / each.seconds[runtime], each.losses[runtime]) for each in outcomes]
         axes.scatter(*zip(*points, strict=True), marker=marker, label=runtime)
-        for each, point in zip(outcomes, points, strict=True):
-            axes.annotate(each.name, point, (4, 4), textcoords="offset points", fontsize=8)
+    for each, point in zip(outcomes, points, strict=True):  # ours; the peer's lie too close together for names
+        axes.annotate(each.name, point, (4, 4), textcoords="offset points", fontsize=8)
     axes.axhline(1, color="grey", linestyle="--", label="the limit of no loss")
     axes.set(xscale="log", xlabel="times as fast as PyTorch", ylabel="quality lost, as a share of the limit")
     axes.set_xticks([1, 2, 5, 10, 20, 50, 100], ["1", "2", "5", "10", "20", "50", "100"])
@@ -122,6 +123,7 @@ def main() -> None:
         parser.error("--write is for all the workloads, on the test split")
 
     torch.set_num_threads(1)
+    logging.disable(logging.WARNING)  # the quantiser repeats its advice for every model
     outcomes = [measure(name, *workloads.load(name), args.results, args.split) for name in names]
     text = f"{summary(outcomes)}\n\n{heading(1)}.\n"
     print(f"{text}\nOn the {args.split} split. The longest search took {max(o.searched for o in outcomes):.0f} s.")

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from leanlstm.core import Part
+from leanlstm.core.arrays import Array
 from leanlstm.search.basis import Basis
 from leanlstm.search.comparison import Comparison, Error
 from leanlstm.search.host import Host
@@ -85,20 +86,20 @@ class Judge:
 
     def _likely_drop(self, trial: Trial) -> float:
         """A score on a small set is noisy, and a search picks the lucky ones. The distance from the original is not,
-        so a trial is held to the trend among those about as far away, with a margin for that trend's own error."""
+        and the true drop can only rise with it. So a trial is pooled with those that contradict that."""
         error = trial.error.value
-        near = [trial] + [
+        near = [
             other
             for other in self.trials
-            if other is not trial and other.was_trained == trial.was_trained and math.isfinite(self._drop(other))
-            if 0 < error / NEIGHBOURHOOD <= other.error.value <= error * NEIGHBOURHOOD < math.inf
+            if other.was_trained == trial.was_trained and math.isfinite(self._drop(other))
+            if other is trial or 0 < error / NEIGHBOURHOOD <= other.error.value <= error * NEIGHBOURHOOD < math.inf
         ]
+        near.sort(key=lambda each: each.error.value)
         drops = np.array([self._drop(each) for each in near])
-        distances = np.array([1.0] + [(other.error.value / error) ** 2 for other in near[1:]])
-        trend = drops.sum() / distances.sum()
-        scatter = np.linalg.norm((drops - trend * distances) / np.sqrt(distances)) / math.sqrt(max(len(near) - 1, 1))
+        trend, own = rising_fit(drops), near.index(trial)
+        noise = np.linalg.norm(drops - trend) / math.sqrt(len(near) * np.sum(trend == trend[own]))
         least, most = (share * self._job.max_drop for share in SCORE_MARGIN)
-        return float(max(drops[0], trend) + np.clip(scatter / math.sqrt(distances.sum()), least, most))
+        return float(max(drops[own], trend[own]) + np.clip(noise, least, most))
 
     def _drop(self, trial: Trial) -> float:
         assert self.original_score is not None
@@ -116,3 +117,13 @@ class Judge:
             return float(value)
         except (TypeError, ValueError, RuntimeError):
             raise ScoreError(f"score must return one number, but gave {value!r:.80} for {subject}") from None
+
+
+def rising_fit(values: Array) -> Array:
+    """The nearest sequence that never falls: neighbours that are out of order share their mean."""
+    pools: list[list[float]] = []
+    for value in values:
+        pools.append([value])
+        while len(pools) > 1 and np.mean(pools[-2]) > np.mean(pools[-1]):
+            pools[-2:] = [pools[-2] + pools[-1]]
+    return np.concatenate([np.full(len(pool), np.mean(pool)) for pool in pools])
