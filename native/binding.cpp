@@ -51,7 +51,7 @@ bool describe_packed(const Network& network, const FloatView& x, const FloatView
 }
 
 bool run_network(const Network& network, nb::handle x_array, nb::handle y_array, nb::handle h_array, nb::handle c_array,
-                 nb::handle mask_array, nb::handle starts_array) {
+                 nb::handle memory_array, nb::handle mask_array, nb::handle starts_array) {
   const HeldArray held_x(x_array, false), held_y(y_array, true), held_h(h_array, true), held_c(c_array, true);
   const HeldArray mask(mask_array, false), starts(starts_array, false);
   const FloatView x = held_x.floats(), y = held_y.floats(), h = held_h.floats(), c = held_c.floats();
@@ -65,6 +65,9 @@ bool run_network(const Network& network, nb::handle x_array, nb::handle y_array,
   if (x.size() == 0) return true;
   if (!x.has_adjacent_features() || !y.has_adjacent_features()) return false;
   if (!mask_array.is_none() && !(call.attendance.mask = mask.values<std::uint8_t>(call.steps * batch))) return false;
+  const HeldArray memory(memory_array, true);
+  call.memory = const_cast<float*>(memory.values<float>(network.cells() * batch * network.memory_per_row()));
+  if (!memory_array.is_none() && !call.memory) return false;
   call.h = h.data;
   call.c = c.data;
   nb::gil_scoped_release released;
@@ -109,23 +112,30 @@ NB_MODULE(_native, module) {
   nb::enum_<Precision>(module, "Precision")
       .value("float32", Precision::float32)
       .value("float16", Precision::float16)
-      .value("int8", Precision::int8);
+      .value("int8", Precision::int8)
+      .value("int4", Precision::int4);
 
   nb::class_<Factor>(module, "Factor")
-      .def("__init__",
-           [](Factor* self, Precision precision, Index inputs, Index outputs, Address weights, Address scales,
-              Address starts, Address diagonals, Address first_blocks, Address columns, bool gates) {
-             new (self) Factor{precision,
-                               inputs,
-                               outputs,
-                               at<void>(weights),
-                               at<float>(scales),
-                               at<std::int32_t>(starts),
-                               at<float>(diagonals),
-                               at<std::uint32_t>(first_blocks),
-                               at<std::uint16_t>(columns),
-                               gates};
-           });
+      .def(
+          "__init__",
+          [](Factor* self, Precision precision, Index inputs, Index outputs, Address weights, Address scales,
+             Address starts, Address steps, Address diagonals, Address first_blocks, Address columns, bool gates) {
+            new (self) Factor{precision,
+                              inputs,
+                              outputs,
+                              at<void>(weights),
+                              at<float>(scales),
+                              at<std::int32_t>(starts),
+                              at<char>(steps),
+                              at<float>(diagonals),
+                              at<std::uint32_t>(first_blocks),
+                              at<std::uint16_t>(columns),
+                              gates};
+          },
+          nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg("steps") = 0,
+          nb::arg("diagonals") = 0, nb::arg("first_blocks") = 0, nb::arg("columns") = 0, nb::arg("gates") = false);
+
+  nb::class_<Detector>(module, "Detector").def(nb::init<float, float, float, float, Index, Index>());
 
   nb::class_<Memo>(module, "Memo")
       .def(nb::init<>())
@@ -138,14 +148,26 @@ NB_MODULE(_native, module) {
       });
 
   nb::class_<Cell>(module, "Cell")
-      .def("__init__", [](Cell* self, std::vector<Factors> chains, Memo memo, Address bias, Address gate_bias,
-                          Address places, Index width, bool reverse, Index chunk_rows, Index max_slices,
-                          Index thread_rows) {
-        new (self) Cell{
-            {chains.at(0)},  {chains.at(1)},       {chains.at(2)},           {chains.at(3)}, {chains.at(4)}, memo,
-            at<float>(bias), at<float>(gate_bias), at<std::int32_t>(places), width,          reverse,        chunk_rows,
-            max_slices,      thread_rows};
-      });
+      .def("__init__",
+           [](Cell* self, std::vector<Factors> chains, Detector detector, Memo memo, Address bias, Address gate_bias,
+              Address places, Index width, bool reverse, Index chunk_rows, Index max_slices, Index thread_rows) {
+             new (self) Cell{{chains.at(0)},
+                             {chains.at(1)},
+                             {chains.at(2)},
+                             {chains.at(3)},
+                             {chains.at(4)},
+                             {chains.at(5)},
+                             detector,
+                             memo,
+                             at<float>(bias),
+                             at<float>(gate_bias),
+                             at<std::int32_t>(places),
+                             width,
+                             reverse,
+                             chunk_rows,
+                             max_slices,
+                             thread_rows};
+           });
 
   nb::class_<Network>(module, "Network")
       .def("__init__",
@@ -153,7 +175,8 @@ NB_MODULE(_native, module) {
               Index parallel_rows, Index span_rows) {
              new (self) Network{&kernels_named(isa), std::move(layers), threads, parallel_rows, span_rows};
            })
-      .def("run", run_network, maybe("x"), maybe("y"), maybe("h"), maybe("c"), maybe("mask"), maybe("starts"))
+      .def("run", run_network, maybe("x"), maybe("y"), maybe("h"), maybe("c"), maybe("memory"), maybe("mask"),
+           maybe("starts"))
       .def("run_tensors", run_tensors, maybe("x"), maybe("h"), maybe("c"), nb::arg("batch_first"))
       .def("step_tensors", step_tensors, maybe("x"), maybe("h"), maybe("c"));
 

@@ -3,9 +3,13 @@
 namespace leanlstm {
 namespace {
 
-bool is_integer(const Factor& factor) { return factor.precision == Precision::int8; }
+bool is_integer(const Factor& factor) {
+  return factor.precision == Precision::int8 || factor.precision == Precision::int4;
+}
+bool has_groups(const Factor& factor) { return factor.precision == Precision::int4 && !factor.first_blocks; }
 
 Index staged_stride(const Factor& factor) {
+  if (has_groups(factor)) return 4 * row_stride(group_starts_at(factor.inputs) / 4 + ceil_div(factor.inputs, kGroup));
   return 4 * row_stride(is_integer(factor) ? ceil_div(factor.inputs, kQuad) : factor.inputs);
 }
 
@@ -40,6 +44,9 @@ void ChainRunner::append(const float* rows, Index stride, Index count) {
   const auto round = [&](const float* row, Index index) {
     auto* levels = reinterpret_cast<std::uint8_t*>(staged(index));
     kernels_->round_row(row, factor.inputs, levels, scales_.data() + index);
+    if (!has_groups(factor)) return;
+    kernels_->start_groups(levels, factor.inputs,
+                           reinterpret_cast<std::int32_t*>(levels + group_starts_at(factor.inputs)));
   };
   for (; count > 0; --count, rows += stride, ++rows_) {
     if (factor.diagonals) {

@@ -40,6 +40,13 @@ class ChainRunner {
     kernels_->multiply({factor_, operand_, rows_, first_panel, end_panel, backwards, addend, out, out_stride});
   }
 
+  // Adds to one row of `out` the product with `other`, which reads its input as the last factor does.
+  void add_to_row(const Factor& other, Index row, Index first_panel, Index end_panel, bool backwards,
+                  float* out) const {
+    const Operand one{static_cast<const char*>(operand_.data) + row * operand_.stride, 0, operand_.scales + row};
+    kernels_->multiply({&other, one, 1, first_panel, end_panel, backwards, {out}, out, 0});
+  }
+
  private:
   void aim_at(const Factor& factor);
   void take(const float* rows, Index stride, Index count);

@@ -9,17 +9,19 @@ namespace leanlstm {
 
 using Index = std::ptrdiff_t;
 
-enum class Precision { float32, float16, int8 };
+enum class Precision { float32, float16, int8, int4 };
 
 constexpr Index kGates = 4;
 constexpr Index kPanelVectors = 4;  // a panel is four vectors of outputs: in a cell, the four gates of `lanes` units
 constexpr Index kQuad = 4;          // int8 inputs that one 32-bit lane multiplies at a time
 constexpr int kLevelOffset = 128;   // added to rounded activations, as x86 multiplies unsigned by signed bytes
 constexpr Index kBlockOutputs = 16, kBlockInputs = 4;  // of a sparse factor, as in core/blocks.py
+constexpr Index kOctet = 8, kGroup = 32;               // int4 inputs in a lane, and those that share a step
+constexpr Index kTile = 16, kDetectorFields = 6;       // of dynamic precision, as in core/detector.py
 constexpr Index kLine = 64;                            // bytes in a cache line; buffers and their rows start on one
 
 // A packed matrix. Outputs are padded to whole vectors and cut into panels, the last of which may be narrower. A panel
-// is [inputs][outputs] in floating point, and [inputs / 4][outputs][4] in int8.
+// is [inputs][outputs] in floating point, [inputs / 4][outputs][4] in int8 and [inputs / 8][outputs][4] in int4.
 //
 // With `diagonals`, it is the last two factors of a CP decomposition. The matrix then has a quarter of the outputs, its
 // panels are one vector wide, and each gives a whole panel of gates from the four rows that `spread_row` makes of one.
@@ -32,6 +34,7 @@ struct Factor {
   const void* weights;
   const float* scales;                // per padded output; int8 only
   const std::int32_t* starts;         // likewise: what each sum starts from, so that kLevelOffset cancels
+  const char* steps;                  // int4 only: panels of [inputs / 32][outputs][2], or null if all are 1
   const float* diagonals;             // null, or [4][inputs, padded to whole vectors]
   const std::uint32_t* first_blocks;  // null, or each strip's first block, and then their number
   const std::uint16_t* columns;       // each block's first input, over four
@@ -44,6 +47,9 @@ struct Operand {
   Index stride;  // in bytes
   const float* scales;
 };
+
+// Where, in a row of bytes for a dense int4 factor, the starts of its groups lie.
+static constexpr Index group_starts_at(Index inputs) { return (inputs + kGroup - 1) / kGroup * kGroup; }
 
 // What a product is added to: rows `stride` floats apart, or else wherever `rows` says. A stride of 0 makes it a bias.
 struct Addend {
@@ -74,6 +80,19 @@ struct CellStep {
   const std::uint8_t* live;  // per row, or null; a row with 0 is skipped
 };
 
+// The fields of core/detector.py's.
+struct Detector {
+  float margin, profile_steps, stable_steps, peak_steps;
+  Index peaks, threshold;
+};
+
+// A detector's view of some tiles of one row. Its memory is [kDetectorFields][stride].
+struct Watch {
+  const Detector* detector;
+  float* memory;
+  Index stride, first_unit, end_unit;
+};
+
 // The `wanted` largest of a row's values. Of equal ones the first count as larger; a NaN is never chosen.
 struct Selection {
   const float* row;
@@ -100,6 +119,11 @@ struct Kernels {
   void (*spread_row)(const float* row, const float* diagonals, Index count, float* out, Index out_stride);
   void (*multiply)(const Product&);
   void (*step)(const CellStep&);
+  // Writes what each group of an int4 product starts from, given the row's `levels`.
+  void (*start_groups)(const std::uint8_t* levels, Index count, std::int32_t* starts);
+  // Writes, for each tile from the first, whether it is read at 8 bits.
+  void (*choose_tiles)(const Watch&, std::uint8_t* wide);
+  void (*watch_cells)(const Watch&, const std::uint8_t* wide, const float* c);
   std::uint32_t (*hash_row)(const float* row, Index count);
   // Writes the largest of every `lanes` values, in whole vectors.
   void (*note_peaks)(const float* values, Index count, float* peaks);

@@ -9,7 +9,7 @@ constexpr Index kKeptBytes = 16 << 20;  // what one long bidirectional call need
 
 // All the memory of a call belongs to the calling thread, the workers' too.
 struct Workspace {
-  Buffer<float> between_layers[2];
+  Buffer<float> between_layers[2], memory;
   std::vector<Recurrence> members;
   std::vector<CellShare> shares;
 };
@@ -30,7 +30,9 @@ void run_layer(const Kernels& kernels, const std::vector<Cell>& layer, const Cel
     share.y.data += index * (share.pads ? cell.h_width() : cell.outputs());
     share.h += index * batch * cell.h_width();
     share.c += index * batch * cell.width;
-    share.slices = std::min({threads / groups, cell.max_slices, ceil_div(cell.hidden(), kernels.lanes)});
+    if (share.memory) share.memory += index * batch * kDetectorFields * cell.memory_stride();
+    const Index together = kernels.lanes * cell.panels_together(kernels.lanes);
+    share.slices = std::min({threads / groups, cell.max_slices, ceil_div(cell.hidden(), together)});
     for (Index group = 0; group < groups; ++group) {
       share.first_row = batch * group / groups;
       share.end_row = batch * (group + 1) / groups;
@@ -65,6 +67,13 @@ void Network::run(const NetworkCall& call) const {
   Team team(call.steps * batch >= parallel_rows ? threads : 1);
   if (Index(workspace.members.size()) < team.size()) workspace.members.resize(team.size());
 
+  float* memory = call.memory;
+  const auto is_dynamic = [](auto& layer) { return !layer.front().lower.empty() || !layer.back().lower.empty(); };
+  if (!memory && std::any_of(layers.begin(), layers.end(), is_dynamic)) {
+    workspace.memory.reserve(cells() * batch * memory_per_row());
+    std::fill_n(memory = workspace.memory.data(), cells() * batch * memory_per_row(), 0.0f);
+  }
+
   const bool looks_ahead = std::any_of(layers.begin(), layers.end(), [](auto& layer) { return layer.back().reverse; });
   const Index spans = looks_ahead ? 1 : ceil_div(call.steps, std::max<Index>(1, span_rows / batch));
   const Index span = ceil_div(call.steps, spans);
@@ -76,6 +85,7 @@ void Network::run(const NetworkCall& call) const {
     whole.end_row = batch;
     whole.h = call.h;
     whole.c = call.c;
+    whole.memory = memory;
     whole.x = call.x;
     for (std::size_t index = 0; index < layers.size(); ++index) {
       const Index cells = layers[index].size(), stride = round_up(cells * layers[index][0].passed_on(), kLine / 4);
@@ -90,6 +100,7 @@ void Network::run(const NetworkCall& call) const {
       whole.x = whole.y;
       whole.h += cells * batch * cell_outputs();
       whole.c += cells * batch * hidden();
+      if (memory) whole.memory += cells * batch * memory_per_row();
     }
   }
   for (Buffer<float>& buffer : workspace.between_layers) buffer.release_if_over(kKeptBytes);

@@ -11,7 +11,8 @@ struct NetworkCall {
   Index steps;
   Attendance attendance;
   Sequence x, y;
-  float *h, *c;  // [cells][batch][width], updated in place
+  float *h, *c;             // [cells][batch][width], updated in place
+  float* memory = nullptr;  // likewise the detectors'; without it, they start afresh
 };
 
 struct Network {
@@ -27,6 +28,7 @@ struct Network {
   Index cell_outputs() const { return layers[0][0].h_width(); }
   Index outputs() const { return cell_outputs() * Index(layers.back().size()); }
   Index cells() const;
+  Index memory_per_row() const { return kDetectorFields * layers[0][0].memory_stride(); }
 
   // Any number of threads may call this at once.
   void run(const NetworkCall& call) const;

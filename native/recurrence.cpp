@@ -20,6 +20,12 @@ Index chunk_steps(const CellShare& share) {
   return steps <= most ? steps : ceil_div(steps, ceil_div(steps, most));
 }
 
+// The first panel of a slice.
+Index slice_start(const CellShare& share, Index slice, Index lanes) {
+  const Index panels = ceil_div(share.cell->hidden(), lanes), together = share.cell->panels_together(lanes);
+  return std::min(panels, ceil_div(panels, together) * slice / share.slices * together);
+}
+
 struct Span {
   Index first, count;
 };
@@ -68,8 +74,8 @@ class Recurrence::Block {
         c_stride_(row_stride(cell_.hidden())),
         h_stride_(row_stride(cell_.outputs())),
         passed_stride_(row_stride(cell_.passed_on())),
-        first_panel_(ceil_div(cell_.hidden(), kernels.lanes) * share.slice / share.slices),
-        end_panel_(ceil_div(cell_.hidden(), kernels.lanes) * (share.slice + 1) / share.slices),
+        first_panel_(slice_start(share, share.slice, kernels.lanes)),
+        end_panel_(slice_start(share, share.slice + 1, kernels.lanes)),
         fused_panels_(std::max<Index>(1, kFusedFloats / (rows_ * kPanelVectors * kernels.lanes))),
         passed_(own_part(share, cell_.passed_on())),
         h_(own.h_.data()) {}
@@ -176,13 +182,19 @@ class Recurrence::Block {
       gates = own_.deep_gates_.data();
       stride = row_stride(cell_.gate.outputs());
     }
+    const bool dynamic = !cell_.lower.empty();
+    for (Index row = 0; dynamic && row < rows; ++row) kernels_.choose_tiles(watch(row), wide(row));
     // Every other step reads the weights backwards, and so begins with those that are still in cache.
     for (Index left = end_panel_ - first_panel_; left > 0; left -= fused_panels_) {
       const Index count = std::min(left, fused_panels_);
       const Index first = odd ? end_panel_ - left : first_panel_ + left - count;
       chains.finish(first, first + count, !odd, addend, gates, stride);
+      for (Index row = 0; dynamic && row < rows; ++row) widen(row, first, first + count, !odd, gates + row * stride);
       kernels_.step(
           {gates, stride, own_.c_.data(), fresh, c_stride_, rows, cell_.hidden(), first, first + count, live});
+    }
+    for (Index row = 0; dynamic && row < rows; ++row) {
+      if (!live || live[row]) kernels_.watch_cells(watch(row), wide(row), own_.c_.data() + row * c_stride_);
     }
     if (share_.slices > 1) meet(share_.progress, share_.slices, share_.slice, steps_done_);
     if (!cell_.projection.empty()) {
@@ -191,6 +203,26 @@ class Recurrence::Block {
     keep(rows, live, fresh);
     pass_on(step, rows, live,
             shares ? apply(cell_.shared, h_, h_stride_, rows, own_.shared_.data(), passed_stride_) : h_);
+  }
+
+  Watch watch(Index row) const {
+    const Index stride = cell_.memory_stride(), lanes = kernels_.lanes;
+    return {&cell_.detector, share_.memory + (first_row_ + row) * kDetectorFields * stride, stride,
+            first_panel_ * lanes, std::min(cell_.hidden(), end_panel_ * lanes)};
+  }
+
+  // A flag for each of this slice's tiles.
+  std::uint8_t* wide(Index row) const { return own_.wide_.data() + row * ceil_div(cell_.hidden(), kTile); }
+
+  // Adds the lower plane to those of one row's panels that lie in wide tiles.
+  void widen(Index row, Index first, Index end, bool backwards, float* gates) const {
+    const auto is_wide = [&](Index panel) { return wide(row)[(panel - first_panel_) * kernels_.lanes / kTile]; };
+    while (first < end) {
+      Index last = first;
+      while (last < end && is_wide(last)) ++last;
+      if (last > first) own_.chains_.add_to_row(cell_.lower.factors[0], row, first, last, backwards, gates);
+      first = last + 1;
+    }
   }
 
   // Finishes an H-LSTM's hidden layer in `sums`, and hands it to the gate map.
@@ -256,6 +288,7 @@ void Recurrence::reserve(const CellShare& share) {
     found_gates_.reserve(rows * row_stride(cell.recurrent.outputs()));
   }
   gates_.reserve(chunk_rows * row_stride(cell.recurrent.outputs()));
+  if (!cell.lower.empty()) wide_.reserve(rows * ceil_div(cell.hidden(), kTile));
   if (!cell.gate.empty()) deep_gates_.reserve(rows * row_stride(cell.gate.outputs()));
   for (Buffer<float>* buffer : {&c_, &fresh_[0], &fresh_[1]}) buffer->reserve(rows * row_stride(cell.hidden()));
   for (Buffer<float>* buffer : {&h_, &projected_}) buffer->reserve(rows * row_stride(cell.outputs()));

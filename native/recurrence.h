@@ -9,11 +9,13 @@ namespace leanlstm {
 
 struct Cell {
   Chain input, recurrent;
+  Chain lower;       // empty or, for dynamic precision, the plane that wide tiles add to the last recurrent factor
   Chain gate;        // empty, or an H-LSTM's map from the rectified sum of those two to the gates
   Chain projection;  // may be empty
   // Empty, or the first factor of both the recurrent map and the next layer's input map, whose chains then leave it
   // out. The cell passes its result on in place of h.
   Chain shared;
+  Detector detector;
   Memo memo;          // of the input map and the bias; may be empty
   const float* bias;  // in the order of the packed gates, or of an H-LSTM's hidden layer
   const float* gate_bias;
@@ -28,6 +30,9 @@ struct Cell {
   Index hidden() const { return (gate.empty() ? recurrent : gate).outputs() / 4; }
   Index h_width() const { return places ? width : outputs(); }
   Index outputs() const { return (shared.empty() ? recurrent : shared).inputs(); }
+  Index memory_stride() const { return round_up(width, kTile); }
+  // The panels that threads must not divide.
+  Index panels_together(Index lanes) const { return lower.empty() ? 1 : kTile / lanes; }
   Index passed_on() const { return recurrent.inputs(); }
 };
 
@@ -57,7 +62,8 @@ struct CellShare {
   bool pads;      // whether y is as wide as the caller's h; between layers it holds just the cell's own units
   Attendance attendance;
   Index first_step, end_step, first_row, end_row;
-  float *h, *c;  // the cell's state, [batch][h_width] and [batch][width]; updated in place
+  float *h, *c;   // the cell's state, [batch][h_width] and [batch][width]; updated in place
+  float* memory;  // likewise the detector's, [batch][kDetectorFields][width, in whole tiles]; null if no cell has one
   Index slice, slices;
   Progress* progress;  // of the slices of these rows; starts at zero
 };
@@ -74,6 +80,7 @@ class Recurrence {
   ChainRunner chains_;
   Buffer<float> gates_, c_, h_, fresh_[2], projected_, shared_, found_gates_, deep_gates_;
   Buffer<const float*> addends_;
+  Buffer<std::uint8_t> wide_;
 };
 
 }  // namespace leanlstm

@@ -32,7 +32,8 @@ def random_map(rng, outputs, inputs, precision="float32", rank=None):
 
 
 def random_cp(rng, outputs, inputs, precision, rank):
-    last = replace(random_factor(rng, outputs // 4, rank, precision), each_gate=True)
+    shared = random_factor(rng, outputs // 4, rank, precision)
+    last = quantise(Dense(shared.matrix(), each_gate=True), shared.precision)
     return LinearMap((random_factor(rng, rank, inputs, precision), Diagonal(normal(rng, 4, rank)), last))
 
 

@@ -32,6 +32,22 @@ struct Int8 {
   static LEANLSTM_INLINE Sum add(Sum sum, Ints w, Quad x) { return add_dot(sum, w, x); }
 };
 
+// The low or the high four bits of each byte.
+LEANLSTM_INLINE Ints half_of(Ints bytes, int half) { return Ints(Bits(bytes) >> 4 * half) & 0x0f0f0f0f; }
+
+// A sparse int4 factor holds two blocks in one, and runs as int8.
+struct SparseInt4 : Int8 {
+  static LEANLSTM_INLINE Ints levels(const char* from, int half) {
+    using Signed = std::int8_t __attribute__((vector_size(kLanes * 4)));
+    return Ints(Signed(half_of(load<Ints>(from), half)) - 8);
+  }
+};
+
+template <class Format>
+constexpr bool kIsInt4 = false;
+template <>
+constexpr bool kIsInt4<SparseInt4> = true;
+
 template <class Format>
 LEANLSTM_INLINE Index term_count(const Factor& factor) {
   return Format::kInteger ? (factor.inputs + kQuad - 1) / kQuad : factor.inputs;
@@ -64,6 +80,19 @@ LEANLSTM_INLINE Ints joined(Ints a, Ints b) { return Ints(Bits(a) + Bits(b)); }
 LEANLSTM_INLINE Floats finished(Floats sums, const float*, Floats, Floats addend) { return sums + addend; }
 LEANLSTM_INLINE Floats finished(Ints sums, const float* scales, Floats row_scale, Floats addend) {
   return multiply_add(to_floats(sums) * load<Floats>(scales), row_scale, addend);
+}
+
+// Writes one row of V vectors from its sums.
+template <class Format, int V>
+LEANLSTM_INLINE void finish_row(const Product& p, const float* scales, Index row, Index column,
+                                const typename Format::Sum* sums) {
+  float* out = opaque(p.out + row * p.out_stride + column);
+  const float* addend = addend_of(p, row);
+  addend = opaque(addend ? addend + column : kNoAddend);
+  const Floats scale = row_scale<Format>(p.operand, row);
+  LEANLSTM_UNROLLED(int v = 0; v < V; ++v) {
+    store(out + v * kLanes, finished(sums[v], scales + v * kLanes, scale, load<Floats>(addend + v * kLanes)));
+  }
 }
 
 }  // namespace

@@ -15,19 +15,6 @@ struct Panel {
   Index column;
 };
 
-// Writes one row of V vectors from its sums.
-template <class Format, int V>
-LEANLSTM_INLINE void finish_row(const Product& p, const float* scales, Index row, Index column,
-                                const typename Format::Sum* sums) {
-  float* out = opaque(p.out + row * p.out_stride + column);
-  const float* addend = addend_of(p, row);
-  addend = opaque(addend ? addend + column : kNoAddend);
-  const Floats scale = row_scale<Format>(p.operand, row);
-  LEANLSTM_UNROLLED(int v = 0; v < V; ++v) {
-    store(out + v * kLanes, finished(sums[v], scales + v * kLanes, scale, load<Floats>(addend + v * kLanes)));
-  }
-}
-
 // R rows by V vectors; more than four vectors span two panels. Meanwhile it fetches a line a term from `ahead`.
 template <class Format, int R, int V>
 LEANLSTM_INLINE void tile(const Product& p, const Panel& panel, Index row, const char* ahead) {

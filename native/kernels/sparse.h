@@ -19,10 +19,11 @@ struct StripPart {
 // R rows by V vectors. Unless `Whole`, only `units` lanes are outputs.
 template <class Format, int R, int V, bool Whole>
 LEANLSTM_INLINE void strip_tile(const Product& p, const Factor& factor, StripPart part, Index row, Index units) {
-  // A turn is one block's four floats or, for a lone row, two blocks of int8; strips of int8 have an even number.
-  constexpr int kTerms = Format::kInteger ? (R == 1 ? 2 : 1) : kBlockInputs;
-  constexpr int kChains = Format::kInteger ? (kLanes == 16 ? kTerms : 1) : 4 / kStripVectors;
-  constexpr Index kTermBytes = kStripVectors * Format::kVectorBytes;
+  // A turn is one block's four floats or, for int4 or a lone row, two blocks of integers; such strips have an even
+  // number.
+  constexpr int kTerms = Format::kInteger ? (R == 1 || kIsInt4<Format> ? 2 : 1) : kBlockInputs;
+  constexpr int kChains = Format::kInteger ? (kLanes == 16 && R == 1 ? kTerms : 1) : 4 / kStripVectors;
+  constexpr Index kTermBytes = kStripVectors * Format::kVectorBytes / (kIsInt4<Format> ? 2 : 1);
   const Index first_block = factor.first_blocks[part.strip];
   const Index first_output = part.strip * kBlockOutputs + part.first_vector * kLanes;
   const std::uint16_t *column = factor.columns + first_block,
@@ -42,7 +43,11 @@ LEANLSTM_INLINE void strip_tile(const Product& p, const Factor& factor, StripPar
       const Index at = 4 * (Format::kInteger ? Index(column[term]) : Index(*column) * kBlockInputs + term);
       decltype(Format::weights(w)) loaded[V];
       LEANLSTM_UNROLLED(int v = 0; v < V; ++v) {
-        loaded[v] = Format::weights(w + term * kTermBytes + v * Format::kVectorBytes);
+        if constexpr (kIsInt4<Format>) {
+          loaded[v] = Format::levels(w + v * Format::kVectorBytes, term);
+        } else {
+          loaded[v] = Format::weights(w + term * kTermBytes + v * Format::kVectorBytes);
+        }
         if constexpr (R > 1) loaded[v] = in_register(loaded[v]);
       }
       LEANLSTM_UNROLLED(int r = 0; r < R; ++r) {

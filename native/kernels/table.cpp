@@ -3,7 +3,9 @@
 // The vector operations come first; the kernels are written in them.
 #include "kernels/by_gate.h"
 #include "kernels/cell.h"
+#include "kernels/detector.h"
 #include "kernels/hashing.h"
+#include "kernels/nibbles.h"
 #include "kernels/product.h"
 #include "kernels/rounding.h"
 #include "kernels/selection.h"
@@ -29,6 +31,8 @@ void multiply(const Product& p) {
       return multiply_in<Float16>(p);
     case Precision::int8:
       return multiply_in<Int8>(p);
+    case Precision::int4:
+      return p.factor->first_blocks ? multiply_sparse<SparseInt4>(p) : multiply_nibbles(p);
   }
 }
 
@@ -44,6 +48,9 @@ const Kernels LEANLSTM_ISA = {LEANLSTM_NAME(LEANLSTM_ISA),
                               spread_row,
                               multiply,
                               step,
+                              start_groups,
+                              choose_tiles,
+                              watch_cells,
                               hash_row,
                               note_peaks,
                               select_largest,

@@ -85,5 +85,16 @@ LEANLSTM_INLINE Ints add_dot(Ints sums, Ints weights, Quad x) {
   return sums;
 }
 
+// A group of int4 products fits 16 bits, so a lane holds it as two halves, and is widened only once.
+#define LEANLSTM_SUMS_GROUPS_IN_SHORTS
+LEANLSTM_INLINE Ints add_nibbles(Ints group, Ints nibbles, Quad x) {
+  return in_register(Ints(_mm256_add_epi16(__m256i(group), _mm256_maddubs_epi16(__m256i(x), __m256i(nibbles)))));
+}
+LEANLSTM_INLINE Ints negated_group(Ints group) { return Ints(_mm256_sub_epi16(__m256i{}, __m256i(group))); }
+LEANLSTM_INLINE Ints load_steps(const void* from) { return Ints(_mm256_cvtepi8_epi16(load<__m128i>(from))); }
+LEANLSTM_INLINE Ints add_group(Ints sums, Ints group, Ints steps) {
+  return Ints(_mm256_add_epi32(__m256i(sums), _mm256_madd_epi16(__m256i(group), __m256i(steps))));
+}
+
 }  // namespace
 }  // namespace leanlstm

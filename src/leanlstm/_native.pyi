@@ -12,6 +12,7 @@ class Precision(enum.Enum):
     float32 = 0
     float16 = 1
     int8 = 2
+    int4 = 3
 
 class Factor:
     def __init__(
@@ -22,11 +23,13 @@ class Factor:
         weights: int,
         scales: int,
         starts: int,
-        diagonals: int,
-        first_blocks: int,
-        columns: int,
-        gates: bool,
         /,
+        *,
+        steps: int = 0,
+        diagonals: int = 0,
+        first_blocks: int = 0,
+        columns: int = 0,
+        gates: bool = False,
     ) -> None: ...
 
 class Memo:
@@ -47,10 +50,16 @@ class Memo:
         /,
     ) -> None: ...
 
+class Detector:
+    def __init__(
+        self, margin: float, profile_steps: float, stable_steps: float, peak_steps: float, peaks: int, threshold: int, /
+    ) -> None: ...
+
 class Cell:
     def __init__(
         self,
         chains: list[list[Factor]],
+        detector: Detector,
         memo: Memo,
         bias: int,
         gate_bias: int,
@@ -67,7 +76,7 @@ class Network:
     def __init__(
         self, isa: str, layers: list[list[Cell]], threads: int, parallel_rows: int, span_rows: int, /
     ) -> None: ...
-    def run(self, x: object, y: object, h: object, c: object, mask: object, starts: object) -> bool: ...
+    def run(self, x: object, y: object, h: object, c: object, memory: object, mask: object, starts: object) -> bool: ...
     def run_tensors(self, x: object, h: object, c: object, batch_first: bool) -> tuple[Any, Any, Any] | None: ...
     def step_tensors(self, x: object, h: object, c: object) -> tuple[Any, Any] | None: ...
 

@@ -11,7 +11,7 @@ from leanlstm.machine.description import Level
 
 def machine(cache_bytes=1 << 20, memory_rate=1e10, rate=5e10, int8_gain=4):
     levels = Level("L1", 1 << 10, 4e11), Level("L2", cache_bytes, 1e11), Level("memory", None, memory_rate)
-    rates = {"float32": rate, "float16": 0.9 * rate, "int8": int8_gain * rate}
+    rates = {"float32": rate, "float16": 0.9 * rate, "int8": int8_gain * rate, "int4": 0.8 * int8_gain * rate}
     return Machine("a made-up CPU", "portable", 1, 1, {}, levels, rates, 1e-9, 2e-8, 1e-6)
 
 

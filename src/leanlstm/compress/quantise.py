@@ -4,32 +4,49 @@ from dataclasses import replace
 
 import numpy as np
 
-from leanlstm.core import GATES, Dense, Sparse
+from leanlstm.compress.compensation import round_with_compensation
+from leanlstm.compress.four_bits import to_int4
+from leanlstm.core import GATES, Dense, Dynamic, Sparse
 from leanlstm.core.arrays import Array
 from leanlstm.core.blocks import per_weight
-from leanlstm.core.factors import INT8_LIMIT, INT8_PAIR_LIMIT, pair_sums
-
-DAMPING = 0.01  # share of the mean input energy added to each input's, so that few samples cannot be overfitted
-BLOCK = 64  # columns whose errors are passed on to the later ones in one matrix product
+from leanlstm.core.factors import DYNAMIC_LIMIT, INT8_LIMIT, INT8_PAIR_LIMIT, pair_sums
 
 
 def quantise(factor: Dense, precision: str, gram: Array | None = None) -> Dense:
-    """Rounds to nearest or, for int8 with the Gram matrix of the factor's inputs, with error compensation."""
+    """Rounds to nearest or, for int8 and int4 with the Gram matrix of the factor's inputs, with error compensation.
+
+    The factor that the gates share in CP has no kernel for int4, and takes int8.
+    """
+    precision = "int8" if precision == "int4" and factor.each_gate else precision
     if precision == factor.precision:
         return factor
     matrix = factor.matrix()
+    factor = factor.holding(matrix) if isinstance(factor, Dynamic) else factor
     if gram is not None and factor.each_gate:
         gram = np.einsum("gigj->ij", gram.reshape(GATES, matrix.shape[1], GATES, -1))
+    if precision == "int4":
+        return to_int4(factor, matrix, gram)
+    if precision == "dynamic":
+        scales = np.maximum(np.abs(matrix).max(axis=1) / np.float32(DYNAMIC_LIMIT), np.finfo(np.float32).tiny)
+        return Dynamic(np.rint(matrix / scales[:, None]).astype(np.int8), scales)
     if precision == "int8":
         scales = int8_scales(matrix)
         levels = matrix / scales[:, None]
         kept = per_weight(factor.kept, matrix.shape, factor.gates) if isinstance(factor, Sparse) else None
-        rounded = round_to_nearest(levels) if gram is None else round_with_compensation(levels, gram, kept)
-        return replace(factor, values=rounded.astype(np.int8), scales=scales)
+        rounded = (
+            round_to_nearest(levels) if gram is None else round_with_compensation(levels, gram, _round_column, kept)
+        )
+        return replace(factor, values=rounded.astype(np.int8), scales=scales, steps=None)
     peak = float(np.abs(matrix).max())
     if peak > float(np.finfo(precision).max):
         raise ValueError(f"a weight of {peak:.3g} is beyond the range of {precision}")
-    return replace(factor, values=matrix.astype(precision), scales=None)
+    return factor.holding(matrix.astype(precision))
+
+
+def quantise_like(factor: Dense, matrix: Array) -> Dense:
+    """Other weights in the layout and precision of `factor`."""
+    rounded = quantise(factor.holding(matrix), factor.precision)
+    return replace(factor, values=rounded.values, scales=rounded.scales) if isinstance(factor, Dynamic) else rounded
 
 
 def int8_scales(matrix: Array) -> Array:
@@ -49,32 +66,6 @@ def _beside(levels: Array, partners: Array) -> Array:
     return np.minimum(np.maximum(levels, -INT8_PAIR_LIMIT - partners), INT8_PAIR_LIMIT - partners)
 
 
-def round_with_compensation(levels: Array, gram: Array, kept: Array | None = None) -> Array:
-    """Rounds (outputs, inputs) to int8's levels, a column at a time (GPTQ; Frantar et al., 2023).
-
-    Each column's rounding error is made up for by the columns still to come, as far as their inputs correlate
-    with its own. The strongest inputs go first, while most columns are still free. Weights not `kept` stay zero.
-    """
-    energy = np.diag(gram)
-    if not energy.mean() > 0:
-        return round_to_nearest(levels)
-    order = np.argsort(-energy, kind="stable")
-    damped = gram[np.ix_(order, order)].astype(np.float64) / energy.mean() + DAMPING * np.eye(len(gram))
-    # With damped = U Uᵀ and U upper triangular, column j is best moved by the errors of columns i < j times
-    # U[i, j] / U[j, j]. This form needs no inverse.
-    upper = np.linalg.cholesky(damped[::-1, ::-1])[::-1, ::-1]
-    feedback = np.ascontiguousarray((upper / np.diag(upper)).T, np.float32)
-    wanted = np.ascontiguousarray(levels.T[order], np.float32)
-    rounded, errors, turns = np.empty_like(wanted), np.empty_like(wanted), np.argsort(order)
-    for start in range(0, len(wanted), BLOCK):
-        block = slice(start, start + BLOCK)
-        targets = wanted[block] + feedback[block, :start] @ errors[:start]
-        for column, target in enumerate(targets, start):
-            moved = target + feedback[column, start:column] @ errors[start:column]
-            rounded[column] = np.clip(np.rint(moved), -INT8_LIMIT, INT8_LIMIT)
-            if kept is not None:
-                rounded[column] *= kept[:, order[column]]
-            if (partner := order[column] ^ 1) < len(turns) and turns[partner] < column:
-                rounded[column] = _beside(rounded[column], rounded[turns[partner]])
-            errors[column] = wanted[column] - rounded[column]
-    return rounded[turns].T
+def _round_column(levels: Array, _: int, partners: Array | None) -> Array:
+    rounded = np.clip(np.rint(levels), -INT8_LIMIT, INT8_LIMIT)
+    return rounded if partners is None else _beside(rounded, partners)

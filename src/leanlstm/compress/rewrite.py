@@ -74,7 +74,8 @@ def prune_map(
 def quantise_map(linear_map: LinearMap, precision: str, gram: Array | None = None) -> LinearMap:
     factors: list[Factor] = []
     for factor in linear_map.factors:
-        factors.append(quantise(factor, precision, gram) if isinstance(factor, Dense) else factor)
+        own = "int8" if precision == "dynamic" and len(factors) < len(linear_map.factors) - 1 else precision
+        factors.append(quantise(factor, own, gram) if isinstance(factor, Dense) else factor)
         if gram is not None and len(factors) < len(linear_map.factors):
             gram = factor.after(factor.after(gram).T)
     return replace(linear_map, factors=tuple(factors))
@@ -89,6 +90,14 @@ def rewrite_part(part: PartT, recipe: Recipe, prefix: str = "") -> PartT:
     rewritten = {}
     for name, linear_map in maps_of(part, prefix).items():
         own = recipe
+        if recipe.precision == "dynamic" and is_split(part, name):
+            raise ValueError(
+                f"{name}: an H-LSTM has no dynamic precision, as no recurrent map feeds its gates directly"
+            )
+        if recipe.precision == "dynamic" and (isinstance(part, Affine) or not name.endswith("recurrent")):
+            own = replace(recipe, precision="int8")
+        elif recipe.precision == "dynamic" and linear_map.by_gate:
+            linear_map = LinearMap(tuple(map(Dense, linear_map.two_factors())))
         if is_split(part, name):  # about three quarters of it are zero to begin with
             whole = block_diagonal(np.ones((linear_map.outputs, linear_map.inputs // GATES), np.float32)).density
             own = Recipe(recipe.precision, density=(recipe.density or 1) * whole if recipe.prunes else None)

@@ -1,7 +1,7 @@
 """Framework-neutral types, the file format and the reference arithmetic. NumPy only."""
 
 from leanlstm.core.blocks import GATES
-from leanlstm.core.factors import PRECISIONS, Dense, Diagonal, Factor, Sparse
+from leanlstm.core.factors import PRECISIONS, Dense, Diagonal, Dynamic, Factor, Sparse
 from leanlstm.core.linear_map import Affine, LinearMap, Preview, Units, shares_projection
 from leanlstm.core.network import Cell, Network, Part, maps_of, qualified, with_maps
 from leanlstm.core.plan import Plan
@@ -15,6 +15,7 @@ __all__ = [
     "Cell",
     "Dense",
     "Diagonal",
+    "Dynamic",
     "Factor",
     "LinearMap",
     "Network",

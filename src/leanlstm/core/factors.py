@@ -1,6 +1,6 @@
 """The factors that a linear map is a chain of, and the constants that define their arithmetic."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TypeAlias
 
@@ -8,13 +8,18 @@ import numpy as np
 
 from leanlstm.core.arrays import Array, frozen
 from leanlstm.core.blocks import BLOCK_INPUTS, BLOCK_OUTPUTS, GATES, as_blocks, grid_shape
+from leanlstm.core.detector import Detector
 
-PRECISIONS = ("float32", "float16", "int8")
+PRECISIONS = ("float32", "float16", "int8", "int4")  # that any map can have; a recurrent one can also be "dynamic"
 
 # These change results, so they belong to the file format and never to a CPU.
 INT8_LIMIT = 127  # for weights and activations alike
 INT8_PAIR_LIMIT = 128  # for the sum of an even input's weight and the next: AVX2 adds their products in 16 bits
 INT8_MAX_INPUTS = 131_072  # the longest sum of such products that fits 32 bits
+INT4_LEVELS = (-8, 7)
+INT4_GROUP = 32  # inputs that share a step
+INT4_MOST_STEP = 15  # so that a level times its step lies within int8's range
+DYNAMIC_LIMIT = 119  # the largest weight whose upper half is 7 when rounded
 SPARSE_MAX_INPUTS = BLOCK_INPUTS << 16  # an engine numbers the blocks of a row in 16 bits
 SMALLEST_PEAK = 2.0**-100  # a quieter row of activations is scaled as if it reached this, so 127 / peak is finite
 
@@ -24,6 +29,20 @@ def pair_sums(matrix: Array) -> Array:
     return np.abs(np.add(matrix[:, :-1:2], matrix[:, 1::2], dtype=np.result_type(matrix, np.int16)))
 
 
+def per_input(steps: Array, inputs: int) -> Array:
+    """A step for each group, as one for each of its weights."""
+    return steps.repeat(INT4_GROUP, axis=1)[:, :inputs]
+
+
+def to_nibbles(low: Array, high: Array) -> Array:
+    """Two levels of int4 to a byte, each plus 8."""
+    return (low + 8).astype(np.uint8) | (high + 8).astype(np.uint8) << 4
+
+
+def from_nibbles(nibbles: Array) -> tuple[Array, Array]:
+    return (nibbles & 15).astype(np.int8) - 8, (nibbles >> 4).astype(np.int8) - 8
+
+
 @dataclass(frozen=True, eq=False)
 class Dense:
     """A matrix `values` of shape (outputs, inputs), whose dtype is its precision.
@@ -31,16 +50,20 @@ class Dense:
     float16 is storage only. An int8 factor has one float32 scale per output, and rounds each row of
     activations that it reads to int8 as well, with a scale of that row's own.
 
+    With `steps`, int8 (outputs, groups of 32 inputs), it is int4: each value is its group's step times a level from
+    -8 to 7, and only those are stored. Its arithmetic is int8's.
+
     With `each_gate`, the four gates share the matrix: each applies it to its own quarter of the inputs, as a row.
     """
 
     values: Array
     scales: Array | None = None
     each_gate: bool = False
+    steps: Array | None = None
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "values", frozen(self.values, "weights", PRECISIONS, 2))
-        if (self.scales is None) == (self.precision == "int8"):
+        object.__setattr__(self, "values", frozen(self.values, "weights", ("float32", "float16", "int8"), 2))
+        if (self.scales is None) == (self.values.dtype == np.int8) or (self.scales is None and self.steps is not None):
             raise ValueError("int8 weights need scales, and other weights take none")
         if self.scales is None:
             return
@@ -49,14 +72,41 @@ class Dense:
             raise ValueError(f"{len(self.values)} rows of weights need as many scales, not {len(self.scales)}")
         if self.values.min() < -INT8_LIMIT:
             raise ValueError(f"int8 weights must lie within ±{INT8_LIMIT}")
-        if pair_sums(self.values).max(initial=0) > INT8_PAIR_LIMIT:
+        if self.steps is not None:
+            self._check_steps(self.steps)
+        if self.precision == "int8" and pair_sums(self.values).max(initial=0) > INT8_PAIR_LIMIT:
             raise ValueError(f"each pair of neighbouring int8 weights must sum to within ±{INT8_PAIR_LIMIT}")
         if self.values.shape[1] > INT8_MAX_INPUTS:
             raise ValueError(f"an int8 factor reads at most {INT8_MAX_INPUTS} inputs, not {self.inputs}")
 
+    def _check_steps(self, steps: Array) -> None:
+        object.__setattr__(self, "steps", steps := frozen(steps, "steps", ("int8",), 2))
+        outputs, inputs = self.values.shape
+        if self.each_gate or steps.shape != (outputs, -(-inputs // INT4_GROUP)):
+            raise ValueError(f"int4 needs a step for every {INT4_GROUP} inputs of each row, and gates cannot share it")
+        if not steps.all() or steps.min() < -INT4_MOST_STEP or steps.max() > INT4_MOST_STEP:
+            raise ValueError(f"the steps of int4 must lie within ±{INT4_MOST_STEP}, and not be zero")
+        levels = self.levels()
+        if (
+            levels.min() < INT4_LEVELS[0]
+            or levels.max() > INT4_LEVELS[1]
+            or (levels * per_input(steps, inputs) != self.values).any()
+        ):
+            raise ValueError("an int4 weight must be its step times a level from -8 to 7")
+
+    def levels(self) -> Array:
+        """Of an int4 factor."""
+        assert self.steps is not None
+        # In float32, where whole numbers this small are exact and division is far quicker.
+        return np.divide(self.values, per_input(self.steps, self.values.shape[1]), dtype=np.float32).astype(np.int8)
+
+    def holding(self, matrix: Array) -> "Dense":
+        """A factor of the same layout, with those floating-point weights."""
+        return replace(self, values=matrix, scales=None, steps=None)
+
     @property
     def precision(self) -> str:
-        return self.values.dtype.name
+        return self.values.dtype.name if self.steps is None else "int4"
 
     @property
     def inputs(self) -> int:
@@ -73,7 +123,8 @@ class Dense:
 
     @property
     def nbytes(self) -> int:
-        return self.weights * self.values.itemsize + (0 if self.scales is None else self.scales.nbytes)
+        stored = self.weights * self.values.itemsize if self.steps is None else self.weights // 2 + self.steps.nbytes
+        return stored + (0 if self.scales is None else self.scales.nbytes)
 
     @property
     def multiply_adds(self) -> int:
@@ -107,6 +158,8 @@ class Sparse(Dense):
         grid_shape(self.values.shape, self.gates)
         if self.each_gate:
             raise ValueError("a factor that the gates share cannot be sparse")
+        if self.steps is not None and (self.steps != 1).any():
+            raise ValueError("the steps of a sparse int4 factor are all 1")
         if self.inputs > SPARSE_MAX_INPUTS:
             raise ValueError(f"a sparse factor reads at most {SPARSE_MAX_INPUTS} inputs, not {self.inputs}")
 
@@ -122,6 +175,35 @@ class Sparse(Dense):
     @property
     def weights(self) -> int:
         return int(self.kept.sum()) * BLOCK_OUTPUTS * BLOCK_INPUTS
+
+
+@dataclass(frozen=True, eq=False)
+class Dynamic(Dense):
+    """The last factor of a recurrent map, in 8 bits. Where `detector` finds the cell steady, only 4 are read."""
+
+    detector: Detector = field(default_factory=Detector)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.scales is None or self.steps is not None or self.each_gate or self.values.max() > DYNAMIC_LIMIT:
+            raise ValueError(f"a dynamic factor holds int8 weights up to {DYNAMIC_LIMIT}, and gates cannot share it")
+
+    @classmethod
+    def of_planes(cls, upper: Dense, lower: Dense, detector: Detector) -> "Dynamic":
+        return cls(16 * upper.values + lower.values, lower.scales, detector=detector)
+
+    def planes(self) -> tuple[Dense, Dense]:
+        """Two int4 factors that add up to it. The upper is rounded, since truncation would ruin it."""
+        assert self.scales is not None
+        upper, steps = (self.values + 8) >> 4, np.ones((len(self.values), -(-self.inputs // INT4_GROUP)), np.int8)
+        return Dense(upper, 16 * self.scales, steps=steps), Dense(self.values - 16 * upper, self.scales, steps=steps)
+
+    def holding(self, matrix: Array) -> Dense:
+        return Dense(matrix)
+
+    @property
+    def precision(self) -> str:
+        return "dynamic"
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,7 +6,7 @@ from itertools import pairwise
 import numpy as np
 
 from leanlstm.core.arrays import Array, frozen
-from leanlstm.core.factors import Dense, Diagonal, Factor, Sparse
+from leanlstm.core.factors import Dense, Diagonal, Dynamic, Factor, Sparse
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +33,9 @@ class LinearMap:
         kinds = ["diagonal" if isinstance(f, Diagonal) else "each" if f.each_gate else "dense" for f in self.factors]
         if set(kinds) != {"dense"} and kinds != ["dense", "diagonal", "each"]:
             raise ValueError("diagonals must stand between one dense factor and one that the gates share")
-        if any(isinstance(factor, Sparse) and factor.gates for factor in self.factors[:-1]):
+        if any(
+            (isinstance(factor, Sparse) and factor.gates) or isinstance(factor, Dynamic) for factor in self.factors[:-1]
+        ):
             raise ValueError("only the last factor of a map can put out gates")
         if self.table is not None:
             object.__setattr__(self, "table", frozen(self.table, "a table", ("float32",), 2))
@@ -72,7 +74,9 @@ class LinearMap:
     def check_outputs(self, what: str, *, gates: bool) -> None:
         """Refuses a form that is laid out for gates where the outputs are none, and the reverse."""
         last = self.factors[-1]
-        if (self.by_gate and not gates) or (isinstance(last, Sparse) and last.gates != gates):
+        if ((self.by_gate or isinstance(last, Dynamic)) and not gates) or (
+            isinstance(last, Sparse) and last.gates != gates
+        ):
             raise ValueError(f"{what} puts out {'the' if gates else 'no'} gates, but its last factor says otherwise")
 
     @property

@@ -1,13 +1,25 @@
 """Describes a part as JSON that refers to named arrays, and builds it again. See docs/file-format.md."""
 
 from collections.abc import Mapping
+from dataclasses import asdict, fields
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from leanlstm.core.arrays import Array
 from leanlstm.core.blocks import BLOCK_INPUTS, BLOCK_OUTPUTS, as_blocks, from_blocks, grid_shape
-from leanlstm.core.factors import Dense, Diagonal, Factor, Sparse
+from leanlstm.core.detector import Detector
+from leanlstm.core.factors import (
+    INT4_GROUP,
+    Dense,
+    Diagonal,
+    Dynamic,
+    Factor,
+    Sparse,
+    from_nibbles,
+    per_input,
+    to_nibbles,
+)
 from leanlstm.core.linear_map import Affine, LinearMap, Preview, Units
 from leanlstm.core.network import Cell, Network, Part, cell_name
 
@@ -60,8 +72,18 @@ class Describer:
             return {"kind": "diagonal", **self.store(prefix, values=factor.values)}
         if isinstance(factor, Sparse):
             values = as_blocks(factor.values, factor.gates)[factor.kept]
+            if factor.steps is not None:
+                values = to_nibbles(values[..., ::2], values[..., 1::2])
             arrays = self.store(prefix, values=values, kept=np.packbits(factor.kept), scales=factor.scales)
             return {"kind": "sparse", "shape": list(factor.values.shape), "gates": bool(factor.gates), **arrays}
+        if isinstance(factor, Dynamic):
+            arrays = self.store(prefix, values=factor.values, scales=factor.scales)
+            return {"kind": "dynamic", **arrays, "detector": asdict(factor.detector)}
+        if factor.steps is not None:
+            levels = np.pad(factor.levels(), ((0, 0), (0, factor.inputs % 2)))
+            values = to_nibbles(levels[:, ::2], levels[:, 1::2])
+            arrays = self.store(prefix, values=values, steps=factor.steps, scales=factor.scales)
+            return {"kind": "int4", "inputs": factor.inputs, **arrays}
         kind = "each_gate" if factor.each_gate else "dense"
         return {"kind": kind, **self.store(prefix, values=factor.values, scales=factor.scales)}
 
@@ -116,7 +138,15 @@ class Builder:
         return LinearMap(tuple(self.factor(entry) for entry in entries), table)
 
     def factor(self, entry: Entry) -> Factor:
-        kind = kind_of(entry, "factor", known=("dense", "diagonal", "each_gate", "sparse"))
+        kind = kind_of(entry, "factor", known=("dense", "diagonal", "each_gate", "sparse", "int4", "dynamic"))
+        if kind == "int4":
+            return self.int4(entry)
+        if kind == "dynamic":
+            check_fields(entry, "a dynamic factor", required=("kind", "values", "scales", "detector"))
+            check_fields(entry["detector"], "a detector", required=tuple(each.name for each in fields(Detector)))
+            return Dynamic(
+                self.array(entry["values"]), self.array(entry["scales"]), detector=Detector(**entry["detector"])
+            )
         if kind == "sparse":
             return self.sparse(entry)
         if kind == "diagonal":
@@ -124,6 +154,18 @@ class Builder:
             return Diagonal(self.array(entry["values"]))
         check_fields(entry, "a dense factor", required=("kind", "values"), optional=("scales",))
         return Dense(self.array(entry["values"]), self.optional(entry, "scales"), kind == "each_gate")
+
+    def int4(self, entry: Entry) -> Dense:
+        check_fields(entry, "an int4 factor", required=("kind", "inputs", "values", "steps", "scales"))
+        inputs, nibbles, steps = entry["inputs"], self.array(entry["values"]), self.array(entry["steps"])
+        if type(inputs) is not int or [(array.dtype.name, array.shape[1:]) for array in (nibbles, steps)] != [
+            ("uint8", (-(-inputs // 2),)),
+            ("int8", (-(-inputs // INT4_GROUP),)),
+        ]:
+            raise ValueError(
+                f"an int4 factor needs a byte for two of its {inputs!r} inputs, and a step for {INT4_GROUP}"
+            )
+        return Dense(_levels(nibbles)[:, :inputs] * per_input(steps, inputs), self.array(entry["scales"]), steps=steps)
 
     def sparse(self, entry: Entry) -> Sparse:
         required = "kind", "shape", "gates", "values", "kept"
@@ -144,11 +186,16 @@ class Builder:
         if (bits.dtype.name, bits.shape) != ("uint8", (-(-rows * columns // 8),)):
             raise ValueError(f"a sparse factor of shape {shape} needs a bit for each of {rows} x {columns} blocks")
         kept = np.unpackbits(bits, count=rows * columns).reshape(rows, columns).astype(bool)
+        steps = None
+        if values.dtype == np.uint8:
+            values, steps = _levels(values), np.ones((shape[0], -(-shape[1] // INT4_GROUP)), np.int8)
         if values.shape != (kept.sum(), BLOCK_OUTPUTS, BLOCK_INPUTS):
             raise ValueError(f"a sparse factor that keeps {kept.sum()} blocks cannot have values of {values.shape}")
         blocks = np.zeros((rows, columns, BLOCK_OUTPUTS, BLOCK_INPUTS), values.dtype)
         blocks[kept] = values
-        factor = Sparse(from_blocks(blocks, tuple(shape), gates), self.optional(entry, "scales"), gates=gates)
+        factor = Sparse(
+            from_blocks(blocks, tuple(shape), gates), self.optional(entry, "scales"), steps=steps, gates=gates
+        )
         if np.count_nonzero(factor.values) != np.count_nonzero(values):
             raise ValueError("a sparse factor has weights outside its shape")
         return factor
@@ -160,6 +207,10 @@ class Builder:
         if name not in self.arrays:
             raise ValueError(f"the manifest refers to a tensor {name!r} that the file lacks")
         return self.arrays[name]
+
+
+def _levels(nibbles: Array) -> Array:
+    return np.stack(from_nibbles(nibbles), axis=-1).reshape(*nibbles.shape[:-1], 2 * nibbles.shape[-1])
 
 
 def kind_of(entry: object, what: str, *, known: tuple[str, ...]) -> str:

@@ -8,6 +8,7 @@ import numpy as np
 
 from leanlstm.core.arrays import Array, frozen
 from leanlstm.core.blocks import GATES
+from leanlstm.core.factors import Dynamic
 from leanlstm.core.linear_map import Affine, LinearMap, Units, shares_projection
 
 
@@ -41,6 +42,8 @@ class Cell:
             linear_map.check_outputs(f"the {role} map", gates=self.puts_out_gates(role))
             if role != "input" and linear_map.table is not None:
                 raise ValueError("only an input map can have a table")
+            if role != "recurrent" and isinstance(linear_map.factors[-1], Dynamic):
+                raise ValueError("only a recurrent map can be dynamic")
         if self.recurrent.inputs != self.outputs:
             raise ValueError(f"the recurrent map reads {self.recurrent.inputs} values of a cell with {self.outputs}")
         if self.units is not None and (self.projection is not None or len(self.units.places) != self.hidden):
@@ -79,6 +82,11 @@ class Cell:
     def state_widths(self) -> tuple[int, int]:
         """Of h and of c, as its host sees them."""
         return self.width if self.projection is None else self.outputs, self.width
+
+    @property
+    def dynamic(self) -> Dynamic | None:
+        last = self.recurrent.factors[-1]
+        return last if isinstance(last, Dynamic) else None
 
     def maps(self) -> dict[str, LinearMap]:
         """The maps by role, which is also the name of the field that holds each."""

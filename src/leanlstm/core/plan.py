@@ -36,8 +36,10 @@ class Choice(Recipe):
         for name in ("table", "shared"):
             if not isinstance(getattr(self, name), bool):
                 raise ValueError(f"{name} must be true or false, not {getattr(self, name)!r}")
-        if self.shared and (self.rank is None or self.decomposition != "svd" or self.prunes):
-            raise ValueError("shared needs a rank, and the decomposition 'svd', and takes no density")
+        if self.shared and (
+            self.rank is None or self.decomposition != "svd" or self.prunes or self.precision == "dynamic"
+        ):
+            raise ValueError("shared needs a rank, and the decomposition 'svd', and is neither sparse nor dynamic")
         if self.exact is not None and (type(self.exact) is not int or self.exact < 1):
             raise ValueError(f"exact must be a whole number of at least 1, not {self.exact!r}")
 

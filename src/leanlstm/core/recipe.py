@@ -13,7 +13,8 @@ class Recipe:
     """The rewrites to apply to a map. They combine freely, and the default changes nothing.
 
     Args:
-        precision: "float32", "float16" (storage only) or "int8".
+        precision: "float32", "float16" (storage only), "int8", "int4", or "dynamic": recurrent maps in 4 or 8 bits,
+            step by step, and the others in int8.
         rank: factorise, at this rank, every map that then has fewer weights.
         decomposition: "svd", or "cp" over the four gates. A map without gates takes SVD either way.
         density: keep this share of each factor's blocks of weights, the largest.
@@ -25,14 +26,16 @@ class Recipe:
     density: float | None = None
 
     def __post_init__(self) -> None:
-        if self.precision not in PRECISIONS:
-            raise ValueError(f"precision must be one of {', '.join(PRECISIONS)}, not {self.precision!r}")
+        if self.precision not in (*PRECISIONS, "dynamic"):
+            raise ValueError(f"precision must be one of {', '.join(PRECISIONS)}, dynamic, not {self.precision!r}")
         if self.decomposition not in DECOMPOSITIONS:
             raise ValueError(f"decomposition must be one of {', '.join(DECOMPOSITIONS)}, not {self.decomposition!r}")
         if self.density is not None:
             if isinstance(self.density, bool) or not isinstance(self.density, Real) or not 0 < self.density <= 1:
                 raise ValueError(f"density is the share kept: above 0 and at most 1, or None, not {self.density!r}")
             object.__setattr__(self, "density", float(self.density))
+        if self.precision == "dynamic" and (self.prunes or self.decomposition == "cp"):
+            raise ValueError("dynamic precision combines with SVD, but not with CP or a density; int4 does")
         if self.rank is None:
             if self.decomposition != "svd":
                 raise ValueError(f"decomposition={self.decomposition!r} needs a rank")

@@ -4,9 +4,11 @@ import numpy as np
 
 from leanlstm.core.arrays import Array
 from leanlstm.core.blocks import GATES
+from leanlstm.core.detector import memory_shape, watch, wide_units
 from leanlstm.core.factors import INT8_LIMIT, SMALLEST_PEAK, Dense, Diagonal, Factor
 from leanlstm.core.linear_map import Affine, LinearMap
 from leanlstm.core.network import Cell, Network
+from leanlstm.core.state import State
 
 
 def round_activations(x: Array) -> tuple[Array, Array]:
@@ -55,8 +57,17 @@ def sigmoid(x: Array) -> Array:
     return 0.5 + 0.5 * np.tanh(0.5 * x)
 
 
-def step(cell: Cell, x: Array, h: Array, c: Array) -> tuple[Array, Array]:
-    gates = apply_map(cell.input, x) + apply_map(cell.recurrent, h) + cell.bias
+def apply_recurrent(cell: Cell, h: Array, memory: Array) -> Array:
+    if cell.dynamic is None:
+        return apply_map(cell.recurrent, h)
+    for factor in cell.recurrent.factors[:-1]:
+        h = apply_factor(factor, h)
+    upper, lower = (apply_matrix(plane, h) for plane in cell.dynamic.planes())
+    return upper + np.where(np.tile(wide_units(cell.dynamic.detector, memory, cell.hidden), GATES), lower, 0)
+
+
+def step(cell: Cell, x: Array, h: Array, c: Array, memory: Array) -> tuple[Array, Array]:
+    gates = apply_map(cell.input, x) + apply_recurrent(cell, h, memory) + cell.bias
     if cell.gate is not None:
         gates = apply_map(cell.gate, np.maximum(gates, 0)) + cell.gate_bias
     i, f, g, o = np.split(gates, GATES, axis=-1)
@@ -67,12 +78,14 @@ def step(cell: Cell, x: Array, h: Array, c: Array) -> tuple[Array, Array]:
 
 def run(
     network: Network, x: Array, state: tuple[Array, Array] | None = None, mask: Array | None = None
-) -> tuple[Array, tuple[Array, Array]]:
+) -> tuple[Array, State]:
     """Runs (steps, batch, inputs). Where `mask` (steps, batch) is false, the state is kept and the output is zero."""
     steps, batch, _ = x.shape
     start = [np.zeros(shape) for shape in network.state_shapes(batch)] if state is None else state
     h, c = (np.array(half, np.float64) for half in start)
     live = np.ones((steps, batch, 1), bool) if mask is None else mask[..., None].astype(bool)
+    given = getattr(state, "detector", None)
+    memory = np.zeros(memory_shape(*c.shape), np.float32) if given is None else given.copy()
     index = 0
     for layer in network.layers:
         outputs, padded = [], []
@@ -81,7 +94,11 @@ def run(
             own_h, own_c = h[index][:, in_h], c[index][:, cell.places]
             y = np.zeros((steps, batch, cell.state_widths[0]))
             for t in reversed(range(steps)) if cell.reverse else range(steps):
-                new_h, new_c = step(cell, np.where(live[t], x[t], 0), own_h, own_c)
+                new_h, new_c = step(cell, np.where(live[t], x[t], 0), own_h, own_c, memory[index])
+                if cell.dynamic is not None:
+                    memory[index] = np.where(
+                        live[t, :, None], watch(cell.dynamic.detector, memory[index], new_c), memory[index]
+                    )
                 own_h, own_c = np.where(live[t], new_h, own_h), np.where(live[t], new_c, own_c)
                 y[t][:, in_h] = np.where(live[t], new_h, 0)
             if steps:
@@ -91,4 +108,6 @@ def run(
             padded.append(y)
             index += 1
         x = np.concatenate(outputs, axis=-1)
-    return np.concatenate(padded, axis=-1), (h, c)
+    return np.concatenate(padded, axis=-1), State.of(
+        h, c, memory if any(cell.dynamic for _, cell in network.cells()) else None
+    )

@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from leanlstm.machine.description import Machine
 
 FLOAT_BYTES = 4
 VECTOR = 16  # outputs are padded to whole vectors, which are at most this wide
+DYNAMIC_SHARE = 0.6  # of its tiles that dynamic precision is expected to read at 4 bits
+BYTES_READ = {"float32": 4, "float16": 2, "int8": 1, "int4": 9 / 16, "dynamic": 1 - DYNAMIC_SHARE / 2}  # per weight
 SPARSE_PACE = 0.8  # of the dense rate, as each block must first be found
 
 
@@ -27,7 +27,7 @@ class Block:
 
     @property
     def nbytes(self) -> int:
-        return self.weights * np.dtype(self.precision).itemsize
+        return max(1, round(self.weights * BYTES_READ[self.precision]))
 
     @property
     def multiply_adds(self) -> int:
@@ -75,7 +75,9 @@ def predict(machine: Machine, sketch: Sketch, steps: int, batch: int) -> float:
     seconds = machine.seconds_per_step * (len(sketch.blocks) - 1)
     for block in sketch.blocks:
         seconds += max(rows * _arithmetic(machine, block), block.nbytes * per_byte)
-        if block.precision == "int8":  # each input is rounded and each output scaled, through the first cache
+        if not block.precision.startswith(
+            "float"
+        ):  # each input is rounded and each output scaled, through the first cache
             touched = (block.inputs * 2 + block.outputs) * block.copies * FLOAT_BYTES
             seconds += rows * touched / machine.levels[0].bytes_per_second
     if sketch.role == "output":
@@ -104,4 +106,6 @@ def regime(machine: Machine, sketch: Sketch, steps: int, batch: int, model_bytes
 def _arithmetic(machine: Machine, block: Block) -> float:
     padded = block.outputs + -block.outputs % VECTOR
     share = 1 if block.density is None else block.density / SPARSE_PACE
+    if block.precision == "dynamic":
+        return (2 - DYNAMIC_SHARE) * padded * block.inputs / machine.multiply_adds_per_second["int4"]
     return share * padded * block.inputs * block.copies / machine.multiply_adds_per_second[block.precision]

@@ -5,10 +5,12 @@ from functools import partial
 
 import numpy as np
 
-from leanlstm.core import GATES, Affine, Cell, Dense, Diagonal, Factor, LinearMap, Network, Preview, Sparse
+from leanlstm.core import GATES, Affine, Cell, Dense, Diagonal, Dynamic, Factor, LinearMap, Network, Preview, Sparse
 from leanlstm.core.arrays import Array
 from leanlstm.core.blocks import grid_shape, per_weight
-from leanlstm.machine.cost_model import Block, Sketch
+from leanlstm.core.detector import Detector
+from leanlstm.core.factors import INT4_GROUP
+from leanlstm.machine.cost_model import DYNAMIC_SHARE, Block, Sketch
 from leanlstm.machine.description import Machine
 from leanlstm.machine.timing import race
 from leanlstm.runtime import PackedAffine, PackedNetwork
@@ -37,6 +39,23 @@ def time_maps(machine: Machine, sketches: list[Sketch], steps: int, batch: int, 
     return {sketch: (times[sketch] - floor) * steps * batch / (length * rows) for sketch in sketches}
 
 
+def _factor(block: Block, gates: bool, rng: np.random.Generator) -> Dense:
+    shape, scales, steps = (block.outputs, block.inputs), None, None
+    values = rng.integers(-4, 4, shape, np.int8) * np.int8(2)
+    if block.precision.startswith("float"):
+        values = (values * np.float32(block.inputs**-0.5 / 16)).astype(block.precision)
+    else:
+        scales = np.full(block.outputs, 1e-2, np.float32)
+    if block.precision == "dynamic":
+        return Dynamic(values, scales, detector=Detector(forced=DYNAMIC_SHARE))
+    if block.precision == "int4":
+        steps = np.full((block.outputs, -(-block.inputs // INT4_GROUP)), 2 if block.density is None else 1, np.int8)
+    if block.density is None:
+        return Dense(values, scales, block.copies > 1, steps)
+    kept = per_weight(rng.random(grid_shape(shape, gates)) < block.density, shape, gates)
+    return Sparse(values * kept, scales, steps=steps, gates=gates)
+
+
 def _call(sketch: Sketch, steps: int, batch: int, threads: int, rng: np.random.Generator) -> Callable[[], object]:
     def noise(*shape: int) -> Array:
         return (rng.random(shape, np.float32) - 0.5) * shape[-1] ** -0.5
@@ -48,17 +67,7 @@ def _call(sketch: Sketch, steps: int, batch: int, threads: int, rng: np.random.G
     for block in sketch.blocks:
         if block.copies > 1:
             factors.append(Diagonal(noise(GATES, block.inputs)))
-        shape, scales = (block.outputs, block.inputs), None
-        if block.precision == "int8":
-            values, scales = rng.integers(-64, 65, shape, np.int8), np.full(block.outputs, 1e-3, np.float32)
-        else:
-            values = noise(*shape).astype(block.precision)
-        if block.density is None:
-            factors.append(Dense(values, scales, block.copies > 1))
-        else:
-            is_gates = block is sketch.blocks[-1] and sketch.role in ("input", "recurrent")
-            kept = per_weight(rng.random(grid_shape(shape, is_gates)) < block.density, shape, is_gates)
-            factors.append(Sparse(values * kept, scales, gates=is_gates))
+        factors.append(_factor(block, block is sketch.blocks[-1] and sketch.role in ("input", "recurrent"), rng))
     timed = LinearMap(tuple(factors), noise(sketch.table, factors[0].inputs) if sketch.table else None)
     outputs, inputs = timed.outputs, timed.inputs
     x = noise(steps, batch, inputs) if timed.table is None else rng.choice(timed.table, (steps, batch))

@@ -9,8 +9,9 @@ from leanlstm.core import Affine, LinearMap, Preview
 from leanlstm.core.arrays import Array
 from leanlstm.runtime.arguments import readable
 from leanlstm.runtime.packed import Packed
-from leanlstm.runtime.packing import PackedChain, PackedRows, PackedVector
+from leanlstm.runtime.packing import PackedChain, PackedRows
 from leanlstm.runtime.schedule import parallel_rows
+from leanlstm.runtime.vectors import PackedVector
 
 
 class PackedAffine(Packed):

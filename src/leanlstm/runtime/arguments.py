@@ -38,6 +38,11 @@ def copy_of_state(state: object, shapes: tuple[Shape, Shape]) -> tuple[Array, Ar
     return _copy_of_half(h, "h", shapes[0]), _copy_of_half(c, "c", shapes[1])
 
 
+def copy_of_detector(state: object, shape: Shape) -> Array:
+    memory = getattr(state, "detector", None)
+    return np.zeros(shape, np.float32) if memory is None else _copy_of_half(memory, "detector", shape)
+
+
 def _copy_of_half(half: object, name: str, shape: Shape) -> Array:
     floats = isinstance(half, np.ndarray) and half.dtype.type is np.float32
     if floats and half.shape == shape:  # type: ignore[attr-defined]

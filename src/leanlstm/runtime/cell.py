@@ -1,11 +1,13 @@
 """Packs one cell of a network."""
 
 from leanlstm import _native
-from leanlstm.core import Cell, LinearMap
+from leanlstm.core import Cell, Dense, Dynamic, LinearMap
+from leanlstm.core.detector import Detector
 from leanlstm.runtime import schedule
 from leanlstm.runtime.isa import InstructionSet
 from leanlstm.runtime.memory import Arena
-from leanlstm.runtime.packing import PackedChain, PackedTable, PackedVector
+from leanlstm.runtime.packing import PackedChain, PackedTable
+from leanlstm.runtime.vectors import PackedVector
 
 
 class PackedCell:
@@ -17,7 +19,11 @@ class PackedCell:
         plain = cell.gate is None
         self._input = PackedChain(cell.input.factors[taken:], isa, arena, gates=plain)
         self._shared: PackedChain = PackedChain(cell.recurrent.factors[:given], isa, arena)
-        self._recurrent = PackedChain(cell.recurrent.factors[given:], isa, arena, gates=plain)
+        *earlier, last = cell.recurrent.factors[given:]
+        self._detector = None if cell.dynamic is None else cell.dynamic.detector
+        last, *lower = (last,) if cell.dynamic is None else cell.dynamic.planes()
+        self._recurrent = PackedChain((*earlier, last), isa, arena, gates=plain)
+        self._lower = PackedChain(tuple(lower), isa, arena, gates=True)
         self._gate = PackedChain(() if cell.gate is None else cell.gate.factors, isa, arena, gates=True)
         self._projection = PackedChain(() if cell.projection is None else cell.projection.factors, isa, arena)
         self._bias = PackedVector(cell.bias, isa, arena, gates=plain)
@@ -30,18 +36,36 @@ class PackedCell:
     def native(self) -> _native.Cell:
         bias, gate_bias = (0 if each is None else each.slot.address for each in (self._bias, self._gate_bias))
         memo = _native.Memo() if self._table is None else self._table.native(self._input.native(), bias)
-        chains = [
-            chain.native() for chain in (self._input, self._recurrent, self._gate, self._projection, self._shared)
-        ]
+        chains = self._input, self._recurrent, self._lower, self._gate, self._projection, self._shared
+        rule = self._detector or Detector()
+        detector = _native.Detector(
+            rule.margin, rule.profile_steps, rule.stable_steps, rule.peak_steps, rule.peaks, rule.threshold
+        )
         places = 0 if self._places is None else self._places.address
-        return _native.Cell(chains, memo, bias, gate_bias, places, self._width, self._reverse, *self._schedule)
+        return _native.Cell(
+            [chain.native() for chain in chains],
+            detector,
+            memo,
+            bias,
+            gate_bias,
+            places,
+            self._width,
+            self._reverse,
+            *self._schedule,
+        )
 
     def unpack(self) -> Cell:
         taken = () if self._giver is None else self._giver._shared.unpack()
         projection, gate = self._projection.unpack(), self._gate.unpack()
+        *earlier, last = self._shared.unpack() + self._recurrent.unpack()
+        if self._detector is not None:
+            (lower,) = self._lower.unpack()
+            assert isinstance(last, Dense)
+            assert isinstance(lower, Dense)
+            last = Dynamic.of_planes(last, lower, self._detector)
         return Cell(
             LinearMap(taken + self._input.unpack(), None if self._table is None else self._table.unpack()),
-            LinearMap(self._shared.unpack() + self._recurrent.unpack()),
+            LinearMap((*earlier, last)),
             self._bias.unpack(),
             LinearMap(projection) if projection else None,
             self._reverse,

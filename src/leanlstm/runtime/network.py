@@ -8,8 +8,9 @@ from numpy.typing import ArrayLike
 from leanlstm import _native
 from leanlstm.core import Network, State, maps_of
 from leanlstm.core.arrays import Array
+from leanlstm.core.detector import memory_shape
 from leanlstm.runtime import schedule
-from leanlstm.runtime.arguments import Shape, copy_of_state, live_steps, readable, whole_numbers
+from leanlstm.runtime.arguments import Shape, copy_of_detector, copy_of_state, live_steps, readable, whole_numbers
 from leanlstm.runtime.cell import PackedCell
 from leanlstm.runtime.packed import Packed
 from leanlstm.runtime.stream import Stream
@@ -48,7 +49,7 @@ class PackedNetwork(Packed):
         Returns:
             The outputs, (steps, batch, outputs), and the state after the last step.
         """
-        if lengths is None and mask is None:
+        if lengths is None and mask is None and not self._is_dynamic:
             # A step can take less time than checking its arguments in Python would, so the binding looks first.
             try:
                 steps, batch, _ = x.shape
@@ -61,17 +62,17 @@ class PackedNetwork(Packed):
             except (AttributeError, TypeError, ValueError):
                 pass
             else:
-                if self._native.run(x, y, h, c, None, None):
+                if self._native.run(x, y, h, c, None, None, None):
                     return y, State((h, c))
 
         x = readable(x, "x", ("steps", "batch"), self._inputs)
         steps, batch, _ = x.shape
-        h, c = copy_of_state(state, self._state_shapes(batch))
+        own = self._own_state(state, batch)
         live = None if lengths is None and mask is None else live_steps(lengths, mask, steps, batch)
         y = np.empty((steps, batch, self._outputs), FLOAT32)
-        accepted = self._native.run(x, y, h, c, live, None)
+        accepted = self._native.run(x, y, *own, own.detector, live, None)
         assert accepted
-        return y, State((h, c))
+        return y, own
 
     def stream(self, state: tuple[Array, Array] | None = None) -> Stream:
         """A new stream, which carries its own state from call to call."""
@@ -89,11 +90,11 @@ class PackedNetwork(Packed):
         sizes = whole_numbers(batch_sizes, "batch_sizes")
         if sizes.ndim != 1 or not sizes.size or sizes[-1] < 0 or (np.diff(sizes) > 0).any() or sizes.sum() != len(data):
             raise ValueError(f"batch_sizes must never rise, and must add up to the {len(data)} rows of data")
-        h, c = copy_of_state(state, self._state_shapes(int(sizes[0])))
+        own = self._own_state(state, int(sizes[0]))
         y = np.empty((len(data), self._outputs), FLOAT32)
-        accepted = self._native.run(data, y, h, c, None, np.concatenate([[0], sizes.cumsum()]))
+        accepted = self._native.run(data, y, *own, own.detector, None, np.concatenate([[0], sizes.cumsum()]))
         assert accepted
-        return y, State((h, c))
+        return y, own
 
     def run_tensors(self, x: Any, h: Any, c: Any, batch_first: bool) -> tuple[Any, Any, Any] | None:
         """As torch.nn.LSTM, on a framework's tensors; None if they cannot be read directly or do not fit."""
@@ -107,12 +108,18 @@ class PackedNetwork(Packed):
         sizes = f"{self._inputs} inputs, {len(self._layers)} x {self._hidden} units, {self.nbytes:,} bytes"
         return f"<{type(self).__name__}: {sizes}, {self.isa}, {self.threads} thread(s)>"
 
+    def _own_state(self, state: object, batch: int) -> State:
+        """A checked copy, for a call to update in place."""
+        h, c = copy_of_state(state, self._state_shapes(batch))
+        return State.of(h, c, copy_of_detector(state, memory_shape(*c.shape)) if self._is_dynamic else None)
+
     def _state_shapes(self, batch: int) -> tuple[Shape, Shape]:
         return (self._cells, batch, self._cell_outputs), (self._cells, batch, self._hidden)
 
     def _pack(self, part: Network) -> None:
         self._inputs, self._outputs, self._looks_ahead = part.inputs, part.outputs, part.looks_ahead
         (self._cells, _, self._cell_outputs), (_, _, self._hidden) = part.state_shapes(1)
+        self._is_dynamic = any(cell.dynamic for _, cell in part.cells())
         self._layers: list[list[PackedCell]] = []
         for index, layer in enumerate(part.layers):
             giver, gives = (

@@ -11,30 +11,9 @@ from leanlstm.core.arrays import Array
 from leanlstm.core.blocks import GATES
 from leanlstm.runtime.isa import InstructionSet
 from leanlstm.runtime.memory import Arena
+from leanlstm.runtime.nibbles import PackedNibbles
 from leanlstm.runtime.sparse import PackedSparse
-
-
-def output_order(outputs: int, lanes: int, gates: bool) -> Array:
-    """Which output each packed one is. With `gates`, the four gates of every `lanes` units lie together."""
-    if not gates:
-        return np.arange(outputs)
-    return np.argsort(np.arange(outputs) % (outputs // GATES) // lanes, kind="stable")
-
-
-def first_sums(levels: Array) -> Array:
-    """Per output, what cancels the offset that the kernels add to each rounded activation."""
-    return -_native.LEVEL_OFFSET * levels.sum(axis=1, dtype=np.int32)
-
-
-class PackedVector:
-    """A value per output, such as a bias, in packed order and padded to whole vectors."""
-
-    def __init__(self, values: Array, isa: InstructionSet, arena: Arena, gates: bool) -> None:
-        self._layout = (len(values), isa.lanes, gates)
-        self.slot = arena.add(np.pad(values[output_order(*self._layout)], (0, -len(values) % isa.lanes)))
-
-    def unpack(self) -> Array:
-        return self.slot.read()[np.argsort(output_order(*self._layout))]
+from leanlstm.runtime.vectors import PackedVector, first_sums, output_order
 
 
 class PackedRows:
@@ -70,7 +49,7 @@ class PackedDense:
         precision = _native.Precision[self._precision]
         copies, diagonals = (1, 0) if self._diagonals is None else (GATES, self._diagonals.slot.address)
         shape = self._inputs, copies * self._outputs
-        return _native.Factor(precision, *shape, self._weights.address, scales, starts, diagonals, 0, 0, False)
+        return _native.Factor(precision, *shape, self._weights.address, scales, starts, diagonals=diagonals)
 
     def unpack(self) -> tuple[Factor, ...]:
         values = np.empty(self._padded_shape(), self._precision)
@@ -97,15 +76,18 @@ class PackedChain:
     """Some factors in a row, or none. `gates` says that the last one's outputs are the gates of a cell."""
 
     def __init__(self, factors: tuple[Factor, ...], isa: InstructionSet, arena: Arena, gates: bool = False) -> None:
-        self._factors: list[PackedDense | PackedSparse] = []
+        self._factors: list[PackedDense | PackedNibbles | PackedSparse] = []
         for index, factor in enumerate(factors):
             if isinstance(factor, Sparse):
-                starts = None if factor.scales is None else first_sums(factor.values)
-                self._factors.append(PackedSparse(factor, starts, arena))
+                self._factors.append(PackedSparse(factor, arena))
             elif isinstance(factor, Dense) and factor.each_gate:
                 self._factors.append(PackedDense(factor, factors[index - 1], isa, arena, gates=False))
             elif isinstance(factor, Dense):
-                self._factors.append(PackedDense(factor, None, isa, arena, gates and index == len(factors) - 1))
+                last = gates and index == len(factors) - 1
+                plain = factor.steps is None
+                self._factors.append(
+                    PackedDense(factor, None, isa, arena, last) if plain else PackedNibbles(factor, isa, arena, last)
+                )
 
     def native(self) -> list[_native.Factor]:
         return [factor.native() for factor in self._factors]

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from leanlstm.core import State
 from leanlstm.core.arrays import Array
-from leanlstm.runtime.arguments import copy_of_state, describe, readable
+from leanlstm.runtime.arguments import describe, readable
 
 if TYPE_CHECKING:
     from leanlstm.runtime.network import PackedNetwork
@@ -24,13 +24,13 @@ class Stream:
 
     def __init__(self, engine: "PackedNetwork", state: tuple[Array, Array] | None = None) -> None:
         self._engine = engine
-        self._state: tuple[Array, Array] | None = None
+        self._state: State | None = None
         self.restore(state)
 
     @property
     def state(self) -> State | None:
         """A copy of the state; None until the batch is known."""
-        return None if self._state is None else State((self._state[0].copy(), self._state[1].copy()))
+        return None if self._state is None else self._engine._own_state(self._state, self._state.h.shape[1])
 
     def step(self, frame: Array) -> Array:
         """One step: float32 (inputs,) to (outputs,), or (batch, inputs) to (batch, outputs)."""
@@ -38,7 +38,7 @@ class Stream:
         if self._state is not None and type(frame) is np.ndarray and 0 < frame.ndim < 3:
             y = np.empty((*frame.shape[:-1], engine._outputs), FLOAT32)
             axes = (None, None) if frame.ndim == 1 else None
-            if engine._native.run(frame[axes], y[axes], *self._state, None, None):
+            if engine._native.run(frame[axes], y[axes], *self._state, self._state.detector, None, None):
                 return y
         frame = readable(frame, "the frame", () if getattr(frame, "ndim", 0) == 1 else ("batch",), engine._inputs)
         return self.run(frame[None])[0]
@@ -56,16 +56,16 @@ class Stream:
             out = np.empty(shape, FLOAT32)
         else:
             _check_out(out, shape, block)
-        state = self._state or copy_of_state(None, engine._state_shapes(batch))
+        state = self._state or engine._own_state(None, batch)
         x, y = (block, out) if batched else (block[:, None], out[:, None])
-        accepted = engine._native.run(x, y, *state, None, None)
+        accepted = engine._native.run(x, y, *state, state.detector, None, None)
         assert accepted
         self._state = state
         return out
 
     def reset(self, rows: ArrayLike | None = None) -> None:
         """Starts `rows` again from zero. Without `rows`, the stream is as new, and takes any batch."""
-        self._state = None if rows is None or self._state is None else State(self._state).reset(rows)
+        self._state = None if rows is None or self._state is None else self._state.reset(rows)
 
     def copy(self) -> "Stream":
         """A stream that goes on from here on its own."""
@@ -80,7 +80,7 @@ class Stream:
             self._state = None
             return
         shape: tuple[int, ...] = getattr(state[0], "shape", ()) if isinstance(state, tuple | list) and state else ()
-        self._state = copy_of_state(state, self._engine._state_shapes(shape[1] if len(shape) == 3 else 1))
+        self._state = self._engine._own_state(state, shape[1] if len(shape) == 3 else 1)
 
 
 def _check_out(out: object, shape: tuple[int, ...], block: Array) -> None:

@@ -16,6 +16,7 @@ from leanlstm.search.host import Host
 from leanlstm.search.sites import Site
 
 MOST_GRAM_INPUTS = 4096  # a wider map is rewritten without one, which would take gigabytes and minutes
+WATCHED_STEPS, WATCHED_ROWS = 256, 4  # of a call, on which a detector is calibrated
 MOST_TABLE_BYTES = 2 << 20  # a larger table leaves the cache, and is then no quicker than a small product
 
 
@@ -25,6 +26,8 @@ class Observer:
     def __init__(self, parts: Mapping[str, Part]) -> None:
         networks = {name: part for name, part in parts.items() if isinstance(part, Network)}
         self._parts = parts
+        self.longest: dict[str, Call] = {}  # by recurrent map, the longest call of its layer
+        self.given_state: set[str] = set()  # the parts that their host hands a state
         self._cells = {name: [cell for cell, _ in network.cells()] for name, network in networks.items()}
         self._layers = {
             name: [(layer, PackedNetwork(Network((layer,)))) for layer in network.layers]
@@ -46,6 +49,8 @@ class Observer:
 
     def _network_rows(self, name: str, call: Call) -> Iterable[tuple[str, Array]]:
         x, first = call.x, 0
+        if call.state is not None and any(half.any() for half in call.state):
+            self.given_state.add(name)
         live = np.arange(len(x))[:, None] < (np.full(x.shape[1], len(x)) if call.lengths is None else call.lengths)
         for layer, packed in self._layers[name]:
             count = len(layer)
@@ -55,6 +60,10 @@ class Observer:
             if layer[0].units is not None:
                 y = np.take(y, side_by_side([cell.places for cell in layer], layer[0].width), axis=-1)
             for cell, outputs in zip(self._cells[name][cells], np.split(y[live], count, axis=1), strict=True):
+                known = self.longest.get(key := qualified(name, cell, "recurrent"))
+                if known is None or len(known.x) < len(x):
+                    lengths = live[:WATCHED_STEPS, :WATCHED_ROWS].sum(axis=0)
+                    self.longest[key] = Call(x[:WATCHED_STEPS, :WATCHED_ROWS].copy(), None, lengths)
                 yield qualified(name, cell, "input"), x[live]
                 yield qualified(name, cell, "recurrent"), outputs  # each is read one step later
             x, first = y, first + count
@@ -74,6 +83,10 @@ def calibrate(host: Host, observer: Observer, sites: Mapping[str, Site], samples
                 counts[name] += len(finite)
     for name, total in sums.items():
         sites[name].gram = total / max(counts[name], 1)
+    for name, call in observer.longest.items():
+        # A host that carries the state hands back a bare pair, which would restart the detector at every call.
+        if sites[name].gates and sites[name].part not in observer.given_state and len(call.x) > 1:
+            sites[name].watched = call
     return used
 
 

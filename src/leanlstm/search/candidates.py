@@ -27,6 +27,8 @@ def candidates(site: Site, job: Job) -> list[Choice]:
     found += [Choice(precision) for precision in precisions[1:]]
     if site.role == "gate":
         return found
+    if site.watched is not None and job.allows("precision") and site.original.density is None:
+        found.append(Choice("dynamic"))
     kinds = [kind for kind in ("svd", "cp") if job.allows(kind) and (site.gates or kind == "svd")]
     most = min(site.original.inputs, site.original.outputs)
     factored = [
@@ -40,7 +42,11 @@ def candidates(site: Site, job: Job) -> list[Choice]:
         found.append(choice)
         if choice.rank is not None and choice.decomposition == "svd" and site.partner is not None:
             found.append(replace(choice, shared=True))
-        if site.role == "output" and site.original.outputs >= PREVIEWED_OUTPUTS and choice.precision == precisions[-1]:
+        if (
+            site.role == "output"
+            and site.original.outputs >= PREVIEWED_OUTPUTS
+            and (len(precisions) == 1 or choice.precision.startswith("int"))
+        ):
             found += [replace(choice, exact=count) for count in EXACT_OUTPUTS]
     return found
 
@@ -63,6 +69,10 @@ def _problem(site: Site, choice: Choice, given: Mapping[str, Choice]) -> str | N
     outputs, inputs = site.original.outputs, site.original.inputs
     if site.role == "gate" and (choice.rank is not None or choice.prunes):
         return "an H-LSTM's gate map takes only a precision"
+    if choice.precision == "dynamic" and (site.role != "recurrent" or not site.gates):
+        return "only the recurrent map of a plain LSTM can be dynamic"
+    if choice.precision == "dynamic" and site.gram is not None and site.watched is None:
+        return "the model carries this layer's state itself, or calls it a step at a time, which restarts the detector"
     if choice.decomposition == "cp" and not site.gates:
         return "only a map that puts out the four gates has a CP decomposition"
     if choice.rank not in (None, site.original.rank) and not shrinks(site.original, choice, site.gates):

@@ -93,5 +93,6 @@ def _shortfall(shop: Workshop, trial: Trial) -> str:
     elif math.isnan(trial.score):
         found = "score returned NaN for it"
     else:
-        found = f"its score fell by {judge.original_score - trial.score:.3g}, against max_drop={job.max_drop:g}"
+        drop = judge.original_score - trial.score
+        found = f"its score {'fell' if drop >= 0 else 'rose'} by {abs(drop):.3g}, against max_drop={job.max_drop:g}"
     return f"{found}, which leaves too little margin for new data" if judge.within_budget(trial) else found

@@ -51,6 +51,9 @@ def sketch_of(site: Site, choice: Choice) -> Sketch:
     else:
         copies = GATES if choice.decomposition == "cp" else 1
         blocks = [Block(choice.rank, inputs, precision), Block(outputs // copies, choice.rank, precision, copies)]
+    for index, block in enumerate(blocks):
+        if (precision == "int4" and block.copies > 1) or (precision == "dynamic" and index < len(blocks) - 1):
+            blocks[index] = replace(block, precision="int8")
     if choice.prunes:
         blocks = [replace(block, density=choice.density) if block.copies == 1 else block for block in blocks]
     if choice.shared and site.role == "input":
@@ -74,6 +77,14 @@ class Costs:
 
     def multiply_adds(self, site: Site) -> float:
         return site.original.multiply_adds * math.prod(self._loads[site.part])
+
+    def bytes_moved(self, site: Site, choice: Choice) -> int:
+        """Of weights, in one request: once a step inside the recurrence, and elsewhere once a call."""
+        sketch, load = sketch_of(site, choice), self._loads[site.part]
+        nbytes: float = sketch.nbytes
+        if choice in site.at_four_bits:
+            nbytes += sketch.blocks[-1].weights * (cost_model.DYNAMIC_SHARE - site.at_four_bits[choice]) / 2
+        return round(nbytes * load.calls * (load.steps if sketch.looped else 1))
 
     def predicted(self, site: Site, choice: Choice) -> float:
         sketch, (steps, batch, _) = sketch_of(site, choice), self._loads[site.part]

@@ -10,6 +10,7 @@ import numpy as np
 from leanlstm.core import Affine, Part, maps_of, reference
 from leanlstm.core.arrays import Array
 from leanlstm.core.plan import Choice
+from leanlstm.machine.cost_model import DYNAMIC_SHARE
 from leanlstm.search.costs import Costs, sketch_of
 from leanlstm.search.frontier import pareto
 from leanlstm.search.judge import Trial
@@ -103,8 +104,19 @@ def _map(shop: Workshop, site: Site, choice: Choice) -> dict[str, Any]:
         "regime": f"{cut} ({level})",
         "reason": _reason(shop, site, choice),
         "bytes": {"before": before.nbytes, "after": after.nbytes},
+        "at_four_bits": _at_four_bits(site, choice),
+        "bytes_moved": {
+            key: shop.basis.costs.bytes_moved(site, each) for key, each in (("before", EXACT), ("after", choice))
+        },
         "multiply_adds": {"before": before.multiply_adds, "after": after.multiply_adds},
     }
+
+
+def _at_four_bits(site: Site, choice: Choice) -> float:
+    """The share of the map's multiply-adds."""
+    blocks = sketch_of(site, choice).blocks
+    shares = {"int4": 1.0, "dynamic": site.at_four_bits.get(choice, DYNAMIC_SHARE)}
+    return sum(b.multiply_adds * shares.get(b.precision, 0.0) for b in blocks) / sum(b.multiply_adds for b in blocks)
 
 
 def _reason(shop: Workshop, site: Site, choice: Choice) -> str:

@@ -5,11 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from leanlstm.adapters.calls import Call
 from leanlstm.compress import prune_map, quantise_map
 from leanlstm.compress.cp import fit_cp
 from leanlstm.compress.svd import Spectrum
-from leanlstm.core import Affine, Dense, LinearMap, Part, Preview, maps_of, with_maps
+from leanlstm.core import Affine, Dense, LinearMap, Network, Part, Preview, maps_of, qualified, with_maps
 from leanlstm.core.plan import Choice
+from leanlstm.search.detectors import calibrate_detector, with_detector
 from leanlstm.search.sites import EXACT, Selection, Site
 
 
@@ -77,6 +79,8 @@ class Fitter:
                 found = quantise_map(self._fitted(site, replace(choice, precision="float32")), choice.precision, gram)
             except ValueError as error:
                 raise ValueError(f"{site.name}: {error}") from None
+            if choice.precision == "dynamic" and site.watched is not None:
+                found = self._calibrated(site, choice, found, site.watched)
         elif choice.density is not None and choice.prunes:
             whole = self._fitted(site, replace(choice, density=None))
             found = prune_map(whole, choice.density, gram, site.importance, gates=site.gates)
@@ -89,6 +93,14 @@ class Fitter:
         if choice.precision != "float16":
             self._slow[site.name, choice] = found
         return found
+
+    def _calibrated(self, site: Site, choice: Choice, linear_map: LinearMap, call: Call) -> LinearMap:
+        network = self._parts[site.part]
+        assert isinstance(network, Network)
+        cell = next(cell for name, cell in network.cells() if qualified(site.part, name, "recurrent") == site.name)
+        best = calibrate_detector(replace(cell, recurrent=linear_map), call)
+        site.at_four_bits[choice] = best.share
+        return with_detector(linear_map, best.detector)
 
     def _readers(self, site: Site, choice: Choice) -> list[Site]:
         if not choice.shared or site.partner is None:

@@ -54,6 +54,15 @@ def _whole_model(measured: dict[str, Any]) -> Iterator[list[str]]:
         yield [f"{name}, µs", _microseconds(before), _microseconds(after), f"{before / after:.1f}x as fast"]
     for key, name in names.items():
         yield [f"{name}, error", "0", _error(measured[key]["error"]), ""]
+    if maps := list(measured["maps"].values()):
+        moved = [sum(entry["bytes_moved"][key] for entry in maps) for key in ("before", "after")]
+        work = [entry["multiply_adds"]["after"] for entry in maps]
+        share = sum(count * entry["at_four_bits"] for count, entry in zip(work, maps, strict=True)) / (sum(work) or 1)
+        yield [
+            "request, kB of weights read",
+            *(f"{each / 1e3:,.0f}" for each in moved),
+            f"{share:.0%} of the work at 4 bits",
+        ]
     held_back, score = measured["held_back"], measured["score"]
     limit = "" if held_back["max_error"] is None else f"at most {held_back['max_error']:g}"
     yield [f"{held_back['samples']} held back, error", "0", _error(held_back["error"]), limit]

@@ -20,12 +20,14 @@ def shortlist(site: Site, choices: list[Choice], costs: Costs) -> list[Choice]:
 
     def promising(choice: Choice) -> bool:
         rivals = [EXACT, Choice(choice.precision), replace(choice, precision="float32", exact=None)]
+        if choice.precision in ("int4", "dynamic"):
+            rivals.append(replace(choice, precision="int8"))
         seconds = costs.predicted(site, choice)
         if choice.decomposition == "cp":
             svd = replace(choice, decomposition="svd")
             if svd in choices and seconds > CP_GAIN * costs.predicted(site, svd):
                 return False
-        slack = 1.0 if choice.precision == "float16" else SLACK
+        slack = 1.0 if choice.precision in ("float16", "int4") else SLACK
         return all(seconds < slack * costs.predicted(site, rival) for rival in rivals if rival != choice)
 
     return [EXACT, *filter(promising, choices[1:])] if costs.is_used(site) else [EXACT]
@@ -88,7 +90,10 @@ class Sensitivities:
 
     def _precisions(self, site: Site) -> Iterator[Selection]:
         used = {choice.precision for choice in self._shortlists[site.name]}
-        return ({site.name: Choice(precision)} for precision in ("int8", "float16") if precision in used)
+        seconds = self._costs.seconds
+        if "dynamic" in used and seconds(site, Choice("dynamic")) >= seconds(site, Choice("int8")):  # slow to calibrate
+            used.discard("dynamic")
+        return ({site.name: Choice(each)} for each in ("int8", "float16", "int4", "dynamic") if each in used)
 
     def _ranks(self, site: Site) -> Iterator[Selection]:
         plain = self._bases(site, lambda c: c.decomposition == "svd" and not (c.shared or c.exact or c.prunes))

@@ -1,10 +1,11 @@
 """The maps of a model, each with what is known of its place."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import TypeAlias
 
+from leanlstm.adapters.calls import Call
 from leanlstm.core import Affine, LinearMap, Part, qualified
 from leanlstm.core.arrays import Array
 from leanlstm.core.plan import Choice
@@ -26,6 +27,8 @@ class Site:
         gram: the mean of x xᵀ over the inputs that calibration saw.
         importance: per output, how much the model's result depends on it.
         table: the embedding whose rows were all its inputs.
+        watched: for a recurrent map that can be dynamic, a call of its cell's layer, on which to calibrate that.
+        at_four_bits: the share of that call's work which then ran at 4 bits, by the choice.
         checked: whether the held-back samples reach it. If not, a change to it could not be judged.
     """
 
@@ -38,6 +41,8 @@ class Site:
     gram: Array | None = None
     importance: Array | None = None
     table: Array | None = None
+    watched: Call | None = None
+    at_four_bits: dict[Choice, float] = field(default_factory=dict)
     checked: bool = False
 
 

@@ -22,7 +22,8 @@ from leanlstm.adapters.pytorch.weights import (
 )
 from leanlstm.compress import rewrite_map
 from leanlstm.compress.narrow import cut_like, is_narrowed
-from leanlstm.core import Affine, Dense, LinearMap, Part, Recipe, Sparse, maps_of, qualified, with_maps
+from leanlstm.compress.quantise import quantise_like
+from leanlstm.core import Affine, Dense, Dynamic, LinearMap, Part, Recipe, Sparse, maps_of, qualified, with_maps
 from leanlstm.runtime import PackedAffine, PackedNetwork, pack
 
 Packed = PackedNetwork | PackedAffine
@@ -178,6 +179,8 @@ class Accelerator:
         precision = planned.factors[0].precision
         try:
             rounded = rewrite_map(edited, Recipe(precision=precision))
+            if isinstance(last := planned.factors[-1], Dynamic):
+                rounded = LinearMap((*rounded.factors[:-1], quantise_like(last, edited.factors[-1].values)))
         except ValueError as error:
             raise ValueError(f"{name}: {error}") from None
         if self.conversion.checked and precision != "float32":

@@ -13,8 +13,23 @@ from leanlstm.adapters.pytorch.classes import slip_in
 from leanlstm.adapters.pytorch.fronts import FastLinear, FastLSTM, FastLSTMCell, stock_class
 from leanlstm.adapters.pytorch.operators import CellTensors, call_as_cell, call_as_lstm
 from leanlstm.adapters.pytorch.weights import to_array, to_tensor
-from leanlstm.compress.quantise import int8_scales, quantise
-from leanlstm.core import GATES, Affine, Cell, Dense, Diagonal, Factor, LinearMap, Network, Part, maps_of, with_maps
+from leanlstm.compress.four_bits import grid, nearest
+from leanlstm.compress.quantise import int8_scales, quantise_like
+from leanlstm.core import (
+    GATES,
+    Affine,
+    Cell,
+    Dense,
+    Diagonal,
+    Factor,
+    LinearMap,
+    Network,
+    Part,
+    Sparse,
+    maps_of,
+    with_maps,
+)
+from leanlstm.core.factors import per_input
 
 STUDENT = "_leanlstm_student"
 
@@ -23,16 +38,21 @@ def _values(factor: Factor) -> Any:
     return factor.matrix() if isinstance(factor, Dense) else factor.values
 
 
-def _as_rounded(weight: Tensor, precision: str) -> Tensor:
-    """The values that rounding will give, with the gradient of the unrounded ones."""
-    if precision == "float32":
+def _as_rounded(weight: Tensor, factor: Factor) -> Tensor:
+    """The values that rounding will give, with the gradient of the unrounded ones. Dynamic precision counts as int8."""
+    if factor.precision == "float32":
         return weight
     with torch.no_grad():
-        if precision == "int8":
-            scales = torch.from_numpy(int8_scales(weight.detach().numpy()))[:, None]
-            change = (weight / scales).round() * scales - weight
+        matrix = weight.detach().numpy()
+        if factor.precision == "float16":
+            rounded = weight.half().float()
+        elif factor.precision == "int4":
+            scales, steps = grid(matrix, sparse=isinstance(factor, Sparse))
+            rounded = torch.from_numpy(nearest(matrix, scales[:, None] * per_input(steps, matrix.shape[1])))
         else:
-            change = weight.half().float() - weight
+            sizes = torch.from_numpy(int8_scales(matrix))[:, None]
+            rounded = (weight / sizes).round() * sizes
+        change = rounded - weight
     return weight + change
 
 
@@ -47,7 +67,7 @@ class TrainedMap:
             self.tensors[0] = known.setdefault(f"{first.shape}".encode() + first.tobytes(), self.tensors[0])
 
     def rounded(self) -> list[Tensor]:
-        return [_as_rounded(tensor, f.precision) for tensor, f in zip(self.tensors, self.source.factors, strict=True)]
+        return [_as_rounded(tensor, f) for tensor, f in zip(self.tensors, self.source.factors, strict=True)]
 
     def dense(self) -> Tensor:
         matrix, *rest = self.rounded()
@@ -60,9 +80,7 @@ class TrainedMap:
 
     def finished(self) -> LinearMap:
         factors = [
-            quantise(replace(factor, values=to_array(tensor), scales=None), factor.precision)
-            if isinstance(factor, Dense)
-            else Diagonal(to_array(tensor))
+            quantise_like(factor, to_array(tensor)) if isinstance(factor, Dense) else Diagonal(to_array(tensor))
             for tensor, factor in zip(self.tensors, self.source.factors, strict=True)
         ]
         return replace(self.source, factors=tuple(factors))

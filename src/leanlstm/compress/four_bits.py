@@ -1,0 +1,52 @@
+"""Rounds a factor to int4: a level from -8 to 7 for each weight, a whole step for each group, a scale for each row."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from leanlstm.compress.compensation import round_with_compensation
+from leanlstm.core import Dense, Sparse
+from leanlstm.core.arrays import Array
+from leanlstm.core.blocks import per_weight
+from leanlstm.core.factors import INT4_GROUP, INT4_LEVELS, INT4_MOST_STEP, per_input
+
+CLIPPINGS = (1.0, 0.9, 0.8)  # a finer step, at the cost of the few largest weights, often loses less
+
+
+def to_int4(factor: Dense, matrix: Array, gram: Array | None) -> Dense:
+    """`matrix` in the form of `factor`. See `quantise` for `gram`."""
+    scales, steps = grid(matrix, sparse=isinstance(factor, Sparse))
+    levels, sizes = matrix / scales[:, None], per_input(steps, matrix.shape[1]).astype(np.float32)
+    if gram is None:
+        rounded = nearest(levels, sizes)
+    else:
+        kept = per_weight(factor.kept, matrix.shape, factor.gates) if isinstance(factor, Sparse) else None
+        rounded = round_with_compensation(levels, gram, lambda column, at, _: nearest(column, sizes[:, at]), kept)
+    return replace(factor, values=rounded.astype(np.int8), scales=scales, steps=steps)
+
+
+def nearest(levels: Array, steps: Array) -> Array:
+    return np.clip(np.rint(levels / steps), *INT4_LEVELS) * steps
+
+
+def grid(matrix: Array, *, sparse: bool) -> tuple[Array, Array]:
+    """The scales and steps. A row of a sparse matrix has few weights, and they are one group."""
+    groups = np.pad(matrix, ((0, 0), (0, -matrix.shape[1] % INT4_GROUP))).reshape(len(matrix), -1, INT4_GROUP)
+    tiny = np.finfo(np.float32).tiny
+    if sparse:
+        widest = np.abs(matrix).max(axis=1) / INT4_LEVELS[1]
+        scales = _best(matrix, [np.maximum(widest * np.float32(share), tiny) for share in CLIPPINGS])
+        return scales, np.ones(groups.shape[:2], np.int8)
+    scales = np.maximum(np.abs(matrix).max(axis=1) / np.float32(-INT4_LEVELS[0] * INT4_MOST_STEP), tiny)
+    groups = groups / scales[:, None, None]
+    # The levels reach further below zero than above, so a step has the sign that puts the largest weight there.
+    least, most = groups.min(axis=2), groups.max(axis=2)
+    signs, widest = np.where(most > -least, np.float32(-1), np.float32(1)), np.maximum(most, -least) / -INT4_LEVELS[0]
+    steps = [signs * np.clip(np.ceil(widest * np.float32(share)), 1, INT4_MOST_STEP) for share in CLIPPINGS]
+    return scales, _best(groups, steps).astype(np.int8)
+
+
+def _best(groups: Array, steps: list[Array]) -> Array:
+    """For each group along the last axis, the step that loses the least."""
+    errors = [np.square(nearest(groups, step[..., None]) - groups).sum(axis=-1) for step in steps]
+    return np.choose(np.argmin(errors, axis=0), steps)
