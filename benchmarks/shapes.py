@@ -34,8 +34,8 @@ class Outcome:
     roofline_seconds: dict[str, float]
 
     def speedup(self, precision: str) -> float:
-        """Floating point is held against the fastest float32 peer, and int8 against the fastest of any precision."""
-        rivals = [peer for peer in self.peers if precision == "int8" or not peer.endswith("-int8")]
+        """Floating point is held against the fastest float32 peer, and integers against the fastest of any precision."""
+        rivals = [peer for peer in self.peers if precision.startswith("int") or not peer.endswith("-int8")]
         return min(self.seconds[peer] for peer in rivals) / self.seconds[precision]
 
     def share_of_limit(self, precision: str) -> float:

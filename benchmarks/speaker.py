@@ -38,6 +38,18 @@ class SpeakerEncoder(nn.Module):
         return nn.functional.normalize(torch.relu(self.linear(h)), dim=1)
 
 
+def load(folder: Path) -> tuple[SpeakerEncoder, Tensor, Tensor]:
+    """The model, and its calibration and test windows."""
+    weights, spectra = folder / "encoder.safetensors", folder / "mels.npz"
+    for path in (weights, spectra):
+        if not path.is_file():
+            raise SystemExit(f"{path} is missing")
+    model = SpeakerEncoder().eval()
+    model.load_state_dict(safetensors.torch.load_file(weights))
+    with np.load(spectra) as mels:
+        return model, torch.from_numpy(mels["calibration"]), torch.from_numpy(mels["test"])
+
+
 def peer_encoders(model: SpeakerEncoder) -> dict[str, Callable[[Tensor], Tensor]]:
     """Each peer runs the LSTM, which is all but the whole of the work, and leaves the small head in float32."""
     lstm = nn.LSTM(40, 256, 3).eval()  # the peers take steps first
@@ -57,16 +69,10 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--minutes", type=float, default=1)
     args = parser.parse_args()
-    weights, spectra = args.folder / "encoder.safetensors", args.folder / "mels.npz"
-    for path in (weights, spectra):
-        if not path.is_file():
-            parser.error(f"{path} is missing")
 
     torch.set_num_threads(1)
-    model = SpeakerEncoder().eval()
-    model.load_state_dict(safetensors.torch.load_file(weights))
-    with np.load(spectra) as mels:
-        calibration, test = (torch.from_numpy(mels[split]).split(1) for split in ("calibration", "test"))
+    model, *windows = load(args.folder)
+    calibration, test = (each.split(1) for each in windows)
 
     start = time.perf_counter()
     result = leanlstm.optimize(model, calibration, max_error=0.04, minutes=args.minutes)

@@ -18,7 +18,7 @@ from random_networks import (
     with_shared_projections,
 )
 
-from leanlstm.core import PRECISIONS, Dense, LinearMap, Network, shares_projection
+from leanlstm.core import Dense, LinearMap, Network, shares_projection
 from leanlstm.runtime import PackedNetwork
 
 
@@ -62,7 +62,7 @@ def test_cp_against_the_reference(isa, inputs, hidden, rank, precision, batch, s
     assert_matches_reference(PackedNetwork(network).run(x, state), network, x, state)
 
 
-@pytest.mark.parametrize("precision", PRECISIONS)
+@pytest.mark.parametrize("precision", ["float32", "float16", "int8"])  # in int4, the shared factor stays int8
 def test_cp_holds_half_the_bytes_of_svd(isa, rng, precision):
     svd, cp = (random_network(rng, 128, 128, 1, precision=precision, ranks=(32,), cp=cp) for cp in (0, 1))
     assert PackedNetwork(cp).nbytes < 0.5 * PackedNetwork(svd).nbytes

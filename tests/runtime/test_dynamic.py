@@ -14,7 +14,19 @@ import leanlstm
 from leanlstm import Engine, Recipe
 from leanlstm.compress import rewrite_part
 from leanlstm.core import State, reference, with_maps
-from leanlstm.core.detector import COUNT, PEAK, PHASE, PROFILE, STABLE, STEPS, WIDE_STEPS, Detector, memory_shape, share_at_four_bits, watch
+from leanlstm.core.detector import (
+    COUNT,
+    PEAK,
+    PHASE,
+    PROFILE,
+    STABLE,
+    STEPS,
+    WIDE_STEPS,
+    Detector,
+    memory_shape,
+    share_at_four_bits,
+    watch,
+)
 from leanlstm.search.detectors import with_detector
 
 RESTLESS = Detector(margin=0.1, profile_steps=2, stable_steps=3, peak_steps=2, peaks=7)
@@ -22,7 +34,9 @@ RESTLESS = Detector(margin=0.1, profile_steps=2, stable_steps=3, peak_steps=2, p
 
 def dynamic(network, detector=RESTLESS):
     network = rewrite_part(network, Recipe("dynamic"))
-    return with_maps(network, {f"{name}.recurrent": with_detector(cell.recurrent, detector) for name, cell in network.cells()})
+    return with_maps(
+        network, {f"{name}.recurrent": with_detector(cell.recurrent, detector) for name, cell in network.cells()}
+    )
 
 
 def assert_same_with_memory(found, expected):
@@ -35,13 +49,27 @@ def test_a_unit_goes_from_profile_to_stable_to_peak_and_back():
     for c in (0, 1, 1.05, 1.2, 0.5, 0.5, 0.5, 0.5, 7, 9, 0, 0, 0):
         memory = watch(RESTLESS, memory, np.array([[c]]))
         phases.append(memory[0, PHASE, 0])
-    assert phases == [PROFILE, STABLE, STABLE, PEAK, STABLE, STABLE, STABLE, PROFILE, PROFILE, STABLE, PEAK, PEAK, PROFILE]
+    assert phases == [
+        PROFILE,
+        STABLE,
+        STABLE,
+        PEAK,
+        STABLE,
+        STABLE,
+        STABLE,
+        PROFILE,
+        PROFILE,
+        STABLE,
+        PEAK,
+        PEAK,
+        PROFILE,
+    ]
 
 
 @settings(max_examples=25)
 @given(WIDTHS, BATCHES, st.none() | st.just(5), st.none() | st.just(7), st.sampled_from([None, 0.5]), SEEDS)
 def test_every_step_equals_the_reference(isa, hidden, batch, rank, projection, forced, seed):
-    """Each step starts from the engine's state, so that a value which lies on a threshold cannot spoil the later ones."""
+    """Each step starts from the engine's state, so that a value on a threshold cannot spoil the later ones."""
     rng = np.random.default_rng(seed)
     network = random_network(rng, 5, hidden, 1, directions=BOTH, projection=projection, ranks=(rank,))
     network, state = dynamic(network, replace(RESTLESS, forced=forced)), None
@@ -52,7 +80,9 @@ def test_every_step_equals_the_reference(isa, hidden, batch, rank, projection, f
         assert_matches_reference(found, network, x, state)
         before = np.zeros_like(found[1].detector) if state is None else state.detector
         for index, (_, cell) in enumerate(network.cells()):
-            np.testing.assert_array_equal(found[1].detector[index], watch(cell.dynamic.detector, before[index], found[1].c[index]))
+            np.testing.assert_array_equal(
+                found[1].detector[index], watch(cell.dynamic.detector, before[index], found[1].c[index])
+            )
         state = found[1]
 
 
@@ -63,7 +93,9 @@ def test_a_whole_sequence_equals_the_reference_and_uses_both_precisions(isa, rng
         expected, end = reference.run(network, x)
     assert (~near).any()
     np.testing.assert_allclose(y[:, ~near], expected[:, ~near], atol=1e-5)
-    np.testing.assert_array_equal(*(each.detector[:, ~near][:, :, [PHASE, COUNT, STEPS, WIDE_STEPS]] for each in (state, end)))
+    np.testing.assert_array_equal(
+        *(each.detector[:, ~near][:, :, [PHASE, COUNT, STEPS, WIDE_STEPS]] for each in (state, end))
+    )
     assert 0.2 < share_at_four_bits(state.detector) < 0.95
 
 
@@ -97,7 +129,10 @@ def test_a_bare_pair_or_a_reset_restarts_the_detector(rng):
     _, state = engine.run(x)
     assert engine.run(x, tuple(state))[1].detector[:, :, STEPS].max() == 9
     assert engine.run(x, state.reset(0))[1].detector[0, :, STEPS, 0].tolist() == [9, 18]
-    assert engine.run(x, State.join([tuple(state.take(0)), state.take(1)]))[1].detector[0, :, STEPS, 0].tolist() == [9, 18]
+    assert engine.run(x, State.join([tuple(state.take(0)), state.take(1)]))[1].detector[0, :, STEPS, 0].tolist() == [
+        9,
+        18,
+    ]
     with pytest.raises(ValueError, match="the state's detector must be"):
         engine.run(x, State.of(*state, state.detector[:, :1]))
 
