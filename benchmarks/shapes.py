@@ -34,7 +34,7 @@ class Outcome:
     roofline_seconds: dict[str, float]
 
     def speedup(self, precision: str) -> float:
-        """Floating point is held against the fastest float32 peer, and integers against the fastest of any precision."""
+        """Floats are held against the fastest float32 peer, and integers against the fastest of any precision."""
         rivals = [peer for peer in self.peers if precision.startswith("int") or not peer.endswith("-int8")]
         return min(self.seconds[peer] for peer in rivals) / self.seconds[precision]
 

@@ -34,6 +34,7 @@ void ChainRunner::aim_at(const Factor& factor) {
 
 void ChainRunner::start(const Kernels& kernels, const Chain& chain) {
   kernels_ = &kernels;
+  warm_ = false;
   last_ = &chain.factors.back();
   aim_at(chain.factors.front());
 }

@@ -31,20 +31,22 @@ class ChainRunner {
   void append(const float* rows, Index stride, Index count);
   // The same as start and append, but float rows are read where they lie, so they must not change before `finish`.
   void start_with(const Kernels& kernels, const Chain& chain, const float* rows, Index stride, Index count);
+  // Says that the chain just started was also applied a step ago.
+  void expect_warm() { warm_ = true; }
   // Applies all factors but the last.
   void advance();
 
   // Applies some panels of the last factor; see Product.
   void finish(Index first_panel, Index end_panel, bool backwards, const Addend& addend, float* out,
               Index out_stride) const {
-    kernels_->multiply({factor_, operand_, rows_, first_panel, end_panel, backwards, addend, out, out_stride});
+    kernels_->multiply({factor_, operand_, rows_, first_panel, end_panel, backwards, addend, out, out_stride, warm_});
   }
 
   // Adds to one row of `out` the product with `other`, which reads its input as the last factor does.
   void add_to_row(const Factor& other, Index row, Index first_panel, Index end_panel, bool backwards,
                   float* out) const {
     const Operand one{static_cast<const char*>(operand_.data) + row * operand_.stride, 0, operand_.scales + row};
-    kernels_->multiply({&other, one, 1, first_panel, end_panel, backwards, {out}, out, 0});
+    kernels_->multiply({&other, one, 1, first_panel, end_panel, backwards, {out}, out, 0, warm_});
   }
 
  private:
@@ -55,6 +57,7 @@ class ChainRunner {
   const Factor *factor_ = nullptr, *last_ = nullptr;
   Operand operand_{};
   Index rows_ = 0;
+  bool warm_ = false;
   Buffer<char> staged_;
   Buffer<float> scales_, spread_, between_[2];
 };

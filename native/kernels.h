@@ -67,6 +67,7 @@ struct Product {
   Addend addend;
   float* out;  // written in whole vectors
   Index out_stride;
+  bool warm = false;  // the factor was read a step ago
 };
 
 // One step of a range of panels. Each holds i, f, g, o of `lanes` units; a last one of n units has its gates n apart.

@@ -174,6 +174,7 @@ class Recurrence::Block {
 
     ChainRunner& chains = own_.chains_;
     chains.start_with(kernels_, cell_.recurrent, shares ? own_.shared_.data() : h_, passed_stride_, rows);
+    if (steps_done_ > 1) chains.expect_warm();
     chains.advance();
     Index stride = gates_stride_;
     if (!cell_.gate.empty()) {

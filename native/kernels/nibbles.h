@@ -17,6 +17,9 @@ LEANLSTM_INLINE Ints add_group(Ints sums, Ints group, Ints steps) { return joine
 #endif
 
 constexpr Index kGroupOctets = kGroup / kOctet;
+// The unpacking fills the CPU's window, which then sees too few loads. So a lone row fetches kLead bytes ahead in a
+// factor of kFar bytes or more, unless it is warm; from a cache, that would cost a tenth of the speed.
+constexpr Index kLead = 2048, kFar = 2 << 20;
 
 void start_groups(const std::uint8_t* levels, Index count, std::int32_t* starts) {
   for (Index first = 0; first < count; first += kGroup) {
@@ -33,9 +36,11 @@ void start_groups(const std::uint8_t* levels, Index count, std::int32_t* starts)
 struct NibblePanel {
   const char *weights, *steps;
   Index width, steps_stride, column;
+  Index bytes;
+  const char *next, *next_steps;  // of the panel that is read after it, or else its own
 };
 
-template <int R, int V>
+template <int R, int V, bool Fetch = false>
 LEANLSTM_INLINE void nibble_tile(const Product& p, const NibblePanel& panel, Index row, const char* ahead) {
   const Index x_stride = p.operand.stride, w_stride = panel.width * Int8::kVectorBytes;
   const char* x = static_cast<const char*>(p.operand.data) + row * x_stride;
@@ -50,9 +55,14 @@ LEANLSTM_INLINE void nibble_tile(const Product& p, const NibblePanel& panel, Ind
       __builtin_prefetch(ahead, 0, 2);
       ahead += kLine;
     }
+    Ints packed[V];
+    LEANLSTM_UNROLLED(int v = 0; v < V; ++v) {
+      packed[v] = load<Ints>(w + v * Int8::kVectorBytes);
+      if constexpr (R == 1) packed[v] = in_register(packed[v]);
+    }
     LEANLSTM_UNROLLED(int half = 0; half < 2; ++half) {
       Ints nibbles[V];
-      LEANLSTM_UNROLLED(int v = 0; v < V; ++v) nibbles[v] = half_of(load<Ints>(w + v * Int8::kVectorBytes), half);
+      LEANLSTM_UNROLLED(int v = 0; v < V; ++v) nibbles[v] = half_of(packed[v], half);
       LEANLSTM_UNROLLED(int r = 0; r < R; ++r) {
         const Quad input = splat_quad(x + r * x_stride + half * kQuad);
         LEANLSTM_UNROLLED(int v = 0; v < V; ++v) groups[r][v] = add_nibbles(groups[r][v], nibbles[v], input);
@@ -66,6 +76,13 @@ LEANLSTM_INLINE void nibble_tile(const Product& p, const NibblePanel& panel, Ind
     LEANLSTM_UNROLLED(int r = 0; r < R; ++r) {
       const Ints start = load<std::int32_t>(starts + r * x_stride) + Ints{};
       LEANLSTM_UNROLLED(int v = 0; v < V; ++v) groups[r][v] = start;
+    }
+    if constexpr (Fetch) {
+      const Index lead = w - panel.weights + lesser(kLead, panel.bytes);
+      const char* wanted = lead < panel.bytes ? panel.weights + lead : panel.next + (lead - panel.bytes);
+      LEANLSTM_UNROLLED(int at = 0; at < kGroupOctets * V * Int8::kVectorBytes; at += kLine)
+      __builtin_prefetch(wanted + at);
+      __builtin_prefetch(panel.next_steps + (steps - panel.steps));
     }
     if (left >= kGroupOctets) {
       LEANLSTM_UNROLLED(int octet = 0; octet < kGroupOctets; ++octet) add_octet();
@@ -84,18 +101,18 @@ LEANLSTM_INLINE void nibble_tile(const Product& p, const NibblePanel& panel, Ind
   LEANLSTM_UNROLLED(int r = 0; r < R; ++r) finish_row<Int8, V>(local, scales, row + r, panel.column, sums[r]);
 }
 
-template <int R, int V>
+template <int R, int V, bool Fetch = false>
 LEANLSTM_INLINE void nibble_rows(const Product& p, const NibblePanel& panel, Index row, const char* ahead) {
-  for (; row + R <= p.rows; row += R, ahead = panel.weights) nibble_tile<R, V>(p, panel, row, ahead);
+  for (; row + R <= p.rows; row += R, ahead = panel.weights) nibble_tile<R, V, Fetch>(p, panel, row, ahead);
   if constexpr (R > 1) nibble_rows<R - 1, V>(p, panel, row, panel.weights);
 }
 
-template <int R, int V>
-__attribute__((noinline)) void nibble_panel(const Product& p, NibblePanel panel, Index bytes) {
+template <int R, int V, bool Fetch = false>
+__attribute__((noinline)) void nibble_panel(const Product& p, NibblePanel panel) {
   // The first tile of each part fetches its share of the next panel.
-  const char* ahead = panel.weights + (p.backwards ? -bytes : bytes);
-  for (Index part = 0; part < panel.width; part += V, ahead += bytes * V / kPanelVectors) {
-    nibble_rows<R, V>(p, panel, 0, ahead);
+  const char* ahead = panel.next;
+  for (Index part = 0; part < panel.width; part += V, ahead += panel.bytes * V / kPanelVectors) {
+    nibble_rows<R, V, Fetch>(p, panel, 0, ahead);
     panel.weights += V * Int8::kVectorBytes;
     panel.steps += V * 2 * kLanes;
     panel.column += V * kLanes;
@@ -113,18 +130,21 @@ void multiply_nibbles(const Product& p) {
   const Index vectors = (factor.outputs + kLanes - 1) / kLanes;
   const Index bytes = (factor.inputs + kOctet - 1) / kOctet * kPanelVectors * Int8::kVectorBytes;
   const Index steps_bytes = (factor.inputs + kGroup - 1) / kGroup * 2 * kPanelWidth;
+  const bool fetch = !p.warm && factor.outputs * factor.inputs / 2 >= kFar;
   for (Index left = p.end_panel - p.first_panel; left > 0; --left) {
     const Index index = p.backwards ? p.first_panel + left - 1 : p.end_panel - left;
     const Index width = lesser(kPanelVectors, vectors - index * kPanelVectors);
-    const NibblePanel panel{static_cast<const char*>(factor.weights) + index * bytes,
-                            factor.steps ? factor.steps + index * steps_bytes : kOnes.bytes, width,
-                            factor.steps ? 2 * width * kLanes : 0, index * kPanelWidth};
+    const Index next = left == 1 ? index : p.backwards ? index - 1 : index + 1;
+    const auto weights = [&](Index at) { return static_cast<const char*>(factor.weights) + at * bytes; };
+    const auto steps = [&](Index at) { return factor.steps ? factor.steps + at * steps_bytes : kOnes.bytes; };
+    const NibblePanel panel{weights(index),      steps(index), width,         factor.steps ? 2 * width * kLanes : 0,
+                            index * kPanelWidth, bytes,        weights(next), steps(next)};
     if (width < kPanelVectors) {
-      nibble_panel<2, 1>(p, panel, bytes);
+      nibble_panel<2, 1>(p, panel);
     } else if (p.rows == 1) {
-      nibble_panel<1, kPanelVectors>(p, panel, bytes);
+      (fetch ? nibble_panel<1, kPanelVectors, true> : nibble_panel<1, kPanelVectors>)(p, panel);
     } else {
-      nibble_panel<kLanes == 16 ? 6 : 4, 2>(p, panel, bytes);
+      nibble_panel<kLanes == 16 ? 6 : 4, 2>(p, panel);
     }
   }
 }
