@@ -100,6 +100,13 @@ def test_a_narrow_sparse_h_lstm_of_version_1_opens_for_ever():
     np.testing.assert_allclose(y.ravel(), [0.24491381, 0.0, 0.02200513, 0.20427763, 0.0, 0.03165579], atol=1e-7)
 
 
+def test_int4_and_dynamic_precision_of_version_1_open_for_ever():
+    network = read_archive(VERSION_1.with_stem("version-1-four-bits")).parts[""]
+    assert [each.factors[0].precision for each in maps_of(network).values()] == ["int4", "dynamic", "int4", "float32"]
+    y, _ = reference.run(network, np.linspace(-1, 1, 175).reshape(5, 1, 35))
+    np.testing.assert_allclose(y[-1, 0], [0.09068727, 0.02457109], atol=1e-7)
+
+
 @pytest.mark.parametrize(
     ("field", "change", "message"),
     [
