@@ -92,6 +92,7 @@ class Judge:
             other
             for other in self.trials
             if other.was_trained == trial.was_trained and math.isfinite(self._drop(other))
+            if trial.was_trained or other.basis is trial.basis
             if other is trial or 0 < error / NEIGHBOURHOOD <= other.error.value <= error * NEIGHBOURHOOD < math.inf
         ]
         near.sort(key=lambda each: each.error.value)
