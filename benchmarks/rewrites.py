@@ -12,13 +12,14 @@ import torch
 from report import heading, microseconds, table
 
 from leanlstm import Engine, Recipe
-from leanlstm.core import GATES, PRECISIONS
+from leanlstm.core import GATES
 from leanlstm.machine import probe
 from leanlstm.machine.cost_model import Block, Sketch, predict
 from leanlstm.machine.map_timing import time_maps
 from leanlstm.machine.shapes import SHAPES
 
 INT8 = Recipe(precision="int8")
+PRECISIONS = ("float32", "float16", "int8")
 RECIPES = {
     "lm-medium": [Recipe(precision="int8", density=density) for density in (0.5, 0.25, 0.1)],
     "lm-large": [Recipe(precision="int8", rank=375), Recipe(precision="int8", rank=375, decomposition="cp")],
@@ -39,7 +40,7 @@ def gains(name: str, recipes: list[Recipe]) -> list[list[str]]:
 
 
 def forms(role: str, units: int) -> list[Sketch]:
-    """A map from `units` values to their gates: dense, and by SVD and CP at two ranks, in each precision."""
+    """A map from `units` values to their gates: dense, and by SVD and CP at two ranks, in three precisions."""
     dense = [(Block(GATES * units, units, precision),) for precision in PRECISIONS]
     factored = [
         (Block(rank, units, precision), Block(GATES * units // copies, rank, precision, copies))
