@@ -13,9 +13,11 @@ find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(nanobind CONFIG REQUIRED)
 find_package(Threads REQUIRED)
 
-set(sources affine binding chain dispatch memo network pool recurrence tensors)
+set(sources affine binding chain dispatch memo network pool recurrence tensors
+            training/binding training/matrix training/pass)
 list(TRANSFORM sources REPLACE ".+" "native/\\0.cpp")
 nanobind_add_module(_native NOMINSIZE ${sources})
+target_include_directories(_native PRIVATE native)
 target_compile_options(_native PRIVATE -Wall -Wextra)
 target_link_libraries(_native PRIVATE Threads::Threads)
 

@@ -22,7 +22,7 @@ import numpy as np
 import peers
 import speaker
 import torch
-from report import heading, microseconds, table
+from report import heading, joules, microseconds, table
 from torch import Tensor, nn
 
 from leanlstm import Engine, Recipe
@@ -36,7 +36,6 @@ from leanlstm.search.detectors import calibrate_detector, with_detector
 from leanlstm.search.sites import find_sites
 
 LARGE = ("tagger", "decoder-step", "lm-medium", "lm-large")
-ENERGY = Path("/sys/class/powercap/intel-rapl:0/energy_uj")
 
 
 class Case(NamedTuple):
@@ -110,18 +109,11 @@ def contestants(host: TorchHost, samples: list[Tensor]) -> dict[str, Network]:
 
 def cost(call: Callable[[], object], repeats: int = 100) -> list[str]:
     """CPU microseconds and, where the machine has a counter, millijoules for a call."""
-
-    def energy() -> float:
-        try:
-            return int(ENERGY.read_text()) / 1e3
-        except OSError:
-            return np.nan
-
-    start = time.process_time(), energy()
+    start = time.process_time(), joules()
     for _ in range(repeats):
         call()
-    joules = (energy() - start[1]) / repeats
-    return [microseconds((time.process_time() - start[0]) / repeats), f"{joules:.1f}" if joules >= 0 else "-"]
+    used = 1e3 * (joules() - start[1]) / repeats
+    return [microseconds((time.process_time() - start[0]) / repeats), f"{used:.1f}" if used >= 0 else "-"]
 
 
 def controls(name: str, case: Case, plot: Path | None) -> list[list[str]]:

@@ -1,8 +1,10 @@
 """What the benchmarks print: Markdown, ready for the docs."""
 
+import math
 import sys
 from collections.abc import Iterable
 from importlib.metadata import version
+from pathlib import Path
 
 from leanlstm.machine.system import cpu_name
 from leanlstm.runtime import active_instruction_set
@@ -17,6 +19,14 @@ def heading(threads: int) -> str:
 def table(header: list[str], rows: Iterable[list[str]]) -> str:
     lines = [header, ["---"] + ["---:"] * (len(header) - 1), *rows]
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def joules() -> float:
+    """The processor's energy counter, or NaN if this machine shows none."""
+    try:
+        return int(Path("/sys/class/powercap/intel-rapl:0/energy_uj").read_text()) / 1e6
+    except OSError:
+        return math.nan
 
 
 def microseconds(seconds: float) -> str:

@@ -8,6 +8,7 @@
 #include "arrays.h"
 #include "dispatch.h"
 #include "tensors.h"
+#include "training/binding.h"
 
 namespace nb = nanobind;
 using namespace leanlstm;
@@ -196,4 +197,6 @@ NB_MODULE(_native, module) {
            })
       .def("run", run_affine, maybe("x"), maybe("y"))
       .def("run_tensor", run_tensor, maybe("x"));
+
+  bind_training(module);
 }

@@ -111,6 +111,26 @@ struct RowMajor {
   Index inputs, stride;
 };
 
+// What the backward pass needs of one row and step, each `width` floats. With s = tanh(c), they are g i (1 - i),
+// c_before f (1 - f), i (1 - g g), s o (1 - o), o (1 - s s) and f. The first four make way for the gates' gradients.
+constexpr Index kBackwardFactors = 6;
+
+// The same on a compact tape: bytes for five of them, two for f, and then five scales.
+static constexpr Index compact_bytes(Index width) { return 7 * width + 5 * 4; }
+
+// One row and step of training. Gates lie one after another, each padded to a `width` of whole vectors.
+struct TrainingKernels {
+  void (*activate)(const float* sums, Index width, float* gates);
+  // Updates c and writes h and, unless they are null, the backward factors.
+  void (*advance)(const float* gates, Index width, float* c, float* h, float* factors);
+  void (*compress)(const float* factors, Index width, std::uint8_t* bytes);
+  void (*expand)(const std::uint8_t* bytes, Index width, float* factors);
+  // Takes `dc` back over the step.
+  void (*retreat)(float* factors, Index width, const float* dh, float* dc);
+  // As `multiply` in float32, with an operand that has a row for each input.
+  void (*multiply_transposed)(const Product&);
+};
+
 struct Kernels {
   const char* name;
   Index lanes;
@@ -133,6 +153,7 @@ struct Kernels {
   // Overwrites the `chosen` outputs of one row with matrix x + bias.
   void (*recompute)(const RowMajor& matrix, const float* bias, const float* x, const std::int32_t* chosen, Index count,
                     float* out);
+  TrainingKernels training;
 };
 
 }  // namespace leanlstm

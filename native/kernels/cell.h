@@ -60,17 +60,28 @@ LEANLSTM_INLINE Abreast<N> sigmoid_denominator(Abreast<N> x) {
 #endif
 }
 
-// tanh(x) sigmoid(gate)
 template <int N>
-LEANLSTM_INLINE Abreast<N> gated_tanh(Abreast<N> x, Abreast<N> gate) {
+struct Fraction {
+  Abreast<N> above, below;
+};
+
+template <int N>
+LEANLSTM_INLINE Fraction<N> tanh_fraction(Abreast<N> x) {
   // Minimax for tanh(x) / x in x^2. In float32 it is good to 4e-7, and at the limit it is 1.
   constexpr float kAbove[] = {1.52923771e-08f, 2.19390695e-05f, 0.0035743101f, 0.13446793f, 1};
   constexpr float kBelow[] = {8.54766142e-07f, 0.000341571314f, 0.0261747912f, 0.467801213f, 1};
-  const auto denominator = sigmoid_denominator(gate);
   x = clipped(x, 8.1f);
   const auto square = LEANLSTM_EACH(x.at[n] * x.at[n]);
   const auto above = polynomial(square, kAbove), below = polynomial(square, kBelow);
-  return LEANLSTM_EACH(x.at[n] * above.at[n] / (below.at[n] * denominator.at[n]));
+  return {LEANLSTM_EACH(x.at[n] * above.at[n]), below};
+}
+
+// tanh(x) sigmoid(gate)
+template <int N>
+LEANLSTM_INLINE Abreast<N> gated_tanh(Abreast<N> x, Abreast<N> gate) {
+  const auto denominator = sigmoid_denominator(gate);
+  const auto tanh = tanh_fraction(x);
+  return LEANLSTM_EACH(tanh.above.at[n] / (tanh.below.at[n] * denominator.at[n]));
 }
 
 // Where a panel lies. `apart` is the distance between its gates.

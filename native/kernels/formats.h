@@ -18,6 +18,14 @@ struct Float32 {
   static LEANLSTM_INLINE Sum add(Sum sum, Floats w, Floats x) { return multiply_add(w, x, sum); }
 };
 
+// A term is a row of the operand, which holds it for one row of the product after another.
+struct Transposed : Float32 {};
+
+template <class Format>
+constexpr bool kIsTransposed = false;
+template <>
+constexpr bool kIsTransposed<Transposed> = true;
+
 struct Float16 : Float32 {
   static constexpr Index kVectorBytes = 2 * kLanes;
   static LEANLSTM_INLINE Floats weights(const char* from) { return load_halves(from); }

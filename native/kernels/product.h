@@ -26,7 +26,8 @@ LEANLSTM_INLINE void tile(const Product& p, const Panel& panel, Index row, const
   LEANLSTM_UNROLLED(int r = 0; r < R; ++r) {
     LEANLSTM_UNROLLED(int v = 0; v < V; ++v) sums[0][r][v] = first_sum<Format>(starts, v * kLanes);
   }
-  const Index x_stride = p.operand.stride, panel_bytes = panel.bytes;
+  const Index x_stride = kIsTransposed<Format> ? 4 : p.operand.stride;
+  const Index term_stride = kIsTransposed<Format> ? p.operand.stride : 4, panel_bytes = panel.bytes;
   const char* x = static_cast<const char*>(p.operand.data) + row * x_stride;
   const char* w = panel.weights;
 
@@ -54,7 +55,7 @@ LEANLSTM_INLINE void tile(const Product& p, const Panel& panel, Index row, const
       __builtin_prefetch(ahead, 0, 2);
       ahead += Format::kVectorBytes;
     }
-    x += 4;
+    x += term_stride;
     w += kTermBytes;
   };
 

@@ -10,6 +10,7 @@
 #include "kernels/rounding.h"
 #include "kernels/selection.h"
 #include "kernels/sparse.h"
+#include "kernels/training.h"
 
 #define LEANLSTM_QUOTE(name) #name
 #define LEANLSTM_NAME(name) LEANLSTM_QUOTE(name)
@@ -54,6 +55,7 @@ const Kernels LEANLSTM_ISA = {LEANLSTM_NAME(LEANLSTM_ISA),
                               hash_row,
                               note_peaks,
                               select_largest,
-                              recompute};
+                              recompute,
+ {activate, advance, compress, expand, retreat, multiply_dense<Transposed>}};
 
 }  // namespace leanlstm::tables

@@ -35,6 +35,10 @@ LEANLSTM_INLINE Ints to_nearest(Floats x) { return Ints(_mm256_cvtps_epi32(x)); 
 LEANLSTM_INLINE __m128i lower(Ints x) { return _mm256_castsi256_si128(__m256i(x)); }
 LEANLSTM_INLINE __m128i upper(Ints x) { return _mm256_extracti128_si256(__m256i(x), 1); }
 
+LEANLSTM_INLINE Ints load_bytes(const void* from) {
+  return Ints(_mm256_cvtepu8_epi32(_mm_cvtsi64_si128(load<std::int64_t>(from))));
+}
+
 LEANLSTM_INLINE void store_bytes(void* to, Ints x) {
   const __m128i shorts = _mm_packs_epi32(lower(x), upper(x));
   _mm_storel_epi64(static_cast<__m128i*>(to), _mm_packus_epi16(shorts, shorts));

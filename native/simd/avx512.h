@@ -42,6 +42,7 @@ LEANLSTM_INLINE Floats load_first(const float* from, Index count) {
 
 LEANLSTM_INLINE Floats load_halves(const void* from) { return _mm512_cvtph_ps(load<__m256i>(from)); }
 LEANLSTM_INLINE Ints to_nearest(Floats x) { return Ints(_mm512_cvtps_epi32(x)); }
+LEANLSTM_INLINE Ints load_bytes(const void* from) { return Ints(_mm512_cvtepu8_epi32(load<__m128i>(from))); }
 LEANLSTM_INLINE void store_bytes(void* to, Ints x) { store(to, _mm512_cvtepi32_epi8(__m512i(x))); }
 LEANLSTM_INLINE std::int32_t largest_lane(Ints x) { return _mm512_reduce_max_epi32(__m512i(x)); }
 LEANLSTM_INLINE std::int32_t lane_sum(Ints x) { return _mm512_reduce_add_epi32(__m512i(x)); }

@@ -44,6 +44,7 @@ LEANLSTM_INLINE Floats load_halves(const void* from) {
 }
 
 LEANLSTM_INLINE Ints to_nearest(Floats x) { return Ints(Bits(x + 0x1.8p23f) - Bits(splat(0x1.8p23f))); }
+LEANLSTM_INLINE Ints load_bytes(const void* from) { return __builtin_convertvector(load<Bytes>(from), Ints); }
 LEANLSTM_INLINE void store_bytes(void* to, Ints x) { store(to, __builtin_convertvector(x, Bytes)); }
 
 LEANLSTM_INLINE std::int32_t largest_lane(Ints x) {

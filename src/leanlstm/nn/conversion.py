@@ -11,6 +11,7 @@ from leanlstm.adapters.pytorch.classes import extend, own_class, reaches_stock_f
 from leanlstm.adapters.pytorch.convert import uninstall
 from leanlstm.adapters.pytorch.factored import hold, stored_names
 from leanlstm.adapters.pytorch.holders import copy_model, find_modules, find_ties
+from leanlstm.adapters.pytorch.keeping import Keeping
 from leanlstm.adapters.pytorch.obstacles import PLAIN_TENSORS
 from leanlstm.adapters.pytorch.weights import label, to_array, to_tensor
 from leanlstm.compress.svd import Spectrum
@@ -22,7 +23,9 @@ from leanlstm.nn.ranks import check_rank, shrunk_by
 Model = TypeVar("Model")
 
 
-def convert(model: Model, *, rank: int | None = None) -> Model:
+def convert(
+    model: Model, *, rank: int | None = None, memory: str = "full", budget: int | None = None, skip: bool | float = False
+) -> Model:
     """A copy of `model` in which every torch.nn.LSTM is a `leanlstm.nn.LSTM`, with its class, hooks and attributes.
 
     >>> small = convert(model, rank=32)  # then train it, to win back what the rank lost
@@ -30,12 +33,15 @@ def convert(model: Model, *, rank: int | None = None) -> Model:
     Args:
         model: a torch.nn.LSTM, or any object that holds some.
         rank: every matrix that this rank makes smaller becomes the two factors of its truncated SVD.
+        memory, budget, skip: as for `LSTM`. Each layer gets the whole budget.
 
     Raises:
         ValueError: if there is no LSTM, the rank makes nothing smaller, or a matrix cannot become factors.
     """
     converted = trainable_copy(model)
     layers = extend_layers(converted)
+    for layer in layers.values():
+        vars(layer)["_keeping"] = Keeping(memory, budget, skip)
     if rank is not None:
         rank = check_rank(layers.values(), rank)
         chosen = {name: shrunk_by(layer, rank) for name, layer in layers.items()}

@@ -8,12 +8,13 @@ from typing import Any
 from torch import nn
 
 from leanlstm.adapters.pytorch.factored import FactoredLSTM, is_deep, is_factored, reshape, shape_of
+from leanlstm.adapters.pytorch.keeping import Keeping
 from leanlstm.core import GATES
 from leanlstm.nn.ranks import check_rank, shrunk_by
 
 
 class LSTM(FactoredLSTM):
-    """A torch.nn.LSTM, with its arguments and behaviour, whose matrices may be of low rank.
+    """A torch.nn.LSTM, with its arguments and behaviour, that trains in less memory and may be of low rank.
 
     >>> layer = LSTM(128, 256, 2, rank=32)
     >>> y, (h, c) = layer(x)
@@ -25,6 +26,11 @@ class LSTM(FactoredLSTM):
             `weight_hh_l0_down`, and `weight_hh_l0` reads as their product. Without it, the state dict is PyTorch's.
         gate_hidden: makes it an H-LSTM, each of whose gates has a hidden layer this wide, with a ReLU.
             `dropout` then acts on those hidden layers too.
+        memory: what is kept for the backward pass. "full" keeps the gates, and "recompute" only the state every few
+            steps; both are exact. "compact" rounds what it keeps. "auto" takes the fastest that fits `budget`.
+        budget: the bytes that one call may keep.
+        skip: leaves out the backward pass of early steps if the gradient that reaches them is under this share of
+            the one that entered the layer. True is 0.02.
 
     Raises:
         ValueError: if the rank makes no matrix smaller.
@@ -37,12 +43,17 @@ class LSTM(FactoredLSTM):
         *arguments: Any,
         rank: int | None = None,
         gate_hidden: int | None = None,
+        memory: str = "full",
+        budget: int | None = None,
+        skip: bool | float = False,
         **options: Any,
     ):
+        keeping = Keeping(memory, budget, skip)
         with warnings.catch_warnings():
             if gate_hidden is not None:  # even one layer has a use for dropout then
                 warnings.filterwarnings("ignore", "dropout option adds dropout after all but last")
             super().__init__(input_size, hidden_size, *arguments, **options)
+        self._keeping = keeping
         if gate_hidden is not None:
             self._deepen(gate_hidden)
         if rank is not None:

@@ -192,4 +192,5 @@ def restore(model: T, *, inplace: bool) -> T:
                 for matrix in ranks_of(module):
                     hold(module, matrix, [getattr(module, matrix)])
                 retract(module)
+                vars(module).pop("_keeping", None)
     return target

@@ -10,23 +10,34 @@ from typing import Any, NoReturn
 
 import torch
 from torch import Tensor, nn
+from torch.nn.utils.rnn import PackedSequence
 
 from leanlstm.adapters.pytorch.classes import Innermost
-from leanlstm.adapters.pytorch.operators import CellTensors, Layers, call_as_lstm
+from leanlstm.adapters.pytorch.cells import CellTensors, product
+from leanlstm.adapters.pytorch.keeping import Keeping
+from leanlstm.adapters.pytorch.obstacles import kernel_obstacle, transform_obstacle
+from leanlstm.adapters.pytorch.operators import PLAIN, Layers, call_as_lstm
 
 DOWN, UP = "_down", "_up"
 
 
 class FactoredLSTM(Innermost, nn.LSTM):
-    """Adds no attribute to an nn.LSTM, so that any can become one by a change of class."""
+    """Needs no attribute that an nn.LSTM lacks, so that any can become one by a change of class."""
+
+    _keeping: Keeping = PLAIN
 
     def forward(self, input: Any, hx: Any = None) -> Any:
-        if is_deep(self):
-            self._update_flat_weights()
-            return call_as_lstm(self, layers_of(self, self._flat_weights), input, hx, self.dropout * self.training)
+        self._update_flat_weights()
+        keeping, weights = self._keeping, self._flat_weights
+        if not keeping.is_plain and (transform := transform_obstacle()):
+            if torch.is_grad_enabled() and not torch.compiler.is_compiling():
+                keeping.warn_once(f"memory= and skip= do not work under {transform}")
+            keeping = PLAIN
+        x = input.data if isinstance(input, PackedSequence) else input
+        if is_deep(self) or not (keeping.is_plain and kernel_obstacle([x, *(() if hx is None else hx), *weights])):
+            return call_as_lstm(self, layers_of(self, weights), input, hx, self.dropout * self.training, keeping)
         if not has_factors(self):
             return super().forward(input, hx)
-        self._update_flat_weights()
         stock_forward: Any = nn.LSTM.forward
         return stock_forward(_WithOperands(self), input, hx)
 
@@ -70,7 +81,7 @@ class FactoredLSTM(Innermost, nn.LSTM):
 
     def extra_repr(self) -> str:
         ranks = ranks_of(self)
-        return super().extra_repr() + (f", ranks={ranks}" if ranks else "")
+        return super().extra_repr() + (f", ranks={ranks}" if ranks else "") + str(self._keeping)
 
 
 class _WithOperands:
@@ -94,6 +105,12 @@ def is_factored(module: nn.Module, name: str) -> bool:
 def is_deep(module: nn.Module) -> bool:
     """Whether it is an H-LSTM, whose gates have a hidden layer."""
     return "gate_weight_l0" in vars(module).get("_flat_weights_names", ())
+
+
+def dropout_obstacle(module: nn.Module) -> str | None:
+    lstm = isinstance(module, nn.LSTM) and (module.num_layers > 1 or is_deep(module))
+    drops = lstm and module.training and module.dropout
+    return "active dropout (call eval() to switch it off)" if drops else None
 
 
 def has_factors(module: nn.Module) -> bool:
@@ -126,25 +143,23 @@ def operands(layer: nn.LSTM, stored: Sequence[Any]) -> list[Tensor]:
         return list(stored)
     held = dict(zip(layer._flat_weights_names, stored, strict=True))
     return [
-        held[name] if name in held else _product(held[name + UP], held[name + DOWN])
+        held[name] if name in held else product(held[name + UP], held[name + DOWN])
         for name in chain(*layer._all_weights)
     ]
 
 
 def layers_of(layer: nn.LSTM, stored: Sequence[Any]) -> Layers:
-    """The same, by layer and direction."""
-    weights, cells = iter(operands(layer, stored)), []
+    """Those that it stores, by layer and direction."""
+    held, cells = dict(zip(layer._flat_weights_names, stored, strict=True)), []
     for names in layer._all_weights:
-        own: dict[str, Any] = {name.rpartition("_l")[0]: next(weights) for name in names}
+        own: dict[str, Any] = {name.rpartition("_l")[0]: held.get(name, held.get(name + UP)) for name in names}
+        downs = {name.rpartition("_l")[0]: held.get(name + DOWN) for name in names}
         biases = (own["bias_ih"], own["bias_hh"]) if layer.bias else ()
-        rest = map(own.get, ("weight_hr", "gate_weight", "gate_bias"))
-        cells.append(CellTensors(own["weight_ih"], own["weight_hh"], biases, *rest))
+        projection = product(own["weight_hr"], downs["weight_hr"]) if layer.proj_size else None
+        rest = own.get("gate_weight"), own.get("gate_bias"), downs["weight_ih"], downs["weight_hh"]
+        cells.append(CellTensors(own["weight_ih"], own["weight_hh"], biases, projection, *rest))
     directions = 1 + layer.bidirectional
     return [cells[first : first + directions] for first in range(0, len(cells), directions)]
-
-
-def _product(up: Tensor, down: Tensor) -> Tensor:
-    return (up @ down).to(up.dtype)  # under autocast too, it must have the type of the other weights
 
 
 def hold(layer: nn.LSTM, name: str, values: Sequence[Tensor]) -> None:

@@ -13,12 +13,13 @@ from torch.nn.utils.rnn import PackedSequence
 from leanlstm.adapters.pytorch import arguments
 from leanlstm.adapters.pytorch.accelerator import Accelerator
 from leanlstm.adapters.pytorch.classes import Slipped
-from leanlstm.adapters.pytorch.gradients import attach, replay_cell, replay_linear, replay_lstm
+from leanlstm.adapters.pytorch.factored import dropout_obstacle
+from leanlstm.adapters.pytorch.replay import attach
+from leanlstm.adapters.pytorch.gradients import replay_cell, replay_linear, replay_lstm
 from leanlstm.adapters.pytorch.obstacles import (
     PLAIN_TENSORS,
     any_mode,
     compile_hook,
-    dropout_obstacle,
     mode_obstacle,
     tensor_obstacle,
 )

@@ -1,6 +1,6 @@
-"""Gradients for outputs that the engine computed: the backward pass repeats the call in PyTorch's operators."""
+"""The calls that the engine makes, as the backward pass repeats them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -10,47 +10,7 @@ from torch.nn import functional
 from leanlstm.adapters.pytorch.factored import is_deep, layers_of, operands
 from leanlstm.adapters.pytorch.operators import run_layers, zero_state
 
-Replay = Callable[..., Sequence[Tensor]]
-"""Called as replay(settings, *inputs), it gives the outputs again, this time with a graph."""
-
 _operators: Any = torch._VF
-
-
-class Replayed(torch.autograd.Function):
-    """Hands on finished outputs as if it had computed them from the inputs."""
-
-    @staticmethod
-    def forward(ctx: Any, job: tuple[tuple[Tensor, ...], Replay, Any], *inputs: Tensor | None) -> tuple[Tensor, ...]:
-        outputs, ctx.replay, ctx.settings = job
-        ctx.save_for_backward(*inputs)
-        return outputs
-
-    @staticmethod
-    def backward(ctx: Any, *output_gradients: Tensor) -> tuple[Tensor | None, ...]:
-        needed = ctx.needs_input_grad[1:]
-        with torch.enable_grad():
-            # Views end the inner pass here. It would otherwise go on into whatever made an input, and count twice.
-            inputs = [None if tensor is None else tensor.view_as(tensor) for tensor in ctx.saved_tensors]
-            outputs = ctx.replay(ctx.settings, *inputs)
-        wanted = [tensor for tensor, need in zip(inputs, needed, strict=True) if need and tensor is not None]
-        found = iter(
-            torch.autograd.grad(
-                outputs, wanted, output_gradients, create_graph=torch.is_grad_enabled(), allow_unused=True
-            )
-        )
-        return None, *(next(found) if need else None for need in needed)
-
-
-# Function.apply spends several microseconds on torch.func transforms, and none is active when the engine runs.
-_apply = super(torch.autograd.Function, Replayed).apply
-
-
-def attach(outputs: tuple[Tensor, ...], replay: Replay, settings: Any, *inputs: Tensor | None) -> tuple[Tensor, ...]:
-    """`outputs`, joined to the graph if any input needs a gradient. Call it only while gradients are enabled."""
-    for tensor in reversed(inputs):
-        if tensor is not None and tensor.requires_grad:
-            return _apply((outputs, replay, settings), *inputs)
-    return outputs
 
 
 def replay_lstm(

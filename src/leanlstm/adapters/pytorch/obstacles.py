@@ -6,8 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.autograd import forward_ad
-
-from leanlstm.adapters.pytorch.factored import is_deep
+from torch.compiler import is_dynamo_compiling
 
 _internals: Any = torch._C
 _is_tracing = _internals._is_tracing
@@ -54,10 +53,15 @@ def tensor_obstacle(tensors: Iterable[Tensor]) -> str | None:
     return None
 
 
-def dropout_obstacle(module: nn.Module) -> str | None:
-    lstm = isinstance(module, nn.LSTM) and (module.num_layers > 1 or is_deep(module))
-    drops = lstm and module.training and module.dropout
-    return "active dropout (call eval() to switch it off)" if drops else None
+def transform_obstacle() -> str | None:
+    """What looks into PyTorch's operators, and so could not see through a function of ours."""
+    if is_dynamo_compiling() or compile_hook() is not None:
+        return "torch.compile"
+    return None if (obstacle := mode_obstacle()) == "autocast" else obstacle
+
+
+def kernel_obstacle(tensors: Iterable[Tensor]) -> str | None:
+    return transform_obstacle() or mode_obstacle() or tensor_obstacle(tensors)
 
 
 def dtype_name(tensor: Tensor) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import reduce
 from typing import Any
 
 import torch
@@ -11,7 +12,8 @@ from torch.nn import functional
 
 from leanlstm.adapters.pytorch.classes import slip_in
 from leanlstm.adapters.pytorch.fronts import FastLinear, FastLSTM, FastLSTMCell, stock_class
-from leanlstm.adapters.pytorch.operators import CellTensors, call_as_cell, call_as_lstm
+from leanlstm.adapters.pytorch.cells import CellTensors, product
+from leanlstm.adapters.pytorch.operators import call_as_cell, call_as_lstm
 from leanlstm.adapters.pytorch.weights import to_array, to_tensor
 from leanlstm.compress.four_bits import grid, nearest
 from leanlstm.compress.quantise import int8_scales, quantise_like
@@ -69,14 +71,12 @@ class TrainedMap:
     def rounded(self) -> list[Tensor]:
         return [_as_rounded(tensor, f) for tensor, f in zip(self.tensors, self.source.factors, strict=True)]
 
-    def dense(self) -> Tensor:
-        matrix, *rest = self.rounded()
+    def pair(self) -> tuple[Tensor, Tensor | None]:
+        """The last matrix and, if there are several, the product of those before it."""
+        *earlier, last = self.rounded()
         if self.source.by_gate:
-            diagonals, last = rest
-            return (last * diagonals[:, None]).reshape(GATES * len(last), -1) @ matrix
-        for factor in rest:
-            matrix = factor @ matrix
-        return matrix
+            last = (last * earlier.pop()[:, None]).reshape(GATES * len(last), -1)
+        return last, reduce(lambda down, up: up @ down, earlier) if earlier else None
 
     def finished(self) -> LinearMap:
         factors = [
@@ -117,8 +117,6 @@ class AffineStudent:
 
 
 class NetworkStudent:
-    """The factors are multiplied out for PyTorch's fused operator, which is far quicker than a loop in Python."""
-
     def __init__(self, network: Network, module: Any) -> None:
         self._network, self._module = network, module
         known: dict[bytes, Tensor] = {}
@@ -130,7 +128,7 @@ class NetworkStudent:
         self.biases = [bias for biases in self._biases_of.values() for bias in biases.values()]
 
     def begin(self) -> None:
-        """A cell is called once a step, and its weights must be multiplied out only once a pass."""
+        """A cell is called once a step, and its weights must be rounded only once a pass."""
         cells = (self._tensors(name, cell) for name, cell in self._network.cells())
         self._layers = [[next(cells) for _ in layer] for layer in self._network.layers]
 
@@ -147,15 +145,17 @@ class NetworkStudent:
         return Network(tuple(tuple(replace(cell, **next(biases)) for cell in layer) for layer in network.layers))
 
     def _tensors(self, name: str, cell: Cell) -> CellTensors:
-        maps, own = {role: self.maps[f"{name}.{role}"].dense() for role in cell.maps()}, self._biases_of[name]
+        pairs, own = {role: self.maps[f"{name}.{role}"].pair() for role in cell.maps()}, self._biases_of[name]
         biases = (own["bias"], torch.zeros_like(own["bias"])) if own else ()
-        gate = None
-        if cell.gate is not None:
-            gate = torch.cat([rows.chunk(GATES, 1)[index] for index, rows in enumerate(maps["gate"].chunk(GATES))])
+        projection, gate = (product(*pairs[role]) if role in pairs else None for role in ("projection", "gate"))
+        if gate is not None:
+            gate = torch.cat([rows.chunk(GATES, 1)[index] for index, rows in enumerate(gate.chunk(GATES))])
         places = None if cell.units is None else to_tensor(cell.places).long()
-        return CellTensors(
-            maps["input"], maps["recurrent"], biases, maps.get("projection"), gate, own.get("gate_bias"), places
+        (input, input_down), (recurrent, recurrent_down) = pairs["input"], pairs["recurrent"]
+        tensors = CellTensors(
+            input, recurrent, biases, projection, gate, own.get("gate_bias"), input_down, recurrent_down, places
         )
+        return tensors if isinstance(self._module, nn.LSTM) else tensors.multiplied_out()
 
 
 def _biases(cell: Cell) -> dict[str, Any]:

@@ -1,0 +1,155 @@
+"""A forward and a backward pass in each `memory` setting, beside torch.nn.LSTM and torch.utils.checkpoint.
+
+    python benchmarks/training.py [--threads 2] [--lengths | --traffic]
+
+Each figure comes from a fresh process: the best of three times, and the rise in peak resident size after a tiny call.
+"""
+
+import argparse
+import json
+import math
+import resource
+import subprocess
+import sys
+import time
+from functools import partial
+from statistics import fmean
+from typing import Any, NamedTuple
+
+import torch
+from report import heading, joules, table
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+
+import leanlstm
+from leanlstm.runtime.training import chunk_steps
+
+CONTESTANTS = ("torch", "checkpoint", "full", "compact", "recompute")
+
+
+class Shape(NamedTuple):
+    inputs: int
+    hidden: int
+    layers: int
+    steps: int
+    batch: int
+
+
+SHAPES = (Shape(128, 256, 2, 1000, 32), Shape(512, 512, 3, 200, 32), Shape(32, 64, 2, 4000, 32))
+
+
+def in_checkpoints(lstm: nn.LSTM, x: Tensor) -> tuple[Tensor, Any]:
+    state, outputs = None, []
+    for piece in x.split(math.isqrt(len(x))):
+        y, state = checkpoint(lstm, piece, state, use_reentrant=False)
+        outputs.append(y)
+    return torch.cat(outputs), state
+
+
+def build(shape: Shape, name: str) -> tuple[nn.LSTM, Any, Tensor, Tensor]:
+    torch.manual_seed(0)
+    layer = leanlstm.nn.LSTM(*shape[:3], memory=name) if name in CONTESTANTS[2:] else nn.LSTM(*shape[:3])
+    x, g = (torch.randn(shape.steps, shape.batch, width) for width in shape[:2])
+    return layer, partial(in_checkpoints, layer) if name == "checkpoint" else layer, x, g
+
+
+def peak_bytes() -> int:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+
+
+def measure(shape: Shape, name: str) -> dict[str, float]:
+    layer, call, x, g = build(shape, name)
+    call(x[:2, :1])[0].backward(g[:2, :1])
+    before, runs = peak_bytes(), []
+    for _ in range(3):
+        layer.zero_grad()
+        start = time.perf_counter(), time.process_time(), joules()
+        call(x)[0].backward(g)
+        runs.append((time.perf_counter() - start[0], time.process_time() - start[1], joules() - start[2]))
+    return dict(zip(("seconds", "cpu", "joules", "bytes"), (*min(runs), peak_bytes() - before), strict=True))
+
+
+def in_fresh_process(shape: Shape, name: str, threads: int) -> dict[str, float]:
+    command = [sys.executable, __file__, "--threads", str(threads), "--one", json.dumps([shape, name])]
+    return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
+
+
+def inspect(shape: Shape, name: str) -> tuple[Tensor, list[float]]:
+    """The gradients, and the bytes moved for weights, activations and intermediates.
+
+    Those are counted, not measured: each tensor that autograd saves is written once and read once, and a pass reads
+    the recurrent weights every step, and the input weights every chunk. PyTorch's chunk is taken to be the whole call.
+    """
+    layer, call, x, g = build(shape, name)
+    weights = {each.data_ptr() for each in layer.parameters()}
+    saved = 0
+
+    def count(tensor: Tensor) -> Tensor:
+        nonlocal saved
+        saved += 0 if tensor.data_ptr() in weights else tensor.nbytes
+        return tensor
+
+    # A checkpoint hides its spans' tensors from outer hooks. They are those of the plain layer.
+    with torch.autograd.graph.saved_tensors_hooks(count, lambda tensor: tensor):
+        (layer if name == "checkpoint" else call)(x)[0].backward(g)
+    forwards = 2 if name in ("checkpoint", "recompute") else 1
+    chunks = {"torch": 1, "checkpoint": math.isqrt(shape.steps)}.get(name) or shape.steps / chunk_steps(shape.batch)
+    inputs, recurrent = (sum(w.nbytes for key, w in layer.named_parameters() if kind in key) for kind in ("_ih", "_hh"))
+    for_weights = (forwards + 1) * (chunks * inputs + shape.steps * recurrent) + 2 * chunks * (inputs + recurrent)
+    sequences = x.nbytes + (2 * shape.layers - 1) * g.nbytes  # each layer's input and output
+    moved = [for_weights, (forwards + 2) * sequences, 2 * (saved - sequences)]
+    return torch.cat([each.grad.flatten() for each in layer.parameters()]).double(), moved
+
+
+def compare(threads: int) -> str:
+    rows, gains = [], {name: [] for name in CONTESTANTS}
+    for shape in SHAPES:
+        found = {name: in_fresh_process(shape, name, threads) for name in CONTESTANTS}
+        for name, own in found.items():
+            gains[name].append((1 - own["bytes"] / found["torch"]["bytes"], found["torch"]["seconds"] / own["seconds"]))
+            figures = [f"{own['bytes'] / 1e6:.0f}", f"{gains[name][-1][0]:.0%}", f"{own['seconds']:.2f}"]
+            figures += [f"{gains[name][-1][1]:.2f}x", f"{own['cpu']:.2f}", f"{own['joules']:.0f}".replace("nan", "-")]
+            rows.append([", ".join(map(str, shape)), name, *figures])
+    for name in CONTESTANTS[1:]:
+        less, faster = map(fmean, zip(*gains[name], strict=True))
+        rows.append(["mean", name, "", f"**{less:.0%}**", "", f"**{faster:.2f}x**", "", ""])
+    return table(["shape", "layer", "MB", "less", "seconds", "faster", "CPU seconds", "joules"], rows)
+
+
+def traffic() -> str:
+    rows = []
+    for shape in SHAPES:
+        found = {name: inspect(shape, name) for name in CONTESTANTS}
+        expected = found["torch"][0]
+        for name, (gradient, moved) in found.items():
+            error = f"{(gradient - expected).norm() / expected.norm():.1e}"
+            cosine = f"{torch.cosine_similarity(gradient, expected, 0):.6f}"
+            rows.append([", ".join(map(str, shape)), name, *(f"{each / 1e6:,.0f}" for each in moved), error, cosine])
+    return table(["shape", "layer", "weights, MB", "activations", "intermediates", "gradient error", "cosine"], rows)
+
+
+def lengths(threads: int) -> str:
+    rows, short = [], SHAPES[2]._replace(steps=2000)
+    for name in CONTESTANTS[2:]:
+        one, ten = (in_fresh_process(short._replace(steps=steps), name, threads) for steps in (2000, 20_000))
+        rows.append([name, *(f"{ten[key] / one[key]:.1f}x" for key in ("seconds", "bytes"))])
+    return table(["ten times the steps", "time", "memory"], rows)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--threads", type=int, default=1)
+    parser.add_argument("--lengths", action="store_true", help="compare 20,000 steps with 2,000")
+    parser.add_argument("--traffic", action="store_true", help="count the bytes moved, and check the gradients")
+    parser.add_argument("--one", type=json.loads, help=argparse.SUPPRESS)
+    args = parser.parse_args()
+    torch.set_num_threads(args.threads)
+    if args.one:
+        print(json.dumps(measure(Shape(*args.one[0]), args.one[1])))
+        return
+    found = lengths(args.threads) if args.lengths else traffic() if args.traffic else compare(args.threads)
+    print(heading(args.threads), found, sep="\n\n")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,244 @@
+#include "training/pass.h"
+
+#include "pool.h"
+
+namespace leanlstm {
+namespace {
+
+constexpr Index kKeptBytes = 16 << 20;  // a larger buffer is given back after the call
+constexpr Index kThreadRows = 3;        // of a batch; with fewer, a thread would wait for the weights
+
+// All of it belongs to the calling thread, so that workers allocate nothing.
+struct Workspace {
+  Matrix input, recurrent, feedback, x, u, h;
+  Buffer<float> gates, c, row, dx, du;
+
+  void trim() {
+    for (Matrix* matrix : {&input, &recurrent, &feedback, &x, &u, &h}) matrix->release_if_over(kKeptBytes);
+    for (Buffer<float>* buffer : {&gates, &c, &row, &dx, &du}) buffer->release_if_over(kKeptBytes);
+  }
+};
+
+Grid grid_in(Buffer<float>& buffer, Index rows, Index width) {
+  buffer.reserve(rows * row_stride(width));
+  return {buffer.data(), row_stride(width)};
+}
+
+void add(const float* from, Index count, float* to) {
+  for (Index at = 0; at < count; ++at) to[at] += from[at];
+}
+
+// Steps whose products with the input are one matrix product.
+struct Chunk {
+  Index index, first_step, steps, first_row, rows;
+};
+
+// What the two passes share. Each sum is made by one thread and in one order, so no result depends on their number.
+class Pass {
+ protected:
+  explicit Pass(const Lesson& lesson)
+      : l_(lesson),
+        kernels_(lesson.kernels->training),
+        width_(lesson.width()),
+        chunks_(ceil_div(lesson.steps, lesson.chunk_steps)),
+        most_rows_(lesson.starts[std::min(lesson.steps, lesson.chunk_steps)]),
+        team_(lesson.threads),
+        own_(workspace()) {}
+  ~Pass() { own_.trim(); }
+
+  // In the order in which the cell meets them.
+  Chunk chunk(Index turn) const {
+    const Index index = l_.reverse ? chunks_ - 1 - turn : turn;
+    const Index first = index * l_.chunk_steps, end = std::min(l_.steps, first + l_.chunk_steps);
+    return {index, first, end - first, l_.starts[first], l_.starts[end] - l_.starts[first]};
+  }
+
+  Index step_of(const Chunk& chunk, Index turn) const {
+    return chunk.first_step + (l_.reverse ? chunk.steps - 1 - turn : turn);
+  }
+
+  Index rows_at(Index step) const { return step < 0 || step >= l_.steps ? 0 : l_.starts[step + 1] - l_.starts[step]; }
+  float* mark(const Chunk& chunk, Index row) const { return l_.marks + (chunk.index * l_.batch + row) * width_; }
+  std::uint8_t* compact_row(Index row) const { return l_.compact + row * compact_bytes(width_); }
+
+  // Calls job(first, end) for parts of `count` things, which begin at multiples of `grain`.
+  template <class Job>
+  void share(Index count, Index grain, const Job& job) {
+    const Index grains = ceil_div(count, grain), members = std::clamp<Index>(count / grain, 1, team_.size());
+    team_.run(members, [&](Index member) {
+      const KernelMode mode;
+      job(grains * member / members * grain, std::min(count, grains * (member + 1) / members * grain));
+    });
+  }
+
+  const Lesson& l_;
+  const TrainingKernels& kernels_;
+  const Index width_, chunks_, most_rows_;
+  Team team_;
+  Workspace& own_;
+
+ private:
+  static Workspace& workspace() {
+    static thread_local Workspace own;
+    return own;
+  }
+};
+
+class Forward : Pass {
+ public:
+  Forward(const Lesson& lesson, const float* bias, const Carried& state)
+      : Pass(lesson),
+        bias_{const_cast<float*>(bias), 0},
+        state_(state),
+        sums_(grid_in(own_.gates, most_rows_, kGates * width_)),
+        factors_(grid_in(own_.row, l_.batch, kBackwardFactors * width_)) {}
+
+  void run() {
+    pack(own_.input, l_.input, l_.inputs, kGates * width_);
+    pack(own_.recurrent, l_.recurrent, l_.fed, kGates * width_);
+    if (l_.feedback) pack(own_.feedback, l_.feedback, l_.hidden, l_.fed);
+    for (Index turn = 0; turn < chunks_; ++turn) {
+      const Chunk now = chunk(turn);
+      share(now.rows, 12, [&](Index first, Index end) {
+        own_.input.multiply(l_.x.from(now.first_row + first), end - first, bias_, sums_.from(first));
+      });
+      share(l_.batch, kThreadRows, [&](Index first, Index end) {
+        for (Index row = first; l_.marks && row < end; ++row) std::copy_n(state_.c[row], width_, mark(now, row));
+        for (Index at = 0; at < now.steps; ++at) step(now, step_of(now, at), first, end);
+      });
+    }
+  }
+
+ private:
+  void pack(Matrix& matrix, Grid weights, Index inputs, Index outputs) {
+    matrix.shape(*l_.kernels, inputs, outputs);
+    share(inputs, 16, [&](Index first, Index end) { matrix.set_transposed(first, end, weights); });
+  }
+
+  void step(const Chunk& chunk, Index step, Index first, Index end) {
+    if ((end = std::min(end, rows_at(step))) <= first) return;
+    const Index start = l_.starts[step];
+    const Grid sums = sums_.from(start - chunk.first_row);
+    own_.recurrent.multiply(state_.u.from(first), end - first, sums.from(first), sums.from(first));
+    for (Index row = first; row < end; ++row) {
+      float* gates = l_.gates ? l_.gates[start + row] : sums[row];
+      kernels_.activate(sums[row], width_, gates);
+      kernels_.advance(gates, width_, state_.c[row], state_.h[row], l_.compact ? factors_[first] : nullptr);
+      if (l_.compact) kernels_.compress(factors_[first], width_, compact_row(start + row));
+      std::copy_n(state_.h[row], l_.hidden, l_.h[start + row]);
+    }
+    if (!l_.feedback) return;
+    own_.feedback.multiply(state_.h.from(first), end - first, {}, state_.u.from(first));
+    for (Index row = first; row < end; ++row) std::copy_n(state_.u[row], l_.fed, l_.u[start + row]);
+  }
+
+  const Grid bias_;
+  const Carried& state_;
+  const Grid sums_, factors_;
+};
+
+class Backward : Pass {
+ public:
+  Backward(const Lesson& lesson, const Gradients& gradients, const Carried& carried)
+      : Pass(lesson),
+        d_(gradients),
+        carried_(carried),
+        factors_(grid_in(own_.gates, most_rows_, kBackwardFactors * width_)),
+        c_(grid_in(own_.c, l_.batch, width_)),
+        unused_h_(grid_in(own_.row, l_.batch, width_)),
+        dx_(grid_in(own_.dx, d_.x ? most_rows_ : 0, l_.inputs)),
+        du_(grid_in(own_.du, l_.feedback ? most_rows_ : 0, l_.fed)) {}
+
+  void run() {
+    if (d_.x) pack(own_.input, l_.input, kGates * width_, l_.inputs);
+    pack(own_.recurrent, l_.recurrent, kGates * width_, l_.fed);
+    if (l_.feedback) pack(own_.feedback, l_.feedback, l_.fed, l_.hidden);
+    for (Index turn = chunks_ - 1; turn >= 0; --turn) {
+      const Chunk now = chunk(turn);
+      if (d_.input) own_.x.shape(*l_.kernels, now.rows, l_.inputs);
+      if (d_.recurrent) own_.u.shape(*l_.kernels, now.rows, l_.fed);
+      if (d_.feedback) own_.h.shape(*l_.kernels, now.rows, l_.hidden);
+      share(l_.batch, kThreadRows, [&](Index first, Index end) {
+        if (l_.gates) rebuild_factors(now, first, end);
+        for (Index at = now.steps - 1; at >= 0; --at) step(now, step_of(now, at), first, end);
+      });
+      if (d_.x) share(now.rows, 12, [&](Index first, Index end) { reach_input(now, first, end); });
+      share(kGates * width_, 48, [&](Index first, Index end) { reach_weights(now, first, end); });
+      if (!d_.feedback) continue;
+      share(l_.fed, 12, [&](Index first, Index end) {
+        own_.h.accumulate(du_.from(0, first), end - first, d_.feedback.from(first));
+      });
+    }
+  }
+
+ private:
+  void pack(Matrix& matrix, Grid weights, Index outputs, Index inputs) {
+    matrix.shape(*l_.kernels, outputs, inputs);
+    share(outputs, 16, [&](Index first, Index end) {
+      for (Index row = first; row < end; ++row) matrix.set_term(row, weights[row]);
+    });
+  }
+
+  // The full tape holds the gates alone, from which c follows without a matrix product.
+  void rebuild_factors(const Chunk& chunk, Index first, Index end) {
+    for (Index row = first; row < end; ++row) std::copy_n(mark(chunk, row), width_, c_[row]);
+    for (Index turn = 0; turn < chunk.steps; ++turn) {
+      const Index step = step_of(chunk, turn), start = l_.starts[step];
+      for (Index row = first; row < std::min(end, rows_at(step)); ++row) {
+        kernels_.advance(l_.gates[start + row], width_, c_[row], unused_h_[first],
+                         factors_[start + row - chunk.first_row]);
+      }
+    }
+  }
+
+  void step(const Chunk& chunk, Index step, Index first, Index end) {
+    if ((end = std::min(end, rows_at(step))) <= first) return;
+    const Index start = l_.starts[step], within = start - chunk.first_row, before = step + (l_.reverse ? 1 : -1);
+    if (l_.feedback) {
+      for (Index row = first; row < end; ++row) {
+        if (d_.u) add(d_.u[start + row], l_.fed, carried_.u[row]);
+        std::copy_n(carried_.u[row], l_.fed, du_[within + row]);
+      }
+      own_.feedback.multiply(carried_.u.from(first), end - first, carried_.h.from(first), carried_.h.from(first));
+    }
+    for (Index row = first; row < end; ++row) {
+      if (d_.h) add(d_.h[start + row], l_.hidden, carried_.h[row]);
+      if (l_.compact) kernels_.expand(compact_row(start + row), width_, factors_[within + row]);
+      kernels_.retreat(factors_[within + row], width_, carried_.h[row], carried_.c[row]);
+      if (l_.feedback) std::fill_n(carried_.h[row], width_, 0.0f);
+
+      if (d_.input) own_.x.set_term(within + row, l_.x[start + row]);
+      if (d_.feedback) own_.h.set_term(within + row, l_.h[start + row]);
+      if (!d_.recurrent) continue;
+      own_.u.set_term(within + row, row < rows_at(before) ? l_.u[l_.starts[before] + row] : l_.first_u[row]);
+    }
+    own_.recurrent.multiply(factors_.from(within + first), end - first, {}, carried_.u.from(first));
+  }
+
+  void reach_input(const Chunk& chunk, Index first, Index end) {
+    own_.input.multiply(factors_.from(first), end - first, {}, dx_.from(first));
+    for (Index row = first; row < end; ++row) std::copy_n(dx_[row], l_.inputs, d_.x[chunk.first_row + row]);
+  }
+
+  // For a range of the gates' rows.
+  void reach_weights(const Chunk& chunk, Index first, Index end) {
+    const Grid gates = factors_.from(0, first);
+    if (d_.input) own_.x.accumulate(gates, end - first, d_.input.from(first));
+    if (d_.recurrent) own_.u.accumulate(gates, end - first, d_.recurrent.from(first));
+    for (Index row = 0; d_.bias && row < chunk.rows; ++row) add(gates[row], end - first, d_.bias + first);
+  }
+
+  const Gradients& d_;
+  const Carried& carried_;
+  const Grid factors_, c_, unused_h_, dx_, du_;
+};
+
+}  // namespace
+
+void forward(const Lesson& lesson, const float* bias, const Carried& state) { Forward(lesson, bias, state).run(); }
+
+void backward(const Lesson& lesson, const Gradients& gradients, const Carried& carried) {
+  Backward(lesson, gradients, carried).run();
+}
+
+}  // namespace leanlstm

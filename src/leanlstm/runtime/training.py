@@ -1,0 +1,146 @@
+"""The forward and backward pass of one cell, on NumPy arrays. native/training/pass.h has the notation.
+
+Sequences are packed rows, (rows, features), of which step t has those from starts[t] to starts[t + 1].
+"""
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+import numpy as np
+
+from leanlstm import _native
+from leanlstm.core import GATES
+from leanlstm.core.arrays import Array
+from leanlstm.runtime.isa import InstructionSet, active_instruction_set
+
+CHUNK_ROWS = 256  # enough for a matrix product to outweigh reading the weights
+LEAST_CHUNK_STEPS = 8  # the full tape keeps c once a chunk
+PARALLEL_WORK = 1 << 22  # multiply-adds in a chunk; less is over before the threads have met
+
+
+class Weights(NamedTuple):
+    input: Array
+    recurrent: Array
+    bias: Array | None
+    feedback: Array | None
+
+
+class Record(NamedTuple):
+    """What the forward pass leaves to the backward one. It has `gates` and `marks`, or `compact`, or no tape."""
+
+    x: Array
+    h: Array
+    u: Array
+    first_u: Array
+    gates: Array | None
+    marks: Array | None
+    compact: Array | None
+
+
+class Carried(NamedTuple):
+    """The state, or its gradient: a row for each of the batch."""
+
+    h: Array
+    u: Array
+    c: Array
+
+
+class CellPasses:
+    """Both passes of one call. Without feedback, `u` is `h` in whatever they take and give."""
+
+    def __init__(self, starts: Array, hidden: int, *, reverse: bool, threads: int) -> None:
+        self._starts, self._hidden, self._reverse, self._threads = starts, hidden, reverse, threads
+        self._isa: InstructionSet = active_instruction_set()
+        self._batch, self._width = int(starts[1]), self._padded(hidden)
+        self._chunk_steps = chunk_steps(self._batch)
+
+    def forward(self, weights: Weights, x: Array, u: Array, c: Array, tape: str | None) -> tuple[Record, Carried]:
+        """`tape` is "full", "compact" or None."""
+        h = _aligned(len(x), self._hidden)
+        gates = marks = compact = None
+        if tape == "full":
+            chunks = -(-(len(self._starts) - 1) // self._chunk_steps)
+            gates, marks = _aligned(len(x), GATES * self._width), _aligned(chunks * self._batch, self._width)
+        elif tape == "compact":
+            compact = np.empty((len(x), _native.compact_bytes(self._width)), np.uint8)
+        fed = h if weights.feedback is None else _aligned(len(x), u.shape[1])
+        record = Record(x, h, fed, u, gates, marks, compact)
+        state = self._carry(weights, None, u, c)
+        _native.train_forward(*self._arguments(weights, record, state, {}))
+        return record, self._unpadded(state, u.shape[1])
+
+    def backward(
+        self, weights: Weights, record: Record, given: dict[str, Array | None], wanted: Collection[str]
+    ) -> tuple[dict[str, Array], Carried]:
+        """The gradients of those that are `wanted` of x and the weights, and that of the first state.
+
+        Args:
+            given: gradients, or None for zeros, of the sequences "h" and "u" and of "last_h", "last_u" and "last_c".
+        """
+        found = {"x": _aligned(*record.x.shape)} if "x" in wanted else {}
+        shapes = {name: each.shape for name, each in weights._asdict().items() if name in wanted and each is not None}
+        for name, (rows, *columns) in shapes.items():
+            rows = rows if name == "feedback" else GATES * self._width
+            found[name] = _aligned(rows, self._padded(columns[0]), zeroed=True) if columns else np.zeros(rows, "f")
+        last_u = given.get("last_h" if weights.feedback is None else "last_u")
+        carried = self._carry(weights, given.get("last_h"), last_u, given.get("last_c"))
+        named = {f"d_{name}": each for name, each in (given | found).items()}
+        _native.train_backward(*self._arguments(weights, record, carried, named))
+        for name, shape in shapes.items():
+            values = found[name]
+            if name != "feedback":
+                values = values.reshape(GATES, self._width, -1)[:, : self._hidden]
+            found[name] = np.ascontiguousarray(values[..., : shape[1]] if shape[1:] else values).reshape(shape)
+        return found, self._unpadded(carried, record.u.shape[1])
+
+    def _arguments(
+        self, weights: Weights, record: Record, carried: Carried, more: dict[str, Array | None]
+    ) -> tuple[str, bool, int, int, dict[str, Array | None]]:
+        arrays = record._asdict() | more | {f"carried_{name}": each for name, each in carried._asdict().items()}
+        for name, each in weights._asdict().items():
+            arrays[name] = each if name == "feedback" or each is None else self._with_padded_units(each)
+        work = min(len(record.x), self._chunk_steps * self._batch) * (weights.input.size + weights.recurrent.size)
+        threads = max(1, min(self._threads, 2 * work // PARALLEL_WORK))
+        return self._isa.name, self._reverse, self._chunk_steps, threads, arrays | {"starts": self._starts}
+
+    def _with_padded_units(self, values: Array) -> Array:
+        if self._width == self._hidden:
+            return np.ascontiguousarray(values)
+        padded = np.zeros((GATES, self._width, *values.shape[1:]), np.float32)
+        padded[:, : self._hidden] = values.reshape(GATES, self._hidden, *values.shape[1:])
+        return padded.reshape(-1, *values.shape[1:])
+
+    def _carry(self, weights: Weights, h: Array | None, u: Array | None, c: Array | None) -> Carried:
+        def padded(values: Array | None, width: int) -> Array:
+            # Rows an odd number of cache lines apart fall in different sets.
+            rows = _aligned(self._batch, (-(-width // 16) | 1) * 16, zeroed=True)[:, : self._padded(width)]
+            if values is not None:
+                rows[:, :width] = values
+            return rows
+
+        fed = padded(u, weights.recurrent.shape[1])
+        return Carried(fed if weights.feedback is None else padded(h, self._hidden), fed, padded(c, self._hidden))
+
+    def _unpadded(self, carried: Carried, fed: int) -> Carried:
+        h, u, c = carried
+        return Carried(h[:, : self._hidden].copy(), u[:, :fed].copy(), c[:, : self._hidden].copy())
+
+    def _padded(self, width: int) -> int:
+        return -(-width // self._isa.lanes) * self._isa.lanes
+
+
+def chunk_steps(batch: int) -> int:
+    return max(LEAST_CHUNK_STEPS, CHUNK_ROWS // batch)
+
+
+def tape_bytes(tape: str, hidden: int) -> int:
+    """For one row and step, at most."""
+    lanes = active_instruction_set().lanes
+    width = -(-hidden // lanes) * lanes
+    return _native.compact_bytes(width) if tape == "compact" else 4 * GATES * width + 4 * width // LEAST_CHUNK_STEPS
+
+
+def _aligned(rows: int, columns: int, *, zeroed: bool = False) -> Array:
+    memory = (np.zeros if zeroed else np.empty)(rows * columns + _native.LINE // 4, np.float32)
+    start = -memory.ctypes.data % _native.LINE // 4
+    return memory[start : start + rows * columns].reshape(rows, columns)
