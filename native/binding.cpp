@@ -1,4 +1,6 @@
 // The Python module. Only leanlstm.runtime imports it; _native.pyi describes it.
+#include "training/binding.h"
+
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
@@ -8,7 +10,6 @@
 #include "arrays.h"
 #include "dispatch.h"
 #include "tensors.h"
-#include "training/binding.h"
 
 namespace nb = nanobind;
 using namespace leanlstm;

@@ -56,6 +56,6 @@ const Kernels LEANLSTM_ISA = {LEANLSTM_NAME(LEANLSTM_ISA),
                               note_peaks,
                               select_largest,
                               recompute,
- {activate, advance, compress, expand, retreat, multiply_dense<Transposed>}};
+                              {activate, advance, compress, expand, retreat, multiply_dense<Transposed>}};
 
 }  // namespace leanlstm::tables

@@ -24,7 +24,12 @@ Model = TypeVar("Model")
 
 
 def convert(
-    model: Model, *, rank: int | None = None, memory: str = "full", budget: int | None = None, skip: bool | float = False
+    model: Model,
+    *,
+    rank: int | None = None,
+    memory: str = "full",
+    budget: int | None = None,
+    skip: bool | float = False,
 ) -> Model:
     """A copy of `model` in which every torch.nn.LSTM is a `leanlstm.nn.LSTM`, with its class, hooks and attributes.
 

@@ -12,8 +12,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
-from leanlstm.adapters.pytorch.classes import Innermost
 from leanlstm.adapters.pytorch.cells import CellTensors, product
+from leanlstm.adapters.pytorch.classes import Innermost
 from leanlstm.adapters.pytorch.keeping import Keeping
 from leanlstm.adapters.pytorch.obstacles import kernel_obstacle, transform_obstacle
 from leanlstm.adapters.pytorch.operators import PLAIN, Layers, call_as_lstm
@@ -28,7 +28,8 @@ class FactoredLSTM(Innermost, nn.LSTM):
 
     def forward(self, input: Any, hx: Any = None) -> Any:
         self._update_flat_weights()
-        keeping, weights = self._keeping, self._flat_weights
+        keeping = self._keeping
+        weights: list[Any] = self._flat_weights
         if not keeping.is_plain and (transform := transform_obstacle()):
             if torch.is_grad_enabled() and not torch.compiler.is_compiling():
                 keeping.warn_once(f"memory= and skip= do not work under {transform}")

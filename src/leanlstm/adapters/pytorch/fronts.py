@@ -14,7 +14,6 @@ from leanlstm.adapters.pytorch import arguments
 from leanlstm.adapters.pytorch.accelerator import Accelerator
 from leanlstm.adapters.pytorch.classes import Slipped
 from leanlstm.adapters.pytorch.factored import dropout_obstacle
-from leanlstm.adapters.pytorch.replay import attach
 from leanlstm.adapters.pytorch.gradients import replay_cell, replay_linear, replay_lstm
 from leanlstm.adapters.pytorch.obstacles import (
     PLAIN_TENSORS,
@@ -23,6 +22,7 @@ from leanlstm.adapters.pytorch.obstacles import (
     mode_obstacle,
     tensor_obstacle,
 )
+from leanlstm.adapters.pytorch.replay import attach
 from leanlstm.adapters.pytorch.weights import live_weights, weight_names
 
 NO_STATE = (None, None)

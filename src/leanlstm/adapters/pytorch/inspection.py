@@ -5,10 +5,9 @@ from dataclasses import dataclass
 from torch import nn
 
 from leanlstm.adapters.pytorch.classes import own_class
-from leanlstm.adapters.pytorch.factored import ranks_of, stored_names
+from leanlstm.adapters.pytorch.factored import dropout_obstacle, ranks_of, stored_names
 from leanlstm.adapters.pytorch.fronts import accelerator_of
 from leanlstm.adapters.pytorch.holders import find_slots
-from leanlstm.adapters.pytorch.factored import dropout_obstacle
 from leanlstm.adapters.pytorch.obstacles import tensor_obstacle
 from leanlstm.adapters.pytorch.survey import Survey, survey
 from leanlstm.adapters.pytorch.weights import RECURRENT, effective_weights, matrix_names

@@ -86,15 +86,17 @@ def run_layers(
     last: list[Tensor] = []
     # With one direction, a span of steps can go through all the layers before the next begins.
     for group in [range(len(layers))] if ways == 1 else [range(index, index + 1) for index in range(len(layers))]:
-        masks = [
-            Mask.draw(rows, _inputs(layers[index][0]), dropout) if dropout and index else None for index in group
-        ]
+        masks = [Mask.draw(rows, _inputs(layers[index][0]), dropout) if dropout and index else None for index in group]
         outputs = []
         for way in range(ways):
             own = [layers[index][way] for index in group]
-            levels = [Level(cell, mask, _hidden_mask(cell, rows, dropout)) for cell, mask in zip(own, masks, strict=True)]
+            levels = [
+                Level(cell, mask, _hidden_mask(cell, rows, dropout)) for cell, mask in zip(own, masks, strict=True)
+            ]
             stack, done = Stack(levels, steps, bool(way), tape), len(last)
-            y, *ends = (keeping if len(rows) else PLAIN).run(memory, done, stack, rows, state[done : done + 2 * len(own)])
+            y, *ends = (keeping if len(rows) else PLAIN).run(
+                memory, done, stack, rows, state[done : done + 2 * len(own)]
+            )
             outputs.append(_padded(own[-1], y, c.shape[-1]) if group[-1] == len(layers) - 1 else y)
             last += ends
         rows = outputs[0] if ways == 1 else torch.cat(outputs, -1)

@@ -57,7 +57,8 @@ class Skipper:
             return run(stack, x, state)
         edge = kept if stack.reverse else total - kept
         early_rows = len(x) - stack.steps.starts[edge] if stack.reverse else stack.steps.starts[edge]
-        cells, sizes = early_rows * len(stack.levels), {}
+        cells = early_rows * len(stack.levels)
+        sizes: dict[int, float] = {}
 
         def veto(given: Sequence[Tensor | None]) -> bool:
             reached, whole = math.hypot(*map(_size, given)), math.hypot(*sizes.values())

@@ -33,7 +33,7 @@ class Level(NamedTuple):
     on_hidden: Mask | None
 
     def within(self, rows: slice) -> "Level":
-        return Level(self.cell, *(mask and Mask(mask.kept[rows], mask.scale) for mask in self[1:]))  # type: ignore[arg-type]
+        return Level(self.cell, *(mask and Mask(mask.kept[rows], mask.scale) for mask in self[1:]))
 
 
 class Stack(NamedTuple):

@@ -10,9 +10,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from leanlstm.adapters.pytorch.cells import CellTensors, product
 from leanlstm.adapters.pytorch.classes import slip_in
 from leanlstm.adapters.pytorch.fronts import FastLinear, FastLSTM, FastLSTMCell, stock_class
-from leanlstm.adapters.pytorch.cells import CellTensors, product
 from leanlstm.adapters.pytorch.operators import call_as_cell, call_as_lstm
 from leanlstm.adapters.pytorch.weights import to_array, to_tensor
 from leanlstm.compress.four_bits import grid, nearest
