@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from leanlstm.api import Engine, accelerate, inspect, load, optimize, restore, save
 from leanlstm.core import LinearMap, Network, Plan, Recipe, State
-from leanlstm.core.files import FormatError
+from leanlstm.core.container import FormatError
 
 __version__ = "0.1.0"
 

@@ -72,7 +72,8 @@ def test_without_decompose_it_is_the_plain_loop():
         mse_loss(model(x), y).backward()
         nn.utils.clip_grad_norm_(model.parameters(), 0.5)
         optimizer.step()
-    assert_state(fitted, model.state_dict())
+    assert_close(fitted.state_dict(), model.state_dict(), rtol=0, atol=1e-6)
+    assert type(fitted.lstm) is nn.LSTM
 
 
 @pytest.mark.parametrize("sizes", [(8,), (4, 8), (8, 1)])

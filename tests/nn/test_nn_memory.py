@@ -37,7 +37,9 @@ def error(found, expected):
 
 def test_each_setting_keeps_fewer_floats_a_unit_and_step():
     x = torch.randn(600, 8, 16)
-    floats = {m: kept_bytes(LSTM(16, 64, 2, memory=m), x) / (4 * 600 * 8 * 128) for m in ("full", "compact", "recompute")}
+    floats = {
+        m: kept_bytes(LSTM(16, 64, 2, memory=m), x) / (4 * 600 * 8 * 128) for m in ("full", "compact", "recompute")
+    }
     assert floats["full"] < 5.3
     assert floats["compact"] < 3
     assert floats["recompute"] < 0.2
@@ -87,7 +89,9 @@ def test_the_settings_survive_a_copy_and_stay_out_of_the_state_dict():
 
 
 @pytest.mark.parametrize("packed", [False, True])
-@pytest.mark.parametrize("options", [{}, {"memory": "compact"}, {"memory": "recompute", "bidirectional": True}], ids=str)
+@pytest.mark.parametrize(
+    "options", [{}, {"memory": "compact"}, {"memory": "recompute", "bidirectional": True}], ids=str
+)
 def test_a_faded_gradient_is_skipped(options, packed):
     layer = LSTM(6, 24, 1 if options.get("bidirectional") else 2, skip=True, **options)
     exact, x = leanlstm.nn.convert(layer), torch.randn(120, 3, 6)

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from leanlstm.core.atomic import PathLike, write_atomically
-from leanlstm.core.files import FormatError
+from leanlstm.core.container import FormatError
 from leanlstm.core.recipe import Recipe
 
 FORMAT = "leanlstm-plan"

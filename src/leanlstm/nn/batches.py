@@ -1,12 +1,18 @@
 """Training batches as `fit` reads them."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import islice
 from typing import Any
 
-from torch import nn
+import torch
+from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
+from torch.utils.data import DataLoader
+
+from leanlstm.nn.carried import random_state, set_random_state
 
 RE_ITERABLE = "pass a list, a DataLoader, or an object whose __iter__ starts afresh"
+IGNORED = -100  # the target that PyTorch's losses leave out by default
 
 
 class Batches:
@@ -25,7 +31,38 @@ class Batches:
         if not self.count:
             raise ValueError("train is empty: it gave no batches")
 
-    def __iter__(self) -> Iterator[tuple[Any, Any]]:
+    def open(self, epoch: int) -> Iterator[tuple[Any, Any]]:
+        """The batches of an epoch, counted from 0."""
+        for each in self._sources():
+            if hasattr(each, "set_epoch"):
+                each.set_epoch(epoch)
+        return self._checked()
+
+    def state(self) -> dict[str, Any]:
+        """What decides the order of the next epoch."""
+        return {"random": random_state(), "generators": [each.get_state() for each in self._generators()]}
+
+    def reopen(self, epoch: int, saved: dict[str, Any], position: int) -> Iterator[tuple[Any, Any]]:
+        """The rest of an epoch that began in the `saved` state."""
+        # An object of the user's may count its passes, or shuffle with a generator that we cannot see.
+        for earlier in range(0 if isinstance(self._train, DataLoader) else epoch):
+            next(self.open(earlier))
+        set_random_state(saved["random"])
+        for generator, state in zip(self._generators(), saved["generators"], strict=False):
+            generator.set_state(state)
+        batches = self.open(epoch)
+        for _ in islice(batches, position):
+            pass
+        return batches
+
+    def _sources(self) -> list[Any]:
+        return [self._train, *(getattr(self._train, name, None) for name in ("sampler", "batch_sampler"))]
+
+    def _generators(self) -> list[torch.Generator]:
+        found = (getattr(each, "generator", None) for each in self._sources())
+        return [each for each in found if isinstance(each, torch.Generator)]
+
+    def _checked(self) -> Iterator[tuple[Any, Any]]:
         empty = True
         for batch in self._train:
             if not isinstance(batch, tuple | list) or len(batch) != 2:
@@ -43,3 +80,13 @@ def call(model: nn.Module, inputs: Any) -> Any:
     if isinstance(inputs, tuple) and not isinstance(inputs, PackedSequence):
         return model(*inputs)
     return model(inputs)
+
+
+def target_size(target: Any) -> int:
+    """How many values a mean loss is taken over: those of the target's first tensor."""
+    if isinstance(target, Tensor):
+        return max(1, int((target != IGNORED).sum()) if target.dtype is torch.int64 else target.numel())
+    inside = (
+        list(target.values()) if isinstance(target, Mapping) else target if isinstance(target, tuple | list) else ()
+    )
+    return next((target_size(each) for each in inside if isinstance(each, Tensor | PackedSequence)), 1)

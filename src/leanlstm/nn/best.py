@@ -9,6 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from leanlstm.adapters.pytorch.holders import find_modules, find_slots
+from leanlstm.nn.stepping import trainable
+from leanlstm.nn.team import Team
 
 
 class Best:
@@ -18,8 +20,8 @@ class Best:
     that begins to overfit before the rate has fallen. Of equal scores the later wins, having had more training.
     """
 
-    def __init__(self, model: nn.Module, score: Callable[[Any], float]) -> None:
-        self._model, self._score = model, score
+    def __init__(self, model: nn.Module, score: Callable[[Any], float], team: Team) -> None:
+        self._model, self._score, self._team = model, score, team
         self._kept: dict[str, Tensor] = {}
         self._means: list[tuple[nn.Parameter, Tensor]] = []
         self._steps = 0
@@ -30,7 +32,7 @@ class Best:
     def note_step(self) -> None:
         """Call it after each step whose weights have their final form."""
         if not self._steps:
-            self._means = [(each, each.clone()) for each in self._model.parameters() if each.requires_grad]
+            self._means = [(each, each.clone()) for each in trainable(self._model)]
         self._steps += 1
         for parameter, mean in self._means:
             mean.lerp_(parameter, 1 / self._steps)
@@ -44,14 +46,23 @@ class Best:
         self._steps = 0
         return f"score {self._consider(epoch, f'epoch {epoch}' if eligible else None):.4g}{averaged}"
 
+    def state(self) -> dict[str, Any]:
+        means = [mean for _, mean in self._means if self._steps]
+        return {"value": self.value, "source": self.source, "kept": self._kept, "means": means, "steps": self._steps}
+
+    def resume(self, saved: dict[str, Any]) -> None:
+        self.value, self.source, self._kept, self._steps = (saved[key] for key in ("value", "source", "kept", "steps"))
+        pairs = zip(trainable(self._model), saved["means"], strict=bool(self._steps))
+        self._means = [(parameter, mean.to(parameter.device).view_as(parameter)) for parameter, mean in pairs]
+
     def put_back(self) -> None:
         # Not through a state dict: a buffer that carries a state may have another shape by now.
         for name, slot in find_slots(find_modules(self._model)).items():
             if name in self._kept and slot.tensor is not None:
                 if slot.is_parameter:
-                    slot.tensor.data = self._kept[name]
+                    slot.tensor.data = self._kept[name].to(slot.tensor.device)
                 else:
-                    slot.registry[slot.key] = self._kept[name]
+                    slot.registry[slot.key] = self._kept[name].to(slot.tensor.device)
 
     @contextmanager
     def _averaged(self) -> Iterator[None]:
@@ -63,7 +74,7 @@ class Best:
             parameter.data.copy_(values)
 
     def measure(self, when: str) -> float:
-        """The score now. The model is left in eval mode."""
+        """The score now, as the mean of the workers'. The model is left in eval mode."""
         self._model.eval()
         try:
             with torch.no_grad():
@@ -74,6 +85,7 @@ class Best:
             value = float(result)
         except (TypeError, ValueError, RuntimeError):
             raise TypeError(f"score must return one number, not {type(result).__name__}") from None
+        value = self._team.sums(value)[0] / self._team.size
         if math.isnan(value):
             raise ValueError(f"score returned NaN {when}; it must return a number, higher being better")
         return value

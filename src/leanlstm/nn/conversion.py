@@ -1,15 +1,16 @@
 """Turns the LSTMs inside a model into trainable layers, and their matrices into factors."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from typing import TypeVar
 
 import numpy as np
 import torch
 from torch import nn
 
-from leanlstm.adapters.pytorch.classes import extend, own_class, reaches_stock_forward
+from leanlstm.adapters.pytorch.classes import extend, own_class, reaches_stock_forward, retract
 from leanlstm.adapters.pytorch.convert import uninstall
-from leanlstm.adapters.pytorch.factored import hold, stored_names
+from leanlstm.adapters.pytorch.factored import FactoredLSTM, hold, stored_names
 from leanlstm.adapters.pytorch.holders import copy_model, find_modules, find_ties
 from leanlstm.adapters.pytorch.keeping import Keeping
 from leanlstm.adapters.pytorch.obstacles import PLAIN_TENSORS
@@ -76,6 +77,20 @@ def extend_layers(model: object) -> dict[str, nn.LSTM]:
         except TypeError as error:
             raise ValueError(f"the class of {label(name)} cannot be extended ({error})") from error
     return layers
+
+
+@contextmanager
+def on_our_kernels(model: object) -> Iterator[None]:
+    """Stock LSTMs train on the fused path inside, and are stock again afterwards."""
+    stock = [each for each in find_modules(model) if isinstance(each, nn.LSTM) and not isinstance(each, FactoredLSTM)]
+    for layer in stock:
+        with suppress(TypeError):  # a class that cannot be extended trains as it is
+            extend(layer, LSTM)
+    try:
+        yield
+    finally:
+        for layer in stock:
+            retract(layer)
 
 
 def check_factorable(

@@ -16,6 +16,7 @@ from leanlstm.compress.svd import Spectrum
 from leanlstm.core import qualified
 from leanlstm.nn.conversion import check_factorable, extend_layers, factorise, finite_values
 from leanlstm.nn.ranks import Claim, share_budget
+from leanlstm.nn.team import Team
 
 SAVING = 3  # the factors take at most a third of the multiply-adds of the matrices that they replace
 
@@ -29,7 +30,7 @@ class Decomposition:
         check_factorable(model, layers, matrices)
         self._layers = {name: layer for name, layer in layers.items() if matrices[name]}
         self._matrices = [(name, matrix) for name in self._layers for matrix in matrices[name]]
-        self._grams: dict[tuple[str, str], Tensor] = {}
+        self.grams: dict[tuple[str, str], Tensor] = {}
 
     def __bool__(self) -> bool:
         return bool(self._matrices)
@@ -42,19 +43,21 @@ class Decomposition:
         for name, layer in self._layers.items():
             for call in calls[name]:
                 for matrix, rows in _inputs_of_matrices(layer, call):
-                    self._grams[name, matrix] = self._grams.get((name, matrix), 0) + rows.T @ rows
+                    self.grams[name, matrix] = self.grams.get((name, matrix), 0) + rows.T @ rows
 
-    def apply(self) -> str:
-        """Makes the switch, and says what it did."""
+    def apply(self, team: Team) -> str:
+        """Makes the switch, at the leader's ranks, and says what it did."""
         spectra, claims = {}, {}
         for key in self._matrices:
             name, matrix = key
-            gram = self._grams.get(key)
-            known = gram.double().numpy() if gram is not None and gram.isfinite().all() else None
+            inputs = shape_of(self._layers[name], matrix)[1]
+            gram = team.add_up(self.grams.get(key, torch.zeros(inputs, inputs, device="cpu")))
+            known = gram.double().numpy() if gram.any() and gram.isfinite().all() else None
             spectra[key] = Spectrum(finite_values(self._layers[name], name, matrix), known)
             claims[key] = Claim(*shape_of(self._layers[name], matrix), spectra[key].values)
         before = sum(claim.outputs * claim.inputs for claim in claims.values())
-        ranks = share_budget(claims, before // SAVING)
+        chosen = team.agree([(*key, rank) for key, rank in share_budget(claims, before // SAVING).items()])
+        ranks = {(name, matrix): rank for name, matrix, rank in chosen}
         for (name, matrix), rank in ranks.items():
             # A second SVD balances the factors by their weights and not by their inputs, so that they learn alike.
             factorise(self._layers[name], matrix, spectra[name, matrix].truncated(rank).dense(), rank)

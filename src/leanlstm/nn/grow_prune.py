@@ -3,7 +3,9 @@
 import math
 from collections.abc import Callable, Iterator
 from copy import deepcopy
+from functools import partial
 from itertools import pairwise
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -17,6 +19,9 @@ from leanlstm.core.blocks import BLOCK_INPUTS, BLOCK_OUTPUTS
 from leanlstm.machine.widths import next_good_width
 from leanlstm.nn.conversion import check_factorable, extend_layers
 from leanlstm.nn.masks import LayerMasks, Matrix
+from leanlstm.nn.team import Team
+
+T = TypeVar("T")
 
 # Where each stage ends, as a share of all steps. What is left trains the final form.
 GROWN, NARROWED, PRUNED = 0.15, 0.25, 0.7
@@ -46,6 +51,7 @@ class GrowPrune:
         share: float | None,
         score: Callable[[], float] | None,
         note: Callable[[str], None],
+        team: Team,
     ) -> None:
         if steps < LEAST_STEPS:
             raise ValueError(f"grow_prune needs at least {LEAST_STEPS} steps, and epochs x batches is {steps}")
@@ -54,9 +60,33 @@ class GrowPrune:
         self._layers = [LayerMasks(layer) for layer in _trainable_layers(model)]
         self._masked = [each for layer in self._layers for each in layer.masked.values()]
         self._before = sum(each.mask.numel() for each in self._masked if each.mask.ndim == 2)
-        self._plan, self._done, self._due = self._four_stages(), 0, 0
-        self.finished = False
+        self._plan, self._done, self._due, self._changes = self._four_stages(), 0, 0, 0
+        self._team, self.finished = team, False
+        self._decisions: list[Any] = []
+        self._recalled: list[Any] = []
+        self._before_cut: tuple[list[torch.Tensor], list[dict[str, Array]]] | None = None
+
+    def start(self) -> None:
         self._catch_up()
+
+    def state(self) -> dict[str, Any]:
+        masks = [(each.mask, each.gradient, each.closed) for each in self._masked]
+        found = {"masks": masks, "units": [layer.units for layer in self._layers], "before_cut": self._before_cut}
+        return found | {"changes": self._changes, "decisions": self._decisions}
+
+    @torch.no_grad()
+    def resume(self, saved: dict[str, Any], done: int) -> None:
+        """In place of `start`. It brings the plan to where it was, which spoils the weights: load them afterwards."""
+        note, self._note, self._recalled = self._note, lambda line: None, list(saved["decisions"])
+        while self._changes < saved["changes"] and not self.finished:
+            self._change()
+        self._note, self._done, self._before_cut = note, done, saved["before_cut"]
+        for each, (mask, gradient, closed) in zip(self._masked, saved["masks"], strict=True):
+            each.closed = closed
+            each.mask.copy_(mask)
+            each.gradient.copy_(gradient)
+        for layer, units in zip(self._layers, saved["units"], strict=True):
+            layer.units = units
 
     @torch.no_grad()
     def before_update(self) -> None:
@@ -79,11 +109,20 @@ class GrowPrune:
     def _catch_up(self) -> None:
         self._hold_at_zero()
         while not self.finished and self._done >= self._due:
-            due = next(self._plan, None)
-            self.finished, self._due = due is None, math.ceil((due or 0) * self._steps)
+            self._change()
             self._hold_at_zero()
             for each in self._masked if self._due > self._done else ():
                 each.gradient.zero_()
+
+    def _change(self) -> None:
+        due = next(self._plan, None)
+        self.finished, self._due = due is None, math.ceil((due or 0) * self._steps)
+        self._changes += 1
+
+    def _decide(self, find: Callable[[], T]) -> T:
+        """For whatever steers the plan and could come out otherwise in another worker, or after a restart."""
+        self._decisions.append(self._recalled.pop(0) if self._recalled else self._team.agree(find()))
+        return self._decisions[-1]
 
     def _hold_at_zero(self) -> None:
         for each in self._masked:
@@ -107,7 +146,7 @@ class GrowPrune:
         self._note(f"pruned: {self._weights():,} weights in place of {self._before:,}")
 
     def _grow(self) -> Plan:
-        random = np.random.default_rng(int(torch.randint(2**31, ())))
+        random = np.random.default_rng(self._decide(lambda: int(torch.randint(2**31, ()))))
         for matrix in self._matrices():
             matrix.keep(random.random(_awake(matrix).shape) < SEED_DENSITY)
         for due in np.linspace(0, GROWN, GROWTHS + 1)[1:]:
@@ -126,35 +165,38 @@ class GrowPrune:
     def _regrow_units(self) -> None:
         for layer in self._layers:
             narrow = layer.width
-            layer.widen(next_good_width(narrow, layer.layer.hidden_size))
+            layer.widen(self._decide(partial(next_good_width, narrow, layer.layer.hidden_size)))
             self._note(f"width: {layer.layer.hidden_size} units cut to {narrow}, and grown to {layer.width}")
         for matrix in self._matrices():
             matrix.keep(_awake(matrix))  # the units have moved up, so the blocks lie differently
 
     def _drop_blocks(self, share: float, start: float, end: float) -> Plan:
-        yield from self._prune_to(int((1 - share) * self._weights()), start, (start + end) / 2, REWIRINGS // BLOCK_CUTS)
+        weights = int((1 - share) * self._decide(self._weights))
+        yield from self._prune_to(weights, start, (start + end) / 2, REWIRINGS // BLOCK_CUTS)
         yield end
 
     def _prune_to(self, weights: int, start: float, end: float, turns: int) -> Plan:
         """All matrices end at one density, since their weights' sizes cannot be compared."""
         matrices = list(self._matrices())
         grids = [_awake(matrix) for matrix in matrices]
+        firsts = self._decide(lambda: [float(grid.mean()) for grid in grids])
         density = weights / (BLOCK_OUTPUTS * BLOCK_INPUTS * sum(grid.size for grid in grids))
         for done in np.linspace(0, 1, turns + 1)[1:]:
             yield start + done * (end - start)
-            for matrix, first in zip(matrices, grids, strict=True):
-                count = max(1, int(cubic(first.mean(), density, done) * first.size))
+            for matrix, grid, first in zip(matrices, grids, firsts, strict=True):
+                count = max(1, int(cubic(first, density, done) * grid.size))
                 sizes, pulls = (matrix.energies(each) for each in (matrix.masked.parameter, matrix.masked.gradient))
                 matrix.keep(rewire(sizes, pulls, count, done))
 
     def _while_score_holds(self, cut: Callable[[float, float, float], Plan], share: float, edges: Array) -> Plan:
         assert self._score is not None
-        wanted = self._score()
+        wanted = self._decide(self._score)
         for start, end in pairwise(edges):
             tensors = [*self._model.parameters(), *(each.mask for each in self._masked)]
-            saved = [tensor.clone() for tensor in tensors], deepcopy([layer.units for layer in self._layers])
+            self._before_cut = [tensor.clone() for tensor in tensors], deepcopy([layer.units for layer in self._layers])
             yield from cut(share, start, end)
-            if (found := self._score()) >= wanted:
+            saved, self._before_cut = self._before_cut, None
+            if (found := self._decide(self._score)) >= wanted:
                 continue
             self._note(f"a cut of {share:.0%} took the score from {wanted:.4g} to {found:.4g}, and is undone")
             share /= 2

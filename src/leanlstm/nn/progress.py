@@ -7,8 +7,8 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 
 
 class Display:
-    def __init__(self, steps: int) -> None:
-        self._console = Console(stderr=True, markup=False, highlight=False, emoji=False)
+    def __init__(self, steps: int, *, quiet: bool) -> None:
+        self._console = Console(stderr=True, quiet=quiet, markup=False, highlight=False, emoji=False)
         columns = TextColumn("{task.description}"), BarColumn(), TaskProgressColumn(), TimeRemainingColumn()
         # What the user's own code prints must stay on stdout.
         self._bar = Progress(*columns, console=self._console, transient=True, redirect_stdout=False)
@@ -23,8 +23,8 @@ class Display:
         if self._console.is_terminal:
             self._bar.stop()
 
-    def advance(self, description: str) -> None:
-        self._bar.update(self._task, advance=1, description=description)
+    def advance(self, done: int, description: str) -> None:
+        self._bar.update(self._task, completed=done, description=description)
 
     def note(self, line: str) -> None:
         self._console.print(line, soft_wrap=True)

@@ -1,13 +1,17 @@
 """One phase of training: an optimiser, its schedule, and their defaults."""
 
 import math
+import warnings
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LambdaLR, LRScheduler, ReduceLROnPlateau
+
+from leanlstm.nn.exchange import Exchange
 
 OptimizerFactory = Callable[[list[nn.Parameter]], Optimizer]
 ScheduleFactory = Callable[[Optimizer, int], LRScheduler | None]
@@ -38,6 +42,10 @@ def default_schedule(optimizer: Optimizer, steps: int, *, last: bool) -> LRSched
     return LambdaLR(optimizer, share)
 
 
+def trainable(model: nn.Module) -> list[nn.Parameter]:
+    return [each for each in model.parameters() if each.requires_grad]
+
+
 class Phase:
     """Trains the parameters that `model` has now, for about `steps` steps."""
 
@@ -50,8 +58,9 @@ class Phase:
         schedule: ScheduleFactory | None,
         *,
         last: bool,
+        exchange: Exchange | None,
     ) -> None:
-        self._parameters = [each for each in model.parameters() if each.requires_grad]
+        self._parameters, self.exchange = trainable(model), exchange
         self._steps_left, self._clip = steps, math.inf if clip is None else clip
         self._optimizer = (optimizer or default_optimizer)(list(self._parameters))
         if not isinstance(self._optimizer, Optimizer):
@@ -68,10 +77,11 @@ class Phase:
                 f"not {type(self._schedule).__name__}"
             )
 
-    def step(self, loss: Tensor, before_update: Callable[[], None] | None = None) -> None:
-        if not loss.isfinite():
-            raise Diverged(f"the loss is {loss.item()}")
-        loss.backward()
+    def step(self, loss: Tensor | None, before_update: Callable[[], None] | None = None) -> None:
+        if self.exchange is not None:
+            self.exchange.backward(loss)
+        elif loss is not None:
+            loss.backward()
         if before_update is not None:
             before_update()
         if not nn.utils.clip_grad_norm_(self._parameters, self._clip).isfinite():
@@ -79,6 +89,23 @@ class Phase:
         self._optimizer.step()
         for each in self._parameters:
             each.grad = None
+        self._advance()
+
+    def state(self) -> dict[str, Any]:
+        return {"kind": type(self._optimizer).__name__, **self._optimizer.state_dict()}
+
+    def resume(self, saved: dict[str, Any], taken: int, *, same_length: bool) -> None:
+        """The schedule is stepped to where it was, since a scheduler's own state may hold functions."""
+        if saved["kind"] != type(self._optimizer).__name__:
+            raise ValueError(f"its optimiser is {saved['kind']}, and this call's is {type(self._optimizer).__name__}")
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Detected call of `lr_scheduler.step")
+            for _ in range(min(taken, self._steps_left)):
+                self._advance()
+        groups = saved["param_groups"] if same_length else self._optimizer.state_dict()["param_groups"]
+        self._optimizer.load_state_dict({"state": saved["state"], "param_groups": groups})
+
+    def _advance(self) -> None:
         # Epochs may differ in length, and some schedulers refuse to go past their end.
         self._steps_left -= 1
         if self._schedule is not None and self._steps_left > 0:

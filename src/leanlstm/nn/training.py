@@ -1,31 +1,32 @@
 """Training from scratch: warm up at full rank and then train factors, or grow and prune."""
 
+import os
 import time
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import nullcontext
 from functools import partial
 from numbers import Integral, Real
-from statistics import fmean
 from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
 
 from leanlstm.adapters.pytorch.convert import refresh_hooked_weights
-from leanlstm.nn.batches import Batches, call
+from leanlstm.core.atomic import PathLike
+from leanlstm.nn import carried, trees
+from leanlstm.nn.batches import Batches
 from leanlstm.nn.best import Best
-from leanlstm.nn.conversion import trainable_copy
+from leanlstm.nn.checkpoints import Checkpoints
+from leanlstm.nn.conversion import on_our_kernels, trainable_copy
 from leanlstm.nn.decomposition import Decomposition
 from leanlstm.nn.grow_prune import GrowPrune
 from leanlstm.nn.progress import Display
+from leanlstm.nn.run import Run
 from leanlstm.nn.stepping import Diverged, OptimizerFactory, Phase, ScheduleFactory
+from leanlstm.nn.team import Team, joined
 
 Model = TypeVar("Model", bound=nn.Module)
-
-WARM_UP = 0.25  # the share of all steps that is taken at full rank
-WATCHED_STEPS = 16  # the last of the warm-up, whose inputs guide the truncation
-RUNAWAY = 1000  # an epoch has diverged if its mean loss is this many times the first batch's, or 1 if that is more
 
 
 def fit(
@@ -36,15 +37,19 @@ def fit(
     epochs: int = 10,
     score: Callable[[Model], float] | None = None,
     clip: float | None = 1.0,
+    checkpoint: PathLike | None = None,
     optimizer: OptimizerFactory | None = None,
     schedule: ScheduleFactory | None = None,
     decompose: bool = True,
     grow_prune: bool | float = False,
+    compress: bool | None = None,
 ) -> Model:
     """A trained copy of `model`, in eval mode, whose LSTMs by default need at most a third of their multiply-adds.
 
     >>> model = fit(Model(), loader, torch.nn.functional.cross_entropy, epochs=6, score=accuracy)
     >>> fast = leanlstm.accelerate(model)  # runs the factors
+
+    Under torchrun, each worker passes its own share of the batches, and all get the same weights back.
 
     Args:
         model: a module that holds torch.nn.LSTMs. Layers that have factors already keep their ranks.
@@ -54,135 +59,105 @@ def fit(
         score: score(model), higher is better; after each epoch, it judges the last weights and their mean over
             that epoch. The best state after the warm-up is returned.
         clip: the largest norm of all gradients together; None for no limit.
+        checkpoint: a file, or a folder for one. It is written after every epoch and every minute, and a call that
+            finds it goes on from there.
         optimizer: optimizer(parameters), called again when the weights become factors. By default AdamW.
         schedule: schedule(optimizer, steps), likewise, with that phase's steps. It returns a scheduler, which is
             stepped after every batch, or None for a constant rate.
         decompose: with False, the model is trained in the form that it has.
         grow_prune: in place of factors, remove units and blocks of weights. A number is the share of the weights to
             keep. With True, cuts go on while `score` holds; without one, a tenth is kept.
+        compress: whether workers exchange gradients at low rank. By default they do where that saves time on
+            their link, and never with `decompose=False`.
 
     Raises:
-        RuntimeError: if `score` raises, or training diverges. If an earlier epoch can be returned, divergence is
-            only a warning.
+        RuntimeError: if `score` raises, a worker is lost, or training diverges. If an earlier epoch can be
+            returned, divergence is only a warning.
+        FormatError: if the checkpoint is damaged, or is of another job.
     """
     _check_arguments(model, loss, epochs, score, clip, optimizer, schedule, decompose)
     if not isinstance(grow_prune, bool) and not (isinstance(grow_prune, Real) and 0 < grow_prune < 1):
         raise ValueError(f"grow_prune must be True, False or the share to keep, between 0 and 1, not {grow_prune!r}")
-    batches = Batches(train)
+    if compress is not None and not isinstance(compress, bool):
+        raise TypeError(f"compress must be True, False or None, not {compress!r}")
+    if checkpoint is not None and not (isinstance(checkpoint, str | os.PathLike) and os.fspath(checkpoint)):
+        raise TypeError(f"checkpoint must be the path of a file or folder, not {checkpoint!r}")
+    compress = False if compress is None and not decompose else compress
     model = trainable_copy(model)
-    steps = int(epochs) * batches.count
-    phase = partial(Phase, model, clip=clip, optimizer=optimizer, schedule=schedule)
-    best = None if score is None else Best(model, score)
+    chosen = {"epochs": int(epochs), "decompose": decompose, "grow_prune": grow_prune, "score": score is not None}
+    settings = _settings(model, chosen)
+    plain = on_our_kernels(model) if not decompose and not grow_prune else nullcontext()
+    cuda = any(each.is_cuda for each in model.parameters())
 
-    with torch.inference_mode(False), torch.enable_grad(), Display(steps) as display:
+    with torch.inference_mode(False), torch.enable_grad(), plain, joined(cuda=cuda) as team:
+        batches = Batches(train)
+        team.require_alike(settings | {"clip": str(clip), "compress": compress, "checkpoint": checkpoint is not None})
+        steps = int(epochs) * max(team.everyone(batches.count))
+        phase = partial(Phase, model, clip=clip, optimizer=optimizer, schedule=schedule)
+        best = None if score is None else Best(model, score, team)
         model.zero_grad()
-        pruning = None
-        if grow_prune:
-            share = None if grow_prune is True else float(grow_prune)
-            judge = None if best is None else partial(_score_in_training, model, best)
-            pruning = GrowPrune(model, steps, share, judge, display.note)
-        decomposition = Decomposition(model) if decompose and not grow_prune else None
-        run = Run(model, loss, steps, phase, decomposition, pruning, best, display)
-        for epoch in range(1, epochs + 1):
-            start, title = time.monotonic(), f"epoch {epoch}/{epochs}"
-            try:
-                figures = f"loss {run.epoch(batches, title, last=epoch == epochs):.4g}"
-            except Diverged as error:
-                problem = f"training diverged in epoch {epoch}: {error}"
-                remedy = "check the batches for NaN, or lower the learning rate with optimizer="
-                if best is None or best.source is None:
-                    raise RuntimeError(f"{problem}; {remedy}") from None
-                warnings.warn(f"leanlstm: {problem}, so {best.source} is returned; {remedy}", stacklevel=2)
-                break
-            if best is not None:
-                figures += f", {best.check(epoch, eligible=run.has_final_form)}"
-            display.note(f"{title}: {figures}, {time.monotonic() - start:.1f} s")
-        if best is not None:
-            best.put_back()
-            display.note(f"kept {best.source}, with score {best.value:.4g}")
+        with Display(steps, quiet=not team.leads) as display:
+            pruning = None
+            if grow_prune:
+                share = None if grow_prune is True else float(grow_prune)
+                judge = None if best is None else partial(_score_in_training, model, best)
+                pruning = GrowPrune(model, steps, share, judge, display.note, team)
+            pending = (Decomposition(model) or None) if decompose and not grow_prune else None
+            files = None if checkpoint is None else Checkpoints(checkpoint, settings, team)
+            _train(
+                Run(model, loss, batches, steps, phase, compress, pending, pruning, best, team, files, display), epochs
+            )
+        if team.size > 1:
+            _follow_leader(model, team)
     model.zero_grad()
     for module in model.modules():
         refresh_hooked_weights(module)
     return model.eval()
 
 
+def _train(run: Run, epochs: int) -> None:
+    run.start()
+    best = run.best
+    for epoch in range(run.place.epoch + 1, epochs + 1):
+        start, title = time.monotonic(), f"epoch {epoch}/{epochs}"
+        try:
+            figures = f"loss {run.epoch(title, last=epoch == epochs):.4g}"
+        except Diverged as error:
+            problem = f"training diverged in epoch {epoch}: {error}"
+            remedy = "check the batches for NaN, or lower the learning rate with optimizer="
+            if best is None or best.source is None:
+                raise RuntimeError(f"{problem}; {remedy}") from None
+            warnings.warn(f"leanlstm: {problem}, so {best.source} is returned; {remedy}", stacklevel=3)
+            break
+        if best is not None:
+            figures += f", {best.check(epoch, eligible=run.has_final_form)}"
+        run.open_epoch()
+        run.display.note(f"{title}: {figures}, {time.monotonic() - start:.1f} s")
+    if best is not None:
+        best.put_back()
+        run.display.note(f"kept {best.source}, with score {best.value:.4g}")
+
+
+def _follow_leader(model: nn.Module, team: Team) -> None:
+    """Each worker has had buffers of its own, and unlike CPUs round the same update differently."""
+    for parameter in model.parameters():
+        team.follow(parameter)
+    carried.set_buffers(model, trees.from_bytes(team.by_leader(lambda: trees.to_bytes(carried.buffers(model)))))
+
+
+def _settings(model: nn.Module, arguments: Mapping[str, object]) -> dict[str, object]:
+    """What workers must have in common, with each other and with a checkpoint."""
+    forms = {
+        f"parameter {name}": f"{each.dtype} {tuple(each.shape)}{'' if each.requires_grad else ', frozen'}"
+        for name, each in model.named_parameters()
+    }
+    return forms | {name: str(value) for name, value in arguments.items()}
+
+
 def _score_in_training(model: nn.Module, best: Best) -> float:
     value = best.measure("while pruning")
     model.train()
     return value
-
-
-class Run:
-    """The steps of one call of `fit`, and the changes of form among them."""
-
-    def __init__(
-        self,
-        model: nn.Module,
-        loss: Callable[[Any, Any], Tensor],
-        steps: int,
-        phase: Callable[..., Phase],
-        decomposition: Decomposition | None,
-        pruning: GrowPrune | None,
-        best: Best | None,
-        display: Display,
-    ) -> None:
-        self._model, self._loss, self._steps, self._new_phase, self._display = model, loss, steps, phase, display
-        self._pending, self._pruning, self._best = decomposition or None, pruning, best
-        self._switch_at = int(WARM_UP * steps)
-        self._done = 0
-        self._first_loss: float | None = None
-        self._phase = phase(max(self._switch_at, 1), last=False) if self.warming_up else phase(steps, last=True)
-
-    @property
-    def warming_up(self) -> bool:
-        return self._pending is not None
-
-    @property
-    def has_final_form(self) -> bool:
-        return not self.warming_up and (self._pruning is None or self._pruning.finished)
-
-    def epoch(self, batches: Batches, title: str, *, last: bool) -> float:
-        """Makes one pass, and returns its mean loss."""
-        self._model.train()
-        losses = []
-        for inputs, target in batches:
-            if self._done >= self._switch_at:
-                self._switch()
-            losses.append(self._step(inputs, target))
-            self._display.advance(f"{title}, warming up" if self.warming_up else title)
-        if self._first_loss is None:
-            self._first_loss = losses[0]
-        if (mean := fmean(losses)) > RUNAWAY * max(abs(self._first_loss), 1):
-            raise Diverged(f"the loss rose from {self._first_loss:.4g} to {mean:.4g}")
-        if last:
-            self._switch()  # still to come only if `train` gave far fewer batches than it promised
-            if self._pruning is not None:
-                self._pruning.finish()
-        return mean
-
-    def _step(self, inputs: Any, target: Any) -> float:
-        watcher = self._pending if self._done >= self._switch_at - WATCHED_STEPS else None
-        with nullcontext() if watcher is None else watcher.watching():
-            output = call(self._model, inputs)
-        loss = self._loss(output, target)
-        if not isinstance(loss, Tensor) or loss.numel() != 1:
-            found = f"one of shape {tuple(loss.shape)}" if isinstance(loss, Tensor) else type(loss).__name__
-            raise TypeError(f"loss(output, target) must return a tensor of one element, not {found}")
-        if not loss.requires_grad:
-            raise ValueError("the loss does not depend on any trainable parameter; is the output detached?")
-        self._phase.step(loss, None if self._pruning is None else self._pruning.before_update)
-        if self._pruning is not None:
-            self._pruning.after_update()
-        self._done += 1
-        if self._best is not None and self.has_final_form:
-            self._best.note_step()
-        return loss.item()
-
-    def _switch(self) -> None:
-        if self._pending is not None:
-            self._display.note(self._pending.apply())
-            self._pending = None
-            self._phase = self._new_phase(self._steps - self._switch_at, last=True)
 
 
 def _check_arguments(

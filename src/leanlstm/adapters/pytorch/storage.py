@@ -39,7 +39,8 @@ from leanlstm.adapters.pytorch.survey import survey
 from leanlstm.adapters.pytorch.weights import RECURRENT, dense_weights, label, matrix_names, to_array, to_tensor
 from leanlstm.core import Affine, Part, qualified
 from leanlstm.core.arrays import Array
-from leanlstm.core.files import DTYPES, Archive
+from leanlstm.core.container import DTYPES
+from leanlstm.core.files import Archive
 
 T = TypeVar("T")
 

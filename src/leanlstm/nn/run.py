@@ -1,0 +1,232 @@
+"""The steps of one call of `fit`, the changes of form among them, and how to go on from any of them."""
+
+from collections.abc import Callable, Iterator
+from contextlib import nullcontext
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from leanlstm.adapters.pytorch.factored import FactoredLSTM, ranks_of, reshape
+from leanlstm.nn import carried, link
+from leanlstm.nn.batches import Batches, call, target_size
+from leanlstm.nn.best import Best
+from leanlstm.nn.checkpoints import Checkpoints, Saved
+from leanlstm.nn.decomposition import Decomposition
+from leanlstm.nn.exchange import Exchange
+from leanlstm.nn.grow_prune import GrowPrune
+from leanlstm.nn.progress import Display
+from leanlstm.nn.stepping import Diverged, Phase, trainable
+from leanlstm.nn.team import Team
+
+WARM_UP = 0.25  # the share of all steps that is taken at full rank
+WATCHED_STEPS = 16  # the last of the warm-up, whose inputs guide the truncation
+RUNAWAY = 1000  # an epoch has diverged if its mean loss is this many times the first batch's, or 1 if that is more
+
+
+@dataclass
+class Place:
+    """How far a run has come, in finished epochs and steps. `position` and `losses` are within the next epoch."""
+
+    epoch: int = 0
+    done: int = 0
+    position: int = 0
+    losses: float = 0.0
+    first_loss: float | None = None
+
+
+@dataclass
+class Run:
+    """`steps` is what the worker with the most batches will take; the others wait for it in each epoch."""
+
+    model: nn.Module
+    loss: Callable[[Any, Any], Tensor]
+    batches: Batches
+    steps: int
+    new_phase: Callable[..., Phase]
+    compress: bool | None
+    pending: Decomposition | None
+    pruning: GrowPrune | None
+    best: Best | None
+    team: Team
+    checkpoints: Checkpoints | None
+    display: Display
+
+    def start(self) -> None:
+        self.place, self._switch_at = Place(), int(WARM_UP * self.steps)
+        self._first_step = 0  # of the phase
+        if self.checkpoints is not None and (saved := self.checkpoints.load()) is not None:
+            with self.checkpoints.reading():
+                self._resume(saved)
+            self.display.note(f"resumed from {self.checkpoints.path}, at step {self.place.done} of {self.steps}")
+            return
+        for parameter in self.model.parameters():
+            if not parameter.requires_grad:  # the exchange sees to the others
+                self.team.follow(parameter)
+        self._begin_phase(self._least_rate())
+        if self.pruning is not None:
+            self.pruning.start()
+        self.open_epoch()
+
+    @property
+    def warming_up(self) -> bool:
+        return self.pending is not None
+
+    @property
+    def has_final_form(self) -> bool:
+        return not self.warming_up and (self.pruning is None or self.pruning.finished)
+
+    def open_epoch(self) -> None:
+        self._order = None if self.checkpoints is None else self.batches.state()
+        self._left: Iterator[Any] | None = None
+        self._save()
+
+    def epoch(self, title: str, *, last: bool) -> float:
+        """Makes one pass, or the rest of it, and returns its mean loss."""
+        self.model.train()
+        place, left = self.place, self._left or self.batches.open(self.place.epoch)
+        while self._step(next(left, None)):
+            self.display.advance(place.done, f"{title}, warming up" if self.warming_up else title)
+        assert place.first_loss is not None
+        if (mean := place.losses / place.position) > RUNAWAY * max(abs(place.first_loss), 1):
+            raise Diverged(f"the loss rose from {place.first_loss:.4g} to {mean:.4g}")
+        if last:
+            self._switch()  # still to come only if `train` gave far fewer batches than it promised
+            if self.pruning is not None:
+                self.pruning.finish()
+        self.place = Place(place.epoch + 1, place.done, first_loss=place.first_loss)
+        return mean
+
+    def _step(self, batch: Any) -> bool:
+        """False if no worker had a batch left."""
+        place, team = self.place, self.team
+        if self.warming_up and place.done >= self._switch_at and team.sums(batch is not None)[0]:
+            self._switch()
+        loss = None if batch is None else self._loss_on(*batch)
+        size = 0 if batch is None else 1 if team.size == 1 else target_size(batch[1])
+        due = self.checkpoints is not None and self.checkpoints.due
+        total, weighted, saves = team.sums(size, 0 if loss is None else size * loss.item(), due)
+        if not total:
+            return False
+        if not abs(mean := weighted / total) < torch.inf:
+            raise Diverged(f"the loss is {mean}")
+        # DDP takes the plain mean of the workers, and one process would take that of all their targets.
+        loss = loss if loss is None or size * team.size == total else loss * (size * team.size / total)
+        self._phase.step(loss, None if self.pruning is None else self.pruning.before_update)
+        if self.pruning is not None:
+            self.pruning.after_update()
+        place.done, place.position, place.losses = place.done + 1, place.position + 1, place.losses + mean
+        place.first_loss = mean if place.first_loss is None else place.first_loss
+        if self.best is not None and self.has_final_form:
+            self.best.note_step()
+        if saves:
+            self._save()
+        return True
+
+    def _loss_on(self, inputs: Any, target: Any) -> Tensor:
+        watcher = self.pending if self.place.done >= self._switch_at - WATCHED_STEPS else None
+        with nullcontext() if watcher is None else watcher.watching():
+            output = call(self.model, inputs)
+        loss = self.loss(output, target)
+        if not isinstance(loss, Tensor) or loss.numel() != 1:
+            found = f"one of shape {tuple(loss.shape)}" if isinstance(loss, Tensor) else type(loss).__name__
+            raise TypeError(f"loss(output, target) must return a tensor of one element, not {found}")
+        if not loss.requires_grad:
+            raise ValueError("the loss does not depend on any trainable parameter; is the output detached?")
+        return loss
+
+    def _switch(self) -> None:
+        if self.pending is not None:
+            self.display.note(self.pending.apply(self.team))
+            self.pending, self._first_step = None, self._switch_at
+            self._begin_phase(self._least_rate())
+
+    def _begin_phase(self, least_rate: float | None) -> None:
+        exchange = None if self.team.size == 1 else Exchange(trainable(self.model), self.team, least_rate)
+        steps = max(self._switch_at, 1) if self.warming_up else self.steps - self._first_step
+        self._phase = self.new_phase(steps, last=not self.warming_up, exchange=exchange)
+
+    def _least_rate(self) -> float | None:
+        if self.team.size == 1 or self.compress is not None:
+            return link.LEAST_RATE if self.compress else None
+        rate = self._costs.least_rate(trainable(self.model))
+        self.display.note(f"{self._costs}: gradients are sent {'whole' if rate is None else 'compressed'}")
+        return rate
+
+    @cached_property
+    def _costs(self) -> link.Costs:
+        return link.measure(self.team, trainable(self.model)[0].device)
+
+    def _layers(self) -> dict[str, FactoredLSTM]:
+        return {name: each for name, each in self.model.named_modules() if isinstance(each, FactoredLSTM)}
+
+    def _save(self) -> None:
+        if self.checkpoints is None:
+            return
+        exchange = self._phase.exchange
+        shared = {
+            "place": asdict(self.place),
+            "steps": self.steps,
+            "switched": not self.warming_up,
+            "ranks": {name: ranks_of(layer) for name, layer in self._layers().items()},
+            "parameters": dict(self.model.named_parameters()),
+            "optimizer": self._phase.state(),
+            "compress": (self.compress, exchange and exchange.least_rate),
+            "best": self.best and self.best.state(),
+            "pruning": self.pruning and self.pruning.state(),
+        }
+        own = {
+            "model": carried.model_state(self.model),
+            "random": carried.random_state(),
+            "order": self._order,
+            "grams": self.pending.grams if self.pending else {},
+            "exchange": exchange and exchange.state(),
+        }
+        self.checkpoints.save(shared, own)
+
+    def _resume(self, saved: Saved) -> None:
+        shared, own = saved.shared, saved.workers[self.team.rank % len(saved.workers)]
+        place = self.place = Place(**shared["place"])
+        # Another number of workers makes an epoch longer or shorter. The share that is done stays.
+        stretch = self.steps / shared["steps"]
+        position = round(place.position * stretch)
+        place.losses *= position / (place.position or 1)
+        place.done, place.position = round(place.done * stretch), position
+        if self.pending is not None and shared["switched"]:
+            self.pending, self._first_step = None, self._switch_at
+            for name, layer in self._layers().items():
+                for matrix, rank in shared["ranks"][name].items():
+                    reshape(layer, matrix, rank)
+        if self.pending is not None:
+            self.pending.grams = own["grams"]
+        if self.pruning is not None:
+            self.pruning.resume(shared["pruning"], place.done)
+        for name, parameter in self.model.named_parameters():
+            if (values := shared["parameters"][name]).shape != parameter.shape:
+                raise ValueError(f"its {name} has shape {tuple(values.shape)}, not {tuple(parameter.shape)}")
+            parameter.detach().copy_(values)
+        if self.best is not None:
+            self.best.resume(shared["best"])
+        self._resume_phase(saved)
+        carried.set_model_state(self.model, own["model"])
+        self._order = own["order"]
+        self._left = self.batches.reopen(place.epoch, self._order, position)
+        carried.set_random_state(own["random"])
+
+    def _resume_phase(self, saved: Saved) -> None:
+        asked, old_rate = saved.shared["compress"]
+        alike = len(saved.workers) == self.team.size
+        self._begin_phase(old_rate if alike and asked == self.compress else self._least_rate())
+        taken = max(0, self.place.done - self._first_step)
+        self._phase.resume(saved.shared["optimizer"], taken, same_length=saved.shared["steps"] == self.steps)
+        exchange, states = self._phase.exchange, [worker["exchange"] for worker in saved.workers]
+        if exchange is None or old_rate is None or exchange.least_rate is None:
+            return
+        state = states[self.team.rank % len(states)]
+        if not alike:  # only the mean of the residuals ever reaches the weights
+            state["residuals"] = {
+                key: sum(s["residuals"][key] for s in states) / len(states) for key in state["residuals"]
+            }
+        exchange.resume(state if exchange.least_rate == old_rate else state | {"p": {}, "q": {}})

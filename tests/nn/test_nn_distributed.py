@@ -1,0 +1,131 @@
+"""`fit` under torchrun, on loopback. Starting workers is slow, so one start runs many jobs."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+import torch
+import worker_jobs
+from torch import nn
+from torch.nn.functional import cross_entropy
+
+from leanlstm.nn.link import Costs
+
+JOBS = "unequal nothing_to_compress unbroken measured pruned mismatched damaged given_up stalled own_group"
+
+
+def torchrun(folder, jobs, workers=2, restarts=0):
+    options = f"--nproc-per-node={workers} --max-restarts={restarts} --local-addr=127.0.0.1 --monitor-interval=0.1"
+    meeting = "--rdzv-backend=c10d --rdzv-endpoint=127.0.0.1:0 --rdzv-conf=is_host=1"
+    command = [sys.executable, "-m", "torch.distributed.run", *options.split(), *meeting.split(), worker_jobs.__file__]
+    environment = os.environ | {
+        "OMP_NUM_THREADS": "1",
+        "GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0",
+    }
+    done = subprocess.run(
+        [*command, folder, *jobs.split()], env=environment, capture_output=True, text=True, timeout=300
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stderr
+
+
+def results(folder, job, workers=2):
+    return [json.loads((folder / f"{job}-{rank}.json").read_text()) for rank in range(workers)]
+
+
+def weights(folder, job, workers=2):
+    first, *others = results(folder, job, workers)
+    assert isinstance(first, dict), first
+    assert all(other == first for other in others)
+    return {key: torch.tensor(values) for key, values in first.items()}
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("workers")
+    (folder / "log").write_text(torchrun(folder, JOBS))
+    return folder
+
+
+@pytest.mark.parametrize("job", ["unequal", "own_group"])
+def test_unequal_shares_give_the_gradients_of_one_process(folder, job):
+    first, second = worker_jobs.tagged_shares()
+    torch.manual_seed(0)
+    model = worker_jobs.Tagger()
+    optimizer = torch.optim.SGD(model.parameters(), 0.5)
+    for step in 2 * [0, 1, 2]:
+        together = [first[step], *second[step : step + 1]]
+        logits = torch.cat([model(x).mT.flatten(0, 1) for x, _ in together])
+        optimizer.zero_grad()
+        cross_entropy(logits, torch.cat([y.flatten() for _, y in together])).backward()
+        nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        optimizer.step()
+    torch.testing.assert_close(weights(folder, job), dict(model.state_dict()), rtol=0, atol=2e-6)
+
+
+def test_a_bucket_with_nothing_to_compress(folder):
+    assert weights(folder, "nothing_to_compress")
+
+
+@pytest.mark.parametrize("job", ["unbroken", "measured", "pruned"])
+def test_workers_end_with_the_same_small_model(folder, job):
+    found = weights(folder, job)
+    if job == "pruned":
+        assert (found["lstm.weight_hh_l0"] == 0).float().mean() > 0.6
+    else:
+        assert "lstm.weight_hh_l0_up" in found
+    assert found["unused"].eq(1).all()
+
+
+def test_only_the_leader_reports(folder):
+    log = (folder / "log").read_text()
+    assert log.count("Mbit/s") == 2  # one job measures, and decides for each of its phases
+    assert log.count("pruned: ") == 1
+
+
+@pytest.mark.parametrize(
+    ("job", "messages"),
+    [
+        ("mismatched", ["epochs is 2 in worker 0, and 3 in worker 1"] * 2),
+        ("damaged", ["FormatError: cannot resume from"] * 2),
+        ("given_up", ["another worker has died", "ZeroDivisionError"]),
+        ("stalled", ["has not answered within 4 s", "another worker has died"]),
+    ],
+)
+def test_failures_reach_every_worker(folder, job, messages):
+    for found, message in zip(results(folder, job), messages, strict=True):
+        assert message in found
+
+
+def test_kills_around_the_switch_change_nothing(folder):
+    log = torchrun(folder, "killed", restarts=3)
+    assert (folder / "start-3").exists()
+    assert [line.split("at step ")[1] for line in log.splitlines() if "resumed" in line] == [
+        "3 of 28",
+        "7 of 28",
+        "16 of 28",
+    ]
+    assert results(folder, "killed") == results(folder, "unbroken")
+
+
+def test_another_number_of_workers_goes_on(folder, tmp_path, capsys):
+    shutil.copy(folder / "given-up", tmp_path)
+    assert "at step 7 of 20" in torchrun(tmp_path, "taken_up", workers=3)
+    alone = worker_jobs.taken_up(folder)
+    assert "at step 19 of 52" in capsys.readouterr().err
+    data = worker_jobs.Shuffled()
+    untrained, alone_score = data.score(worker_jobs.Remembering().eval()), data.score(alone)
+    alone.load_state_dict(weights(tmp_path, "taken_up", 3))
+    assert min(alone_score, data.score(alone)) > untrained
+
+
+def test_compression_is_chosen_where_it_saves_time():
+    gradients = [torch.empty(1024, 256), torch.empty(1024, 7), torch.empty(1024), torch.empty(())]
+    slow, fair, fast = (Costs(1e-4, 32 / rate, 1e-4, 2e-9) for rate in (1e8, 1e9, 2e10))
+    assert 1.5 < slow.least_rate(gradients) < 1.74
+    assert 50 < fair.least_rate(gradients) < 51.2
+    assert fast.least_rate(gradients) is None
+    assert slow._replace(exchange=0.05).least_rate(gradients) is None

@@ -1,0 +1,194 @@
+"""Jobs that the tests of `fit` run in one process or in several. As a script: worker_jobs.py FOLDER JOB ..."""
+
+import json
+import os
+import random
+import signal
+import sys
+from functools import partial
+from pathlib import Path
+
+import torch
+from torch import nn
+from torch.nn.functional import cross_entropy, mse_loss
+from torch.nn.parallel import DistributedDataParallel
+
+import leanlstm
+from leanlstm.nn import checkpoints, decomposition, fit
+
+RANK, WORKERS = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
+PLAIN_SGD = {"optimizer": partial(torch.optim.SGD, lr=0.5), "schedule": lambda optimizer, steps: None}
+
+
+class Remembering(nn.Module):
+    """With all that a restart could lose: dropout, running statistics, and state in a buffer and in an attribute."""
+
+    def __init__(self, **options):
+        super().__init__()
+        self.norm = nn.BatchNorm1d(12)
+        self.lstm = leanlstm.nn.LSTM(6, 32, 2, batch_first=True, dropout=0.2, **options)
+        self.head = nn.Linear(32, 1)
+        self.gain = nn.Parameter(torch.tensor(1.0))
+        self.unused = nn.Parameter(torch.ones(40, 40))
+        self.register_buffer("h", None, persistent=False)
+        self.c = None
+
+    def forward(self, x):
+        y, (h, c) = self.lstm(self.norm(x), None if self.h is None or not self.training else (self.h, self.c))
+        if self.training:
+            self.h, self.c = h.detach(), c.detach()
+        return self.gain * self.head(y[:, -1])
+
+
+class Shuffled:
+    """This worker's share of 13 batches, in an order that is drawn for each pass."""
+
+    def __init__(self):
+        inputs = torch.randn(13, 8, 12, 6, generator=torch.Generator().manual_seed(0))
+        self.all = [(x, x[:, -3:, :1].sum(1)) for x in inputs]
+
+    def __iter__(self):
+        return iter(random.sample(self.all, len(self.all))[RANK::WORKERS])
+
+    @torch.no_grad()
+    def score(self, model):
+        return -float(mse_loss(model(self.all[0][0]), self.all[0][1]))
+
+
+class Tagger(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.embed, self.lstm, self.head = nn.Embedding(9, 6), nn.LSTM(6, 10, batch_first=True), nn.Linear(10, 9)
+
+    def forward(self, ids):
+        return self.head(self.lstm(self.embed(ids))[0]).mT
+
+
+def tagged_shares():
+    """Two workers' batches: three and two, of unlike rows and steps, with some targets to ignore."""
+    torch.manual_seed(5)
+    shapes = [(4, 7), (2, 3), (5, 5)], [(1, 9), (6, 4)]
+    shares = [[(torch.randint(9, shape), torch.randint(9, shape)) for shape in own] for own in shapes]
+    shares[1][1][1][:, 2:] = -100
+    return shares
+
+
+def remembering(stop=None, at=None, layer=None, **options):
+    """`stop` is called in the step `at`, or with "switch" in the middle of that."""
+    random.seed(0)
+    torch.manual_seed(RANK)
+    data, calls = Shuffled(), iter(range(10**6))
+
+    def loss(output, target):
+        if next(calls) == at:
+            stop()
+        return mse_loss(output, target)
+
+    factorise = decomposition.factorise
+    if at == "switch":
+        decomposition.factorise = lambda *arguments: (factorise(*arguments), stop())
+    try:
+        return fit(Remembering(**layer or {}), data, loss, score=data.score, **{"epochs": 4, **options})
+    finally:
+        decomposition.factorise = factorise
+
+
+def unequal(folder):
+    torch.manual_seed(RANK)
+    return fit(Tagger(), tagged_shares()[RANK], cross_entropy, epochs=2, decompose=False, **PLAIN_SGD)
+
+
+def nothing_to_compress(folder):
+    torch.manual_seed(0)
+    model, share = nn.Sequential(nn.Linear(2, 3), nn.Linear(3, 1)), [(torch.randn(4, 2) + RANK, torch.randn(4, 1))]
+    found = [fit(model, share, mse_loss, decompose=False, compress=each, **PLAIN_SGD) for each in (True, False)]
+    torch.testing.assert_close(found[0].state_dict(), found[1].state_dict())
+    return found[0]
+
+
+def unbroken(folder):
+    return remembering(compress=True)
+
+
+def measured(folder):
+    return remembering()
+
+
+def pruned(folder):
+    return remembering(grow_prune=0.3, compress=True)
+
+
+def killed(folder):
+    """Worker 1 dies before, during and after the switch to factors, in successive starts."""
+    checkpoints.INTERVAL = checkpoints.PATIENCE = 0
+    start = int(os.environ["TORCHELASTIC_RESTART_COUNT"])
+    at = [3, "switch", 8, None][start] if RANK == 1 else None
+    (folder / f"start-{start}").touch()
+    return remembering(partial(os.kill, os.getpid(), signal.SIGKILL), at, compress=True, checkpoint=folder / "killed")
+
+
+def given_up(folder):
+    """Worker 1 raises, and worker 0 must hear of it."""
+    checkpoints.INTERVAL = checkpoints.PATIENCE = 0
+    return remembering(lambda: 1 / 0, 9 if RANK == 1 else None, compress=True, checkpoint=folder / "given-up")
+
+
+def taken_up(folder):
+    return remembering(compress=True, checkpoint=folder / "given-up")
+
+
+def mismatched(folder):
+    return remembering(epochs=2 + RANK)
+
+
+def damaged(folder):
+    if RANK == 0:
+        (folder / "damaged").write_bytes(b"half of a file")
+    return remembering(checkpoint=folder / "damaged")
+
+
+def stalled(folder):
+    """Worker 1 neither answers nor dies, until worker 0 has given up."""
+    os.environ["LEANLSTM_TIMEOUT"] = "4"
+
+    def wait():
+        signal.signal(signal.SIGALRM, lambda *_: None)
+        while not (folder / "stalled-0.json").exists():
+            signal.setitimer(signal.ITIMER_REAL, 0.2)
+            signal.pause()
+
+    try:
+        return remembering(wait, 2 if RANK == 1 else None, compress=False)
+    finally:
+        del os.environ["LEANLSTM_TIMEOUT"]
+
+
+def own_group(folder):
+    """The user's own process group and DDP, around each of the layer's settings; then `fit` inside that group."""
+    store = torch.distributed.FileStore(os.fspath(folder / "store"), WORKERS)
+    torch.distributed.init_process_group("gloo", store=store, rank=RANK, world_size=WORKERS)
+    for options in {}, {"memory": "compact", "rank": 4}, {"memory": "recompute"}, {"skip": 1e-6}:
+        torch.manual_seed(0)
+        layer, x = leanlstm.nn.LSTM(6, 20, 2, **options), torch.randn(WORKERS, 150, 3, 6)
+        whole = sum(layer(each)[1][0].sum() for each in x) / WORKERS
+        expected, wrapped = torch.autograd.grad(whole, list(layer.parameters())), DistributedDataParallel(layer)
+        for _ in range(3):
+            layer.zero_grad()
+            wrapped(x[RANK])[1][0].sum().backward()
+            torch.testing.assert_close(tuple(each.grad for each in layer.parameters()), expected, rtol=1e-4, atol=1e-5)
+    model = unequal(folder)
+    torch.distributed.barrier()
+    torch.distributed.destroy_process_group()
+    return model
+
+
+if __name__ == "__main__":
+    folder = Path(sys.argv[1])
+    for job in sys.argv[2:]:
+        try:
+            result = {key: each.tolist() for key, each in globals()[job](folder).state_dict().items()}
+        except Exception as error:
+            if job == "killed":
+                raise
+            result = f"{type(error).__name__}: {error}"
+        (folder / f"{job}-{RANK}.json").write_text(json.dumps(result))
