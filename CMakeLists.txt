@@ -14,7 +14,7 @@ find_package(nanobind CONFIG REQUIRED)
 find_package(Threads REQUIRED)
 
 set(sources affine binding chain dispatch memo network pool recurrence tensors
-            training/binding training/matrix training/pass)
+            onnx/binding onnx/operator training/binding training/matrix training/pass)
 list(TRANSFORM sources REPLACE ".+" "native/\\0.cpp")
 nanobind_add_module(_native NOMINSIZE ${sources})
 target_include_directories(_native PRIVATE native)

@@ -9,6 +9,7 @@
 
 #include "arrays.h"
 #include "dispatch.h"
+#include "onnx/binding.h"
 #include "tensors.h"
 
 namespace nb = nanobind;
@@ -200,4 +201,5 @@ NB_MODULE(_native, module) {
       .def("run_tensor", run_tensor, maybe("x"));
 
   bind_training(module);
+  bind_onnx(module);
 }

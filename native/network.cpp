@@ -27,7 +27,7 @@ void run_layer(const Kernels& kernels, const std::vector<Cell>& layer, const Cel
     const Index groups = std::clamp<Index>(batch / cell.thread_rows, 1, threads);
     CellShare share = whole;
     share.cell = &cell;
-    share.y.data += index * (share.pads ? cell.h_width() : cell.outputs());
+    share.y.data += index * (share.y.cell_stride ? share.y.cell_stride : share.pads ? cell.h_width() : cell.outputs());
     share.h += index * batch * cell.h_width();
     share.c += index * batch * cell.width;
     if (share.memory) share.memory += index * batch * kDetectorFields * cell.memory_stride();

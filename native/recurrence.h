@@ -42,6 +42,7 @@ struct Sequence {
   Index step_stride, row_stride;
   Index first_step = 0;                  // the step that `data` starts at
   const std::int64_t* starts = nullptr;  // for a packed sequence, each step's first row, in place of `step_stride`
+  Index cell_stride = 0;                 // from one direction's outputs to the other's, unless they lie side by side
 
   float* at(Index step, Index row) const {
     return data + (starts ? starts[step] * row_stride : (step - first_step) * step_stride) + row * row_stride;

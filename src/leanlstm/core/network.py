@@ -10,6 +10,7 @@ from leanlstm.core.arrays import Array, frozen
 from leanlstm.core.blocks import GATES
 from leanlstm.core.factors import Dynamic
 from leanlstm.core.linear_map import Affine, LinearMap, Units, shares_projection
+from leanlstm.core.variant import Variant
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +28,7 @@ class Cell:
     gate: LinearMap | None = None
     gate_bias: Array | None = None
     units: Units | None = None
+    variant: Variant | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "bias", frozen(self.bias, "a bias", ("float32",), 1))

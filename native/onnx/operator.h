@@ -1,0 +1,31 @@
+// An operator for ONNX Runtime that runs a network of one layer. Its inputs are X, sequence_lens, initial_h and
+// initial_c, and its outputs Y, Y_h and Y_c, all as the standard LSTM has them in layout 0.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "network.h"
+
+namespace leanlstm {
+
+// Copies of one call's inputs. Those that were not given are empty.
+struct TappedCall {
+  Index steps, batch;
+  std::vector<float> x, h, c;
+  std::vector<std::int32_t> lengths;
+};
+
+// Joins a node to a network. A node names its port by number, so a graph never holds an address.
+// Change a port only while its session is idle, and tap it from one thread.
+struct Port {
+  std::int64_t number;
+  const Network* network = nullptr;
+  bool taps = false;
+  std::vector<TappedCall> calls;
+};
+
+std::shared_ptr<Port> open_port();
+
+}  // namespace leanlstm
