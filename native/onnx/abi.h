@@ -10,7 +10,7 @@ namespace leanlstm::ort {
 constexpr std::uint32_t kVersion = 16;
 constexpr int kFloat = 1, kInt32 = 6, kInvalidArgument = 2, kRequired = 0, kOptional = 1, kDefaultMemory = 0;
 
-struct Status;  // null for success
+struct Status {};  // opaque, and null for success
 struct Value;
 struct Shape;
 struct Context;
