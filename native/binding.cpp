@@ -2,6 +2,7 @@
 #include "training/binding.h"
 
 #include <nanobind/nanobind.h>
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
@@ -140,6 +141,26 @@ NB_MODULE(_native, module) {
 
   nb::class_<Detector>(module, "Detector").def(nb::init<float, float, float, float, Index, Index>());
 
+  nb::enum_<Curve>(module, "Curve")
+      .value("sigmoid", Curve::sigmoid)
+      .value("tanh", Curve::tanh)
+      .value("relu", Curve::relu)
+      .value("affine", Curve::affine)
+      .value("leakyrelu", Curve::leakyrelu)
+      .value("thresholdedrelu", Curve::thresholdedrelu)
+      .value("scaledtanh", Curve::scaledtanh)
+      .value("hardsigmoid", Curve::hardsigmoid)
+      .value("elu", Curve::elu)
+      .value("softsign", Curve::softsign)
+      .value("softplus", Curve::softplus);
+
+  nb::class_<Activation>(module, "Activation").def(nb::init<Curve, float, float>());
+
+  nb::class_<Variant>(module, "Variant")
+      .def("__init__",
+           [](Variant* self, Activation gates, Activation candidate, Activation cell, float clip, Address peepholes,
+              bool coupled) { new (self) Variant{gates, candidate, cell, clip, at<float>(peepholes), coupled}; });
+
   nb::class_<Memo>(module, "Memo")
       .def(nb::init<>())
       .def("__init__", [](Memo* self, std::string_view isa, Factors map, Address bias, Index entries, Address keys,
@@ -151,26 +172,31 @@ NB_MODULE(_native, module) {
       });
 
   nb::class_<Cell>(module, "Cell")
-      .def("__init__",
-           [](Cell* self, std::vector<Factors> chains, Detector detector, Memo memo, Address bias, Address gate_bias,
-              Address places, Index width, bool reverse, Index chunk_rows, Index max_slices, Index thread_rows) {
-             new (self) Cell{{chains.at(0)},
-                             {chains.at(1)},
-                             {chains.at(2)},
-                             {chains.at(3)},
-                             {chains.at(4)},
-                             {chains.at(5)},
-                             detector,
-                             memo,
-                             at<float>(bias),
-                             at<float>(gate_bias),
-                             at<std::int32_t>(places),
-                             width,
-                             reverse,
-                             chunk_rows,
-                             max_slices,
-                             thread_rows};
-           });
+      .def(
+          "__init__",
+          [](Cell* self, std::vector<Factors> chains, Detector detector, std::optional<Variant> variant, Memo memo,
+             Address bias, Address gate_bias, Address places, Index width, bool reverse, Index chunk_rows,
+             Index max_slices, Index thread_rows) {
+            new (self) Cell{{chains.at(0)},
+                            {chains.at(1)},
+                            {chains.at(2)},
+                            {chains.at(3)},
+                            {chains.at(4)},
+                            {chains.at(5)},
+                            detector,
+                            variant,
+                            memo,
+                            at<float>(bias),
+                            at<float>(gate_bias),
+                            at<std::int32_t>(places),
+                            width,
+                            reverse,
+                            chunk_rows,
+                            max_slices,
+                            thread_rows};
+          },
+          nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(),
+          nb::arg(), nb::arg(), nb::arg());
 
   nb::class_<Network>(module, "Network")
       .def("__init__",

@@ -81,6 +81,33 @@ struct CellStep {
   const std::uint8_t* live;  // per row, or null; a row with 0 is skipped
 };
 
+enum class Curve {
+  sigmoid,
+  tanh,
+  relu,
+  affine,
+  leakyrelu,
+  thresholdedrelu,
+  scaledtanh,
+  hardsigmoid,
+  elu,
+  softsign,
+  softplus
+};
+
+struct Activation {
+  Curve curve;
+  float alpha, beta;
+};
+
+// As core/variant.py's.
+struct Variant {
+  Activation gates, candidate, cell;
+  float clip;              // infinite for none
+  const float* peepholes;  // null, or [3][units, padded to whole vectors]
+  bool coupled;
+};
+
 // The fields of core/detector.py's.
 struct Detector {
   float margin, profile_steps, stable_steps, peak_steps;
@@ -140,6 +167,7 @@ struct Kernels {
   void (*spread_row)(const float* row, const float* diagonals, Index count, float* out, Index out_stride);
   void (*multiply)(const Product&);
   void (*step)(const CellStep&);
+  void (*step_variant)(const CellStep&, const Variant&);
   // Writes what each group of an int4 product starts from, given the row's `levels`.
   void (*start_groups)(const std::uint8_t* levels, Index count, std::int32_t* starts);
   // Writes, for each tile from the first, whether it is read at 8 bits.

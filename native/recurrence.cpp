@@ -191,8 +191,9 @@ class Recurrence::Block {
       const Index first = odd ? end_panel_ - left : first_panel_ + left - count;
       chains.finish(first, first + count, !odd, addend, gates, stride);
       for (Index row = 0; dynamic && row < rows; ++row) widen(row, first, first + count, !odd, gates + row * stride);
-      kernels_.step(
-          {gates, stride, own_.c_.data(), fresh, c_stride_, rows, cell_.hidden(), first, first + count, live});
+      const CellStep update{gates, stride,         own_.c_.data(), fresh,         c_stride_,
+                            rows,  cell_.hidden(), first,          first + count, live};
+      cell_.variant ? kernels_.step_variant(update, *cell_.variant) : kernels_.step(update);
     }
     for (Index row = 0; dynamic && row < rows; ++row) {
       if (!live || live[row]) kernels_.watch_cells(watch(row), wide(row), own_.c_.data() + row * c_stride_);

@@ -1,6 +1,8 @@
 // Runs one cell over a range of steps: the loop that everything else exists to feed.
 #pragma once
 
+#include <optional>
+
 #include "chain.h"
 #include "memo.h"
 #include "pool.h"
@@ -16,6 +18,7 @@ struct Cell {
   // out. The cell passes its result on in place of h.
   Chain shared;
   Detector detector;
+  std::optional<Variant> variant;
   Memo memo;          // of the input map and the bias; may be empty
   const float* bias;  // in the order of the packed gates, or of an H-LSTM's hidden layer
   const float* gate_bias;

@@ -10,6 +10,7 @@ from leanlstm.compress.prune import block_diagonal
 from leanlstm.compress.quantise import quantise
 from leanlstm.core import Cell, Dense, Diagonal, LinearMap, Network, maps_of, with_maps
 from leanlstm.core.network import gate_maps
+from leanlstm.core.variant import PLAIN_ACTIVATIONS, Variant
 
 FORWARD, REVERSE, BOTH = (False,), (True,), (False, True)
 
@@ -72,6 +73,16 @@ def deepened(rng, network, width):
         maps = (random_map(rng, 4 * width, each.inputs) for each in (old.input, old.recurrent))
         gate = LinearMap((block_diagonal(random_factor(rng, 4 * old.hidden, width).values),))
         return Cell(*maps, 0.5 * normal(rng, 4 * width), old.projection, old.reverse, gate, old.bias)
+
+    return Network(tuple(tuple(map(cell, layer)) for layer in network.layers))
+
+
+def varied(rng, network, activations=PLAIN_ACTIVATIONS, *, clip=None, peepholes=False, coupled=False):
+    """Each cell gets that variant, with peepholes of its own."""
+
+    def cell(old):
+        weights = 0.5 * normal(rng, 3, old.hidden) if peepholes else None
+        return replace(old, variant=Variant(activations, clip, weights, coupled))
 
     return Network(tuple(tuple(map(cell, layer)) for layer in network.layers))
 
@@ -160,5 +171,8 @@ def assert_same_part(found, expected):
         assert list(one.maps()) == list(other.maps())
         for field in ("bias", "gate_bias", "places", "width"):
             np.testing.assert_array_equal(getattr(one, field), getattr(other, field), strict=True)
+        assert (one.variant is None) == (other.variant is None)
+        for field, value in vars(other.variant).items() if other.variant else ():
+            np.testing.assert_array_equal(getattr(one.variant, field), value, strict=True)
         for role, linear_map in other.maps().items():
             assert_same_map(one.maps()[role], linear_map)

@@ -11,6 +11,7 @@
 #include "kernels/selection.h"
 #include "kernels/sparse.h"
 #include "kernels/training.h"
+#include "kernels/variant.h"
 
 #define LEANLSTM_QUOTE(name) #name
 #define LEANLSTM_NAME(name) LEANLSTM_QUOTE(name)
@@ -49,6 +50,7 @@ const Kernels LEANLSTM_ISA = {LEANLSTM_NAME(LEANLSTM_ISA),
                               spread_row,
                               multiply,
                               step,
+                              step_variant,
                               start_groups,
                               choose_tiles,
                               watch_cells,

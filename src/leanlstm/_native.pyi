@@ -55,11 +55,33 @@ class Detector:
         self, margin: float, profile_steps: float, stable_steps: float, peak_steps: float, peaks: int, threshold: int, /
     ) -> None: ...
 
+class Curve(enum.Enum):
+    sigmoid = 0
+    tanh = 1
+    relu = 2
+    affine = 3
+    leakyrelu = 4
+    thresholdedrelu = 5
+    scaledtanh = 6
+    hardsigmoid = 7
+    elu = 8
+    softsign = 9
+    softplus = 10
+
+class Activation:
+    def __init__(self, curve: Curve, alpha: float, beta: float, /) -> None: ...
+
+class Variant:
+    def __init__(
+        self, gates: Activation, candidate: Activation, cell: Activation, clip: float, peepholes: int, coupled: bool, /
+    ) -> None: ...
+
 class Cell:
     def __init__(
         self,
         chains: list[list[Factor]],
         detector: Detector,
+        variant: Variant | None,
         memo: Memo,
         bias: int,
         gate_bias: int,

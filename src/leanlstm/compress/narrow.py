@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from leanlstm.core import GATES, Affine, Cell, Dense, LinearMap, Network, Part, Sparse, Units
+from leanlstm.core import GATES, Affine, Cell, Dense, LinearMap, Network, Part, Sparse, Units, Variant
 from leanlstm.core.arrays import Array
 from leanlstm.core.network import cell_name
 
@@ -63,6 +63,14 @@ def cut_like(part: Part, narrow: Part) -> Part:
     return cut(part, {name: cell.places for name, cell in narrow.cells()})
 
 
+def why_not_narrowed(cell: Cell) -> str | None:
+    if cell.projection is not None:
+        return "it has a projection"
+    if cell.variant is not None and not cell.variant.rests_at_zero:
+        return "its activations are not zero at zero, so a unit with no weights cannot stand for a removed one"
+    return None
+
+
 def is_narrowed(part: Part) -> bool:
     return (
         part.units is not None if isinstance(part, Affine) else any(cell.units is not None for _, cell in part.cells())
@@ -78,11 +86,15 @@ def widened(part: Part, *, closed: bool = False) -> Part:
         return part
     if isinstance(part, Affine):
         return Affine(_moved(part.map, None, partial(_spread, part.places, part.inputs)), part.bias)
+    for name, cell in part.cells():
+        if cell.units is not None and (reason := why_not_narrowed(cell)):
+            raise ValueError(f"{name} has no equivalent at its full width: {reason}")
     wide = _edited(part, lambda cell, _: (cell.places, None), _spread, lambda cell: cell.width)
     if not closed:
         return wide
     narrow = (cell for _, cell in part.cells())
-    return Network(tuple(tuple(_closed(cell, next(narrow).places) for cell in layer) for layer in wide.layers))
+    layers = tuple(tuple(_closed(cell, next(narrow).places) for cell in layer) for layer in wide.layers)
+    return replace(wide, layers=layers)
 
 
 def _closed(cell: Cell, kept: Array) -> Cell:
@@ -95,8 +107,8 @@ def without_unused_units(network: Network) -> Network:
     """Cuts the units that are closed, and neither compute nor are read. That changes no result."""
     kept = {}
     for index, layer in enumerate(network.layers):
-        if layer[0].projection is not None:
-            return network
+        if layer[0].projection is not None or any(cell.variant is not None for cell in layer):
+            return network  # a variant's gates need not close at that bias
         read = [cell.input.dense().any(axis=0) for above in network.layers[index + 1 : index + 2] for cell in above]
         passed_on = np.any(read or [np.zeros(len(layer) * layer[0].hidden, bool)], axis=0).reshape(len(layer), -1)
         used = np.array([_is_used(cell) for cell in layer]) | passed_on
@@ -136,16 +148,23 @@ def _edited(
         cells = []
         for cell, (places, units) in zip(layer, chosen, strict=True):
             rows, own = partial(move, gate_rows(places, width), GATES * width), partial(move, places, width)
+            variant = _moved_variant(cell.variant, own)
             if cell.gate is None or cell.gate_bias is None:
                 maps = _moved(cell.input, rows, inputs), _moved(cell.recurrent, rows, own)
-                cells.append(Cell(*maps, rows(cell.bias), reverse=cell.reverse, units=units))
+                cells.append(Cell(*maps, rows(cell.bias), reverse=cell.reverse, units=units, variant=variant))
             else:
                 maps = _moved(cell.input, None, inputs), _moved(cell.recurrent, None, own)
                 gate = LinearMap((Sparse(rows(cell.gate.dense()), gates=True),))
-                cells.append(Cell(*maps, cell.bias, None, cell.reverse, gate, rows(cell.gate_bias), units))
+                cells.append(Cell(*maps, cell.bias, None, cell.reverse, gate, rows(cell.gate_bias), units, variant))
         layers.append(tuple(cells))
         inputs = partial(move, side_by_side([places for places, _ in chosen], width), len(layer) * width)
-    return Network(tuple(layers))
+    return replace(network, layers=tuple(layers))
+
+
+def _moved_variant(variant: Variant | None, units: Edit) -> Variant | None:
+    if variant is None or variant.peepholes is None:
+        return variant
+    return replace(variant, peepholes=units(variant.peepholes.T).T)
 
 
 def _moved(linear_map: LinearMap, rows: Edit | None, columns: Edit | None) -> LinearMap:

@@ -7,10 +7,12 @@ from leanlstm.core.network import Cell, Network, Part, maps_of, qualified, with_
 from leanlstm.core.plan import Plan
 from leanlstm.core.recipe import Recipe
 from leanlstm.core.state import State
+from leanlstm.core.variant import Activation, Variant
 
 __all__ = [
     "GATES",
     "PRECISIONS",
+    "Activation",
     "Affine",
     "Cell",
     "Dense",
@@ -26,6 +28,7 @@ __all__ = [
     "Sparse",
     "State",
     "Units",
+    "Variant",
     "maps_of",
     "qualified",
     "shares_projection",

@@ -22,6 +22,7 @@ from leanlstm.core.factors import (
 )
 from leanlstm.core.linear_map import Affine, LinearMap, Preview, Units
 from leanlstm.core.network import Cell, Network, Part, cell_name
+from leanlstm.core.variant import Activation, Variant
 
 Entry: TypeAlias = dict[str, Any]
 
@@ -59,7 +60,13 @@ class Describer:
             known = shared if role == "input" else []
             maps[role] = known + self.chain(linear_map.factors[len(known) :], f"{prefix}/{role}")
         entry: Entry = {**maps, **self.store(prefix, bias=cell.bias, table=cell.input.table, gate_bias=cell.gate_bias)}
+        entry |= {} if cell.variant is None else {"variant": self.variant(cell.variant, prefix)}
         return entry | self.units(cell.units, prefix) | {"reverse": bool(cell.reverse)}
+
+    def variant(self, variant: Variant, prefix: str) -> Entry:
+        entry: Entry = {"activations": [asdict(each) for each in variant.activations], "coupled": variant.coupled}
+        entry |= {} if variant.clip is None else {"clip": variant.clip}
+        return entry | self.store(prefix, peepholes=variant.peepholes)
 
     def units(self, units: Units | None, prefix: str) -> Entry:
         return {} if units is None else {"units": {**self.store(prefix, places=units.places), "width": units.width}}
@@ -109,7 +116,7 @@ class Builder:
         return Network(tuple(tuple(self.cell(cell) for cell in layer) for layer in entry["layers"]))
 
     def cell(self, entry: Entry) -> Cell:
-        optional = "projection", "table", "gate", "gate_bias", "units"
+        optional = "projection", "table", "gate", "gate_bias", "units", "variant"
         check_fields(entry, "a cell", required=("input", "recurrent", "bias", "reverse"), optional=optional)
         if not isinstance(entry["reverse"], bool):
             raise ValueError(f"a cell's field 'reverse' must be true or false, not {entry['reverse']!r}")
@@ -122,7 +129,15 @@ class Builder:
             gate=self.map(entry["gate"]) if "gate" in entry else None,
             gate_bias=self.optional(entry, "gate_bias"),
             units=self.units(entry),
+            variant=self.variant(entry["variant"]) if "variant" in entry else None,
         )
+
+    def variant(self, entry: Entry) -> Variant:
+        check_fields(entry, "a variant", required=("activations", "coupled"), optional=("clip", "peepholes"))
+        for each in entry["activations"]:
+            check_fields(each, "an activation", required=("name", "alpha", "beta"))
+        activations: Any = tuple(Activation(**each) for each in entry["activations"])
+        return Variant(activations, entry.get("clip"), self.optional(entry, "peepholes"), entry["coupled"])
 
     def units(self, owner: Entry) -> Units | None:
         if "units" not in owner:

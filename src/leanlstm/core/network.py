@@ -18,6 +18,7 @@ class Cell:
     """One direction of one layer. Its gates are `input(x) + recurrent(h) + bias`; `projection` then maps h.
 
     In an H-LSTM that sum is a hidden layer, and the gates are `gate(relu(sum)) + gate_bias`.
+    A `variant` that differs in nothing from the plain cell becomes None.
     """
 
     input: LinearMap
@@ -36,6 +37,7 @@ class Cell:
         if len(set(sizes)) > 1 or sizes[0] % GATES:
             raise ValueError(f"input map, recurrent map and bias must give four gates of one width, not {sizes} values")
         self._check_gate()
+        self._check_variant()
         if self.projection is not None and self.projection.inputs != self.hidden:
             raise ValueError(f"the projection reads {self.projection.inputs} values of a cell with {self.hidden} units")
         if self.projection is not None and (self.projection.by_gate or self.projection.table is not None):
@@ -59,6 +61,16 @@ class Cell:
         object.__setattr__(self, "gate_bias", frozen(self.gate_bias, "a bias", ("float32",), 1))
         if (self.gate.inputs, self.gate.outputs) != (len(self.bias), len(self.gate_bias)) or self.gate.outputs % GATES:
             raise ValueError(f"the gate map must turn {len(self.bias)} values into four gates, each with its bias")
+
+    def _check_variant(self) -> None:
+        if self.variant is None:
+            return
+        if not isinstance(self.variant, Variant):
+            raise TypeError(f"a cell's variant must be a Variant, not {type(self.variant).__name__}")
+        if (peepholes := self.variant.peepholes) is not None and peepholes.shape[1] != self.hidden:
+            raise ValueError(f"a cell with {self.hidden} units cannot have peepholes for {peepholes.shape[1]}")
+        if not self.variant.differences:
+            object.__setattr__(self, "variant", None)
 
     @property
     def hidden(self) -> int:
@@ -135,6 +147,12 @@ class Network:
     def looks_ahead(self) -> bool:
         """Whether some cell runs in reverse, so that an output depends on later input."""
         return any(cell.reverse for _, cell in self.cells())
+
+    @property
+    def peculiarities(self) -> list[str]:
+        """What sets it apart from PyTorch's kind of LSTM, as messages name it."""
+        found = [each for _, cell in self.cells() if cell.variant is not None for each in cell.variant.differences]
+        return list(dict.fromkeys(found))
 
     def cells(self) -> Iterator[tuple[str, Cell]]:
         """Every cell with its name ("l0", "l0_reverse", "l1", ...), in the order of the state's first axis."""

@@ -9,6 +9,7 @@ from leanlstm.core.factors import INT8_LIMIT, SMALLEST_PEAK, Dense, Diagonal, Fa
 from leanlstm.core.linear_map import Affine, LinearMap
 from leanlstm.core.network import Cell, Network
 from leanlstm.core.state import State
+from leanlstm.core.variant import Variant
 
 
 def round_activations(x: Array) -> tuple[Array, Array]:
@@ -66,13 +67,30 @@ def apply_recurrent(cell: Cell, h: Array, memory: Array) -> Array:
     return upper + np.where(np.tile(wide_units(cell.dynamic.detector, memory, cell.hidden), GATES), lower, 0)
 
 
+def update_variant(variant: Variant, i: Array, f: Array, g: Array, o: Array, c: Array) -> tuple[Array, Array]:
+    gate, candidate, out = variant.activations
+    limit = variant.clip or np.inf
+
+    def opened(total: Array, peephole: int, seen: Array) -> Array:
+        peeped = total if variant.peepholes is None else total + variant.peepholes[peephole] * seen
+        return gate(np.clip(peeped, -limit, limit))
+
+    admitted = opened(i, 0, c)
+    kept = 1 - admitted if variant.coupled else opened(f, 1, c)
+    c = kept * c + admitted * candidate(np.clip(g, -limit, limit))
+    return opened(o, 2, c) * out(c), c
+
+
 def step(cell: Cell, x: Array, h: Array, c: Array, memory: Array) -> tuple[Array, Array]:
     gates = apply_map(cell.input, x) + apply_recurrent(cell, h, memory) + cell.bias
     if cell.gate is not None:
         gates = apply_map(cell.gate, np.maximum(gates, 0)) + cell.gate_bias
     i, f, g, o = np.split(gates, GATES, axis=-1)
-    c = sigmoid(f) * c + sigmoid(i) * np.tanh(g)
-    h = sigmoid(o) * np.tanh(c)
+    if cell.variant is None:
+        c = sigmoid(f) * c + sigmoid(i) * np.tanh(g)
+        h = sigmoid(o) * np.tanh(c)
+    else:
+        h, c = update_variant(cell.variant, i, f, g, o, c)
     return (h if cell.projection is None else apply_map(cell.projection, h)), c
 
 

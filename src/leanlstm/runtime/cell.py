@@ -7,6 +7,7 @@ from leanlstm.runtime import schedule
 from leanlstm.runtime.isa import InstructionSet
 from leanlstm.runtime.memory import Arena
 from leanlstm.runtime.packing import PackedChain, PackedTable
+from leanlstm.runtime.variant import PackedVariant
 from leanlstm.runtime.vectors import PackedVector
 
 
@@ -30,6 +31,7 @@ class PackedCell:
         self._gate_bias = None if cell.gate_bias is None else PackedVector(cell.gate_bias, isa, arena, gates=True)
         self._units, self._width = cell.units, cell.width
         self._places = None if cell.units is None else arena.add(cell.units.places)
+        self._variant = None if cell.variant is None else PackedVariant(cell.variant, isa, arena)
         table = cell.input.table
         self._table = None if table is None else PackedTable(table, len(cell.bias), isa, arena)
 
@@ -45,6 +47,7 @@ class PackedCell:
         return _native.Cell(
             [chain.native() for chain in chains],
             detector,
+            None if self._variant is None else self._variant.native(),
             memo,
             bias,
             gate_bias,
@@ -72,4 +75,5 @@ class PackedCell:
             LinearMap(gate) if gate else None,
             None if self._gate_bias is None else self._gate_bias.unpack(),
             self._units,
+            None if self._variant is None else self._variant.unpack(),
         )

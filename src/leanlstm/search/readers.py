@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from leanlstm.compress.narrow import cut, reading, side_by_side, widened
+from leanlstm.compress.narrow import cut, reading, side_by_side, why_not_narrowed, widened
 from leanlstm.core import Affine, Network, Part, maps_of, qualified, with_maps
 from leanlstm.core.arrays import Array
 from leanlstm.core.network import cell_name
@@ -56,8 +56,9 @@ def _shuffle(
     cells = network.layers[layer.number]
     if layer.part not in before:
         return "the request does not use it"
-    if cells[0].projection is not None:
-        return "it has a projection"
+    for cell in cells:
+        if reason := why_not_narrowed(cell):
+            return reason
     if any(found.density is not None for key, found in maps_of(network).items() if not key.endswith("gate")):
         return "it is already pruned in blocks, which narrowing would break up"
     # Rotations move every unit. The directions turn opposite ways, so that a sum of the two would show.

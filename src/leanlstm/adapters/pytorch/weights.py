@@ -182,6 +182,11 @@ def whole_form(module: nn.Module, part: Part) -> Part:
 
 def dense_weights(module: nn.Module, part: Part, name: str) -> dict[str, Array]:
     """The values with which `module` computes what `part` does, unaided. Of two biases, the first takes the sum."""
+    if isinstance(part, Network) and part.peculiarities:
+        raise ValueError(
+            f"the network for {label(name)} has {' and '.join(part.peculiarities)}, which PyTorch's LSTM lacks; "
+            "load it without like=, as an Engine"
+        )
     part = whole_form(module, part)
     maps, names = maps_of(part), matrix_names(module)
     if maps.keys() != names.keys():
