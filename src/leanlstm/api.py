@@ -1,8 +1,8 @@
-"""The public functions. PyTorch is imported only once a caller has handed in something of its own."""
+"""The public functions. A framework is imported only once a caller has handed in something of its own."""
 
 import os
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
@@ -15,10 +15,12 @@ from leanlstm.runtime import PackedNetwork
 if TYPE_CHECKING:
     import torch
 
-    from leanlstm.adapters.pytorch.inspection import Inspection
+    from leanlstm.adapters.inspection import Inspection
+    from leanlstm.adapters.onnx import Session
     from leanlstm.search import Result
 
 Model = TypeVar("Model")
+Patterns = str | Iterable[str] | None
 
 
 class Engine(PackedNetwork):
@@ -52,25 +54,46 @@ class Engine(PackedNetwork):
         super().__init__(network if recipe is None else rewrite_part(network, recipe), threads=threads)
 
 
+@overload
+def accelerate(
+    model: PathLike,
+    recipe: Recipe | None = None,
+    *,
+    threads: int = 1,
+    include: Patterns = None,
+    exclude: Patterns = None,
+) -> "Session": ...
+@overload
 def accelerate(
     model: Model,
     recipe: Recipe | None = None,
     *,
     threads: int = 1,
-    include: str | Iterable[str] | None = None,
-    exclude: str | Iterable[str] | None = None,
+    include: Patterns = None,
+    exclude: Patterns = None,
     inplace: bool = False,
-) -> Model:
+) -> Model: ...
+def accelerate(
+    model: Any,
+    recipe: Recipe | None = None,
+    *,
+    threads: int = 1,
+    include: Patterns = None,
+    exclude: Patterns = None,
+    inplace: bool = False,
+) -> Any:
     """A copy of `model` whose LSTMs, LSTM cells and wide linear layers run in the engine.
 
     >>> fast = accelerate(model)  # the same numbers, sooner
     >>> faster = accelerate(model, Recipe(precision="int8"), exclude="head")
+    >>> session = accelerate("model.onnx")  # used as ONNX Runtime's
 
     Args:
-        model: a torch.nn.LSTM or LSTMCell, or any object that holds some.
+        model: a torch.nn.LSTM or LSTMCell, or any object that holds some; or the path of an ONNX file.
         recipe: how to rewrite the weights. By default they stay as they are.
         threads: the most threads that one call of a module may use.
         include: shell-style patterns of module names. Only these modules, and those inside them, are converted.
+            The ONNX nodes that it names are converted even where the engine measures slower.
         exclude: likewise, for modules to leave as they are.
         inplace: convert `model` itself, as one that cannot be copied needs. A failure leaves it as it was.
 
@@ -78,6 +101,10 @@ def accelerate(
         ValueError: if there is no LSTM to convert, or a weight is not finite.
     """
     _check_recipe(recipe)
+    if _is_onnx(model):
+        return _onnx(model, inplace=inplace).accelerate(
+            model, recipe, threads=threads, include=include, exclude=exclude
+        )
     return _pytorch(model).accelerate(model, recipe, threads=threads, include=include, exclude=exclude, inplace=inplace)
 
 
@@ -86,6 +113,7 @@ def optimize(
     samples: Iterable[Any],
     *,
     call: Callable[[Any, Any], Any] | None = None,
+    state: Mapping[str, str] | None = None,
     request: Any = None,
     max_error: float = 0.02,
     error: Callable[[Any, Any], Any] | None = None,
@@ -98,8 +126,8 @@ def optimize(
     minutes: float = 2,
     seed: int = 0,
     threads: int = 1,
-    include: str | Iterable[str] | None = None,
-    exclude: str | Iterable[str] | None = None,
+    include: Patterns = None,
+    exclude: Patterns = None,
     inplace: bool = False,
 ) -> "Result":
     """The fastest form of `model` on this CPU that keeps its accuracy. Ctrl-C returns the best that was checked so far.
@@ -109,10 +137,12 @@ def optimize(
     >>> fast = result.model
 
     Args:
-        model: a torch.nn.LSTM or LSTMCell, or any object that holds some.
+        model: a torch.nn.LSTM or LSTMCell, or any object that holds some; or the path of an ONNX file.
         samples: inputs of whole calls, unlabelled: tensors, tuples (positional) or dicts (keywords).
             A third of them is held back for checking.
         call: `call(model, sample)`, where the way in is not `model(sample)`.
+        state: for an ONNX model, the input that each of its state outputs feeds in the next call. A sample is then
+            a whole clip: a list of calls, or arrays with a further first axis.
         request: the input whose latency counts; the first sample by default.
         max_error: without `score`, the error allowed on the samples that are held back.
         error: `error(reference, output)` for one sample, of which the largest counts. By default, the relative L2
@@ -149,6 +179,14 @@ def optimize(
         threads=threads,
     )
     clock = search.Clock(job.minutes)
+    if _is_onnx(model):
+        if train is not None:
+            raise ValueError("train= needs a PyTorch model: an ONNX one cannot be fine-tuned")
+        host = _onnx(model, inplace=inplace).OnnxHost
+        trials = host(model, call=call, state=state, include=include, exclude=exclude, threads=threads)
+        return search.optimize(trials, job, clock)
+    if state is not None:
+        raise ValueError("state= names the inputs and outputs of an ONNX model; for a PyTorch one, carry it in call=")
     host = _pytorch(model).TorchHost
     with host(model, call=call, include=include, exclude=exclude, threads=threads, inplace=inplace) as trials:
         return search.optimize(trials, job, clock)
@@ -156,7 +194,7 @@ def optimize(
 
 def inspect(model: object) -> "Inspection":
     """What is or would be replaced in `model`, whether it runs fast now, and what is skipped and why. Print it."""
-    return _pytorch(model).inspect(model)
+    return (_onnx() if _is_onnx(model) else _pytorch(model)).inspect(model)
 
 
 def restore(model: Model, *, inplace: bool = False) -> Model:
@@ -171,13 +209,17 @@ def save(model: object, path: PathLike) -> None:
     """Writes an Engine, or a model with all its weights, to a safetensors file. A failure leaves `path` as it was."""
     if isinstance(model, PackedNetwork | Network):
         archive = Archive({"": model if isinstance(model, Network) else model.network})
+    elif _is_onnx(model) and not isinstance(model, str | os.PathLike):
+        archive = _onnx().to_archive(model)
     else:
-        archive = _pytorch(model, "an Engine or a PyTorch model").to_archive(model)
+        archive = _pytorch(model, "an Engine, a PyTorch model or a session that leanlstm made").to_archive(model)
     write_archive(archive, path)
 
 
 @overload
 def load(path: PathLike, *, like: None = None, name: str | None = None, threads: int = 1) -> Engine: ...
+@overload
+def load(path: PathLike, *, like: PathLike, threads: int = 1) -> "Session": ...
 @overload
 def load(path: PathLike, *, like: Model, threads: int = 1, inplace: bool = False) -> Model: ...
 def load(path: PathLike, *, like: Any = None, name: str | None = None, threads: int = 1, inplace: bool = False) -> Any:
@@ -188,7 +230,8 @@ def load(path: PathLike, *, like: Any = None, name: str | None = None, threads: 
 
     Args:
         path: the file.
-        like: a model of the saved structure. Its weights do not matter, and may be on the meta device.
+        like: a model of the saved structure, or its ONNX file. Its weights do not matter, and may be on the meta
+            device.
         name: without `like`, the module name of the LSTM to load, if the file holds several.
         threads: the most threads that one call may use.
         inplace: fill `like` itself and not a copy. A failure leaves it as it was.
@@ -199,6 +242,8 @@ def load(path: PathLike, *, like: Any = None, name: str | None = None, threads: 
     if like is not None:
         if name is not None:
             raise ValueError("name= picks one LSTM for an Engine, and like= loads the whole model; pass only one")
+        if _is_onnx(like):
+            return _onnx(inplace=inplace).from_archive(read_archive(path), like, threads=threads)
         return _pytorch(like).from_archive(read_archive(path), like, threads=threads, inplace=inplace)
     if inplace:
         raise ValueError("inplace=True fills the model given as like=, and none was given")
@@ -216,9 +261,26 @@ def _check_recipe(recipe: object) -> None:
         raise TypeError(f"the recipe must be a Recipe, such as Recipe(precision='int8'), not {recipe!r}")
 
 
+def _is_onnx(model: object) -> bool:
+    """Whether it is a path, or a session that we made."""
+    adapter = sys.modules.get("leanlstm.adapters.onnx")
+    return isinstance(model, str | os.PathLike) or (adapter is not None and isinstance(model, adapter.Session))
+
+
+def _onnx(file: object = "", *, inplace: bool = False) -> ModuleType:
+    """The ONNX adapter. `file` is a model that has to be given as a path."""
+    if not isinstance(file, str | os.PathLike):
+        raise TypeError("this session is converted already; pass the path of its ONNX file")
+    if inplace:
+        raise ValueError("inplace=True is for PyTorch models; an ONNX file is never changed")
+    from leanlstm.adapters import onnx
+
+    return onnx
+
+
 def _pytorch(model: object, expected: str = "a torch.nn.Module or an object that holds one") -> ModuleType:
     """The PyTorch adapter. If torch was never imported then `model` cannot be PyTorch's, and torch may be absent."""
-    if sys.modules.get("torch") is None or isinstance(model, PackedNetwork | Network):
+    if sys.modules.get("torch") is None or isinstance(model, PackedNetwork | Network | str | os.PathLike):
         raise TypeError(f"expected {expected}, not {type(model).__name__}")
     from leanlstm.adapters import pytorch
 

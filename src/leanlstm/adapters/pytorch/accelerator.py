@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor, nn
 
+from leanlstm.adapters.inspection import describe
 from leanlstm.adapters.pytorch.factored import FactoredLSTM, is_deep, stored_names
 from leanlstm.adapters.pytorch.watch import LOCK, Watch, digest
 from leanlstm.adapters.pytorch.weights import (
@@ -23,7 +24,7 @@ from leanlstm.adapters.pytorch.weights import (
 from leanlstm.compress import rewrite_map
 from leanlstm.compress.narrow import cut_like, is_narrowed
 from leanlstm.compress.quantise import quantise_like
-from leanlstm.core import Affine, Dense, Dynamic, LinearMap, Part, Recipe, Sparse, maps_of, qualified, with_maps
+from leanlstm.core import Affine, Dynamic, LinearMap, Part, Recipe, Sparse, maps_of, qualified, with_maps
 from leanlstm.runtime import PackedAffine, PackedNetwork, pack
 
 Packed = PackedNetwork | PackedAffine
@@ -45,27 +46,6 @@ class Conversion:
 
 def unpack(packed: Packed) -> Part:
     return packed.network if isinstance(packed, PackedNetwork) else packed.affine
-
-
-def describe(part: Part) -> str:
-    """The forms of a part's maps, each once: "int8", or "float16 with a table, int8 of rank 32"."""
-
-    def form(linear_map: LinearMap) -> str:
-        text = "/".join(dict.fromkeys(factor.precision for factor in linear_map.factors if isinstance(factor, Dense)))
-        if linear_map.rank is not None:
-            text += f" of {'CP ' if linear_map.by_gate else ''}rank {linear_map.rank}"
-        if linear_map.density is not None:
-            text += f" at density {linear_map.density:.2g}"
-        return text if linear_map.table is None else f"{text} with a table"
-
-    if isinstance(part, Affine) and part.preview is not None:
-        return f"preview in {form(part.preview.map)}, {part.preview.exact} exact"
-    forms = [form(linear_map) for linear_map in maps_of(part).values()]
-    cells = () if isinstance(part, Affine) else part.cells()
-    forms += [f"{cell.hidden} of {cell.width} units" for _, cell in cells if cell.units is not None]
-    if isinstance(part, Affine) and part.units is not None:
-        forms.append(f"{part.map.inputs} of {part.inputs} inputs")
-    return ", ".join(dict.fromkeys(forms))
 
 
 class Accelerator:

@@ -1,9 +1,9 @@
-"""A report of what is or would be replaced in a model, and of what is left."""
+"""`inspect` for a PyTorch model."""
 
-from dataclasses import dataclass
 
 from torch import nn
 
+from leanlstm.adapters.inspection import Entry, Inspection
 from leanlstm.adapters.pytorch.classes import own_class
 from leanlstm.adapters.pytorch.factored import dropout_obstacle, ranks_of, stored_names
 from leanlstm.adapters.pytorch.fronts import accelerator_of
@@ -12,56 +12,6 @@ from leanlstm.adapters.pytorch.obstacles import tensor_obstacle
 from leanlstm.adapters.pytorch.survey import Survey, survey
 from leanlstm.adapters.pytorch.weights import RECURRENT, effective_weights, matrix_names
 from leanlstm.core import qualified
-
-
-@dataclass(frozen=True)
-class Entry:
-    """One module that is accelerated, or that `accelerate` would convert."""
-
-    name: str
-    kind: str
-    form: str | None  # of its maps, such as "int8"; None while it is not accelerated
-    fast: bool  # whether an ordinary call would run in the engine now
-    weight_bytes: int
-    engine_bytes: int
-    notes: tuple[str, ...]
-
-    @property
-    def status(self) -> str:
-        if self.form is None:
-            return "would be replaced"
-        return f"accelerated, {self.form}" + ("" if self.fast else ", not fast now")
-
-
-@dataclass(frozen=True, repr=False)
-class Inspection:
-    """Print it. `skipped` gives the reason and the remedy by module name."""
-
-    modules: tuple[Entry, ...]
-    skipped: dict[str, str]
-    tensor_bytes: int  # all parameters and buffers, shared memory counted once
-
-    @property
-    def fast(self) -> bool:
-        """Whether something is accelerated, and all that is would run in the engine now."""
-        accelerated = [entry for entry in self.modules if entry.form is not None]
-        return bool(accelerated) and all(entry.fast for entry in accelerated)
-
-    @property
-    def engine_bytes(self) -> int:
-        return sum(entry.engine_bytes for entry in self.modules)
-
-    def __repr__(self) -> str:
-        rows = [("module", "class", "status", "weight bytes", "engine bytes")] + [
-            (_shown(entry.name), entry.kind, entry.status, f"{entry.weight_bytes:,}", f"{entry.engine_bytes:,}")
-            for entry in self.modules
-        ]
-        columns = [f"{{:{side}{max(len(row[index]) for row in rows)}}}" for index, side in enumerate("<<<>>")]
-        lines = ["  ".join(columns).format(*row) for row in rows] if self.modules else ["No LSTM can be converted."]
-        lines += [f"{_shown(entry.name)}: {note}" for entry in self.modules for note in entry.notes]
-        lines += [f"skipped {_shown(name)}: {reason}" for name, reason in self.skipped.items()]
-        memory = f"Memory: {self.tensor_bytes:,} bytes of PyTorch tensors"
-        return "\n".join([*lines, memory + (f", and {self.engine_bytes:,} in the engine" if self.engine_bytes else "")])
 
 
 def inspect(model: object) -> Inspection:
@@ -114,7 +64,3 @@ def _tensor_bytes(found: Survey) -> int:
             values = tensor._values() if tensor.is_sparse else tensor
             storages[values.untyped_storage()._cdata] = values.untyped_storage().nbytes()
     return sum(storages.values())
-
-
-def _shown(name: str) -> str:
-    return name or "(model)"

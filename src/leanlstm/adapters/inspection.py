@@ -1,0 +1,81 @@
+"""A report of what is or would be replaced in a model, and of what is left."""
+
+from dataclasses import dataclass
+
+from leanlstm.core import Affine, Dense, LinearMap, Part, maps_of
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One module or node that is accelerated, or that `accelerate` would convert."""
+
+    name: str
+    kind: str
+    form: str | None  # of its maps, such as "int8"; None while it is not accelerated
+    fast: bool  # whether an ordinary call would run in the engine now
+    weight_bytes: int
+    engine_bytes: int
+    notes: tuple[str, ...]
+
+    @property
+    def status(self) -> str:
+        if self.form is None:
+            return "would be replaced"
+        return f"accelerated, {self.form}" + ("" if self.fast else ", not fast now")
+
+
+@dataclass(frozen=True, repr=False)
+class Inspection:
+    """Print it. `skipped` gives the reason and the remedy by module name."""
+
+    modules: tuple[Entry, ...]
+    skipped: dict[str, str]
+    tensor_bytes: int  # all parameters and buffers, shared memory counted once
+    holder: str = "PyTorch tensors"
+
+    @property
+    def fast(self) -> bool:
+        """Whether something is accelerated, and all that is would run in the engine now."""
+        accelerated = [entry for entry in self.modules if entry.form is not None]
+        return bool(accelerated) and all(entry.fast for entry in accelerated)
+
+    @property
+    def engine_bytes(self) -> int:
+        return sum(entry.engine_bytes for entry in self.modules)
+
+    def __repr__(self) -> str:
+        rows = [("module", "class", "status", "weight bytes", "engine bytes")] + [
+            (_shown(entry.name), entry.kind, entry.status, f"{entry.weight_bytes:,}", f"{entry.engine_bytes:,}")
+            for entry in self.modules
+        ]
+        columns = [f"{{:{side}{max(len(row[index]) for row in rows)}}}" for index, side in enumerate("<<<>>")]
+        lines = ["  ".join(columns).format(*row) for row in rows] if self.modules else ["No LSTM can be converted."]
+        lines += [f"{_shown(entry.name)}: {note}" for entry in self.modules for note in entry.notes]
+        lines += [f"skipped {_shown(name)}: {reason}" for name, reason in self.skipped.items()]
+        memory = f"Memory: {self.tensor_bytes:,} bytes of {self.holder}"
+        return "\n".join([*lines, memory + (f", and {self.engine_bytes:,} in the engine" if self.engine_bytes else "")])
+
+
+def describe(part: Part) -> str:
+    """The forms of a part's maps, each once: "int8", or "float16 with a table, int8 of rank 32"."""
+
+    def form(linear_map: LinearMap) -> str:
+        text = "/".join(dict.fromkeys(factor.precision for factor in linear_map.factors if isinstance(factor, Dense)))
+        if linear_map.rank is not None:
+            text += f" of {'CP ' if linear_map.by_gate else ''}rank {linear_map.rank}"
+        if linear_map.density is not None:
+            text += f" at density {linear_map.density:.2g}"
+        return text if linear_map.table is None else f"{text} with a table"
+
+    if isinstance(part, Affine) and part.preview is not None:
+        return f"preview in {form(part.preview.map)}, {part.preview.exact} exact"
+    forms = [form(linear_map) for linear_map in maps_of(part).values()]
+    cells = () if isinstance(part, Affine) else part.cells()
+    forms += [f"{cell.hidden} of {cell.width} units" for _, cell in cells if cell.units is not None]
+    if isinstance(part, Affine) and part.units is not None:
+        forms.append(f"{part.map.inputs} of {part.inputs} inputs")
+    return ", ".join(dict.fromkeys(forms))
+
+
+def _shown(name: str) -> str:
+    return name or "(model)"

@@ -1,0 +1,20 @@
+"""ONNX files in and out. Importing this package imports onnx and onnxruntime, and never torch."""
+
+import os
+
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # read as ONNX Runtime loads
+
+try:
+    import onnx as _onnx  # noqa: F401
+    import onnxruntime as _onnxruntime
+except ModuleNotFoundError as error:
+    raise ModuleNotFoundError(f"ONNX files need {error.name}: pip install onnx onnxruntime", name=error.name) from None
+
+from leanlstm.adapters.onnx.conversion import accelerate, inspect
+from leanlstm.adapters.onnx.host import OnnxHost
+from leanlstm.adapters.onnx.session import Session
+from leanlstm.adapters.onnx.storage import from_archive, to_archive
+
+_onnxruntime.disable_telemetry_events()
+
+__all__ = ["OnnxHost", "Session", "accelerate", "from_archive", "inspect", "to_archive"]

@@ -1,0 +1,62 @@
+"""`accelerate` and `inspect` for an ONNX file."""
+
+import warnings
+
+from leanlstm.adapters.inspection import Entry, Inspection, describe
+from leanlstm.adapters.onnx import duel
+from leanlstm.adapters.onnx.session import Session
+from leanlstm.adapters.onnx.survey import Patterns, survey
+from leanlstm.compress import check_rank, rewrite_part
+from leanlstm.core import Part, Recipe, maps_of
+from leanlstm.core.atomic import PathLike
+
+LEAST_SPEED_UP = 0.97
+
+
+def accelerate(path: PathLike, recipe: Recipe | None, *, threads: int, include: Patterns, exclude: Patterns) -> Session:
+    """Nodes that `include` names go into the engine untimed."""
+    found = survey(path, include, exclude)
+    found.require_lstm()
+    networks, skipped = {name: target.network for name, target in found.targets.items()}, dict(found.skipped)
+    if recipe is not None:
+        check_rank(networks.values(), recipe)
+        networks = {name: rewrite_part(network, recipe) for name, network in networks.items()}
+    sizes = duel.fixed_sizes(found.model) if include is None else {}
+    for name, target in found.targets.items() if include is None else ():
+        speed = duel.speed_up(found.model, target, networks[name], sizes.get(target.node.input[0], []), threads)
+        if speed < LEAST_SPEED_UP:
+            skipped[name] = (
+                f"is left to ONNX Runtime, as the engine ran at {speed:.2f} times its speed; include= forces it"
+            )
+            del networks[name]
+    if left := [
+        f"{name} {reason}" for name, reason in skipped.items() if "clude=" not in reason or name in found.targets
+    ]:
+        more = f" (and {len(left) - 1} more; see leanlstm.inspect)" if left[1:] else ""
+        warnings.warn(f"leanlstm: {left[0]}{more}", stacklevel=3)
+    return Session(found.with_operators(networks), networks, skipped, threads=threads)
+
+
+def inspect(model: PathLike | Session) -> Inspection:
+    if isinstance(model, Session):
+        entries = [
+            Entry(name, _kind(part), describe(part), True, _bytes(part), model.ports[name].engine.nbytes, ())
+            for name, part in model.parts.items()
+        ]
+        return Inspection(tuple(entries), dict(model.skipped), len(model.graph), "the ONNX graph")
+    found = survey(model)
+    entries = []
+    for name, target in found.targets.items():
+        notes = (f"lies inside {', '.join(target.inside)}",) if target.inside else ()
+        entries.append(Entry(name, _kind(target.network), None, False, _bytes(target.network), 0, notes))
+    return Inspection(tuple(entries), found.skipped, found.model.ByteSize(), "the ONNX graph")
+
+
+def _kind(part: Part) -> str:
+    first, *rest = maps_of(part).values()
+    return f"LSTM({part.inputs}, {first.outputs // 4}{', bidirectional' if rest[1:] else ''})"
+
+
+def _bytes(part: Part) -> int:
+    """In float32, and dense."""
+    return sum(4 * each.inputs * each.outputs for each in maps_of(part).values())

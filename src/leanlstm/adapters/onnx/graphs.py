@@ -1,0 +1,94 @@
+"""Walks and edits graphs, with the subgraphs of If, Loop and Scan."""
+
+from collections import ChainMap
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto, helper
+
+Scope: TypeAlias = Mapping[str, NodeProto | TensorProto | None]
+"""What makes each value that a node can see. None stands for an input."""
+
+STANDARD_DOMAINS = ("", "ai.onnx")
+
+
+class Placed(NamedTuple):
+    """`inside` lists the operators whose subgraphs hold the node, the outermost first."""
+
+    node: NodeProto
+    graph: GraphProto
+    scope: Scope
+    inside: tuple[str, ...]
+
+    def is_standard(self, *operators: str) -> bool:
+        return self.node.domain in STANDARD_DOMAINS and self.node.op_type in operators
+
+
+def walk(graph: GraphProto, outer: Scope | None = None, inside: tuple[str, ...] = ()) -> Iterator[Placed]:
+    own: dict[str, Any] = {each.name: None for each in graph.input}
+    own |= {each.name: each for each in graph.initializer if not (inside and each.name in own)}
+    own |= {name: node for node in graph.node for name in node.output}
+    scope = ChainMap(own, dict(outer or {}))
+    for node in graph.node:
+        yield Placed(node, graph, scope, inside)
+        for inner in subgraphs(node):
+            yield from walk(inner, scope, (*inside, node.op_type))
+
+
+def subgraphs(node: NodeProto) -> list[GraphProto]:
+    return [g for each in node.attribute for g in ([each.g] if each.type == AttributeProto.GRAPH else each.graphs)]
+
+
+def attributes(node: NodeProto) -> dict[str, Any]:
+    return {each.name: helper.get_attribute_value(each) for each in node.attribute}
+
+
+def padded(names: Sequence[str], count: int) -> list[str]:
+    """Inputs and outputs that are left out at the end, as the empty names that stand for them elsewhere."""
+    return [*names, *[""] * (count - len(names))]
+
+
+def splice(graph: GraphProto, node: NodeProto, before: Iterable[NodeProto], after: Iterable[NodeProto]) -> None:
+    place = next(index for index, each in enumerate(graph.node) if each is node)
+    for offset, each in enumerate(after, place + 1):
+        graph.node.insert(offset, each)
+    for offset, each in enumerate(before, place):
+        graph.node.insert(offset, each)
+
+
+def drop_unused(graph: GraphProto, *, outermost: bool = True) -> None:
+    """Removes the nodes and initializers that no output depends on."""
+    needed = {each.name for each in graph.output}
+    for inner in (inner for each in graph.node for inner in subgraphs(each)):
+        drop_unused(inner, outermost=False)
+    # ONNX Runtime also takes nodes that are out of order, so one pass from the end is not enough.
+    makers = {name: node for node in graph.node for name in node.output if name}
+    waiting = list(needed)
+    while waiting:
+        if (node := makers.get(waiting.pop())) is not None:
+            waiting += (fresh := _reads(node) - needed)
+            needed |= fresh
+    unused = {each.name for each in graph.initializer} - needed
+    _keep(graph.node, [any(name in needed for name in node.output if name) for node in graph.node])
+    _keep(graph.initializer, [each.name not in unused for each in graph.initializer])
+    _keep(graph.value_info, [each.name in needed for each in graph.value_info])
+    if outermost:
+        _keep(graph.input, [each.name not in unused for each in graph.input])
+
+
+def alone(like: ModelProto, graph: GraphProto) -> ModelProto:
+    """A model of `graph`, in the operator sets of `like`."""
+    return helper.make_model(graph, opset_imports=like.opset_import, ir_version=max(like.ir_version, 4))
+
+
+def _reads(node: NodeProto) -> set[str]:
+    names = set(node.input)
+    for graph in subgraphs(node):
+        names.update((each.name for each in graph.output), *map(_reads, graph.node))
+    return names
+
+
+def _keep(items: Any, flags: list[bool]) -> None:
+    for index in reversed(range(len(flags))):
+        if not flags[index]:
+            del items[index]

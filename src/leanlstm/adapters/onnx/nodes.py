@@ -1,0 +1,118 @@
+"""The standard LSTM node: as a network, and in the one layout that ONNX Runtime runs."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from onnx import NodeProto, helper
+
+from leanlstm.adapters.onnx.graphs import Placed, attributes, padded, splice
+from leanlstm.core import GATES, Cell, LinearMap, Network
+from leanlstm.core.arrays import Array
+from leanlstm.core.variant import ACTIVATIONS, PLAIN_ACTIVATIONS, Activation, Variant
+
+INPUTS = ("X", "W", "R", "B", "sequence_lens", "initial_h", "initial_c", "P")
+WEIGHTS = ("W", "R", "B", "P")
+DIRECTIONS = {b"forward": [False], b"reverse": [True], b"bidirectional": [False, True]}
+KNOWN = {"activation_alpha", "activation_beta", "activations", "clip", "direction", "hidden_size", "input_forget"}
+FROM_ONNX_GATES = [0, 2, 3, 1]  # it has input, output, forget, candidate
+FROM_ONNX_PEEPHOLES = [0, 2, 1]
+
+# The defaults of alpha and beta. None where the standard and ONNX Runtime disagree, so that the node must give it.
+PARAMETERS: dict[str, tuple[float | None, ...]] = {
+    "affine": (None, None),
+    "leakyrelu": (0.01,),
+    "thresholdedrelu": (None,),
+    "scaledtanh": (None, None),
+    "hardsigmoid": (0.2, 0.5),
+    "elu": (1.0,),
+}
+
+
+def inputs_of(node: NodeProto) -> dict[str, str]:
+    """The names of the values that it is given, by their role."""
+    return {role: name for role, name in zip(INPUTS, node.input, strict=False) if name}
+
+
+def network_of(node: NodeProto, weights: dict[str, Array]) -> Network:
+    """Raises ValueError, with the reason, for a node that the engine cannot run."""
+    given = attributes(node)
+    if unknown := given.keys() - KNOWN:
+        raise ValueError(f"it has the attribute {min(map(str, unknown))}, which leanlstm does not know")
+    if (ways := DIRECTIONS.get(given.get("direction", b"forward"))) is None:
+        raise ValueError(f"its direction is {given['direction']!r}, which the standard lacks")
+    hidden = _checked_units(weights, len(ways), given.get("hidden_size"))
+    activations = _activations(given, len(ways))
+    cells = []
+    for way, reverse in enumerate(ways):
+        own = {role: values[way] for role, values in weights.items()}
+        peepholes = own["P"].reshape(3, hidden)[FROM_ONNX_PEEPHOLES] if "P" in own and own["P"].any() else None
+        clip = given.get("clip", np.inf)
+        options = None if clip == np.inf else clip, peepholes, bool(given.get("input_forget"))
+        functions: Any = tuple(activations[3 * way : 3 * way + 3])
+        plain = functions == PLAIN_ACTIVATIONS and options[0] is None and peepholes is None and not options[2]
+        bias = own.get("B", np.zeros(2 * GATES * hidden, np.float32)).reshape(2, -1).sum(0)
+        maps = LinearMap.of(_in_our_order(own["W"])), LinearMap.of(_in_our_order(own["R"]))
+        variant = None if plain else Variant(functions, *options)
+        cells.append(Cell(*maps, _in_our_order(bias), reverse=reverse, variant=variant))
+    return Network((tuple(cells),))
+
+
+def put_steps_first(placed: Placed, prefix: str) -> None:
+    """Turns a node of layout 1 into one of layout 0 between transposes. New values are named after `prefix`."""
+    node, layout = placed.node, next((each for each in placed.node.attribute if each.name == "layout"), None)
+    if layout is None or layout.i not in (0, 1):
+        return
+    before, after = [], []
+    for index, name in enumerate(node.input if layout.i else ()):
+        if name and padded(INPUTS, index + 1)[index] in ("X", "initial_h", "initial_c"):
+            node.input[index] = f"{prefix}/in_{index}"
+            before.append(helper.make_node("Transpose", [name], [node.input[index]], perm=[1, 0, 2]))
+    for index, name in enumerate(node.output if layout.i else ()):
+        if name:
+            node.output[index] = f"{prefix}/out_{index}"
+            order = [1, 0, 2] if index else [2, 0, 1, 3]
+            after.append(helper.make_node("Transpose", [node.output[index]], [name], perm=order))
+    node.attribute.remove(layout)
+    splice(placed.graph, node, before, after)
+
+
+def _in_our_order(values: Array) -> Array:
+    return values.reshape(GATES, -1, *values.shape[1:])[FROM_ONNX_GATES].reshape(values.shape)
+
+
+def _checked_units(weights: dict[str, Array], ways: int, declared: int | None) -> int:
+    if not {"W", "R"} <= weights.keys() or any(np.ndim(weights[role]) != 3 or not weights[role].size for role in "WR"):
+        raise ValueError("it lacks a W or an R of three dimensions")
+    hidden = weights["R"].shape[2] if declared is None else declared
+    rows = GATES * hidden
+    shapes = {"W": (rows, weights["W"].shape[2]), "R": (rows, hidden), "B": (2 * rows,), "P": (3 * hidden,)}
+    for role, values in weights.items():
+        if values.dtype != np.float32:
+            raise ValueError(f"it computes in {values.dtype}, and the engine in float32; export the model in that")
+        if values.shape != (ways, *shapes[role]):
+            raise ValueError(f"its {role} has shape {values.shape}, and not {(ways, *shapes[role])}")
+        if not np.isfinite(values).all():
+            raise ValueError(f"its {role} holds NaN or infinity")
+    return hidden
+
+
+def _activations(given: dict[str, Any], ways: int) -> Sequence[Activation]:
+    names = [each.decode(errors="replace").lower() for each in given.get("activations", ())]
+    if not names:
+        return PLAIN_ACTIVATIONS * ways
+    if len(names) != 3 * ways:
+        raise ValueError(f"it names {len(names)} activations, and needs {3 * ways}")
+    if unknown := [name for name in names if name not in ACTIVATIONS]:
+        raise ValueError(f"it has the activation {unknown[0]!r}, which the standard lacks")
+    # Each list has values only for the activations that take one.
+    sources: dict[str, Iterator[float]] = {
+        key: iter(given.get(key, ())) for key in ("activation_alpha", "activation_beta")
+    }
+    found = []
+    for name in names:
+        values = {key: next(sources[key], usual) for key, usual in zip(sources, PARAMETERS.get(name, ()), strict=False)}
+        if missing := [key for key, value in values.items() if value is None]:
+            raise ValueError(f"its activation {name} has no {missing[0]}, on whose default runtimes disagree")
+        found.append(Activation(name, *(value for value in values.values() if value is not None)))
+    return found

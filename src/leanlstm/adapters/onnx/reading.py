@@ -1,0 +1,105 @@
+"""Reads an ONNX file, and its external data from its own folder."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import onnx
+import onnx.inliner
+from google.protobuf.message import DecodeError, Message
+from onnx import ModelProto, TensorProto
+
+from leanlstm.core.atomic import PathLike
+from leanlstm.core.container import PICKLE_MAGIC, SIZE_BYTES, FormatError
+from leanlstm.runtime.port import DOMAIN
+
+MOST_BYTES = 2**31 - 1  # protobuf's limit, which here counts the external data too
+HDF5_MAGIC = b"\x89HDF"
+
+
+def read_model(path: PathLike) -> ModelProto:
+    """With all its data, and its functions inlined. A missing file is an `OSError`."""
+    try:
+        model = parse(_content(Path(path)))
+        room = MOST_BYTES - os.path.getsize(path)
+        for tensor in external_tensors(model):
+            room -= _load_data(tensor, Path(path).parent, room)
+        if any(each.domain == DOMAIN for each in model.opset_import):
+            raise ValueError("it holds leanlstm's own operator, which runs only in the session that it was made for")
+        return _inlined(model)
+    except ValueError as error:
+        raise FormatError(f"cannot read {os.fspath(path)}: {error}") from None
+
+
+def parse(content: bytes) -> ModelProto:
+    model = ModelProto()
+    try:
+        model.ParseFromString(content)
+    except (DecodeError, UnicodeDecodeError):
+        raise ValueError("it is not an ONNX file, or is damaged or cut short") from None
+    if not (model.graph.output and model.opset_import):
+        raise ValueError("it is not an ONNX file, or is cut short: it lacks a graph or an operator set")
+    return model
+
+
+def external_tensors(message: Message) -> Iterator[TensorProto]:
+    """Wherever they are: initializers, sparse ones, attributes, subgraphs and functions."""
+    if isinstance(message, TensorProto):
+        if message.data_location == TensorProto.EXTERNAL:
+            yield message
+        return
+    for field, value in message.ListFields():
+        if field.message_type is not None and not field.message_type.name.startswith("ValueInfo"):
+            for inner in [value] if isinstance(value, Message) else value:
+                yield from external_tensors(inner)
+
+
+def _content(path: Path) -> bytes:
+    if path.exists() and not path.is_file():
+        raise ValueError(f"it is {'a directory' if path.is_dir() else 'not a regular file'}; give an ONNX file")
+    if (size := path.stat().st_size) > MOST_BYTES:
+        raise ValueError(f"it has {size:,} bytes, and an ONNX file can have 2 GiB")
+    with open(path, "rb") as file:
+        head = file.read(SIZE_BYTES + 1)
+        if not head:
+            raise ValueError("it is empty")
+        if head.startswith(HDF5_MAGIC) or path.suffix == ".keras":
+            raise ValueError("it is a Keras file; read its LSTM layers with leanlstm.read_keras, or export it to ONNX")
+        if head.startswith(PICKLE_MAGIC):
+            raise ValueError(
+                "it is a pickle or a zip archive, as torch.save writes, and to open one can run code; "
+                "load the model in Python and pass that, or export it to ONNX"
+            )
+        if head[SIZE_BYTES:] == b"{" and int.from_bytes(head[:SIZE_BYTES], "little") < size:
+            raise ValueError("it is a safetensors file; if leanlstm.save wrote it, open it with leanlstm.load")
+        return head + file.read()
+
+
+def _load_data(tensor: TensorProto, folder: Path, room: int) -> int:
+    entries = {entry.key: entry.value for entry in tensor.external_data}
+    location, subject = str(entries.get("location", "")), f"the external data of {tensor.name!r}"
+    source = Path(os.path.realpath(folder / location))
+    if os.path.isabs(location) or not source.is_relative_to(os.path.realpath(folder)):
+        raise ValueError(f"{subject}, {location!r}, lies outside the model's folder; copy it there")
+    if not source.is_file():
+        raise ValueError(f"{subject}, {location!r}, is missing from the model's folder")
+    size, offset = source.stat().st_size, int(entries.get("offset", 0))
+    length = int(entries.get("length", size - offset))
+    if offset < 0 or length < 0 or offset + length > size:
+        raise ValueError(f"{subject}, {location!r}, is cut short: it has {size:,} bytes of {offset + length:,}")
+    if length > room:
+        raise ValueError("with its external data it is too large: the limit is 2 GiB")
+    with open(source, "rb") as file:
+        file.seek(offset)
+        tensor.raw_data = file.read(length)
+    tensor.data_location = TensorProto.DEFAULT
+    tensor.ClearField("external_data")
+    return length
+
+
+def _inlined(model: ModelProto) -> Any:
+    try:
+        return onnx.inliner.inline_local_functions(model) if model.functions else model
+    except (RuntimeError, onnx.checker.ValidationError) as error:
+        raise ValueError(f"its functions cannot be inlined ({error})") from None

@@ -1,0 +1,48 @@
+"""A session as an archive: its networks, and its graph with all the other weights."""
+
+import numpy as np
+from onnx import GraphProto, ValueInfoProto
+
+from leanlstm.adapters.onnx.reading import external_tensors, parse, read_model
+from leanlstm.adapters.onnx.session import Session
+from leanlstm.core.atomic import PathLike
+from leanlstm.core.container import FormatError
+from leanlstm.core.files import Archive
+
+GRAPH = "onnx/graph"
+
+
+def to_archive(session: Session) -> Archive:
+    return Archive(
+        session.parts, {GRAPH: np.frombuffer(session.graph, np.uint8)}, {"onnx": {"skipped": session.skipped}}
+    )
+
+
+def from_archive(archive: Archive, like: PathLike | Session | None, *, threads: int) -> Session:
+    """The archive has all that it takes, so `like` only has to have the same inputs and outputs."""
+    if GRAPH not in archive.tensors:
+        raise ValueError("the file was not saved from an ONNX model; give like= the kind of model that it came from")
+    try:
+        model = parse(archive.tensors[GRAPH].tobytes())
+        if any(external_tensors(model)):
+            raise ValueError("it refers to external data")
+        skipped = {str(name): str(reason) for name, reason in archive.notes["onnx"]["skipped"].items()}
+        session = Session(model, archive.parts, skipped, threads=threads)
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
+        raise FormatError(f"cannot load the file's ONNX graph: {error}") from None
+    if like is not None:
+        other = parse(like.graph) if isinstance(like, Session) else read_model(like)
+        if (saved := _signature(model.graph)) != (given := _signature(other.graph)):
+            raise ValueError(f"the file is of another model: it has {saved}, and like= has {given}")
+    return session
+
+
+def _signature(graph: GraphProto) -> str:
+    weights = {each.name for each in graph.initializer}
+
+    def listed(values: list[ValueInfoProto]) -> str:
+        shapes = {each.name: [size.dim_value or "?" for size in each.type.tensor_type.shape.dim] for each in values}
+        return ", ".join(f"{name} ({' x '.join(map(str, shape))})" for name, shape in shapes.items())
+
+    inputs = [each for each in graph.input if each.name not in weights]
+    return f"inputs {listed(inputs)} and outputs {listed(list(graph.output))}"

@@ -1,0 +1,169 @@
+"""Finds a graph's LSTM nodes, and says why whatever else looks like one is left alone."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from itertools import count
+from typing import NamedTuple
+
+from onnx import ModelProto, NodeProto, TensorProto, helper
+
+from leanlstm.adapters.onnx.constants import evaluate
+from leanlstm.adapters.onnx.graphs import Placed, drop_unused, padded, walk
+from leanlstm.adapters.onnx.nodes import WEIGHTS, inputs_of, network_of, put_steps_first
+from leanlstm.adapters.onnx.reading import read_model
+from leanlstm.core import Network
+from leanlstm.core.arrays import Array
+from leanlstm.core.atomic import PathLike
+from leanlstm.core.container import FormatError
+from leanlstm.runtime.port import DOMAIN
+
+Patterns = str | Iterable[str] | None
+
+SPELLED_OUT = (
+    "is an LSTM cell spelled out as matrix products and gates, which is left as it is; export the model again with an "
+    "LSTM node (torch.nn.LSTM, or a Keras LSTM that is not unrolled), or give leanlstm the PyTorch or Keras model"
+)
+IN_A_LOOP = (
+    "is an LSTM cell spelled out inside a {}, as converters write a masked Keras LSTM; read the Keras file with "
+    "leanlstm.read_keras and pass mask= to the Engine, or export the model without masking"
+)
+OTHERS = {
+    "DynamicQuantizeLSTM": "is already quantised by ONNX Runtime; pass the float model",
+    "GRU": "is a GRU, and only LSTMs are converted; it runs as before",
+    "RNN": "is a plain RNN, and only LSTMs are converted; it runs as before",
+    "AttnLSTM": "is an LSTM with attention inside, which the engine lacks; it runs as before",
+}
+
+
+class Target(NamedTuple):
+    """`sources` are the initializers that its weights come from."""
+
+    node: NodeProto
+    weights: dict[str, Array]
+    network: Network
+    sources: set[str]
+    inside: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Survey:
+    """In `model`, every LSTM node has layout 0 and a name of its own."""
+
+    model: ModelProto
+    targets: dict[str, Target]
+    skipped: dict[str, str]
+
+    def require_lstm(self) -> None:
+        if not self.targets:
+            reasons = "".join(f"\n  {name}: {reason}" for name, reason in self.skipped.items())
+            raise ValueError(f"found no LSTM node to convert{'. Skipped:' if reasons else ' in the graph'}{reasons}")
+
+    def with_operators(self, names: Iterable[str]) -> ModelProto:
+        """A copy in which these nodes are our operator, and what only they needed is gone."""
+        model, chosen = ModelProto(), set(names)
+        model.CopyFrom(self.model)
+        for placed in list(walk(model.graph)):
+            if placed.is_standard("LSTM") and placed.node.name in chosen:
+                make_operator(placed, self.targets[placed.node.name].network)
+        if chosen:
+            model.opset_import.append(helper.make_opsetid(DOMAIN, 1))
+            # A weight that is also an input could be fed another value, which the engine would not see.
+            frozen = set().union(*(self.targets[name].sources for name in chosen))
+            for each in [each for each in model.graph.input if each.name in frozen and model.ir_version >= 4]:
+                model.graph.input.remove(each)
+            drop_unused(model.graph)
+        return model
+
+
+def survey(path: PathLike, include: Patterns = None, exclude: Patterns = None) -> Survey:
+    model = read_model(path)
+    try:
+        targets, skipped = _look(model)
+    except (TypeError, AttributeError, RecursionError) as error:  # protobuf lets any field hold any bytes
+        raise FormatError(f"cannot read {path}: its graph is damaged ({error})") from None
+    known = [*targets, *skipped]
+    included = set(known) if include is None else matching(known, include, "include")
+    excluded = set() if exclude is None else matching(known, exclude, "exclude")
+    for name in [name for name in targets if name in excluded or name not in included]:
+        skipped[name] = f"is left out by {'exclude' if name in excluded else 'include'}="
+        del targets[name]
+    return Survey(model, targets, skipped)
+
+
+def matching(names: list[str], patterns: Patterns, option: str) -> set[str]:
+    found: set[str] = set()
+    for pattern in patterns if isinstance(patterns, Iterable) and not isinstance(patterns, str) else [patterns]:
+        if not isinstance(pattern, str):
+            raise TypeError(f"{option}= takes patterns of node names, such as '*encoder*', not {pattern!r}")
+        if not (own := {name for name in names if name == pattern or fnmatchcase(name, pattern)}) and names:
+            raise ValueError(f"{option}={pattern!r} matches no LSTM node; they are {', '.join(names)}")
+        found |= own
+    return found
+
+
+def make_operator(placed: Placed, network: Network) -> None:
+    node, given = placed.node, inputs_of(placed.node)
+    outputs = [name or f"{node.name}/unused_{index}" for index, name in enumerate(padded(node.output, 3))]
+    for field in ("input", "output", "attribute"):
+        node.ClearField(field)
+    node.domain = DOMAIN
+    node.input.extend(given.get(role, "") for role in ("X", "sequence_lens", "initial_h", "initial_c"))
+    node.output.extend(outputs)
+    # ONNX Runtime cannot infer these for an operator that it does not know, and simplifies less without them.
+    cells, _, hidden = network.state_shapes(1)[0]
+    described = {each.name for each in (*placed.graph.value_info, *placed.graph.output)}
+    for name, steps in zip(outputs, ([None], [], []), strict=False):
+        if name not in described:
+            shape = [*steps, cells, None, hidden]
+            placed.graph.value_info.append(helper.make_tensor_value_info(name, TensorProto.FLOAT, shape))
+
+
+def _look(model: ModelProto) -> tuple[dict[str, Target], dict[str, str]]:
+    targets: dict[str, Target] = {}
+    skipped: dict[str, str] = {}
+    nodes = list(walk(model.graph))
+    taken = {placed.node.name for placed in nodes}
+
+    def name_of(node: NodeProto) -> str:
+        if isinstance(node.name, str) and node.name and node.name not in targets and node.name not in skipped:
+            return node.name
+        stem = node.name if isinstance(node.name, str) and node.name else node.op_type
+        return next(name for index in count() if (name := f"{stem}_{index}") not in {*taken, *targets, *skipped})
+
+    for placed in nodes:
+        node = placed.node
+        if placed.is_standard("LSTM"):
+            node.name = name = name_of(node)
+            put_steps_first(placed, f"leanlstm/{name}")
+            try:
+                targets[name] = _target(model, placed)
+            except ValueError as error:
+                skipped[name] = f"is left as it is: {error}"
+        elif node.op_type in OTHERS:
+            skipped[name_of(node)] = OTHERS[node.op_type]
+        elif _updates_a_cell(placed):
+            loops = [each for each in placed.inside if each != "If"]
+            skipped[name_of(node)] = IN_A_LOOP.format(loops[-1]) if loops else SPELLED_OUT
+    return targets, skipped
+
+
+def _target(model: ModelProto, placed: Placed) -> Target:
+    names = {role: name for role, name in inputs_of(placed.node).items() if role in WEIGHTS}
+    values, sources = evaluate(model, placed.scope, list(names.values()))
+    weights = dict(zip(names, values, strict=True))
+    return Target(placed.node, weights, network_of(placed.node, weights), sources, placed.inside)
+
+
+def _updates_a_cell(placed: Placed) -> bool:
+    """Whether it is f * c + i * tanh(g), with two gates of their own. A GRU has one, and 1 less that."""
+    if not placed.is_standard("Add"):
+        return False
+    terms = [{each.op_type for each in _makers(term, placed.scope)} for term in _makers(placed.node, placed.scope)]
+    products = all(term.op_type == "Mul" for term in _makers(placed.node, placed.scope))
+    gated = all(term & {"Sigmoid", "HardSigmoid", "Clip"} for term in terms)
+    return len(terms) == 2 and products and gated and any("Tanh" in term for term in terms)
+
+
+def _makers(node: NodeProto, scope: Mapping[str, object]) -> Iterator[NodeProto]:
+    return (maker for name in node.input if isinstance(maker := scope.get(name), NodeProto))
