@@ -8,12 +8,13 @@ from leanlstm.search.findings import Timing, findings
 from leanlstm.search.frontier import WORTHWHILE
 from leanlstm.search.judge import Trial
 from leanlstm.search.result import Result
+from leanlstm.search.share import lstm_share
+from leanlstm.search.wording import SMALL_SHARE, small_share_note
 from leanlstm.search.workshop import Workshop
 
 FINALISTS = 3
 WITHIN_REACH = 1.3  # of the best expected time; sums of the maps' timings are not further off than this
 LEAST_GAIN = 1.02  # a smaller speed-up may be noise
-SMALL_GAIN = 1.5
 
 
 def conclude(shop: Workshop) -> Result:
@@ -28,9 +29,12 @@ def conclude(shop: Workshop) -> Result:
         timings.append(Timing(found[None], found[winner]))
         if found[winner] > LEAST_GAIN * found[None]:
             shop.notes.append("The largest sample is slower than before. If such inputs matter, give one as request=.")
+    share = lstm_share(shop, winner, *timings[0])
+    if share.of_request < SMALL_SHARE:
+        shop.notes.append(small_share_note(share._asdict()))
     parts = {} if winner is None else winner.parts
     shop.basis = shop.original if winner is None else winner.basis
-    measured = findings(shop, winner, timings)
+    measured = findings(shop, winner, timings, share)
     plan = Plan({} if winner is None else dict(winner.selection), measured, dict(shop.basis.narrowed))
     return Result(shop.host.finish(parts), plan)
 
@@ -70,9 +74,6 @@ def _winner(shop: Workshop, finalists: list[Trial], times: dict[Trial | None, fl
     gain = times[None] / times[winner]
     if gain < LEAST_GAIN:
         shop.notes.append(f"This is the original model, as the best plan ran at {gain:.2f} times its speed.")
-    if gain < SMALL_GAIN and (share := 1 - shop.basis.fixed_seconds / shop.basis.seconds(shop.basis.exact)) < 0.5:
-        shop.notes.append(f"Only {share:.0%} of a request is in matrices that can be rewritten, which limits the gain.")
-    if gain < LEAST_GAIN:
         return None
     if shop.job.plan is None:
         _note_nearest_failure(shop, winner)

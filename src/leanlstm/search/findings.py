@@ -14,6 +14,7 @@ from leanlstm.machine.cost_model import DYNAMIC_SHARE
 from leanlstm.search.costs import Costs, sketch_of
 from leanlstm.search.frontier import pareto
 from leanlstm.search.judge import Trial
+from leanlstm.search.share import Share
 from leanlstm.search.sites import EXACT, Site
 from leanlstm.search.workshop import Workshop
 
@@ -26,7 +27,7 @@ class Timing(NamedTuple):
     after: float
 
 
-def findings(shop: Workshop, winner: Trial | None, timings: list[Timing]) -> dict[str, Any]:
+def findings(shop: Workshop, winner: Trial | None, timings: list[Timing], share: Share) -> dict[str, Any]:
     selection, parts = ({}, {}) if winner is None else (winner.selection, winner.parts)
     maps = {name: _map(shop, shop.basis.sites[name], choice) for name, choice in selection.items()}
     whole: dict[str, Any] = {}
@@ -52,6 +53,7 @@ def findings(shop: Workshop, winner: Trial | None, timings: list[Timing]) -> dic
     return {
         "machine": {key: getattr(shop.machine, key) for key in ("cpu", "instruction_set", "threads")},
         **whole,
+        "lstm_share": share._asdict(),
         "held_back": held_back | {"max_error": job.max_error if job.score is None else None},
         "score": None if job.score is None else score | {"max_drop": job.max_drop},
         "calibration_samples": shop.calibrated,
@@ -61,7 +63,7 @@ def findings(shop: Workshop, winner: Trial | None, timings: list[Timing]) -> dic
         "skipped": {name: why for name, why in shop.host.skipped.items() if name not in parts},
         "layers": {name: _layer(shop, name) for name in shop.original.widths},
         "maps": maps,
-        "trials": [_trial(shop, trial) for trial in judge.trials],
+        "trials": [_trial(shop, trial) | {"won": trial is winner} for trial in judge.trials],
     }
 
 
@@ -80,6 +82,7 @@ def _cell(timing: Timing, error: float | None) -> dict[str, Any]:
 def _trial(shop: Workshop, trial: Trial) -> dict[str, Any]:
     return {
         "widths": trial.basis.narrowed,
+        "forms": sorted({str(choice) for choice in trial.selection.values()}),
         "expected_seconds": trial.seconds,
         "error": _number(trial.error.value),
         "score": _number(trial.score),
@@ -129,6 +132,8 @@ def _reason(shop: Workshop, site: Site, choice: Choice) -> str:
     if not site.checked:
         return "no held-back sample reaches it, so a change could not be checked"
     if (sensitivities := shop.basis.sensitivities) is None:
+        if any(trial.basis.sensitivities is not None for trial in shop.judge.trials):
+            return "forms were compared at another width, but this plan won the last race"
         return "the search ended before it came to this map"
     if choice.shared:
         return f"one projection of h serves this map and {site.partner}"
