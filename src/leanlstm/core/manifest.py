@@ -21,7 +21,7 @@ from leanlstm.core.factors import (
     to_nibbles,
 )
 from leanlstm.core.linear_map import Affine, LinearMap, Preview, Units
-from leanlstm.core.network import Cell, Network, Part, cell_name
+from leanlstm.core.network import OUTPUT_OPTIONS, Cell, Network, Part, cell_name
 from leanlstm.core.variant import Activation, Variant
 
 Entry: TypeAlias = dict[str, Any]
@@ -51,7 +51,7 @@ class Describer:
         for index, layer in enumerate(network.layers):
             shared = layers[-1][0]["recurrent"][:1] if network.takes_projection(index) else []
             layers.append([self.cell(cell, f"{prefix}/{cell_name(index, cell)}", shared) for cell in layer])
-        return {"kind": "network", "layers": layers}
+        return {"kind": "network", "layers": layers} | {key: True for key in OUTPUT_OPTIONS if getattr(network, key)}
 
     def cell(self, cell: Cell, prefix: str, shared: list[Entry]) -> Entry:
         """`shared` describes the first factors of the input map, as far as they are stored already."""
@@ -112,8 +112,9 @@ class Builder:
             check_fields(entry, "an affine part", required=("kind", "map"), optional=("bias", "preview", "units"))
             preview = self.preview(entry["preview"]) if "preview" in entry else None
             return Affine(self.map(entry["map"]), self.optional(entry, "bias"), preview, self.units(entry))
-        check_fields(entry, "a network", required=("kind", "layers"))
-        return Network(tuple(tuple(self.cell(cell) for cell in layer) for layer in entry["layers"]))
+        check_fields(entry, "a network", required=("kind", "layers"), optional=tuple(OUTPUT_OPTIONS))
+        layers = tuple(tuple(self.cell(cell) for cell in layer) for layer in entry["layers"])
+        return Network(layers, **{key: entry[key] for key in OUTPUT_OPTIONS if key in entry})
 
     def cell(self, entry: Entry) -> Cell:
         optional = "projection", "table", "gate", "gate_bias", "units", "variant"

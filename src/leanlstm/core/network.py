@@ -12,6 +12,11 @@ from leanlstm.core.factors import Dynamic
 from leanlstm.core.linear_map import Affine, LinearMap, Units, shares_projection
 from leanlstm.core.variant import Variant
 
+OUTPUT_OPTIONS = {
+    "repeats_output": "outputs repeated on masked steps",
+    "processing_order": "outputs in processing order",
+}
+
 
 @dataclass(frozen=True, eq=False)
 class Cell:
@@ -113,9 +118,18 @@ class Cell:
 
 @dataclass(frozen=True, eq=False)
 class Network:
-    """Stacked layers. Each is one cell, or a forward and a reverse cell whose outputs are concatenated."""
+    """Stacked layers. Each is one cell, or a forward and a reverse cell whose outputs are concatenated.
+
+    Two options give the outputs as Keras does. Both need a last layer of one cell, and neither changes the state.
+
+    Args:
+        repeats_output: a masked step repeats the row's last output of the call, in place of zeros.
+        processing_order: the outputs of a reverse cell come in the order computed, the last step's first.
+    """
 
     layers: tuple[tuple[Cell, ...], ...]
+    repeats_output: bool = False
+    processing_order: bool = False
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "layers", tuple(tuple(layer) for layer in self.layers))
@@ -134,6 +148,16 @@ class Network:
                 if cell.hidden != layer[0].hidden:
                     raise ValueError(f"the two directions of layer {index} must have as many units")
             width = sum(cell.outputs for cell in layer)
+        self._check_options()
+
+    def _check_options(self) -> None:
+        for option in OUTPUT_OPTIONS:
+            if not isinstance(value := getattr(self, option), bool):
+                raise TypeError(f"{option} must be true or false, not {value!r}")
+            if value and len(self.layers[-1]) > 1:
+                raise ValueError(f"{option} needs a last layer of one direction")
+        if self.processing_order and not self.layers[-1][0].reverse:
+            raise ValueError("processing_order needs a last layer that runs in reverse")
 
     @property
     def inputs(self) -> int:
@@ -152,7 +176,7 @@ class Network:
     def peculiarities(self) -> list[str]:
         """What sets it apart from PyTorch's kind of LSTM, as messages name it."""
         found = [each for _, cell in self.cells() if cell.variant is not None for each in cell.variant.differences]
-        return list(dict.fromkeys(found))
+        return [*dict.fromkeys(found), *(name for option, name in OUTPUT_OPTIONS.items() if getattr(self, option))]
 
     def cells(self) -> Iterator[tuple[str, Cell]]:
         """Every cell with its name ("l0", "l0_reverse", "l1", ...), in the order of the state's first axis."""

@@ -97,7 +97,8 @@ def step(cell: Cell, x: Array, h: Array, c: Array, memory: Array) -> tuple[Array
 def run(
     network: Network, x: Array, state: tuple[Array, Array] | None = None, mask: Array | None = None
 ) -> tuple[Array, State]:
-    """Runs (steps, batch, inputs). Where `mask` (steps, batch) is false, the state is kept and the output is zero."""
+    """Runs (steps, batch, inputs). Where `mask` (steps, batch) is false, the state is kept and the output is zero,
+    unless the network repeats it."""
     steps, batch, _ = x.shape
     start = [np.zeros(shape) for shape in network.state_shapes(batch)] if state is None else state
     h, c = (np.array(half, np.float64) for half in start)
@@ -111,6 +112,7 @@ def run(
             in_h = cell.places if cell.projection is None else np.arange(cell.outputs)
             own_h, own_c = h[index][:, in_h], c[index][:, cell.places]
             y = np.zeros((steps, batch, cell.state_widths[0]))
+            on_masked = np.zeros_like(own_h)
             for t in reversed(range(steps)) if cell.reverse else range(steps):
                 new_h, new_c = step(cell, np.where(live[t], x[t], 0), own_h, own_c, memory[index])
                 if cell.dynamic is not None:
@@ -118,7 +120,9 @@ def run(
                         live[t, :, None], watch(cell.dynamic.detector, memory[index], new_c), memory[index]
                     )
                 own_h, own_c = np.where(live[t], new_h, own_h), np.where(live[t], new_c, own_c)
-                y[t][:, in_h] = np.where(live[t], new_h, 0)
+                y[t][:, in_h] = np.where(live[t], new_h, on_masked)
+                if network.repeats_output:
+                    on_masked = y[t][:, in_h]
             if steps:
                 h[index], c[index] = 0, 0  # for the units that a narrowed cell lacks
                 h[index][:, in_h], c[index][:, cell.places] = own_h, own_c
@@ -126,6 +130,7 @@ def run(
             padded.append(y)
             index += 1
         x = np.concatenate(outputs, axis=-1)
-    return np.concatenate(padded, axis=-1), State.of(
+    y = np.concatenate(padded, axis=-1)
+    return y[::-1] if network.processing_order else y, State.of(
         h, c, memory if any(cell.dynamic for _, cell in network.cells()) else None
     )

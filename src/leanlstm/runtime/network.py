@@ -9,6 +9,7 @@ from leanlstm import _native
 from leanlstm.core import Network, State, maps_of
 from leanlstm.core.arrays import Array
 from leanlstm.core.detector import memory_shape
+from leanlstm.core.outputs import repeated
 from leanlstm.runtime import schedule
 from leanlstm.runtime.arguments import Shape, copy_of_detector, copy_of_state, live_steps, readable, whole_numbers
 from leanlstm.runtime.cell import PackedCell
@@ -44,12 +45,12 @@ class PackedNetwork(Packed):
             state: (h, c), each float32 of (layers x directions, batch, width) as in PyTorch; zeros by default.
             lengths: how many steps each row has.
             mask: (steps, batch), false on steps to leave out. There, as past a row's length, the row keeps its
-                state, puts out zeros and is not affected by `x`.
+                state, puts out zeros and is not affected by `x`. A network from Keras may repeat its last output.
 
         Returns:
             The outputs, (steps, batch, outputs), and the state after the last step.
         """
-        if lengths is None and mask is None and not self._is_dynamic:
+        if lengths is None and mask is None and self._is_direct:
             # A step can take less time than checking its arguments in Python would, so the binding looks first.
             try:
                 steps, batch, _ = x.shape
@@ -72,7 +73,9 @@ class PackedNetwork(Packed):
         y = np.empty((steps, batch, self._outputs), FLOAT32)
         accepted = self._native.run(x, y, *own, own.detector, live, None)
         assert accepted
-        return y, own
+        if self._repeats_output and live is not None:
+            y = repeated(y, live, self._ends_in_reverse)
+        return np.ascontiguousarray(y[::-1] if self._processing_order else y), own
 
     def stream(self, state: tuple[Array, Array] | None = None) -> Stream:
         """A new stream, which carries its own state from call to call."""
@@ -86,6 +89,8 @@ class PackedNetwork(Packed):
         self, data: Array, batch_sizes: ArrayLike, state: tuple[Array, Array] | None = None
     ) -> tuple[Array, State]:
         """`run` without padding: `data`, (rows, inputs), holds the first `batch_sizes[t]` rows of each step in turn."""
+        if self._processing_order:
+            raise ValueError("a packed sequence cannot hold outputs in processing order; use run with lengths")
         data = readable(data, "data", ("rows",), self._inputs)
         sizes = whole_numbers(batch_sizes, "batch_sizes")
         if sizes.ndim != 1 or not sizes.size or sizes[-1] < 0 or (np.diff(sizes) > 0).any() or sizes.sum() != len(data):
@@ -120,6 +125,9 @@ class PackedNetwork(Packed):
         self._inputs, self._outputs, self._looks_ahead = part.inputs, part.outputs, part.looks_ahead
         (self._cells, _, self._cell_outputs), (_, _, self._hidden) = part.state_shapes(1)
         self._is_dynamic = any(cell.dynamic for _, cell in part.cells())
+        self._repeats_output, self._processing_order = part.repeats_output, part.processing_order
+        self._ends_in_reverse = part.layers[-1][0].reverse
+        self._is_direct = not (self._is_dynamic or self._processing_order)
         self._layers: list[list[PackedCell]] = []
         for index, layer in enumerate(part.layers):
             giver, gives = (
@@ -137,4 +145,5 @@ class PackedNetwork(Packed):
         )
 
     def _unpack(self) -> Network:
-        return Network(tuple(tuple(cell.unpack() for cell in layer) for layer in self._layers))
+        layers = tuple(tuple(cell.unpack() for cell in layer) for layer in self._layers)
+        return Network(layers, self._repeats_output, self._processing_order)

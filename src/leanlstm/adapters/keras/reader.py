@@ -1,0 +1,151 @@
+"""`read_keras`, and what it returns."""
+
+import os
+import warnings
+import zipfile
+import zlib
+from collections.abc import Collection, Iterable, Mapping
+
+from leanlstm.adapters.keras.assumptions import NEWEST, Assumptions
+from leanlstm.adapters.keras.config import layers_of
+from leanlstm.adapters.keras.layouts import Held, find_layers
+from leanlstm.adapters.keras.networks import check_is_lstm, is_cudnn, network_of
+from leanlstm.adapters.keras.settings import UnsupportedError, directions_of
+from leanlstm.adapters.keras.source import Source, check_is_file, opened
+from leanlstm.core import Network
+from leanlstm.core.atomic import PathLike
+from leanlstm.core.container import FormatError
+
+BY_WAY_OF_ONNX = (
+    "To run the whole model, convert it to ONNX (model.export(path, format='onnx') in Keras 3, tf2onnx in Keras 2) "
+    "and pass that file to leanlstm.accelerate."
+)
+# What h5py and zipfile raise on damage, and what JSON of the wrong shape causes.
+DAMAGE = OSError, EOFError, RuntimeError, LookupError, TypeError, AttributeError, OverflowError
+ZIP_DAMAGE = zipfile.BadZipFile, zlib.error
+
+
+class KerasNetworks(dict[str, Network]):
+    """A network for each LSTM layer, by name. `skipped` says, for every other layer, why it was left out."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.skipped: dict[str, str] = {}
+
+    def __repr__(self) -> str:
+        lines = [f"{len(self)} LSTM layer(s):"]
+        for name, network in self.items():
+            sizes = f"{network.inputs} inputs, {network.outputs} outputs"
+            lines.append(f"  {name!r}: {'; '.join([sizes, *network.peculiarities])}")
+        if self.skipped:
+            lines += ["Left out:", *(f"  {name!r}: {why}" for name, why in self.skipped.items()), BY_WAY_OF_ONNX]
+        return "\n".join(lines)
+
+
+def read_keras(
+    path: PathLike,
+    *,
+    activation: str | Mapping[str, str] | None = None,
+    recurrent_activation: str | Mapping[str, str] | None = None,
+    go_backwards: bool | Mapping[str, bool] | None = None,
+    zero_output_for_mask: bool | Mapping[str, bool] | None = None,
+    merge_mode: str | Mapping[str, str] | None = None,
+    keras_version: str | None = None,
+    subclasses: str | Iterable[str] = (),
+) -> KerasNetworks:
+    """The LSTM layers of a .h5, .hdf5, .keras or .weights.h5 file of Keras 2 or 3. It runs no code from the file.
+
+    >>> networks = read_keras("model.keras")
+    >>> y, state = Engine(networks["lstm"]).run(x, mask=mask)  # x is (steps, batch, inputs)
+
+    Args:
+        path: the file.
+        activation, recurrent_activation, go_backwards, zero_output_for_mask, merge_mode: as in Keras, for layers of
+            which the file holds only the weights; one value, or a dict by layer name. Keras's defaults are otherwise
+            assumed, with a warning.
+        keras_version: "2" or "3", for the slope of "hard_sigmoid" where the file has no version.
+        subclasses: names of your own classes that compute just what LSTM or LSTMCell does.
+
+    Raises:
+        FormatError: if the file is damaged, too large or of another kind.
+        ValueError: if it has no LSTM that can be used, or an argument applies to no layer.
+    """
+    if keras_version is not None and str(keras_version).partition(".")[0] not in ("2", "3"):
+        raise ValueError(f"keras_version must be '2' or '3', not {keras_version!r}")
+    assumptions = Assumptions(
+        {
+            "activation": activation,
+            "recurrent_activation": recurrent_activation,
+            "go_backwards": go_backwards,
+            "zero_output_for_mask": zero_output_for_mask,
+            "merge_mode": merge_mode,
+            "keras_version": keras_version,
+        }
+    )
+    name = os.fspath(path)
+    networks, lost = _read(name, assumptions, {subclasses} if isinstance(subclasses, str) else set(subclasses))
+    reasons = "; ".join(f"{layer!r}: {networks.skipped[layer]}" for layer in lost)
+    if not networks:
+        raise ValueError(f"{name} has no usable LSTM ({reasons}). {BY_WAY_OF_ONNX}" if lost else f"{name} has no LSTM")
+    assumptions.check_all_used()
+    if assumed := assumptions.warning():
+        warnings.warn(f"{name}: {assumed}", stacklevel=2)
+    if lost:
+        warnings.warn(f"{name}: recurrent layers were left out ({reasons}). {BY_WAY_OF_ONNX}", stacklevel=2)
+    return networks
+
+
+def _read(path: str, assumptions: Assumptions, subclasses: Collection[str]) -> tuple[KerasNetworks, list[str]]:
+    try:
+        check_is_file(path)
+        with open(path, "rb") as file:
+            try:
+                with opened(file) as source:
+                    return _convert(source, assumptions, subclasses)
+            except (*DAMAGE, *ZIP_DAMAGE) as error:
+                raise ValueError(f"it is damaged or cut short ({type(error).__name__}: {error})") from None
+    except ValueError as error:
+        raise FormatError(f"cannot read {path}: {error}") from None
+
+
+def _convert(source: Source, assumptions: Assumptions, subclasses: Collection[str]) -> tuple[KerasNetworks, list[str]]:
+    """Also returns the recurrent layers that were left out."""
+    if source.config is not None and source.version is None:
+        raise ValueError("it does not say which version of Keras wrote it")
+    described = layers_of(source.config)
+    found, others = find_layers(source.weights, described)
+    order = {"/".join(each.names): index for index, each in enumerate(described)}
+    networks, lost = KerasNetworks(), []
+    for held in sorted(found, key=lambda held: order.get(held.name, len(order))):
+        if held.name in networks or held.name in networks.skipped:
+            raise ValueError(f"two of its recurrent layers are called {held.name!r}")
+        try:
+            networks[held.name] = _network(source, held, assumptions, subclasses)
+        except UnsupportedError as reason:
+            networks.skipped[held.name] = str(reason)
+            lost.append(held.name)
+        except ValueError as error:
+            raise ValueError(f"in the layer {held.name!r}, {error}") from None
+    for each in described:
+        if (name := "/".join(each.names)) in networks or name in networks.skipped:
+            continue
+        if each.entry.is_recurrent:
+            networks.skipped[name] = f"no recurrent weights were found for this {each.entry.kind}"
+            lost.append(name)
+        else:
+            networks.skipped[name] = f"it is not an LSTM ({each.entry.kind})"
+    if not described:
+        networks.skipped |= {name: "it has no recurrent weights" for name in others if name not in networks}
+    return networks, lost
+
+
+def _network(source: Source, held: Held, assumptions: Assumptions, subclasses: Collection[str]) -> Network:
+    if held.problem:
+        raise UnsupportedError(held.problem)
+    layer = held.described
+    directions = layer and directions_of(layer.entry, source.version or NEWEST, subclasses)
+    check_is_lstm(source.weights, held)
+    if not directions:
+        cudnn = any(is_cudnn(source.weights, weights) for weights in held.forward)
+        directions = assumptions.directions(held, source.version, cudnn, subclasses)
+    return network_of(source.weights, held, directions)

@@ -1,0 +1,115 @@
+"""What a layer computes, from its configuration. Whatever would change results and is not supported is refused."""
+
+from collections.abc import Collection
+from typing import Any, NamedTuple
+
+from leanlstm.adapters.keras.config import Entry
+from leanlstm.adapters.keras.source import Version
+from leanlstm.core import Activation, Variant
+
+ACTIVATIONS = {name: Activation(name) for name in ("sigmoid", "tanh", "relu", "softsign", "softplus")} | {
+    "linear": Activation("affine", 1.0),
+    "elu": Activation("elu", 1.0),
+    "leaky_relu": Activation("leakyrelu", 0.2),
+}
+HARD_SIGMOID_SLOPES = {2: 0.2, 3: 1 / 6}
+
+READ = {"units", "activation", "recurrent_activation", "use_bias", "go_backwards", "zero_output_for_mask"}
+# The caller of an engine chooses these: it passes the state, and gets every step's output, in time-major order.
+CHOSEN_BY_CALLER = {"return_sequences", "return_state", "stateful", "time_major"}
+WITHOUT_EFFECT = {
+    *("name", "trainable", "dtype", "autocast", "dynamic", "seed", "dropout", "recurrent_dropout", "unit_forget_bias"),
+    *("unroll", "implementation", "use_cudnn", "enable_caching_device", "batch_input_shape", "batch_size"),
+    *("input_shape", "input_dim", "input_length"),
+}
+FOR_TRAINING = ("_initializer", "_regularizer", "_constraint")
+
+
+class UnsupportedError(Exception):
+    """Why a layer is left out."""
+
+
+class CellSettings(NamedTuple):
+    """`units` and `use_bias` are None where only the weights tell."""
+
+    variant: Variant
+    units: int | None = None
+    use_bias: bool | None = None
+
+
+class Direction(NamedTuple):
+    cells: list[CellSettings]
+    go_backwards: bool
+    zero_output_for_mask: bool
+
+
+def variant_of(activation: Any, recurrent_activation: Any, version: Version) -> Variant:
+    values, gates = (_activation(each, version) for each in (activation, recurrent_activation))
+    return Variant((gates, values, values))
+
+
+def directions_of(entry: Entry, version: Version, subclasses: Collection[str]) -> list[Direction]:
+    """One, or a forward and a backward one."""
+    if entry.kind != "Bidirectional" or entry.is_custom:
+        return [_direction(entry, version, subclasses)]
+    _check_options(entry, "layer", "backward_layer", "merge_mode")
+    check_merge_mode(entry.options.get("merge_mode", "concat"))
+    forward = _direction(Entry.of(entry.options["layer"]), version, subclasses)
+    given = entry.options.get("backward_layer")
+    backward = _direction(Entry.of(given), version, subclasses) if given else forward._replace(go_backwards=True)
+    if forward.go_backwards or not backward.go_backwards:
+        raise UnsupportedError("its forward layer has go_backwards, or its backward layer lacks it")
+    return [forward, backward]
+
+
+def _direction(entry: Entry, version: Version, subclasses: Collection[str]) -> Direction:
+    cells, kinds = [entry], ["LSTM", "CuDNNLSTM"]
+    if entry.kind == "RNN" and not entry.is_custom:
+        _check_options(entry, "cell")
+        cells, kinds = [Entry.of(entry.options["cell"])], ["LSTMCell"]
+        if cells[0].kind == "StackedRNNCells" and not cells[0].is_custom:
+            _check_options(cells[0], "cells")
+            cells = [Entry.of(each) for each in cells[0].options["cells"]]
+    settings = []
+    for cell in cells:
+        if cell.kind not in subclasses:
+            if cell.is_custom or cell.kind not in kinds:
+                raise UnsupportedError(why_not(cell.kind, cell.is_custom))
+            _check_options(cell)
+        options = cell.options
+        variant = variant_of(options.get("activation", "tanh"), options.get("recurrent_activation", "sigmoid"), version)
+        settings.append(CellSettings(variant, options.get("units"), options.get("use_bias")))
+    return Direction(settings, *(bool(entry.options.get(key)) for key in ("go_backwards", "zero_output_for_mask")))
+
+
+def check_merge_mode(mode: object) -> None:
+    if mode != "concat":
+        raise UnsupportedError(f"its merge_mode is {mode!r}, and only 'concat' is supported")
+
+
+def why_not(kind: str, is_custom: bool) -> str:
+    if not is_custom and kind.startswith(("GRU", "CuDNNGRU", "SimpleRNN", "ConvLSTM")):
+        return f"it is a {kind}, not an LSTM"
+    return f"the code of {kind} is not in the file; if it computes just what LSTM does, pass subclasses=[{kind!r}]"
+
+
+def _check_options(entry: Entry, *own: str) -> None:
+    known = READ | CHOSEN_BY_CALLER | WITHOUT_EFFECT | set(own)
+    if unknown := [key for key in entry.options if key not in known and not key.endswith(FOR_TRAINING)]:
+        raise UnsupportedError(f"its option {unknown[0]!r} is not supported")
+
+
+def _activation(given: Any, version: Version) -> Activation:
+    name = "linear" if given is None else given
+    if isinstance(given, dict):
+        entry = Entry.of(given)
+        if entry.kind == "LeakyReLU" and not entry.is_custom:
+            return Activation("leakyrelu", entry.options.get("negative_slope", entry.options.get("alpha")))
+        name = entry.options if entry.kind == "function" else entry.kind
+        if entry.is_custom:
+            raise UnsupportedError(f"its activation {name!r} is custom code, which is not loaded")
+    if name == "hard_sigmoid":
+        return Activation("hardsigmoid", HARD_SIGMOID_SLOPES[version.major], 0.5)
+    if not isinstance(name, str) or name not in ACTIVATIONS:
+        raise UnsupportedError(f"its activation {name!r} is not one of hard_sigmoid, {', '.join(ACTIVATIONS)}")
+    return ACTIVATIONS[name]
