@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from leanlstm.api import Engine, accelerate, inspect, load, optimize, restore, save
+from leanlstm.api import Engine, accelerate, export_onnx, inspect, load, optimize, restore, save
 from leanlstm.core import LinearMap, Network, Plan, Recipe, State
 from leanlstm.core.container import FormatError
 
@@ -19,6 +19,7 @@ __all__ = [
     "State",
     "__version__",
     "accelerate",
+    "export_onnx",
     "inspect",
     "load",
     "optimize",

@@ -201,15 +201,49 @@ def restore(model: Model, *, inplace: bool = False) -> Model:
     """A copy of `model` with stock modules again, which hold the dense equivalent weights.
 
     With `inplace`, `model` itself is restored, as one that cannot be copied needs.
+    A session gives one whose graph has standard operators alone, as `export_onnx` writes it.
     """
+    if _is_session(model):
+        return _onnx(inplace=inplace).restore(model)
     return _pytorch(model).restore(model, inplace=inplace)
+
+
+def export_onnx(model: object, path: PathLike, sample: Any = None) -> None:
+    """Writes standard ONNX, which runs without leanlstm. A failure leaves `path` as it was.
+
+    >>> export_onnx(fast, "fast.onnx", sample)
+
+    Narrowed layers stay narrow, and input maps and output layers keep their low rank. All weights are float32.
+    The file is first run in ONNX Runtime and compared with `model`, also at other lengths and batch sizes.
+
+    Args:
+        model: a PyTorch model; a session that leanlstm made; or an Engine or a Network, whose file has the input x,
+            the optional inputs h0 and c0, and the outputs y, h and c.
+        path: the file.
+        sample: the input of one call, as for `optimize`; for an Engine, x or (x, (h, c)). Only a PyTorch model
+            needs one.
+
+    Raises:
+        ValueError: if the model has no form in ONNX, or the file would not give its answers.
+    """
+    if not isinstance(path, str | os.PathLike):
+        raise TypeError(f"the path must be a string or a Path, not {type(path).__name__}")
+    if isinstance(model, PackedNetwork | Network):
+        _onnx().export_network(model if isinstance(model, Network) else model.network, path, sample)
+    elif _is_session(model):
+        _onnx().export_session(model, path, sample)
+    else:
+        _pytorch(model, "an Engine, a PyTorch model or a session that leanlstm made")
+        from leanlstm.adapters.pytorch import export
+
+        export.export_onnx(model, path, sample)
 
 
 def save(model: object, path: PathLike) -> None:
     """Writes an Engine, or a model with all its weights, to a safetensors file. A failure leaves `path` as it was."""
     if isinstance(model, PackedNetwork | Network):
         archive = Archive({"": model if isinstance(model, Network) else model.network})
-    elif _is_onnx(model) and not isinstance(model, str | os.PathLike):
+    elif _is_session(model):
         archive = _onnx().to_archive(model)
     else:
         archive = _pytorch(model, "an Engine, a PyTorch model or a session that leanlstm made").to_archive(model)
@@ -263,8 +297,12 @@ def _check_recipe(recipe: object) -> None:
 
 def _is_onnx(model: object) -> bool:
     """Whether it is a path, or a session that we made."""
+    return isinstance(model, str | os.PathLike) or _is_session(model)
+
+
+def _is_session(model: object) -> bool:
     adapter = sys.modules.get("leanlstm.adapters.onnx")
-    return isinstance(model, str | os.PathLike) or (adapter is not None and isinstance(model, adapter.Session))
+    return adapter is not None and isinstance(model, adapter.Session)
 
 
 def _onnx(file: object = "", *, inplace: bool = False) -> ModuleType:

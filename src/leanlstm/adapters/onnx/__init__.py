@@ -11,10 +11,22 @@ except ModuleNotFoundError as error:
     raise ModuleNotFoundError(f"ONNX files need {error.name}: pip install onnx onnxruntime", name=error.name) from None
 
 from leanlstm.adapters.onnx.conversion import accelerate, inspect
+from leanlstm.adapters.onnx.export import export_network, export_session
 from leanlstm.adapters.onnx.host import OnnxHost
 from leanlstm.adapters.onnx.session import Session
+from leanlstm.adapters.onnx.standard import restore
 from leanlstm.adapters.onnx.storage import from_archive, to_archive
 
 _onnxruntime.disable_telemetry_events()
 
-__all__ = ["OnnxHost", "Session", "accelerate", "from_archive", "inspect", "to_archive"]
+__all__ = [
+    "OnnxHost",
+    "Session",
+    "accelerate",
+    "export_network",
+    "export_session",
+    "from_archive",
+    "inspect",
+    "restore",
+    "to_archive",
+]

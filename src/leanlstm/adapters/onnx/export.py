@@ -1,0 +1,124 @@
+"""Writes standard ONNX, once it has passed the checker and given the model's answers in ONNX Runtime."""
+
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnx
+from onnx import ModelProto
+
+from leanlstm.adapters.onnx.agreement import mismatch, rounded_mismatch, skips_work, unrounded
+from leanlstm.adapters.onnx.feeds import Feeder, Feeds, Input, inputs_of
+from leanlstm.adapters.onnx.session import Session
+from leanlstm.adapters.onnx.standard import graph_of_network, graph_of_session
+from leanlstm.core import Network
+from leanlstm.core.atomic import PathLike, write_atomically
+from leanlstm.runtime import PackedNetwork
+
+# For made-up inputs: the first size that a graph leaves open in each, and the others.
+SMALL_SIZES = ((1, 5), (3, 3), (5, 1))
+FRAME_SIZES = ((1, 256), (1, 512))  # for a model of audio, which takes none of those
+
+
+class Trial(NamedTuple):
+    """An input, with the outputs that a file must give.
+
+    Attributes:
+        label: the input, as messages name it.
+        expected: the model's outputs without its rounding of activations.
+        rounded: its outputs as it is, for a sample of the user's. On noise they would tell nothing.
+        advice: ends the message if the file fails.
+    """
+
+    label: str
+    feeds: Feeds
+    expected: Sequence[Any]
+    rounded: Sequence[Any] | None = None
+    advice: str = ""
+
+
+def export_session(session: Session, path: PathLike, sample: Any) -> None:
+    parts = session.parts
+    exact = Session(ModelProto.FromString(session.graph), {name: unrounded(part) for name, part in parts.items()})
+    trials = []
+    if sample is not None:
+        try:
+            (feeds,) = Feeder(session).calls(sample)
+            outputs = session.call(feeds)
+        except ValueError as error:
+            raise ValueError(f"the sample does not fit the model: {error}") from None
+        trials.append(Trial("the sample", feeds, exact.call(feeds), None if skips_work(parts.values()) else outputs))
+    trials += _made_up_trials(exact, SMALL_SIZES) or _made_up_trials(exact, FRAME_SIZES)
+    if not trials:
+        warnings.warn(
+            "leanlstm: the model takes no made-up input, so pass a sample to have its export run", stacklevel=3
+        )
+    write_checked(graph_of_session(session), path, trials)
+
+
+def export_network(network: Network, path: PathLike, sample: Any) -> None:
+    """`sample` is x, or (x, (h, c))."""
+    plain = unrounded(network)
+    assert isinstance(plain, Network)
+    exact, rng = PackedNetwork(plain), np.random.default_rng(0)
+
+    def outputs(engine: PackedNetwork, x: Any, state: Any = None) -> list[Any]:
+        y, (h, c) = engine.run(x, state)
+        return [y, h, c]
+
+    def trial(label: str, x: Any, state: Any = None, *, real: bool = False) -> Trial:
+        expected = outputs(exact, x, state)
+        feeds = {"x": x} if state is None else dict(zip(("x", "h0", "c0"), (x, *state), strict=True))
+        return Trial(label, feeds, expected, outputs(PackedNetwork(network), x, state) if real else None)
+
+    trials = []
+    if sample is not None:
+        given = sample if isinstance(sample, tuple) else (sample,)
+        if len(given) not in (1, 2):
+            raise ValueError(f"the sample of an engine is x or (x, (h, c)), not a tuple of {len(given)}")
+        trials.append(trial("the sample", *given, real=not skips_work([network])))
+    state = tuple(0.5 * rng.standard_normal(shape, np.float32) for shape in network.state_shapes(3))
+    trials.append(trial("a made-up input", rng.standard_normal((7, 2, network.inputs), np.float32)))
+    trials.append(trial("a made-up input and state", rng.standard_normal((4, 3, network.inputs), np.float32), state))
+    write_checked(graph_of_network(network), path, trials)
+
+
+def write_checked(model: ModelProto, path: PathLike, trials: Iterable[Trial]) -> None:
+    try:
+        onnx.checker.check_model(model, full_check=True)
+    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
+        raise ValueError(f"nothing was written, as the graph fails ONNX's checker: {error}") from None
+    session = Session(model)
+    inputs, names = {each.name for each in model.graph.input}, [each.name for each in model.graph.output]
+    for label, feeds, expected, rounded, advice in trials:
+        try:
+            found = session.call({name: value for name, value in feeds.items() if name in inputs})
+            problem = mismatch(names, found, expected) or (rounded and rounded_mismatch(names, found, rounded))
+        except ValueError as error:
+            problem = str(error)
+        if problem:
+            raise ValueError(f"nothing was written, as the export is wrong for {label}: {problem}{advice}")
+    write_atomically(path, session.graph)
+
+
+def _made_up_trials(exact: Session, sizes: Iterable[tuple[int, int]]) -> list[Trial]:
+    """Those that the graph accepts, which may be none."""
+    trials = []
+    for first, later in sizes:
+        with suppress(ValueError):
+            feeds = _made_up_feeds(inputs_of(exact), first, later)
+            trials.append(Trial("a made-up input", feeds, exact.call(feeds)))
+    return trials
+
+
+def _made_up_feeds(inputs: Mapping[str, Input], first: int, later: int) -> Feeds:
+    rng, feeds = np.random.default_rng(0), {}
+    for name, each in inputs.items():
+        sizes = iter([first])
+        shape = [next(sizes, later) if size is None else size for size in each.shape]
+        # 1 is valid as a length and as a token.
+        values = rng.uniform(0, 1, shape) if each.dtype.kind == "f" else np.ones(shape)
+        feeds[name] = np.asarray(values, each.dtype)
+    return feeds
