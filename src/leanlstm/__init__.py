@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from leanlstm.api import Engine, accelerate, export_onnx, inspect, load, optimize, restore, save
+from leanlstm.api import Engine, accelerate, export_onnx, inspect, load, optimize, read_keras, restore, save
 from leanlstm.core import LinearMap, Network, Plan, Recipe, State
 from leanlstm.core.container import FormatError
 
@@ -23,6 +23,7 @@ __all__ = [
     "inspect",
     "load",
     "optimize",
+    "read_keras",
     "restore",
     "save",
 ]

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     import torch
 
     from leanlstm.adapters.inspection import Inspection
+    from leanlstm.adapters.keras import KerasNetworks
     from leanlstm.adapters.onnx import Session
     from leanlstm.search import Result
 
@@ -288,6 +289,48 @@ def load(path: PathLike, *, like: Any = None, name: str | None = None, threads: 
         problem = "pass name= to pick one" if name is None else f"none is called {name!r}"
         raise ValueError(f"{path} holds {f'the LSTMs {list(networks)}; {problem}' if networks else 'no LSTM'}")
     return Engine(networks[name], threads=threads)
+
+
+def read_keras(
+    path: PathLike,
+    *,
+    activation: str | Mapping[str, str] | None = None,
+    recurrent_activation: str | Mapping[str, str] | None = None,
+    go_backwards: bool | Mapping[str, bool] | None = None,
+    zero_output_for_mask: bool | Mapping[str, bool] | None = None,
+    merge_mode: str | Mapping[str, str] | None = None,
+    keras_version: str | None = None,
+    subclasses: str | Iterable[str] = (),
+) -> "KerasNetworks":
+    """The LSTM layers of a .h5, .hdf5, .keras or .weights.h5 file of Keras 2 or 3. It runs no code from the file.
+
+    >>> networks = read_keras("model.keras")
+    >>> y, state = Engine(networks["lstm"]).run(x, mask=mask)  # x is (steps, batch, inputs)
+
+    Args:
+        path: the file.
+        activation, recurrent_activation, go_backwards, zero_output_for_mask, merge_mode: as in Keras, for layers of
+            which the file holds only the weights; one value, or a dict by layer name. Keras's defaults are otherwise
+            assumed, with a warning.
+        keras_version: "2" or "3", for the slope of "hard_sigmoid" where the file has no version.
+        subclasses: names of your own classes that compute just what LSTM or LSTMCell does.
+
+    Raises:
+        FormatError: if the file is damaged, too large or of another kind.
+        ValueError: if it has no LSTM that can be used, or an argument applies to no layer.
+    """
+    from leanlstm.adapters import keras
+
+    return keras.read_keras(
+        path,
+        activation=activation,
+        recurrent_activation=recurrent_activation,
+        go_backwards=go_backwards,
+        zero_output_for_mask=zero_output_for_mask,
+        merge_mode=merge_mode,
+        keras_version=keras_version,
+        subclasses=subclasses,
+    )
 
 
 def _check_recipe(recipe: object) -> None:

@@ -107,6 +107,14 @@ def test_a_network_runs_at_any_size_with_or_without_a_state(rng, path, form, way
         assert_agree(session.run(None, {"x": x, "h0": h, "c0": c}), flat(engine.run(x, (h, c))))
 
 
+def test_outputs_come_in_the_order_of_keras(rng, path):
+    network = replace(random_network(rng, directions=REVERSE), processing_order=True, repeats_output=True)
+    leanlstm.export_onnx(network, path)
+    x = normal(rng, 6, 2, 5)
+    y, h, c = flat(Engine(Network(network.layers)).run(x))
+    assert_agree(opened(path).run(None, {"x": x}), [y[::-1], h, c])
+
+
 def test_directions_with_different_clips_each_keep_theirs(rng, path):
     ((forward, _),) = varied(rng, random_network(rng, layers=1, directions=BOTH), clip=0.3).layers
     network, x = Network(((forward, replace(forward, reverse=True, variant=None)),)), normal(rng, 6, 2, 5)

@@ -15,7 +15,7 @@ from leanlstm.core.arrays import Array
 from leanlstm.core.variant import PEEPHOLES, PLAIN_ACTIVATIONS, Variant
 
 HONOURED = {
-    Network: {"layers"},
+    Network: {"layers", "repeats_output", "processing_order"},
     Cell: {"input", "recurrent", "bias", "projection", "reverse", "gate", "gate_bias", "units", "variant"},
     Variant: {"activations", "clip", "peepholes", "coupled"},
 }
@@ -24,6 +24,8 @@ HONOURED = {
 def write_network(graph: Builder, network: Network, x: str, lengths: str, h: str, c: str) -> list[str]:
     """Takes and gives what an LSTM node does: y is (steps, directions, batch, width). The state covers every layer."""
     _refuse_unknown_options(network)
+    if lengths and network.repeats_output:  # without lengths no step is masked, so the option changes nothing
+        raise ValueError("an LSTM with repeats_output cannot take sequence_lens, past which ONNX puts out zeros")
     ends: list[list[str]] = []
     done = 0
     for layer in network.layers:
@@ -33,6 +35,9 @@ def write_network(graph: Builder, network: Network, x: str, lengths: str, h: str
         x, *last = _write_layer(graph, layer, x, lengths, *state, pad=len(ends) == len(network.layers) - 1)
         ends.append(last)
         done += len(layer)
+    if network.processing_order:
+        last_step, before_the_first, axis, stride = (graph.integers([n]) for n in (-1, np.iinfo(np.int64).min, 0, -1))
+        x = graph.add("Slice", x, last_step, before_the_first, axis, stride)
     return [x, *(graph.join(list(halves), 0) for halves in zip(*ends, strict=True))]
 
 
