@@ -1,6 +1,9 @@
 import errno
 import os
+import signal
 import stat
+import subprocess
+import sys
 
 import pytest
 from fresh_process import run_python
@@ -71,3 +74,16 @@ def test_only_regular_files_are_replaced(tmp_path, make):
     with pytest.raises(OSError, match="Not a regular file"):
         write_atomically(tmp_path / "special", b"new")
     assert [path.is_file() for path in tmp_path.iterdir()] == [False]
+
+
+@pytest.mark.parametrize("step", ["fsync", "replace"])
+def test_a_kill_during_a_write_leaves_the_old_file(old, step):
+    before = old.read_bytes()
+    code = f"""
+import os, signal, sys
+from leanlstm.core.atomic import write_atomically
+os.{step} = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
+write_atomically(sys.argv[1], b"new" * 100_000)
+"""
+    assert subprocess.run([sys.executable, "-c", code, old], check=False).returncode == -signal.SIGKILL
+    assert old.read_bytes() == before

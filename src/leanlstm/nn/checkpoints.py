@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from leanlstm.core.atomic import PathLike, write_atomically
 from leanlstm.core.container import FormatError
 from leanlstm.nn import trees
-from leanlstm.nn.team import Team, first_difference
+from leanlstm.nn.team import Team, first_difference, is_from_the_link
 
 NAME = "checkpoint.safetensors"  # inside a folder
 INTERVAL = 60.0  # seconds between checkpoints within an epoch
@@ -59,6 +59,8 @@ class Checkpoints:
     def reading(self) -> Iterator[None]:
         try:
             yield
-        except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError) as error:
+        except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RuntimeError) as error:
+            if is_from_the_link(error):
+                raise
             reason = error if isinstance(error, ValueError) else f"it is damaged ({type(error).__name__}: {error})"
             raise FormatError(f"cannot resume from {self.path}: {reason}. Move it away to start afresh") from error

@@ -9,7 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from leanlstm.adapters.pytorch.factored import FactoredLSTM, ranks_of, reshape
+from leanlstm.adapters.pytorch.factored import DOWN, FactoredLSTM, ranks_of, reshape
+from leanlstm.core import qualified
 from leanlstm.nn import carried, link
 from leanlstm.nn.batches import Batches, call, target_size
 from leanlstm.nn.best import Best
@@ -170,7 +171,7 @@ class Run:
             "place": asdict(self.place),
             "steps": self.steps,
             "switched": not self.warming_up,
-            "ranks": {name: ranks_of(layer) for name, layer in self._layers().items()},
+            "factored": {name: list(ranks_of(layer)) for name, layer in self._layers().items()},
             "parameters": dict(self.model.named_parameters()),
             "optimizer": self._phase.state(),
             "compress": (self.compress, exchange and exchange.least_rate),
@@ -189,6 +190,9 @@ class Run:
     def _resume(self, saved: Saved) -> None:
         shared, own = saved.shared, saved.workers[self.team.rank % len(saved.workers)]
         place = self.place = Place(**shared["place"])
+        counts = place.epoch, place.done, place.position
+        if not all(type(count) is int and count >= 0 for count in counts) or place.epoch > self.steps:
+            raise ValueError(f"it is damaged: it stands at {place}")
         # Another number of workers makes an epoch longer or shorter. The share that is done stays.
         stretch = self.steps / shared["steps"]
         position = round(place.position * stretch)
@@ -197,8 +201,8 @@ class Run:
         if self.pending is not None and shared["switched"]:
             self.pending, self._first_step = None, self._switch_at
             for name, layer in self._layers().items():
-                for matrix, rank in shared["ranks"][name].items():
-                    reshape(layer, matrix, rank)
+                for matrix in shared["factored"][name]:
+                    reshape(layer, matrix, len(shared["parameters"][qualified(name, matrix + DOWN)]))
         if self.pending is not None:
             self.pending.grams = own["grams"]
         if self.pruning is not None:

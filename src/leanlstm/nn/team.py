@@ -116,6 +116,11 @@ def first_difference(one: Mapping[str, object], other: Mapping[str, object], nam
     return None
 
 
+def is_from_the_link(error: Exception) -> bool:
+    """Gloo raises plain RuntimeErrors, which name its source files."""
+    return isinstance(error, RuntimeError) and (isinstance(error, dist.DistError) or "gloo" in str(error).lower())
+
+
 @contextmanager
 def joined(*, cuda: bool) -> Iterator[Team]:
     """All the processes of the caller's process group, if there is one; or else those that torchrun started."""
@@ -135,7 +140,7 @@ def joined(*, cuda: bool) -> Iterator[Team]:
         group = dist.group.WORLD if own else dist.new_group(timeout=timeout, backend=backend)
         yield Workers(group)
     except RuntimeError as error:
-        if not isinstance(error, dist.DistError) and "gloo" not in str(error).lower():
+        if not is_from_the_link(error):
             raise
         raise RuntimeError(
             f"another worker has died, or has not answered within {seconds:g} s (LEANLSTM_TIMEOUT); its own log has "

@@ -1,0 +1,63 @@
+import http.client
+import os
+import re
+import runpy
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import leanlstm
+from leanlstm.machine.shapes import Shape
+
+EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
+
+
+def run_example(monkeypatch, name, *arguments):
+    monkeypatch.setattr(sys, "argv", [name, *map(str, arguments)])
+    runpy.run_path(os.fspath(EXAMPLES / name), run_name="__main__")
+
+
+def test_the_training_example_learns_and_resumes(tmp_path, monkeypatch, capsys):
+    for _ in range(2):
+        run_example(monkeypatch, "train_on_many_machines.py", tmp_path)
+    out, err = capsys.readouterr()
+    first, second = map(float, re.findall(r"error: (\S+)", out))
+    assert first == second < 0.05  # the targets' variance is 0.5
+    assert err.count("epoch 1/8") == err.count("resumed") == 1
+    assert leanlstm.load(tmp_path / "forecaster.safetensors").network.inputs == 1
+
+
+@pytest.fixture
+def server(tmp_path, rng):
+    engine = leanlstm.Engine(Shape(3, 8, 2, 1, 1).random_network(rng))
+    leanlstm.save(engine, tmp_path / "model")
+    command = [sys.executable, EXAMPLES / "serve.py", tmp_path / "model", "--port", "0"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            port = next(int(found[1]) for line in process.stderr if (found := re.search(r"127\.0\.0\.1:(\d+)", line)))
+
+            def ask(method, path, body=b""):
+                connection = http.client.HTTPConnection("127.0.0.1", port, timeout=30)
+                connection.request(method, path, bytes(body))
+                response = connection.getresponse()
+                return response.status, response.read()
+
+            yield engine, ask
+        finally:
+            process.terminate()
+
+
+def test_the_server_keeps_a_stream_for_each_client(server, rng):
+    engine, ask = server
+    x = rng.standard_normal((2, 6, 3), np.float32)
+    whole = [(200, engine.stream().run(each)[-1].tobytes()) for each in x]
+    for client, frames in enumerate(x):
+        ask("POST", f"/streams/{client}", frames[:4])
+    assert ask("POST", "/streams/0", b"12345")[0] == 400
+    assert ask("POST", "/streams/0", x[0] * np.nan)[0] == 400
+    assert [ask("POST", f"/streams/{client}", frames[4:]) for client, frames in enumerate(x)] == whole
+    assert [ask("DELETE", "/streams/0")[0] for _ in range(2)] == [204, 404]
+    assert ask("POST", "/streams/0", x[1]) == ask("POST", "/run", x[1]) == whole[1]
