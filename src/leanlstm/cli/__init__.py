@@ -2,19 +2,16 @@
 
 import argparse
 import contextlib
-import json
 import os
 import sys
+import warnings
 from collections.abc import Sequence
 
 from leanlstm import __version__
-from leanlstm.cli import bench, demo, machine
-from leanlstm.cli.common import CommandError, Report
+from leanlstm.cli import bench, demo, inspect, machine, optimize, terminal
+from leanlstm.cli.common import FAILED, INTERRUPTED, PIPE_CLOSED, CommandError, Report, UsageError
 
-COMMANDS = {"demo": demo, "bench": bench, "machine": machine}
-
-FAILED = 1  # argparse exits with 2 on a wrong command line
-INTERRUPTED, PIPE_CLOSED = 130, 141  # as a shell reports SIGINT and SIGPIPE
+COMMANDS = {"demo": demo, "inspect": inspect, "optimize": optimize, "bench": bench, "machine": machine}
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -25,6 +22,7 @@ def build_parser() -> argparse.ArgumentParser:
     for name, module in COMMANDS.items():
         command = commands.add_parser(name, help=module.SUMMARY, description=module.SUMMARY, allow_abbrev=False)
         module.configure(command)
+        command.set_defaults(parser=command)
         command.add_argument("--json", action="store_true", help="print one JSON object, and nothing else, to stdout")
     return parser
 
@@ -33,16 +31,24 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Runs one command, and returns its exit code."""
     args = build_parser().parse_args(argv)
     try:
-        with contextlib.redirect_stdout(sys.stderr):  # stdout is for the result, whatever a library prints meanwhile
+        # stdout is for the result, whatever a library prints meanwhile.
+        with contextlib.redirect_stdout(sys.stderr), warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: terminal.say(f"leanlstm: warning: {_bare(message)}")
             report: Report = args.run(args)
-        print(json.dumps(report.data, indent=2) if args.json else report.text, flush=True)
+        print(terminal.as_json(report.data) if args.json else terminal.as_text(report.text), flush=True)
     except KeyboardInterrupt:
         print("leanlstm: interrupted", file=sys.stderr)
         return INTERRUPTED
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python fails again as it flushes on exit
         return PIPE_CLOSED
-    except (CommandError, ValueError, OSError, MemoryError) as error:
-        print(f"leanlstm {args.command}: error: {str(error) or 'out of memory'}", file=sys.stderr)
-        return FAILED
-    return 0
+    except UsageError as error:
+        args.parser.error(str(error))
+    except (CommandError, ValueError, OSError, MemoryError, ImportError) as error:
+        terminal.say(f"leanlstm {args.command}: error: {str(error) or 'out of memory'}")
+        return error.code if isinstance(error, CommandError) else FAILED
+    return report.code
+
+
+def _bare(warning: object) -> str:
+    return str(warning).removeprefix("leanlstm: ")

@@ -6,19 +6,21 @@ import sys
 from collections.abc import Callable
 from dataclasses import asdict
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from leanlstm.api import Engine
-from leanlstm.cli.common import CommandError, Report, add_threads_option, has_torch
+from leanlstm.cli import bench_model, samples
+from leanlstm.cli.common import CommandError, Report, UsageError, add_threads_option, has_torch
 from leanlstm.core import PRECISIONS, Network, Recipe
 from leanlstm.core.arrays import Array
 from leanlstm.core.text import columns
 from leanlstm.machine import probe, race, roofline_seconds
 from leanlstm.machine.shapes import SHAPES, Shape
 
-SUMMARY = "time each precision on standard shapes or on yours, beside PyTorch if it is installed"
+SUMMARY = "time each precision on a model beside ONNX Runtime, or on shapes beside PyTorch if it is installed"
 
 SIZES = "INPUTS,HIDDEN,LAYERS,STEPS,BATCH[,bidirectional]"
 SECONDS_PER_SHAPE = 1.0
@@ -27,7 +29,10 @@ COPIES = 6  # of the float32 weights, and of a sequence, that the contestants ho
 
 def configure(parser: argparse.ArgumentParser) -> None:
     explanation = f"one of {', '.join(SHAPES)}; or {SIZES}. May be repeated (default: all nine)"
-    parser.add_argument("--shape", type=named_shape, action="append", help=explanation)
+    subject = parser.add_mutually_exclusive_group()
+    subject.add_argument("model", type=Path, nargs="?", metavar="MODEL", help="an ONNX, Keras or saved leanlstm file")
+    subject.add_argument("--shape", type=named_shape, action="append", help=explanation)
+    samples.add_options(parser, required=False)
     add_threads_option(parser)
     parser.set_defaults(run=run)
 
@@ -43,6 +48,12 @@ def named_shape(text: str) -> tuple[str, Shape]:
 
 
 def run(args: argparse.Namespace) -> Report:
+    if args.samples is None and (args.array or args.window):
+        raise UsageError("--array and --window say how to read --samples, which is missing")
+    if args.model is not None:
+        return bench_model.run(args)
+    if args.samples or args.state:
+        raise UsageError("--samples and --state need a MODEL")
     shapes: dict[str, Shape] = dict(args.shape or SHAPES)
     for name, shape in shapes.items():
         check_memory(name, shape)

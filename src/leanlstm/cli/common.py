@@ -7,9 +7,21 @@ from typing import Any
 
 MOST_THREADS = 1024
 
+FAILED = 1  # argparse exits with 2 on a wrong command line
+NOTHING_DONE = 3
+INTERRUPTED, PIPE_CLOSED = 130, 141  # as a shell reports SIGINT and SIGPIPE
+
 
 class CommandError(Exception):
     """A failure that the user can mend. Its message is shown without a traceback."""
+
+    def __init__(self, message: str, code: int = FAILED) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+class UsageError(Exception):
+    """Options that do not go together, in a way that argparse cannot express."""
 
 
 @dataclass(frozen=True)
@@ -18,6 +30,7 @@ class Report:
 
     data: dict[str, Any]
     text: str
+    code: int = 0
 
 
 def add_threads_option(parser: argparse.ArgumentParser) -> None:

@@ -1,0 +1,134 @@
+"""`leanlstm optimize`."""
+
+import argparse
+import json
+import math
+import warnings
+from pathlib import Path
+from typing import Any
+
+from leanlstm import api
+from leanlstm.cli import models, samples
+from leanlstm.cli.common import INTERRUPTED, NOTHING_DONE, CommandError, Report, add_threads_option
+from leanlstm.cli.outputs import check_outputs
+from leanlstm.cli.terminal import with_names_escaped
+from leanlstm.core import Plan
+
+SUMMARY = "find the fastest form of an ONNX model on this CPU that keeps its accuracy, and save it"
+
+FEWEST_SAMPLES = 3  # one to check on, and two to calibrate on
+NOT_ONNX = {
+    "keras": "is a Keras file, and optimize needs the whole model as ONNX. Export it with "
+    "model.export('model.onnx', format='onnx') in Keras 3, or with tf2onnx in Keras 2, and give that file",
+    "leanlstm": "is a safetensors file, and optimize starts from the original ONNX file",
+}
+STANDARD_ONNX = (
+    "Standard ONNX keeps only some of the gain, as the times above are those of leanlstm's engine. "
+    "To keep all of it, give -o a name that ends in .safetensors."
+)
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("model", type=Path, metavar="MODEL", help="an ONNX file")
+    samples.add_options(parser, required=True)
+    add("-o", "--output", type=Path, required=True, metavar="OUT", help="a .safetensors file, or a standard .onnx one")
+    add("--max-error", type=_amount, default=0.02, metavar="E", help="the relative L2 error allowed (default: 0.02)")
+    add("--minutes", type=_minutes, default=2, metavar="M", help="the most time to take (default: 2)")
+    way = parser.add_mutually_exclusive_group().add_argument
+    way("--techniques", type=_techniques, action="extend", metavar="A,B", help="of precision, svd, cp, width, sparsity")
+    way("--plan", type=Path, metavar="FILE", help="fit and check this plan in place of a search")
+    add("--save-plan", type=Path, metavar="FILE", help="write the plan as JSON")
+    add("--report", type=Path, metavar="FILE.html", help="write a page with the plan and the candidates tried")
+    add("--include", action="append", metavar="PATTERN", help="convert only these LSTM nodes. May be repeated")
+    add("--exclude", action="append", metavar="PATTERN", help="leave these nodes as they are. May be repeated")
+    add("--seed", type=_seed, default=0, metavar="N", help="decides which samples are held back (default: 0)")
+    add_threads_option(parser)
+    parser.set_defaults(run=run)
+
+
+def _amount(text: str) -> float:
+    try:
+        if 0 <= float(text) < math.inf:
+            return float(text)
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"must be a number such as 0.5, and not negative; not {text!r}")
+
+
+def _minutes(text: str) -> float:
+    if not (minutes := _amount(text)):
+        raise argparse.ArgumentTypeError("must be above 0")
+    return minutes
+
+
+def _seed(text: str) -> int:
+    if not text.isdecimal() or int(text) >= 2**32:
+        raise argparse.ArgumentTypeError(f"must be a whole number from 0 to {2**32 - 1}, not {text!r}")
+    return int(text)
+
+
+def _techniques(text: str) -> list[str]:
+    from leanlstm.search.job import TECHNIQUES
+
+    names = [name.strip() for name in text.split(",")]
+    if unknown := [name for name in names if name not in TECHNIQUES]:
+        raise argparse.ArgumentTypeError(f"there is no {unknown[0]!r}; choose among {', '.join(TECHNIQUES)}")
+    return names
+
+
+def run(args: argparse.Namespace) -> Report:
+    state = samples.state_of(args)
+    if (kind := models.kind_of(args.model)) != "onnx":
+        raise CommandError(f"{args.model} {NOT_ONNX[kind]}")
+    inputs = [("the model", args.model), *(("the samples", path) for path in samples.files_of(args.samples))]
+    outputs = {"--output": args.output, "--save-plan": args.save_plan, "--report": args.report}
+    check_outputs(outputs, inputs + ([("the file of --plan", args.plan)] if args.plan else []))
+    plan = None if args.plan is None else Plan.load(args.plan)
+    given, names = _samples_and_names(args)
+    options = {name: getattr(args, name) for name in ("max_error", "minutes", "techniques", "seed", "threads")}
+    result = api.optimize(
+        args.model, given, state=state, plan=plan, include=args.include, exclude=args.exclude, **options
+    )
+
+    # The model comes last: if it cannot be written, the plan gives it again without a search.
+    faster, exported = bool(result.model.ports), args.output.suffix.lower() == ".onnx"
+    written: dict[str, Path] = {}
+    if args.report is not None:
+        result.report(written.setdefault("report", args.report))
+    if faster and args.save_plan is not None:
+        result.plan.save(written.setdefault("plan", args.save_plan))
+    if faster:
+        (api.export_onnx if exported else api.save)(result.model, written.setdefault("model", args.output))
+
+    lines = [f"Wrote the {what} to {path}." for what, path in written.items()]
+    if not faster:
+        lines.append(f"Nothing faster kept to the budget, so {args.output} was not written.")
+    elif exported:
+        lines.append(STANDARD_ONNX)
+    request = result.plan.measured["request"]
+    data = {
+        "written": {what: str(path) for what, path in written.items()},
+        "speedup": request["seconds_before"] / request["seconds_after"],
+        "error": result.plan.measured["held_back"]["error"],
+        "samples": len(given),
+        "notes": result.notes + ([STANDARD_ONNX] if faster and exported else []),
+        "plan": json.loads(result.plan.to_json()),
+    }
+    interrupted = any(note.startswith("The search was interrupted") for note in result.notes)
+    text = "\n".join([with_names_escaped(str(result), names), "", *lines])
+    return Report(data, text, INTERRUPTED if interrupted else 0 if faster else NOTHING_DONE)
+
+
+def _samples_and_names(args: argparse.Namespace) -> tuple[list[Any], list[str]]:
+    """The session that reading needs is gone again before the search makes its own."""
+    from leanlstm.adapters.onnx.survey import survey
+
+    found = survey(args.model, args.include, args.exclude)
+    models.require_lstm(args.model, found.targets, found.skipped)
+    networks = {name: target.network for name, target in found.targets.items()}
+    given = samples.read(args, models.converted(found, networks, args.threads))
+    if len(given) < FEWEST_SAMPLES:
+        advice = "give more, or cut a long one with --window"
+        warnings.warn(f"{len(given)} sample(s) are too few both to calibrate and to check on; {advice}", stacklevel=1)
+    return given, [*found.targets, *found.skipped]

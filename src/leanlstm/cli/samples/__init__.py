@@ -1,0 +1,87 @@
+"""Samples from files, fitted to the inputs of an ONNX model. The rules are in docs/command-line.md."""
+
+import argparse
+import warnings
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from leanlstm.cli.common import CommandError, UsageError
+from leanlstm.cli.terminal import escaped, say
+from leanlstm.core.arrays import Array
+
+if TYPE_CHECKING:
+    from leanlstm.adapters.onnx import Session
+
+SUFFIXES = (".npy", ".npz", ".csv", ".tsv")  # of the files that count in a folder
+
+
+def add_options(parser: argparse.ArgumentParser, *, required: bool) -> None:
+    add = parser.add_argument
+    add("--samples", type=Path, required=required, metavar="FILE", help="real inputs: .npy, .npz, CSV, or a folder")
+    add("--array", action="append", metavar="[INPUT=]KEY", help="the array of an .npz to feed. May be repeated")
+    add("--window", type=_window, metavar="STEPS", help="cut one long series into samples of this many steps")
+    explanation = "an output that feeds an input in the next call; samples are then whole clips. May be repeated"
+    add("--state", type=_pair, action="append", metavar="OUTPUT=INPUT", help=explanation)
+
+
+def _window(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"must be a whole number of at least 1, not {text!r}")
+    return int(text)
+
+
+def _pair(text: str) -> tuple[str, str]:
+    output, _, name = text.partition("=")
+    if not (output and name):
+        raise argparse.ArgumentTypeError(f"must be OUTPUT=INPUT, not {text!r}")
+    return output, name
+
+
+def state_of(args: argparse.Namespace) -> dict[str, str] | None:
+    if args.state and len(dict(args.state)) < len(set(args.state)):
+        raise UsageError("--state pairs one output with two inputs")
+    return dict(args.state) if args.state else None
+
+
+def files_of(path: Path) -> list[Path]:
+    if not path.exists():
+        raise CommandError(f"--samples {path} does not exist")
+    if not path.is_dir():
+        return [path]
+    files = [each for each in path.iterdir() if each.suffix.lower() in SUFFIXES and not each.name.startswith(".")]
+    if not files:
+        raise CommandError(f"the folder {path} has no {', '.join(SUFFIXES)} file directly in it")
+    return sorted(files)
+
+
+def read(args: argparse.Namespace, session: "Session") -> list[Any]:
+    """A dict of feeds for each sample; with a state, a list of those. `session` has its LSTMs in the engine."""
+    from leanlstm.cli.samples.fitting import Fitter
+    from leanlstm.cli.samples.sources import Source
+    from leanlstm.search.samples import MOST_SAMPLES
+
+    fitter, files = Fitter(session, state_of(args)), files_of(args.samples)
+    source = Source(fitter.inputs, list(fitter.feeder.inputs), args.array or [], args.window, args.samples.is_dir())
+    stacks = []
+    for path in files:
+        try:
+            stacks.append(fitter.fit(source.arrays(path)))
+        except ValueError as error:
+            raise CommandError(f"{path}: {error}") from None
+    # A search would take only the first so many, which may all be alike.
+    ends = np.cumsum([stack.samples for stack in stacks])
+    if ends[-1] > MOST_SAMPLES:
+        warnings.warn(f"of {ends[-1]:,} samples, {MOST_SAMPLES:,} are used, evenly spaced", stacklevel=1)
+    places = np.linspace(0, ends[-1] - 1, min(ends[-1], MOST_SAMPLES)).round().astype(int)
+    owners = np.searchsorted(ends, places, side="right")
+    clips = [stacks[at].clip(place - ends[at] + stacks[at].samples) for at, place in zip(owners, places, strict=True)]
+    counted = f"clip(s); the first has {len(clips[0]):,} call(s) with" if args.state else "sample(s); the first has"
+    say(f"leanlstm: read {len(clips):,} {counted} {shapes_of(clips[0][0])}")
+    return clips if args.state else [clip[0] for clip in clips]
+
+
+def shapes_of(feeds: Mapping[str, Array]) -> str:
+    return escaped(", ".join(f"{name} {array.shape}" for name, array in feeds.items()))
