@@ -60,8 +60,8 @@ class Session(onnxruntime.InferenceSession):  # type: ignore[misc]
         return {name: port.engine.network for name, port in self.ports.items()}
 
     def pack(self, part: Part) -> PackedNetwork:
-        if not isinstance(part, Network):
-            raise ValueError("only an LSTM can stand in for a node")
+        if not isinstance(part, Network) or part.repeats_output or part.processing_order:
+            raise ValueError("only an LSTM with ONNX's order of outputs, and zeros on masked steps, can be a node")
         return PackedNetwork(part, threads=self.threads)
 
     def call(self, feeds: Mapping[str, Any], outputs: list[str] | None = None) -> list[Array]:
