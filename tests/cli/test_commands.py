@@ -149,4 +149,4 @@ def test_a_plot_that_cannot_be_drawn_is_refused_with_the_reason(capsys, monkeypa
     assert "ends in .png" in capsys.readouterr().err
     monkeypatch.setitem(sys.modules, "matplotlib", None)
     assert main(["machine", "--plot", str(tmp_path / "widths.png")]) == 1
-    assert "leanlstm[plot]" in capsys.readouterr().err
+    assert "pip install matplotlib" in capsys.readouterr().err

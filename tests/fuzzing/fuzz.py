@@ -67,6 +67,23 @@ def checkpoint(rng, path):
         job(path, steps=0)
 
 
+def samples(rng, path):
+    from leanlstm.adapters.onnx.feeds import Input
+    from leanlstm.cli.samples.sources import Source
+
+    values, file = np.arange(24, dtype=np.float32).reshape(8, 3) / 7, io.BytesIO()
+    if (kind := rng.randrange(5)) < 3:
+        (np.save, np.savez, np.savez_compressed)[kind](file, values)
+    else:
+        rows = "\r\n".join(";".join(f"{each:.2f}" for each in row) for row in values).replace(".", ",")
+        text = f"Readings\n\na;b;c\n{rows}" if kind == 3 else rows.replace(",", ".").replace(";", ",")
+        file.write(text.encode(rng.choice(["utf-8", "utf-8-sig", "utf-16"])))
+    path.write_bytes(changed_bytes(file.getvalue(), rng))
+    wanted = Input("x", np.dtype(rng.choice(["f4", "i8"])), rng.choice([(None, None, 3), (1, 3), (1, None), (1, 4, 3)]))
+    with contextlib.redirect_stderr(io.StringIO()):
+        Source({"x": wanted}, ["x"], [], rng.choice([None, 4]), False).arrays(path)
+
+
 def onnx(rng, path):
     sys.path.append(str(DATA.parent / "onnx_files"))
     from onnx_cases import one_node
@@ -77,7 +94,7 @@ def onnx(rng, path):
 
 
 def main():
-    targets = {each.__name__: each for each in (model, plan, checkpoint, onnx)}
+    targets = {each.__name__: each for each in (model, plan, checkpoint, samples, onnx)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("targets", nargs="+", choices=targets)
     parser.add_argument("--seconds", type=float, default=600, help="of CPU time, for each")

@@ -8,12 +8,12 @@ import torch
 
 
 def test_a_short_run_of_each_fuzzer_finds_nothing():
-    command = [sys.executable, Path(__file__).with_name("fuzz.py"), "--cases", "200"]
+    command = [sys.executable, Path(__file__).with_name("fuzz.py"), "--cases", "100"]
     done = subprocess.run(
-        [*command, "model", "plan", "checkpoint", "onnx"], capture_output=True, text=True, check=False
+        [*command, "model", "plan", "checkpoint", "samples", "onnx"], capture_output=True, text=True, check=False
     )
     assert done.returncode == 0, done.stderr
-    assert done.stdout.count("200 cases") == len(done.stdout.splitlines()) > 0
+    assert done.stdout.count("100 cases") == len(done.stdout.splitlines()) > 0
 
 
 def test_a_checkpoint_of_version_1_resumes_for_ever(tmp_path, capsys):

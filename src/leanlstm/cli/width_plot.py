@@ -17,7 +17,7 @@ def check(path: Path) -> None:
     try:
         import matplotlib  # noqa: F401
     except ImportError:
-        raise CommandError("--plot needs matplotlib: pip install 'leanlstm[plot]'") from None
+        raise CommandError("--plot needs matplotlib: pip install matplotlib") from None
 
 
 def draw(times: Mapping[int, float], good: list[int], title: str, path: Path) -> None:

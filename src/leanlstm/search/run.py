@@ -128,8 +128,10 @@ def _weigh_outputs(shop: Workshop, trainer: Trainer) -> bool:
             site = shop.basis.sites[name]
             site.importance = importance if len(importance) == site.original.outputs else None
     except RecoveryError as error:
-        report = shop.notes.append if shop.job.train is None else shop.warn
-        report(f"There was no recovery: {error}")
+        if shop.job.train is None:
+            shop.notes.append(f"There was no recovery: {error}.")
+        else:
+            shop.warn(f"There was no recovery: {error}")
         return False
     return True
 

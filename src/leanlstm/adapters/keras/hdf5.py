@@ -30,9 +30,9 @@ class Hdf5:
 
     def __init__(self, file: IO[bytes], size_on_disk: int) -> None:
         try:
-            import h5py  # type: ignore[import-untyped]
+            import h5py
         except ImportError:
-            raise ImportError("reading a Keras file needs h5py; pip install 'leanlstm[keras]'") from None
+            raise ImportError("reading a Keras file needs h5py: pip install h5py") from None
         self._h5py, self._bytes_left = h5py, min(MOST_WEIGHT_BYTES, most_unpacked(size_on_disk))
         self.groups: dict[Place, Any] = {}
         self.datasets: dict[Place, Any] = {}

@@ -89,9 +89,9 @@ def read_keras(
         raise ValueError(f"{name} has no usable LSTM ({reasons}). {BY_WAY_OF_ONNX}" if lost else f"{name} has no LSTM")
     assumptions.check_all_used()
     if assumed := assumptions.warning():
-        warnings.warn(f"{name}: {assumed}", stacklevel=2)
+        warnings.warn(f"{name}: {assumed}", stacklevel=3)
     if lost:
-        warnings.warn(f"{name}: recurrent layers were left out ({reasons}). {BY_WAY_OF_ONNX}", stacklevel=2)
+        warnings.warn(f"{name}: recurrent layers were left out ({reasons}). {BY_WAY_OF_ONNX}", stacklevel=3)
     return networks
 
 

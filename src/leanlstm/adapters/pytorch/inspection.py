@@ -1,6 +1,5 @@
 """`inspect` for a PyTorch model."""
 
-
 from torch import nn
 
 from leanlstm.adapters.inspection import Entry, Inspection

@@ -13,7 +13,7 @@ from leanlstm.core.arrays import Array
 MOST_BYTES = 4 << 30  # of all the samples together
 MOST_COMPRESSION, ANY_COMPRESSION_BYTES = 500, 256 << 20  # zeros deflate by 1,000; real one-hot rows by a few hundred
 HEADERS = {(1, 0): npy.read_array_header_1_0, (2, 0): npy.read_array_header_2_0, (3, 0): npy.read_array_header_2_0}
-ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError)  # the last, for a password
+ZIP_ERRORS = (OSError, zipfile.BadZipFile, zlib.error, EOFError, RuntimeError)  # the last, for a password
 
 
 def read_npy(file: IO[bytes], size: int, room: int) -> Array:
