@@ -161,7 +161,7 @@ struct TrainingKernels {
 struct Kernels {
   const char* name;
   Index lanes;
-  // Rounds a row to int8 and adds kLevelOffset. `levels` is written in whole vectors.
+  // Rounds a row to int8 and, except on Arm, adds kLevelOffset. `levels` is written in whole vectors.
   void (*round_row)(const float* row, Index count, std::uint8_t* levels, float* scale);
   // Writes a row times each of four diagonals, in whole vectors.
   void (*spread_row)(const float* row, const float* diagonals, Index count, float* out, Index out_stride);

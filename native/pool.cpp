@@ -23,7 +23,7 @@ void relax(int spins) {
 #if defined(__x86_64__)
   __builtin_ia32_pause();
 #elif defined(__aarch64__)
-  asm volatile("yield");
+  asm volatile("isb");  // most cores spend no time at all on `yield`
 #endif
 }
 

@@ -58,7 +58,7 @@ class KernelMode {
     _mm_setcsr(0x9fc0 | (saved_ & 0x3f));
 #elif defined(__aarch64__)
     asm volatile("mrs %0, fpcr" : "=r"(saved_));
-    asm volatile("msr fpcr, %0" : : "r"(std::uint64_t{1} << 24));
+    asm volatile("msr fpcr, %0" : : "r"(std::uint64_t{1} << 24) : "memory");
 #endif
   }
 
@@ -66,7 +66,7 @@ class KernelMode {
 #if defined(__x86_64__)
     _mm_setcsr(unsigned(saved_));
 #elif defined(__aarch64__)
-    asm volatile("msr fpcr, %0" : : "r"(saved_));
+    asm volatile("msr fpcr, %0" : : "r"(saved_) : "memory");
 #endif
   }
 

@@ -8,6 +8,13 @@ constexpr Index kPanelWidth = kPanelVectors * kLanes;
 
 alignas(kLine) constexpr float kNoAddend[4 * kPanelWidth] = {};
 
+// Where signed bytes can be multiplied, activations need no offset, and so sums need no `starts` to cancel it.
+#ifdef LEANLSTM_MULTIPLIES_SIGNED_BYTES
+constexpr int kInputOffset = 0;
+#else
+constexpr int kInputOffset = kLevelOffset;
+#endif
+
 // A term is four bytes of the operand: one float, or a quad of int8.
 struct Float32 {
   using Sum = Floats;
@@ -68,10 +75,10 @@ LEANLSTM_INLINE const float* addend_of(const Product& p, Index row) {
 // What the sums of the vector of outputs at `column` start from.
 template <class Format>
 LEANLSTM_INLINE typename Format::Sum first_sum(const std::int32_t* starts, Index column) {
-  if constexpr (Format::kInteger) {
+  if constexpr (Format::kInteger && kInputOffset != 0) {
     return load<Ints>(starts + column);
   } else {
-    return Floats{};
+    return typename Format::Sum{};
   }
 }
 

@@ -47,7 +47,7 @@ LEANLSTM_INLINE void nibble_tile(const Product& p, const NibblePanel& panel, Ind
   const char *starts = x + group_starts_at(p.factor->inputs), *w = panel.weights, *steps = panel.steps;
   Ints sums[R][V], groups[R][V];
   LEANLSTM_UNROLLED(int r = 0; r < R; ++r) {
-    LEANLSTM_UNROLLED(int v = 0; v < V; ++v) sums[r][v] = load<Ints>(p.factor->starts + panel.column + v * kLanes);
+    LEANLSTM_UNROLLED(int v = 0; v < V; ++v) sums[r][v] = first_sum<Int8>(p.factor->starts + panel.column, v * kLanes);
   }
 
   const auto add_octet = [&]() __attribute__((always_inline)) {

@@ -1,6 +1,8 @@
 // Rounds a row of activations to int8, exactly as core/reference.py does.
 #pragma once
 
+#include "kernels/formats.h"
+
 namespace leanlstm {
 namespace {
 
@@ -19,7 +21,7 @@ void round_row(const float* row, Index count, std::uint8_t* levels, float* scale
   const Floats inverse = splat(kInt8Limit / peak);
 
   const auto emit = [&](Index at, Floats values) {
-    store_bytes(levels + at, Ints(Bits(to_nearest(values * inverse)) + kLevelOffset));
+    store_bytes(levels + at, Ints(Bits(to_nearest(values * inverse)) + kInputOffset));
   };
   for (Index at = 0; at < whole; at += kLanes) emit(at, load<Floats>(row + at));
   if (whole < count) emit(whole, rest);
