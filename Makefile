@@ -3,10 +3,10 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip --disable-pip-version-check install --quiet
-NATIVE := $(shell find native -type f \( -name '*.cpp' -o -name '*.h' -o -name '*.inl' \))
+NATIVE := $(shell find native tests/native -type f \( -name '*.cpp' -o -name '*.h' -o -name '*.inl' \))
 BUILT := $(VENV)/leanlstm.built
 
-.PHONY: demo test lint bench build clean
+.PHONY: demo test lint sanitize sanitize-quick emulate bench build clean
 .NOTPARALLEL: # two pips must not write to one environment at once
 
 demo: $(BUILT)
@@ -21,6 +21,34 @@ lint: $(BUILT) $(VENV)/lint.installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
 	$(BIN)/clang-format --dry-run --Werror $(NATIVE)
+
+# $(call sweep,NAME,OPTIONS) builds tests/native as build/sweep-NAME/sweep.
+sweep = $(BIN)/cmake -S tests/native -B build/sweep-$(1) -G Ninja -DCMAKE_MAKE_PROGRAM="$(abspath $(BIN))/ninja" \
+	--log-level=WARNING $(2) && $(BIN)/cmake --build build/sweep-$(1)
+# Unoptimised, since unrolled tiles with a check on every load take minutes to compile.
+sanitized = -DCMAKE_CXX_FLAGS="-O0 -g1 -fsanitize=$(1) -fno-sanitize-recover=all"
+FOR_ARM := -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 -DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++
+QEMU_ARM := qemu-aarch64 -L /usr/aarch64-linux-gnu
+
+sanitize: ROUNDS := 200
+sanitize: KERNELS :=
+sanitize-quick: ROUNDS := 24
+sanitize-quick: KERNELS := avx2;neondot
+sanitize sanitize-quick: $(VENV)/demo.installed
+	$(call sweep,address,$(call sanitized,address -fsanitize=undefined) -DLEANLSTM_KERNELS="$(KERNELS)")
+	build/sweep-address/sweep $(ROUNDS)
+	$(call sweep,thread,$(call sanitized,thread) -DLEANLSTM_KERNELS=portable)
+	TSAN_OPTIONS=halt_on_error=1 build/sweep-thread/sweep $(ROUNDS)
+
+# On x86-64 Linux, with Debian's qemu-user and g++-aarch64-linux-gnu. Each run names the kernels that must be chosen.
+emulate: ROUNDS := 100
+emulate: $(VENV)/demo.installed
+	$(call sweep,arm,-DCMAKE_BUILD_TYPE=Release $(FOR_ARM) -DLEANLSTM_KERNELS="neon;neondot")
+	$(QEMU_ARM) -cpu neoverse-n1 build/sweep-arm/sweep $(ROUNDS) neondot
+	$(QEMU_ARM) -cpu cortex-a53 build/sweep-arm/sweep $(ROUNDS) neon
+	$(call sweep,x86,-DCMAKE_BUILD_TYPE=Release -DLEANLSTM_KERNELS="avx2;avx512")
+	qemu-x86_64 -cpu Haswell,check=off build/sweep-x86/sweep $(ROUNDS) avx2
+	qemu-x86_64 -cpu Nehalem build/sweep-x86/sweep $(ROUNDS) portable
 
 bench: $(BUILT) $(VENV)/benchmarks.installed
 	$(BIN)/python benchmarks/shapes.py
