@@ -81,6 +81,8 @@ class Recurrence::Block {
         h_(own.h_.data()) {}
 
   void run() {
+    // Without a step the slices would never meet, and one would write h back while another still read it.
+    if (!has_steps()) return;
     const Index first_unit = first_panel_ * kernels_.lanes, h_width = cell_.h_width();
     const Span units{first_unit, std::min(cell_.hidden(), end_panel_ * kernels_.lanes) - first_unit};
     float *outer_h = share_.h + first_row_ * h_width, *outer_c = share_.c + first_row_ * cell_.width;
@@ -106,6 +108,13 @@ class Recurrence::Block {
   Index rows_at(Index step) const {
     const std::int64_t* starts = share_.attendance.starts;
     return starts ? std::clamp<Index>(starts[step + 1] - starts[step] - first_row_, 0, rows_) : rows_;
+  }
+
+  bool has_steps() const {
+    for (Index step = share_.first_step; step < share_.end_step; ++step) {
+      if (rows_at(step)) return true;
+    }
+    return false;
   }
 
   void run_chunk(Index first_step, Index steps) {
