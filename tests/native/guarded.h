@@ -6,12 +6,16 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cstdlib>
 #include <utility>
 #include <vector>
 
 #include "scratch.h"
 
 namespace leanlstm::sweep {
+
+// qemu 7.2 faults on the lanes that a masked load leaves out, which no CPU does. So AVX2 needs some slack there.
+inline const Index kSlackBytes = std::getenv("SWEEP_SLACK") ? 32 : 0;
 
 // Owns all the arrays of one case.
 class Guarded {
@@ -24,13 +28,13 @@ class Guarded {
 
   template <class T>
   T* zeros(Index count) {
-    const Index page = sysconf(_SC_PAGESIZE), usable = round_up(count * sizeof(T), page);
+    const Index page = sysconf(_SC_PAGESIZE), usable = round_up(count * sizeof(T) + kSlackBytes, page);
     void* start = mmap(nullptr, usable + page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (start == MAP_FAILED) throw std::bad_alloc();
     mappings_.emplace_back(start, usable + page);
     char* end = static_cast<char*>(start) + usable;
     if (mprotect(end, page, PROT_NONE) != 0) throw std::bad_alloc();
-    return reinterpret_cast<T*>(end) - count;
+    return reinterpret_cast<T*>(end - kSlackBytes) - count;
   }
 
   template <class T>

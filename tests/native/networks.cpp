@@ -17,10 +17,10 @@ struct Request {
   bool keeps_detectors;
 };
 
-Request random_request(Random& random, Index inputs, Index batch) {
+Request random_request(Random& random, Index inputs, Index batch, bool packed) {
   Request request{random.between(1, 6), batch, {}, {}, {}, random.one_in(2)};
   Index rows = request.steps * batch;
-  if (random.one_in(3)) {
+  if (packed) {
     request.starts = {0};
     for (Index step = 0, left = batch; step < request.steps; ++step, left = random.between(1, left)) {
       request.starts.push_back(rows = request.starts.back() + left);
@@ -55,13 +55,22 @@ Values run(const Network& network, const Request& request) {
   return results;
 }
 
+// Threads then share the units of blocks whose rows have all ended.
+void slice_step_by_step(Network& network) {
+  network.span_rows = 1;
+  for (std::vector<Cell>& layer : network.layers) {
+    for (Cell& cell : layer) cell.max_slices = cell.thread_rows = 200;
+  }
+}
+
 }  // namespace
 
 void check_network(Index number, const Tables& tables) {
   Random random(number);
-  const bool tall = random.one_in(10), integers = random.one_in(2), crowded = random.one_in(4);
+  const bool ragged = number % 8 == 0, tall = ragged || random.one_in(16), packed = ragged || random.one_in(3);
+  const bool integers = random.one_in(2), crowded = random.one_in(4);
   const Index inputs = random.size(20), hidden = random.size(tall ? 20 : 70), threads = random.between(2, 4);
-  const Request request = random_request(random, inputs, tall ? 101 : random.size(9));
+  const Request request = random_request(random, inputs, tall ? 101 : random.size(9), packed);
   const Index remembered = random.one_in(4) ? (request.x.size() / inputs + 1) / 2 : 0;
   const Values table(request.x.begin(), request.x.begin() + remembered * inputs);
 
@@ -76,6 +85,7 @@ void check_network(Index number, const Tables& tables) {
     // A last bit of difference can round an activation to the next level.
     expect_all_near(*kernels, "against portable", alone, wanted, integers ? 0.03 : 2e-5);
     network.threads = threads;
+    if (ragged) slice_step_by_step(network);
     auto other =
         std::async(crowded ? std::launch::async : std::launch::deferred, [&] { return run(network, request); });
     expect_all_near(*kernels, "several threads against one", run(network, request), alone, 0);
