@@ -45,8 +45,15 @@ LEANLSTM_INLINE Ints to_nearest(Floats x) { return Ints(_mm512_cvtps_epi32(x)); 
 LEANLSTM_INLINE Ints load_bytes(const void* from) { return Ints(_mm512_cvtepu8_epi32(load<__m128i>(from))); }
 LEANLSTM_INLINE void store_bytes(void* to, Ints x) { store(to, _mm512_cvtepi32_epi8(__m512i(x))); }
 LEANLSTM_INLINE std::int32_t largest_lane(Ints x) { return _mm512_reduce_max_epi32(__m512i(x)); }
-LEANLSTM_INLINE std::int32_t lane_sum(Ints x) { return _mm512_reduce_add_epi32(__m512i(x)); }
 LEANLSTM_INLINE float lane_sum(Floats x) { return _mm512_reduce_add_ps(x); }
+
+// A hash's sum wraps, and GCC's own reduction adds signed integers, which must not.
+LEANLSTM_INLINE std::int32_t lane_sum(Ints x) {
+  const __m256i eight = _mm256_add_epi32(_mm512_castsi512_si256(__m512i(x)), _mm512_extracti64x4_epi64(__m512i(x), 1));
+  __m128i four = _mm_add_epi32(_mm256_castsi256_si128(eight), _mm256_extracti128_si256(eight, 1));
+  four = _mm_add_epi32(four, _mm_shuffle_epi32(four, 0x4e));
+  return _mm_cvtsi128_si32(_mm_add_epi32(four, _mm_shuffle_epi32(four, 0xb1)));
+}
 
 LEANLSTM_INLINE Floats larger_of_pairs(Floats a, Floats b) {
   const Ints even = lane_numbers() * 2;
