@@ -6,16 +6,15 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <cstdlib>
 #include <utility>
 #include <vector>
 
+#include "emulator.h"
 #include "scratch.h"
 
 namespace leanlstm::sweep {
 
-// qemu 7.2 faults on the lanes that a masked load leaves out, which no CPU does. So AVX2 needs some slack there.
-inline const Index kSlackBytes = std::getenv("SWEEP_SLACK") ? 32 : 0;
+inline const Index kSlackBytes = kEmulatedAvx2 ? 32 : 0;
 
 // Owns all the arrays of one case.
 class Guarded {

@@ -3,10 +3,13 @@
 #include <algorithm>
 #include <cmath>
 
+#include "emulator.h"
+
 namespace leanlstm::sweep {
 namespace {
 
 float cut_to_half(float value) {
+  if (kEmulatedAvx2 && std::abs(value) < 0x1p-14f) return 0;
   const int last_bit = value == 0 ? 0 : std::max(std::ilogb(value) - 10, -24);
   return std::ldexp(std::trunc(std::ldexp(value, -last_bit)), last_bit);
 }
