@@ -113,5 +113,5 @@ def test_a_zip_bomb_is_not_unpacked(path):
 
 def test_without_h5py_the_message_names_the_extra(path, monkeypatch):
     monkeypatch.setitem(sys.modules, "h5py", None)
-    with pytest.raises(ImportError, match=r"leanlstm\[keras\]"):
+    with pytest.raises(ImportError, match="pip install h5py"):
         read_keras(path)

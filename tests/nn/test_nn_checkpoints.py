@@ -6,7 +6,7 @@ import pytest
 import torch
 from factored_hosts import Regressor, assert_state, batches
 from torch.nn.functional import mse_loss
-from torch.utils.data import DataLoader, TensorDataset
+from torch.utils.data import BatchSampler, DataLoader, RandomSampler, TensorDataset
 from worker_jobs import remembering
 
 from leanlstm import FormatError
@@ -59,6 +59,10 @@ LOADERS = {
     "global generator": lambda *data: DataLoader(TensorDataset(*data), 8, shuffle=True),
     "own generator": lambda *data: DataLoader(TensorDataset(*data), 8, shuffle=True, generator=torch.Generator()),
     "hidden generator": Counting,
+    "nested sampler": lambda *data: DataLoader(
+        TensorDataset(*data),
+        batch_sampler=BatchSampler(RandomSampler(range(40), generator=torch.Generator()), 8, False),
+    ),
 }
 
 
@@ -83,6 +87,17 @@ def test_the_order_of_the_data_and_the_users_schedule_go_on(loader, within_epoch
     with pytest.raises(Stopped):
         run(12, checkpoint=tmp_path / "new" / "file")
     assert_state(run(checkpoint=tmp_path / "new" / "file"), run().state_dict())
+
+
+def test_a_changed_rate_counts_from_the_first_step(tmp_path):
+    def run(rate, loss):
+        options = {"optimizer": partial(torch.optim.SGD, lr=rate), "schedule": lambda optimizer, steps: None}
+        return fit(model, batches(2), loss, decompose=False, checkpoint=tmp_path, **options)
+
+    model = Regressor()
+    with pytest.raises(Stopped):
+        run(1.0, lambda *_: stop())
+    assert_state(run(0.0, mse_loss), model.state_dict())
 
 
 def test_a_damaged_or_foreign_file_is_refused_and_kept(tmp_path):

@@ -14,7 +14,7 @@ from torch.nn.functional import cross_entropy
 
 from leanlstm.nn.link import Costs
 
-JOBS = "unequal nothing_to_compress unbroken measured pruned mismatched damaged given_up stalled own_group"
+JOBS = "unequal nothing_to_compress unbroken measured pruned mismatched damaged given_up stalled drawn own_group"
 
 
 def torchrun(folder, jobs, workers=2, restarts=0):
@@ -46,6 +46,8 @@ def weights(folder, job, workers=2):
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("workers")
+    with pytest.raises(ZeroDivisionError):
+        worker_jobs.drawn(folder)
     (folder / "log").write_text(torchrun(folder, JOBS))
     return folder
 
@@ -80,10 +82,17 @@ def test_workers_end_with_the_same_small_model(folder, job):
     assert found["unused"].eq(1).all()
 
 
+def test_a_new_worker_shares_only_the_generators_that_were_seeded_alike(folder):
+    first, second = (each["draws"] for each in results(folder, "drawn"))
+    assert first[0] != second[0]
+    assert first[1] == second[1]
+
+
 def test_only_the_leader_reports(folder):
     log = (folder / "log").read_text()
     assert log.count("Mbit/s") == 2  # one job measures, and decides for each of its phases
     assert log.count("pruned: ") == 1
+    assert "find_unused_parameters" not in log
 
 
 @pytest.mark.parametrize(

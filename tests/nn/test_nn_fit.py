@@ -225,3 +225,18 @@ def test_a_tie_is_refused_before_any_training():
         fit(model, batches(), lambda *_: pytest.fail("trained"))
     fitted = fit(model, batches(), mse_loss, epochs=1, decompose=False)
     assert fitted.lstm.weight_hh_l1 is fitted.lstm.weight_hh_l0
+
+
+def test_what_would_train_wrongly_is_refused():
+    extra, model = nn.Parameter(torch.ones(1)), Regressor()
+    with pytest.raises(ValueError, match="and no others"):
+        fit(model, batches(), mse_loss, optimizer=lambda given: torch.optim.SGD([*given, extra]))
+    model.words = nn.Embedding(3, 2, sparse=True)
+    with pytest.raises(ValueError, match="words has sparse gradients"):
+        fit(model, batches(), mse_loss)
+
+
+def test_a_loader_of_several_inputs():
+    data = torch.utils.data.DataLoader([((torch.ones(2), torch.ones(3)), torch.zeros(1))] * 4, 2)
+    model = fit(nn.Bilinear(2, 3, 1), data, mse_loss, epochs=300, decompose=False)
+    assert model(torch.ones(2), torch.ones(3)).abs() < 0.01

@@ -7,6 +7,7 @@ import signal
 import sys
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import torch
 from torch import nn
@@ -31,12 +32,13 @@ class Remembering(nn.Module):
         self.gain = nn.Parameter(torch.tensor(1.0))
         self.unused = nn.Parameter(torch.ones(40, 40))
         self.register_buffer("h", None, persistent=False)
+        self.register_buffer("offset", torch.randn(1))
         self.c = None
 
     def forward(self, x):
-        y, (h, c) = self.lstm(self.norm(x), None if self.h is None or not self.training else (self.h, self.c))
+        y, (h, c) = self.lstm(self.norm(x), None if self.h is None or not self.training else (self.h, self.c[0]["c"]))
         if self.training:
-            self.h, self.c = h.detach(), c.detach()
+            self.h, self.c = h.detach(), [{"c": c.detach()}]
         return self.gain * self.head(y[:, -1])
 
 
@@ -69,7 +71,7 @@ def tagged_shares():
     torch.manual_seed(5)
     shapes = [(4, 7), (2, 3), (5, 5)], [(1, 9), (6, 4)]
     shares = [[(torch.randint(9, shape), torch.randint(9, shape)) for shape in own] for own in shapes]
-    shares[1][1][1][:, 2:] = -100
+    shares[1][1][1][:, 2:] = shares[1][0][1][:] = -100
     return shares
 
 
@@ -135,6 +137,20 @@ def given_up(folder):
 
 def taken_up(folder):
     return remembering(compress=True, checkpoint=folder / "given-up")
+
+
+def drawn(folder):
+    """Goes on from one worker's checkpoint. It seeds torch apart and `random` alike, and returns their last draws."""
+    torch.manual_seed(RANK)
+    random.seed(0)
+    draws = []
+
+    def loss(output, target):
+        draws.append([torch.rand(()).item(), random.random()])
+        return 1 / (WORKERS > 1 or len(draws) < 3) * mse_loss(output, target)
+
+    fit(nn.Linear(2, 1), [(torch.ones(2), torch.ones(1))] * 2, loss, decompose=False, checkpoint=folder / "drawn")
+    return SimpleNamespace(state_dict=lambda: {"draws": torch.tensor(draws[-1])})
 
 
 def mismatched(folder):

@@ -204,3 +204,22 @@ def test_files_of_other_kinds(tmp_path):
         leanlstm.accelerate(tmp_path)
     with pytest.raises(FileNotFoundError):
         leanlstm.accelerate(tmp_path / "none.onnx")
+
+
+def test_nodes_that_are_alike_share_their_weights(tmp_path):
+    model = model_of([lstm(f"y{n}") for n in range(9)], [X], [value(f"y{n}", [None] * 4) for n in range(9)], weights())
+    path, file = saved(model, tmp_path), tmp_path / "fast.safetensors"
+    leanlstm.save(forced(path, Recipe(precision="float16")), file)
+    assert file.stat().st_size < 1.5 * path.stat().st_size
+    assert_same(leanlstm.load(file, like=path).run(None, FEEDS), stock(model).run(None, FEEDS), 2e-3)
+    with pytest.raises(TypeError, match="the path of an ONNX file"):
+        leanlstm.accelerate(model)
+
+
+def test_a_name_with_two_meanings_is_not_followed(tmp_path):
+    nodes, inner = [lstm("out", roles=("scaled", "R"))], [numpy_helper.from_array(np.float32(3), "k")]
+    branch = helper.make_graph(nodes, "branch", [], [value("out", [None] * 4)], inner)
+    choice = make_node("If", ["flag"], ["y"], then_branch=branch, else_branch=branch)
+    constants = weights() | {"k": np.float32(1), "flag": np.array(True)}
+    path = saved(model_of([make_node("Mul", ["W", "k"], ["scaled"]), choice], [X], [Y], constants), tmp_path)
+    assert not leanlstm.inspect(path).modules

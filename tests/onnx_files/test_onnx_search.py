@@ -41,6 +41,15 @@ def test_each_candidate_carries_its_own_state_through_whole_clips(tmp_path):
     assert np.array_equal(calls[7].x, clip[7])
 
 
+def test_the_steps_of_a_call_are_not_taken_for_the_batch(tmp_path):
+    model, clip = one_node(given=("h", "c")), noise(3, 5, 2, INPUTS)
+    with pytest.raises(ValueError, match="give it in the first call"):
+        OnnxHost(saved(model, tmp_path), state=STATE).outputs(clip)
+    for state in model.graph.input[1:]:
+        state.type.tensor_type.shape.dim[0].dim_value, state.type.tensor_type.shape.dim[1].dim_param = 1, "b"
+    assert OnnxHost(saved(model, tmp_path), state=STATE).outputs(clip)[0].size == 3 * 5 * 2 * 19
+
+
 def test_a_plan_is_checked_on_clips_that_are_held_back(tmp_path):
     path, clips = saved(one_node(given=("h", "c"), hidden=256), tmp_path), list(noise(6, 20, 1, 1, INPUTS))
     plan = Plan.from_json(

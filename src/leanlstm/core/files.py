@@ -37,10 +37,11 @@ def write_archive(archive: Archive, path: PathLike) -> None:
     """Writes `archive` to `path`. If that fails, a file that was there is still whole."""
     describer = Describer()
     parts = {}
+    described: dict[Part, Any] = {}  # one part may go by several names
     for index, (name, part) in enumerate(archive.parts.items()):
         if not isinstance(name, str) or not isinstance(part, Part):
             raise TypeError(f"parts must map names to a Network or an Affine, not {name!r} to {type(part).__name__}")
-        parts[name] = describer.part(part, f"parts/{index}")
+        parts[name] = described[part] = described.get(part) or describer.part(part, f"parts/{index}")
     tensors = {name: f"tensors/{name}" for name in archive.tensors}
     named = describer.arrays | {tensors[name]: tensor for name, tensor in archive.tensors.items()}
     try:
@@ -69,9 +70,11 @@ def _build(manifest: Any, arrays: Mapping[str, Array]) -> Archive:
             raise ValueError(f"the manifest's {section!r} must be a JSON object")
     builder = Builder(arrays)
     parts = {}
+    built: dict[str, Part] = {}
     for name, entry in manifest["parts"].items():
         try:
-            parts[name] = builder.part(entry)
+            text = json.dumps(entry)
+            parts[name] = built[text] = built.get(text) or builder.part(entry)
         except (ValueError, TypeError) as error:
             raise ValueError(f"in part {name!r}, {error}") from None
     tensors = {name: builder.array(key).copy() for name, key in manifest["tensors"].items()}

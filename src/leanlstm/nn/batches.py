@@ -1,5 +1,6 @@
 """Training batches as `fit` reads them."""
 
+import inspect
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
 from typing import Any
@@ -45,7 +46,9 @@ class Batches:
     def reopen(self, epoch: int, saved: dict[str, Any], position: int) -> Iterator[tuple[Any, Any]]:
         """The rest of an epoch that began in the `saved` state."""
         # An object of the user's may count its passes, or shuffle with a generator that we cannot see.
-        for earlier in range(0 if isinstance(self._train, DataLoader) else epoch):
+        # A loader does neither, but one that keeps its processes draws their seed only in its first pass.
+        passes = min(epoch, self._train.persistent_workers) if isinstance(self._train, DataLoader) else epoch
+        for earlier in range(passes):
             next(self.open(earlier))
         set_random_state(saved["random"])
         for generator, state in zip(self._generators(), saved["generators"], strict=False):
@@ -56,7 +59,12 @@ class Batches:
         return batches
 
     def _sources(self) -> list[Any]:
-        return [self._train, *(getattr(self._train, name, None) for name in ("sampler", "batch_sampler"))]
+        """`train`, and the samplers within it and within each other."""
+        found = [self._train]
+        for each in found:
+            inner = (getattr(each, name, None) for name in ("sampler", "batch_sampler"))
+            found += [new for new in inner if new is not None and not any(new is old for old in found)]
+        return found
 
     def _generators(self) -> list[torch.Generator]:
         found = (getattr(each, "generator", None) for each in self._sources())
@@ -79,13 +87,20 @@ def call(model: nn.Module, inputs: Any) -> Any:
         return model(**inputs)
     if isinstance(inputs, tuple) and not isinstance(inputs, PackedSequence):
         return model(*inputs)
+    if isinstance(inputs, list) and _required_arguments(model) > 1:  # a DataLoader turns tuples into lists
+        return model(*inputs)
     return model(inputs)
+
+
+def _required_arguments(model: nn.Module) -> int:
+    found = inspect.signature(model.forward).parameters.values()
+    return sum(each.default is each.empty and each.kind <= each.POSITIONAL_OR_KEYWORD for each in found)
 
 
 def target_size(target: Any) -> int:
     """How many values a mean loss is taken over: those of the target's first tensor."""
     if isinstance(target, Tensor):
-        return max(1, int((target != IGNORED).sum()) if target.dtype is torch.int64 else target.numel())
+        return int((target != IGNORED).sum()) if target.dtype is torch.int64 else target.numel()
     inside = (
         list(target.values()) if isinstance(target, Mapping) else target if isinstance(target, tuple | list) else ()
     )

@@ -9,6 +9,10 @@ from torch import Tensor, nn
 
 from leanlstm.adapters.pytorch.factored import FactoredLSTM
 from leanlstm.adapters.pytorch.skipping import Horizon
+from leanlstm.nn.trees import is_storable
+
+BOOKKEEPING = {*vars(nn.Module()), "_flat_weights"}
+STATE_DEPTH = 4
 
 _legacy_numpy: Any = np.random  # the global generator, which is what the user's code draws from
 
@@ -33,22 +37,31 @@ def set_random_state(saved: dict[str, Any]) -> None:
 
 
 def buffers(model: nn.Module) -> dict[str, dict[str, Tensor | None]]:
-    return {name: dict(module._buffers.items()) for name, module in model.named_modules()}
+    """Sparse ones and those of odd types are taken to be constants."""
+    return {
+        name: {key: each for key, each in module._buffers.items() if each is None or is_storable(each)}
+        for name, module in model.named_modules()
+    }
 
 
-def set_buffers(model: nn.Module, saved: dict[str, dict[str, Tensor | None]]) -> None:
+def set_buffers(model: nn.Module, saved: dict[str, dict[str, Tensor | None]], *, reshape: bool = True) -> None:
     """Not through a state dict: a buffer that carries a state may have another shape by now, or not be persistent."""
+    replaced: dict[int, tuple[Tensor | None, Tensor]] = {}
     for name, module in model.named_modules():
         for key, tensor in saved[name].items():
             old = module._buffers.get(key)
-            module._buffers[key] = (
-                tensor if tensor is None else tensor.to(_device(model) if old is None else old.device)
-            )
+            if not reshape and getattr(old, "shape", None) != getattr(tensor, "shape", None):
+                continue
+            if tensor is not None and old is not None:
+                # Modules that share a buffer go on sharing it.
+                _, first = replaced.setdefault(id(old), (old, tensor := tensor.to(old.device)))
+                tensor = first if torch.equal(first, tensor) else tensor
+            module._buffers[key] = tensor if old is not None else _moved(tensor, _device(model))
 
 
 def model_state(model: nn.Module) -> dict[str, Any]:
     attributes = {
-        name: {key: value for key, value in vars(module).items() if key != "_flat_weights" and _is_state(value)}
+        name: {key: value for key, value in vars(module).items() if key not in BOOKKEEPING and _is_state(value)}
         for name, module in model.named_modules()
     }
     horizons = {name: {key: tuple(each) for key, each in found.items()} for name, found in _horizons(model).items()}
@@ -58,17 +71,26 @@ def model_state(model: nn.Module) -> dict[str, Any]:
 def set_model_state(model: nn.Module, saved: dict[str, Any]) -> None:
     set_buffers(model, saved["buffers"])
     for name, module in model.named_modules():
-        for key, value in saved["attributes"][name].items():
-            moved = [each.to(_device(model)) for each in ([value] if isinstance(value, Tensor) else value)]
-            vars(module)[key] = moved[0] if isinstance(value, Tensor) else type(value)(moved)
+        vars(module).update(_moved(saved["attributes"][name], _device(model)))
     for name, found in _horizons(model).items():
         found.update({key: Horizon(*each) for key, each in saved["horizons"].get(name, {}).items()})
 
 
-def _is_state(value: object) -> bool:
-    """A tensor, or some in a plain tuple or list, as in `self.state = h.detach(), c.detach()`."""
-    tensors: Any = value if type(value) in (tuple, list) else [value]
-    return bool(tensors) and all(type(each) is Tensor and each.layout is torch.strided for each in tensors)
+def _is_state(value: Any, depth: int = STATE_DEPTH) -> bool:
+    """A tensor, or some in plain containers, as in `self.state = [(h.detach(), c.detach())]`."""
+    if type(value) is dict and all(type(key) in (str, int) for key in value):
+        value = list(value.values())
+    if type(value) in (tuple, list):
+        return bool(value and depth) and all(_is_state(each, depth - 1) for each in value)
+    return type(value) is Tensor and is_storable(value)
+
+
+def _moved(value: Any, device: torch.device) -> Any:
+    if isinstance(value, dict):
+        return {key: _moved(each, device) for key, each in value.items()}
+    if isinstance(value, tuple | list):
+        return type(value)(_moved(each, device) for each in value)
+    return value if value is None else value.to(device)
 
 
 def _horizons(model: nn.Module) -> dict[str, dict[int, Horizon]]:

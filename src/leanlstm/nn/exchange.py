@@ -61,6 +61,7 @@ class _Owner(nn.Module):
     def __init__(self, parameters: Sequence[nn.Parameter]) -> None:
         super().__init__()
         self.owned = nn.ParameterList(parameters)
+        self.unused = nn.Parameter(parameters[0].new_zeros(1))  # without one, DDP warns that it looked in vain
 
     def forward(self, loss: Tensor) -> Tensor:
         return loss
@@ -75,7 +76,7 @@ class _WithoutScalars:
 
 
 def _compressed(state: Any, bucket: GradBucket) -> torch.futures.Future[Tensor]:
-    if bucket.buffer().is_sparse or not any(rate_of(each) > state.min_compression_rate for each in bucket.gradients()):
+    if not any(rate_of(each) > state.min_compression_rate for each in bucket.gradients()):
         future = default_hooks.allreduce_hook(state.process_group, bucket)
     else:
         future = powerSGD_hook.powerSGD_hook(state, cast(GradBucket, _WithoutScalars(bucket)))

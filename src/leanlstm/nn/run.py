@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from leanlstm.adapters.pytorch.factored import DOWN, FactoredLSTM, ranks_of, reshape
 from leanlstm.core import qualified
-from leanlstm.nn import carried, link
+from leanlstm.nn import carried, link, trees
 from leanlstm.nn.batches import Batches, call, target_size
 from leanlstm.nn.best import Best
 from leanlstm.nn.checkpoints import Checkpoints, Saved
@@ -63,13 +63,23 @@ class Run:
                 self._resume(saved)
             self.display.note(f"resumed from {self.checkpoints.path}, at step {self.place.done} of {self.steps}")
             return
-        for parameter in self.model.parameters():
-            if not parameter.requires_grad:  # the exchange sees to the others
-                self.team.follow(parameter)
+        self.follow_leader(trained=False)
         self._begin_phase(self._least_rate())
         if self.pruning is not None:
             self.pruning.start()
         self.open_epoch()
+
+    def follow_leader(self, *, trained: bool) -> None:
+        """In between, each worker has buffers of its own, and unlike CPUs round the same update differently."""
+        if self.team.size == 1:
+            return
+        for parameter in self.model.parameters():
+            if trained or not parameter.requires_grad:  # the exchange starts the others alike
+                self.team.follow(parameter)
+        carried.set_buffers(self.model, self._leaders(carried.buffers(self.model)), reshape=trained)
+
+    def _leaders(self, tree: Any) -> Any:
+        return trees.from_bytes(self.team.by_leader(lambda: trees.to_bytes(tree)))
 
     @property
     def warming_up(self) -> bool:
@@ -108,10 +118,13 @@ class Run:
         loss = None if batch is None else self._loss_on(*batch)
         size = 0 if batch is None else 1 if team.size == 1 else target_size(batch[1])
         due = self.checkpoints is not None and self.checkpoints.due
-        total, weighted, saves = team.sums(size, 0 if loss is None else size * loss.item(), due)
-        if not total:
+        loss = loss if size else None  # a mean over nothing is NaN
+        active, total, weighted, saves = team.sums(
+            batch is not None, size, 0 if loss is None else size * loss.item(), due
+        )
+        if not active:
             return False
-        if not abs(mean := weighted / total) < torch.inf:
+        if not abs(mean := weighted / total if total else torch.nan) < torch.inf:
             raise Diverged(f"the loss is {mean}")
         # DDP takes the plain mean of the workers, and one process would take that of all their targets.
         loss = loss if loss is None or size * team.size == total else loss * (size * team.size / total)
@@ -189,6 +202,8 @@ class Run:
 
     def _resume(self, saved: Saved) -> None:
         shared, own = saved.shared, saved.workers[self.team.rank % len(saved.workers)]
+        if self.team.size > len(saved.workers):
+            self._keep_own_seeds(own, is_new=self.team.rank >= len(saved.workers))
         place = self.place = Place(**shared["place"])
         counts = place.epoch, place.done, place.position
         if not all(type(count) is int and count >= 0 for count in counts) or place.epoch > self.steps:
@@ -218,6 +233,16 @@ class Run:
         self._order = own["order"]
         self._left = self.batches.reopen(place.epoch, self._order, position)
         carried.set_random_state(own["random"])
+
+    def _keep_own_seeds(self, twin: dict[str, Any], *, is_new: bool) -> None:
+        """A new worker goes on from an old one's state, but not in generators that the script seeds apart."""
+        mine = self.batches.state()
+        leaders = self._leaders(mine)
+        for key, state in mine["random"].items():
+            if is_new and not trees.equal(state, leaders["random"][key]):
+                twin["random"][key] = twin["order"]["random"][key] = state
+        if is_new and not trees.equal(mine["generators"], leaders["generators"]):
+            twin["order"]["generators"] = mine["generators"]
 
     def _resume_phase(self, saved: Saved) -> None:
         asked, old_rate = saved.shared["compress"]

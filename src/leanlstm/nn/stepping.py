@@ -3,6 +3,7 @@
 import math
 import warnings
 from collections.abc import Callable
+from copy import deepcopy
 from functools import partial
 from typing import Any
 
@@ -66,8 +67,13 @@ class Phase:
         if not isinstance(self._optimizer, Optimizer):
             raise TypeError(f"optimizer(parameters) must return an Optimizer, not {type(self._optimizer).__name__}")
         own = {id(each) for each in self._parameters}
-        if not any(id(each) in own for group in self._optimizer.param_groups for each in group["params"]):
-            raise ValueError("fit trains a copy of the model, so optimizer(parameters) must use the parameters given")
+        held = [each for group in self._optimizer.param_groups for each in group["params"] if each.requires_grad]
+        if not held or any(id(each) not in own for each in held):
+            raise ValueError(
+                "fit trains a copy of the model, so optimizer(parameters) must use the parameters given, and no "
+                "others; make those of the loss a part of the model"
+            )
+        self._first_groups = deepcopy(self._optimizer.state_dict()["param_groups"])
         self._schedule = (schedule or partial(default_schedule, last=last))(self._optimizer, steps)
         if self._schedule is not None and (
             isinstance(self._schedule, ReduceLROnPlateau) or not hasattr(self._schedule, "step")
@@ -92,7 +98,11 @@ class Phase:
         self._advance()
 
     def state(self) -> dict[str, Any]:
-        return {"kind": type(self._optimizer).__name__, **self._optimizer.state_dict()}
+        return {
+            "kind": type(self._optimizer).__name__,
+            "first_groups": self._first_groups,
+            **self._optimizer.state_dict(),
+        }
 
     def resume(self, saved: dict[str, Any], taken: int, *, same_length: bool) -> None:
         """The schedule is stepped to where it was, since a scheduler's own state may hold functions."""
@@ -102,7 +112,9 @@ class Phase:
             warnings.filterwarnings("ignore", "Detected call of `lr_scheduler.step")
             for _ in range(min(taken, self._steps_left)):
                 self._advance()
-        groups = saved["param_groups"] if same_length else self._optimizer.state_dict()["param_groups"]
+        # Some optimisers keep state in their groups; but a rate that the user has changed must count.
+        unchanged = same_length and saved["first_groups"] == self._first_groups
+        groups = saved["param_groups"] if unchanged else self._optimizer.state_dict()["param_groups"]
         self._optimizer.load_state_dict({"state": saved["state"], "param_groups": groups})
 
     def _advance(self) -> None:

@@ -3,11 +3,12 @@
 import json
 import math
 import os
+import secrets
+import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import timedelta
 from functools import cache
-from itertools import count
 from typing import Any, TypeVar
 
 import numpy as np
@@ -22,7 +23,6 @@ TIMEOUT = 300.0  # seconds that a worker waits for another, unless LEANLSTM_TIME
 SHARED_ERRORS = {kind.__name__: kind for kind in (FormatError, ValueError, TypeError, OSError)}
 
 dist: Any = distributed  # it does not declare what it exports
-_meetings = count()
 
 
 class Team:
@@ -133,9 +133,7 @@ def joined(*, cuda: bool) -> Iterator[Team]:
     try:
         if own:
             store, rank, size = _rendezvous(timeout)
-            # The store outlives a restart and a call of fit, with the addresses that were used then.
-            prefix = f"leanlstm/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}/{next(_meetings)}"
-            store = dist.PrefixStore(prefix, store)
+            store = dist.PrefixStore(_fresh_prefix(store, rank, size, seconds), store)
             dist.init_process_group(backend, timeout=timeout, world_size=size, rank=rank, store=store)
         group = dist.group.WORLD if own else dist.new_group(timeout=timeout, backend=backend)
         yield Workers(group)
@@ -154,6 +152,28 @@ def joined(*, cuda: bool) -> Iterator[Team]:
 @cache
 def _rendezvous(timeout: timedelta) -> tuple[Any, int, int]:
     return next(dist.rendezvous("env://", timeout=timeout))
+
+
+def _fresh_prefix(store: Any, rank: int, size: int, seconds: float) -> str:
+    """The store outlives a restart and a call of fit, with the addresses that were used then.
+
+    torchrun's count of restarts cannot tell those apart, as each machine keeps its own.
+    """
+    token = f"leanlstm/{secrets.token_hex(8)}"
+    if rank:
+        store.set(f"leanlstm/asks/{rank}", token)
+        prefix = store.get(f"{token}/answer").decode()
+        store.set(f"{prefix}/heard/{rank}", "")
+        return prefix
+    end, waiting = time.monotonic() + seconds, set(range(1, size))
+    while waiting := {other for other in waiting if not store.check([f"{token}/heard/{other}"])}:
+        if time.monotonic() > end:
+            raise dist.DistError(f"worker {min(waiting)} did not join")
+        for key in (f"leanlstm/asks/{other}" for other in waiting):
+            if store.check([key]):
+                store.set(f"{store.get(key).decode()}/answer", token)
+        time.sleep(0.005)
+    return token
 
 
 def _started() -> int:

@@ -14,7 +14,6 @@ from torch import Tensor, nn
 
 from leanlstm.adapters.pytorch.convert import refresh_hooked_weights
 from leanlstm.core.atomic import PathLike
-from leanlstm.nn import carried, trees
 from leanlstm.nn.batches import Batches
 from leanlstm.nn.best import Best
 from leanlstm.nn.checkpoints import Checkpoints
@@ -24,7 +23,7 @@ from leanlstm.nn.grow_prune import GrowPrune
 from leanlstm.nn.progress import Display
 from leanlstm.nn.run import Run
 from leanlstm.nn.stepping import Diverged, OptimizerFactory, Phase, ScheduleFactory
-from leanlstm.nn.team import Team, joined
+from leanlstm.nn.team import joined
 
 Model = TypeVar("Model", bound=nn.Module)
 
@@ -107,8 +106,6 @@ def fit(
             _train(
                 Run(model, loss, batches, steps, phase, compress, pending, pruning, best, team, files, display), epochs
             )
-        if team.size > 1:
-            _follow_leader(model, team)
     model.zero_grad()
     for module in model.modules():
         refresh_hooked_weights(module)
@@ -136,13 +133,7 @@ def _train(run: Run, epochs: int) -> None:
     if best is not None:
         best.put_back()
         run.display.note(f"kept {best.source}, with score {best.value:.4g}")
-
-
-def _follow_leader(model: nn.Module, team: Team) -> None:
-    """Each worker has had buffers of its own, and unlike CPUs round the same update differently."""
-    for parameter in model.parameters():
-        team.follow(parameter)
-    carried.set_buffers(model, trees.from_bytes(team.by_leader(lambda: trees.to_bytes(carried.buffers(model)))))
+    run.follow_leader(trained=True)
 
 
 def _settings(model: nn.Module, arguments: Mapping[str, object]) -> dict[str, object]:
@@ -172,6 +163,11 @@ def _check_arguments(
 ) -> None:
     if not isinstance(model, nn.Module):
         raise TypeError(f"expected a torch.nn.Module, not {type(model).__name__}")
+    if isinstance(model, nn.parallel.DistributedDataParallel):
+        raise TypeError("fit exchanges the gradients itself, so pass the model without DistributedDataParallel")
+    for name, module in model.named_modules():
+        if isinstance(module, nn.Embedding | nn.EmbeddingBag) and module.sparse and module.weight.requires_grad:
+            raise ValueError(f"{name} has sparse gradients, which fit cannot clip or exchange; set sparse=False")
     if not any(each.requires_grad for each in model.parameters()):
         raise ValueError("the model has no parameter that requires a gradient")
     if isinstance(epochs, bool) or not isinstance(epochs, Integral) or epochs < 1:

@@ -18,10 +18,20 @@ MAX_DEPTH = 64
 TENSOR_TYPES = {
     name: getattr(torch, name)
     for name in (
-        *("bool", "uint8", "int8", "int16", "int32", "int64"),
+        *("bool", "uint8", "uint16", "uint32", "uint64", "int8", "int16", "int32", "int64"),
         *("bfloat16", "float16", "float32", "float64", "complex64", "complex128"),
     )
 }
+
+
+def is_storable(tensor: Tensor) -> bool:
+    return tensor.layout is torch.strided and tensor.dtype in TENSOR_TYPES.values()
+
+
+def equal(one: Any, other: Any) -> bool:
+    if isinstance(one, tuple | list):
+        return len(one) == len(other) and all(map(equal, one, other))
+    return np.array_equal(one, other)
 
 
 def to_bytes(tree: object) -> bytes:
@@ -40,8 +50,9 @@ def to_bytes(tree: object) -> bytes:
             return value
         if isinstance(value, np.ndarray):
             return {"array": stored(value)}
-        if isinstance(value, Tensor) and (dtype := str(value.dtype).removeprefix("torch.")) in TENSOR_TYPES:
-            flat = value.detach().to_dense().to("cpu").clone(memory_format=torch.contiguous_format).view(-1)
+        if isinstance(value, Tensor) and is_storable(value):
+            dtype = str(value.dtype).removeprefix("torch.")
+            flat = value.detach().to("cpu").clone(memory_format=torch.contiguous_format).view(-1)
             return {"tensor": [stored(flat.view(torch.uint8).numpy()), dtype, list(value.shape)]}
         if isinstance(value, Mapping):
             return {"dict": [[entry(key, place), entry(each, f"{place}/{key}")] for key, each in value.items()]}

@@ -1,6 +1,7 @@
 """`accelerate` and `inspect` for an ONNX file."""
 
 import warnings
+from functools import cache, partial
 
 from leanlstm.adapters.inspection import Entry, Inspection, describe
 from leanlstm.adapters.onnx import duel
@@ -20,7 +21,8 @@ def accelerate(path: PathLike, recipe: Recipe | None, *, threads: int, include: 
     networks, skipped = {name: target.network for name, target in found.targets.items()}, dict(found.skipped)
     if recipe is not None:
         check_rank(networks.values(), recipe)
-        networks = {name: rewrite_part(network, recipe) for name, network in networks.items()}
+        rewritten = cache(partial(rewrite_part, recipe=recipe))  # nodes may share a network
+        networks = {name: rewritten(network) for name, network in networks.items()}
     sizes = duel.fixed_sizes(found.model) if include is None else {}
     for name, target in found.targets.items() if include is None else ():
         speed = duel.speed_up(found.model, target, networks[name], sizes.get(target.node.input[0], []), threads)

@@ -63,7 +63,7 @@ class Feeder:
         if state is not None and not isinstance(state, Mapping):
             raise TypeError(f"state= must be a dict from output names to input names, not {type(state).__name__}")
         self._all, self._outputs = inputs_of(session), [each.name for each in session.get_outputs()]
-        self.state = dict(state or {})
+        self.state, self._symbols = dict(state or {}), {each.name: each.shape for each in session.get_inputs()}
         for output, name in self.state.items():
             if output not in self._outputs or name not in self._all:
                 raise ValueError(
@@ -84,9 +84,9 @@ class Feeder:
             raise ValueError("the clip has no calls")
         calls = [self._checked(feeds) for feeds in given]
         for name in self.state.values():
-            # Open sizes of a state are its batch. The state of later calls is the model's own.
-            shape = [size or self._batch(calls[0]) for size in self._all[name].shape]
-            calls[0].setdefault(name, np.zeros(shape, self._all[name].dtype))
+            if name not in calls[0]:  # that of later calls is the model's own
+                sizes = [self._size(each, name, calls[0]) for each in self._symbols[name]]
+                calls[0][name] = np.zeros(sizes, self._all[name].dtype)
         return calls
 
     def run(self, session: Session, calls: Sequence[Feeds]) -> list[list[Any]]:
@@ -129,5 +129,14 @@ class Feeder:
             )
         return [clip | {name: values[call] for name, values in stacked.items()} for call in range(lengths.pop())]
 
-    def _batch(self, feeds: Feeds) -> int:
-        return next((len(feeds[name]) for name, each in self.inputs.items() if each.shape[:1] == (None,)), 1)
+    def _size(self, symbol: int | str | None, state: str, feeds: Feeds) -> int:
+        """An open size of a state is its batch: the size of that name among the feeds, or else 1 if one of them is."""
+        if isinstance(symbol, int):
+            return symbol
+        pairs = [pair for name in self.inputs for pair in zip(self._symbols[name], feeds[name].shape, strict=False)]
+        named = {size for each, size in pairs if each == symbol and symbol}
+        if len(found := named or {size for _, size in pairs} & {1}) != 1:
+            raise ValueError(
+                f"the size of the state {state} does not follow from the other inputs; give it in the first call"
+            )
+        return found.pop()

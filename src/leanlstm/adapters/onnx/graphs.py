@@ -28,6 +28,7 @@ def walk(graph: GraphProto, outer: Scope | None = None, inside: tuple[str, ...] 
     own: dict[str, Any] = {each.name: None for each in graph.input}
     own |= {each.name: each for each in graph.initializer if not (inside and each.name in own)}
     own |= {name: node for node in graph.node for name in node.output}
+    own |= dict.fromkeys(own.keys() & (outer or {}).keys())  # a name with two meanings is not followed
     scope = ChainMap(own, dict(outer or {}))
     for node in graph.node:
         yield Placed(node, graph, scope, inside)

@@ -1,6 +1,7 @@
 """A session of ONNX Runtime in which some nodes are our operator."""
 
 from collections.abc import Mapping
+from functools import cache
 from typing import Any
 
 import onnxruntime
@@ -34,7 +35,8 @@ class Session(onnxruntime.InferenceSession):  # type: ignore[misc]
         optimised: bool = True,
     ) -> None:
         self.threads, self.skipped = threads, dict(skipped or {})
-        self.ports = {name: Port(self.pack(part)) for name, part in (parts or {}).items()}
+        pack = cache(self.pack)  # nodes may share a network
+        self.ports = {name: Port(pack(part)) for name, part in (parts or {}).items()}
         nodes = [placed.node for placed in walk(model.graph) if placed.node.domain == DOMAIN]
         if sorted(node.name for node in nodes) != sorted(self.ports):
             raise ValueError(f"its graph has the nodes {[node.name for node in nodes]}, for the LSTMs {[*self.ports]}")
@@ -57,7 +59,8 @@ class Session(onnxruntime.InferenceSession):  # type: ignore[misc]
 
     @property
     def parts(self) -> dict[str, Part]:
-        return {name: port.engine.network for name, port in self.ports.items()}
+        unpack = cache(lambda engine: engine.network)
+        return {name: unpack(port.engine) for name, port in self.ports.items()}
 
     def pack(self, part: Part) -> PackedNetwork:
         if not isinstance(part, Network) or part.repeats_output or part.processing_order:

@@ -6,6 +6,7 @@ from fnmatch import fnmatchcase
 from itertools import count
 from typing import NamedTuple
 
+import numpy as np
 from onnx import ModelProto, NodeProto, TensorProto, helper
 
 from leanlstm.adapters.onnx.constants import evaluate
@@ -137,7 +138,7 @@ def _look(model: ModelProto) -> tuple[dict[str, Target], dict[str, str]]:
             node.name = name = name_of(node)
             put_steps_first(placed, f"leanlstm/{name}")
             try:
-                targets[name] = _target(model, placed)
+                targets[name] = _target(model, placed, targets.values())
             except ValueError as error:
                 skipped[name] = f"is left as it is: {error}"
         elif node.op_type in OTHERS:
@@ -148,10 +149,15 @@ def _look(model: ModelProto) -> tuple[dict[str, Target], dict[str, str]]:
     return targets, skipped
 
 
-def _target(model: ModelProto, placed: Placed) -> Target:
+def _target(model: ModelProto, placed: Placed, earlier: Iterable[Target]) -> Target:
+    """Nodes that are alike, as in an unrolled decoder, share one network."""
     names = {role: name for role, name in inputs_of(placed.node).items() if role in WEIGHTS}
     values, sources = evaluate(model, placed.scope, list(names.values()))
     weights = dict(zip(names, values, strict=True))
+    for other in earlier:
+        alike = other.node.attribute == placed.node.attribute and other.weights.keys() == weights.keys()
+        if alike and all(np.array_equal(other.weights[role], weights[role]) for role in weights):
+            return Target(placed.node, other.weights, other.network, sources, placed.inside)
     return Target(placed.node, weights, network_of(placed.node, weights), sources, placed.inside)
 
 
