@@ -93,7 +93,7 @@ def test_the_settings_survive_a_copy_and_stay_out_of_the_state_dict():
     "options", [{}, {"memory": "compact"}, {"memory": "recompute", "bidirectional": True}], ids=str
 )
 def test_a_faded_gradient_is_skipped(options, packed):
-    layer = LSTM(6, 24, 1 if options.get("bidirectional") else 2, skip=True, **options)
+    layer = LSTM(6, 24, 1 if options.get("bidirectional") else 2, skip=0.02, **options)
     exact, x = leanlstm.nn.convert(layer), torch.randn(120, 3, 6)
     x = pack_padded_sequence(x, [120, 118, 119], enforce_sorted=False) if packed else x
     expected = gradient(exact, x)

@@ -30,7 +30,7 @@ class LSTM(FactoredLSTM):
             steps; both are exact. "compact" rounds what it keeps. "auto" takes the fastest that fits `budget`.
         budget: the bytes that one call may keep.
         skip: leaves out the backward pass of early steps if the gradient that reaches them is under this share of
-            the one that entered the layer. True is 0.02.
+            the one that entered the layer. True is 0.1.
 
     Raises:
         ValueError: if the rank makes no matrix smaller.

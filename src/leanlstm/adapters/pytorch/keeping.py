@@ -16,7 +16,7 @@ from leanlstm.adapters.pytorch.stacks import Stack
 from leanlstm.runtime.training import tape_bytes
 
 MEMORIES = ("full", "compact", "recompute", "auto")
-SKIP_TOLERANCE = 0.02
+SKIP_TOLERANCE = 0.1
 SPAN_ROWS = 1024  # each span packs the weights again, which in a shorter one takes a noticeable share of the time
 LEAST_SPANS = 12  # unless the sequence is short: one span's tape is then about a third of a float per unit and step
 OPERATOR_VALUES = 11  # that PyTorch's operators keep per unit and step
