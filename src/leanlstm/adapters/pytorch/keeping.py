@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from numbers import Integral, Real
 from typing import NamedTuple
 
@@ -13,11 +13,13 @@ from leanlstm.adapters.pytorch.cells import CellTensors, Steps
 from leanlstm.adapters.pytorch.skipping import Skipper
 from leanlstm.adapters.pytorch.spans import recomputed, run_spans
 from leanlstm.adapters.pytorch.stacks import Stack
+from leanlstm.core import GATES
 from leanlstm.runtime.training import tape_bytes
 
 MEMORIES = ("full", "compact", "recompute", "auto")
 SKIP_TOLERANCE = 0.1
 SPAN_ROWS = 1024  # each span packs the weights again, which in a shorter one takes a noticeable share of the time
+SPAN_VALUES = 1 << 19  # rows times units; in fewer, Python does
 LEAST_SPANS = 12  # unless the sequence is short: one span's tape is then about a third of a float per unit and step
 OPERATOR_VALUES = 11  # that PyTorch's operators keep per unit and step
 
@@ -83,20 +85,22 @@ class Call(NamedTuple):
     dropout: bool
 
 
-def span_steps(steps: Steps) -> int:
+def span_steps(steps: Steps, cells: Iterable[CellTensors]) -> int:
     """Beyond the root of the length, longer spans cost more in tape than they save in states."""
     root = math.isqrt(len(steps) // 2) + 1
-    return max(root, min(-(-SPAN_ROWS // steps.batch), -(-len(steps) // LEAST_SPANS)))
+    rows = max(SPAN_ROWS, GATES * SPAN_VALUES // sum(len(cell.input) for cell in cells))
+    return max(root, min(-(-rows // steps.batch), -(-len(steps) // LEAST_SPANS)))
 
 
 def _in_spans(stack: Stack, x: Tensor, state: Sequence[Tensor]) -> Sequence[Tensor]:
-    edges = [*range(0, len(stack.steps), span_steps(stack.steps)), len(stack.steps)]
+    length = span_steps(stack.steps, (level.cell for level in stack.levels))
+    edges = [*range(0, len(stack.steps), length), len(stack.steps)]
     return run_spans(stack, x, state, edges, [recomputed] * (len(edges) - 1))
 
 
 def kept_bytes(memory: str, cells: Sequence[CellTensors], call: Call, *, fused: bool) -> int:
     """Between the passes, outputs included. For "recompute", with the span that is being run again."""
-    rows, size, length = call.steps.starts[-1], cells[0].input.element_size(), span_steps(call.steps)
+    rows, size, length = call.steps.starts[-1], cells[0].input.element_size(), span_steps(call.steps, cells)
     tapes = outputs = masks = states = 0
     for cell in cells:
         hidden = len(cell.input if cell.gate is None else cell.gate) // 4
