@@ -28,7 +28,7 @@ def in_float32(folder: Path, clip: np.ndarray) -> str:
     for path, drive in deployed.drivers(folder, clip).items():
         sessions = {"theirs": deployed.stock(path), "ours": leanlstm.accelerate(path)}
         error = np.abs(drive(leanlstm.accelerate(path, include="*")) - drive(sessions["theirs"])).max()
-        times = race({name: partial(drive, each) for name, each in sessions.items()}, rounds=9)
+        times = race({name: partial(drive, each) for name, each in sessions.items()}, rounds=31)
         nodes = f"{len(leanlstm.inspect(sessions['ours']).modules)} of {len(leanlstm.inspect(path).modules)}"
         speed = [*map(microseconds, times.values()), f"{times['theirs'] / times['ours']:.2f}x"]
         rows.append([f"{path.parent.name}/{path.stem}", nodes, *speed, f"{error:.0e}"])
