@@ -12,8 +12,9 @@ BUILT := $(VENV)/leanlstm.built
 demo: $(BUILT)
 	$(BIN)/leanlstm demo
 
+# A process for each core, so their libraries get one thread each.
 test: $(BUILT) $(VENV)/test.installed
-	$(BIN)/python -m pytest
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 lint: $(BUILT) $(VENV)/lint.installed
 	$(BIN)/ruff check .
