@@ -221,8 +221,10 @@ def test_what_cannot_be_converted_is_named(make, reason):
 def test_bad_calls():
     with pytest.raises(ValueError, match=r"no nn\.LSTM"):
         accelerate(nn.Linear(200, 200))
-    with pytest.raises(TypeError, match="not str"):
+    with pytest.raises(FileNotFoundError, match=r"model\.pt"):  # a path is an ONNX file's
         accelerate("model.pt")
+    with pytest.raises(TypeError, match="not int"):
+        accelerate(3)
     with pytest.raises(TypeError, match="must be a Recipe"):
         accelerate(Tagger(), "int8")
     with pytest.raises(ValueError, match="threads"):
