@@ -1,6 +1,5 @@
 """Walks and edits graphs, with the subgraphs of If, Loop and Scan."""
 
-from collections import ChainMap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -29,7 +28,7 @@ def walk(graph: GraphProto, outer: Scope | None = None, inside: tuple[str, ...] 
     own |= {each.name: each for each in graph.initializer if not (inside and each.name in own)}
     own |= {name: node for node in graph.node for name in node.output}
     own |= dict.fromkeys(own.keys() & (outer or {}).keys())  # a name with two meanings is not followed
-    scope = ChainMap(own, dict(outer or {}))
+    scope = {**(outer or {}), **own}
     for node in graph.node:
         yield Placed(node, graph, scope, inside)
         for inner in subgraphs(node):

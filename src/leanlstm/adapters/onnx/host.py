@@ -10,7 +10,7 @@ from onnx import TensorProto, numpy_helper
 
 from leanlstm.adapters.calls import Call
 from leanlstm.adapters.errors import RecoveryError
-from leanlstm.adapters.onnx.feeds import Feeder, Feeds
+from leanlstm.adapters.onnx.feeds import Feeder
 from leanlstm.adapters.onnx.graphs import walk
 from leanlstm.adapters.onnx.session import Session
 from leanlstm.adapters.onnx.survey import Patterns, survey
@@ -19,10 +19,6 @@ from leanlstm.core.arrays import Array
 from leanlstm.core.atomic import PathLike
 
 LARGEST_EMBEDDING = 1 << 22  # values
-
-
-class Checked(list[Feeds]):
-    """A sample's calls, ready to feed."""
 
 
 class Untrainable:
@@ -96,7 +92,7 @@ class OnnxHost:
         return calls
 
     def timed(self, sample: Any) -> Callable[[], object]:
-        return self._bind(self.keep(sample) if self._feeder is None else self._calls(sample))
+        return self._bind(self.keep(sample) if self._feeder is None else sample)
 
     def embeddings(self) -> list[Array]:
         nodes = [placed for placed in walk(self._survey.model.graph) if placed.is_standard("Gather")]
@@ -128,14 +124,10 @@ class OnnxHost:
     ) -> Untrainable:
         return Untrainable()
 
-    def _calls(self, sample: Any) -> Checked:
-        assert self._feeder is not None
-        return sample if isinstance(sample, Checked) else Checked(self._feeder.calls(sample))
-
     def _bind(self, sample: Any) -> Callable[[], Any]:
         """A call of whichever session is in use when it is made."""
         call: Any = self._call if self._feeder is None else self._feeder.run
-        given = sample if self._feeder is None else self._calls(sample)
+        given = sample if self._feeder is None else self._feeder.calls(sample)
         return lambda: call(self._session, given)
 
 
