@@ -10,7 +10,7 @@ from torch.utils.data import BatchSampler, DataLoader, RandomSampler, TensorData
 from worker_jobs import remembering
 
 from leanlstm import FormatError
-from leanlstm.nn import checkpoints, fit, trees
+from leanlstm.nn import checkpoints, fit, grow_prune, trees
 
 
 class Stopped(Exception):
@@ -37,7 +37,10 @@ def every_step(monkeypatch):
     ],
     ids=str,
 )
-def test_a_run_that_is_stopped_again_and_again_ends_as_an_unbroken_one(options, stops, tmp_path, every_step):
+def test_a_run_that_is_stopped_again_and_again_ends_as_an_unbroken_one(
+    options, stops, tmp_path, every_step, monkeypatch
+):
+    monkeypatch.setattr(grow_prune, "next_good_width", lambda width, most: width + 1)  # so that some units stay out
     for at in stops:
         with pytest.raises(Stopped):
             remembering(stop, at, checkpoint=tmp_path, **options)

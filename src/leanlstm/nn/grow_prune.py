@@ -177,13 +177,13 @@ class GrowPrune:
 
     def _prune_to(self, weights: int, start: float, end: float, turns: int) -> Plan:
         """All matrices end at one density, since their weights' sizes cannot be compared."""
-        matrices = list(self._matrices())
-        grids = [_awake(matrix) for matrix in matrices]
+        grids = [_awake(matrix) for matrix in self._matrices()]
         firsts = self._decide(lambda: [float(grid.mean()) for grid in grids])
         density = weights / (BLOCK_OUTPUTS * BLOCK_INPUTS * sum(grid.size for grid in grids))
         for done in np.linspace(0, 1, turns + 1)[1:]:
             yield start + done * (end - start)
-            for matrix, grid, first in zip(matrices, grids, firsts, strict=True):
+            # Found anew each turn: a resume may have put other units in place since the last.
+            for matrix, grid, first in zip(self._matrices(), grids, firsts, strict=True):
                 count = max(1, int(cubic(first, density, done) * grid.size))
                 sizes, pulls = (matrix.energies(each) for each in (matrix.masked.parameter, matrix.masked.gradient))
                 matrix.keep(rewire(sizes, pulls, count, done))
