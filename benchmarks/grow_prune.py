@@ -33,7 +33,7 @@ class Setting(NamedTuple):
     gate_hidden: int
 
 
-SETTINGS = {"speech": Setting(15, 2, 60, 96), "language": Setting(4, 1, 11, 128)}
+SETTINGS = {"speech": Setting(15, 2, 120, 96), "language": Setting(4, 1, 11, 128)}
 
 
 def build(workload: Any, setting: Setting, cell: str) -> nn.Module:

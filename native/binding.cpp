@@ -226,6 +226,8 @@ NB_MODULE(_native, module) {
       .def("run", run_affine, maybe("x"), maybe("y"))
       .def("run_tensor", run_tensor, maybe("x"));
 
+  module.def("look_up", look_up);
+
   bind_training(module);
   bind_onnx(module);
 }

@@ -52,7 +52,9 @@ void scatter(const float* own, const Cell& cell, const std::int32_t* places, Spa
   }
   const auto edge = [&](Index unit) { return unit == 0 ? 0 : unit == cell.hidden() ? cell.width : places[unit]; };
   std::fill(theirs + edge(units.first), theirs + edge(end), 0.0f);
-  for (Index unit = units.first; own && unit < end; ++unit) theirs[places[unit]] = own[unit];
+  if (!own) return;
+#pragma GCC unroll 8
+  for (Index unit = units.first; unit < end; ++unit) theirs[places[unit]] = own[unit];
 }
 
 }  // namespace

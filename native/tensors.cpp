@@ -39,7 +39,7 @@ struct ExchangeApi {
   int (*view)(void* object, Tensor*);
 };
 
-constexpr int kCpu = 1, kFloat = 2;
+constexpr int kCpu = 1, kInt = 0, kFloat = 2;
 
 // Reads and makes tensors of one type.
 class Exchange {
@@ -58,12 +58,17 @@ class Exchange {
     if (known_api && known_api->version.major == 1 && known_api->view) api_ = known_api;
   }
 
+  // False unless it is on the CPU, of this type of number and of at most three dimensions.
+  bool read(nb::handle object, int type_code, int bits, Tensor& tensor) const {
+    if (!api_ || !object.type().is(type_)) return false;
+    if (api_->view(object.ptr(), &tensor) != 0) return PyErr_Clear(), false;
+    const bool typed = tensor.type_code == type_code && tensor.bits == bits && tensor.lanes == 1;
+    return typed && tensor.device_type == kCpu && tensor.ndim <= 3 && tensor.data && tensor.strides;
+  }
+
   FloatView view(nb::handle object) const {
     Tensor tensor;
-    if (!api_ || !object.type().is(type_)) return {};
-    if (api_->view(object.ptr(), &tensor) != 0) return PyErr_Clear(), FloatView{};
-    const bool floats = tensor.type_code == kFloat && tensor.bits == 32 && tensor.lanes == 1;
-    if (!floats || tensor.device_type != kCpu || tensor.ndim > 3 || !tensor.data || !tensor.strides) return {};
+    if (!read(object, kFloat, 32, tensor)) return {};
     FloatView view{reinterpret_cast<float*>(static_cast<char*>(tensor.data) + tensor.byte_offset), tensor.ndim};
     std::copy_n(tensor.shape, view.ndim, view.shape);
     std::copy_n(tensor.strides, view.ndim, view.strides);
@@ -182,6 +187,27 @@ nb::object run_tensor(const Affine& affine, nb::handle x_tensor) {
   {
     nb::gil_scoped_release released;
     affine.run(x.rows(), y.data);
+  }
+  return result;
+}
+
+nb::object look_up(nb::handle ids_tensor, std::uintptr_t table, Index entries, Index width) {
+  constexpr Index kMostFloats = 1 << 18;  // more is worth PyTorch's threads, and giving up the GIL
+  const Exchange exchange(ids_tensor);
+  Tensor ids;
+  if (!table || !exchange.read(ids_tensor, kInt, 64, ids) || ids.ndim < 1 || ids.ndim > 2) return nb::none();
+  const Index rows = ids.shape[0], columns = ids.ndim == 2 ? ids.shape[1] : 1;
+  if (rows < 1 || columns < 1 || width < 1 || rows > kMostFloats / width / columns) return nb::none();
+  FloatView y{nullptr, ids.ndim + 1, {rows, columns}};
+  y.shape[ids.ndim] = width;
+  nb::object result = exchange.make(y);
+  const auto* first = reinterpret_cast<const std::int64_t*>(static_cast<const char*>(ids.data) + ids.byte_offset);
+  for (Index row = 0; row < rows; ++row) {
+    for (Index column = 0; column < columns; ++column) {
+      const std::int64_t id = first[row * ids.strides[0] + column * ids.strides[ids.ndim - 1]];
+      if (id < 0 || id >= entries) return nb::none();
+      std::copy_n(reinterpret_cast<const float*>(table) + id * width, width, y.data + (row * columns + column) * width);
+    }
   }
   return result;
 }

@@ -19,4 +19,7 @@ nanobind::object step_tensors(const Network& network, nanobind::handle x, nanobi
 // As torch.nn.Linear, for up to three dimensions.
 nanobind::object run_tensor(const Affine& affine, nanobind::handle x);
 
+// As torch.nn.Embedding, for int64 ids of one or two dimensions, all in range. `table` is row-major float32.
+nanobind::object look_up(nanobind::handle ids, std::uintptr_t table, Index entries, Index width);
+
 }  // namespace leanlstm

@@ -188,9 +188,14 @@ std::shared_ptr<Port> open_port() {
   return port;
 }
 
+#ifdef _WIN32
+#define LEANLSTM_EXPORT __declspec(dllexport)
+#else
+#define LEANLSTM_EXPORT __attribute__((visibility("default")))
+#endif
+
 // ONNX Runtime looks this name up in the extension.
-extern "C" __attribute__((visibility("default"))) ort::Status* RegisterCustomOps(ort::SessionOptions* options,
-                                                                                 const ort::ApiBase* base) {
+extern "C" LEANLSTM_EXPORT ort::Status* RegisterCustomOps(ort::SessionOptions* options, const ort::ApiBase* base) {
   const ort::Api& api = *base->get_api(ort::kVersion);
   return as_status(api, [&] {
     // Sessions refer to both for as long as they live.

@@ -7,6 +7,7 @@ LEVEL_OFFSET: int
 LINE: int
 
 def instruction_sets() -> list[tuple[str, int, bool, bool]]: ...
+def look_up(ids: Any, table: int, entries: int, width: int, /) -> Any | None: ...
 
 class Precision(enum.Enum):
     float32 = 0

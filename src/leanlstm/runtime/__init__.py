@@ -1,5 +1,6 @@
 """Packs finished networks for this CPU and runs them. The only package that imports the extension."""
 
+from leanlstm._native import look_up
 from leanlstm.core import Affine, Part
 from leanlstm.runtime.affine import PackedAffine
 from leanlstm.runtime.cores import usable_cores
@@ -14,6 +15,7 @@ __all__ = [
     "Stream",
     "active_instruction_set",
     "instruction_sets",
+    "look_up",
     "pack",
     "usable_cores",
 ]

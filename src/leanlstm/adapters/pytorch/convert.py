@@ -8,11 +8,10 @@ import torch
 from torch import Tensor, nn
 
 from leanlstm.adapters.pytorch.accelerator import Accelerator, Conversion
-from leanlstm.adapters.pytorch.classes import own_class, retract, slip_in
+from leanlstm.adapters.pytorch.classes import Slipped, own_class, retract, slip_in
 from leanlstm.adapters.pytorch.factored import FactoredLSTM, hold, is_deep, ranks_of
-from leanlstm.adapters.pytorch.fronts import FRONTS, Front, accelerator_of, stock_class
+from leanlstm.adapters.pytorch.fronts import FRONTS, accelerator_of, stock_class
 from leanlstm.adapters.pytorch.holders import copy_model, find_modules
-from leanlstm.adapters.pytorch.idle import Idle
 from leanlstm.adapters.pytorch.obstacles import dtype_name
 from leanlstm.adapters.pytorch.survey import Patterns, survey
 from leanlstm.adapters.pytorch.weights import (
@@ -128,7 +127,7 @@ def install(module: nn.Module, part: Part, name: str, ties: Mapping[str, str], c
 
 
 def uninstall(module: nn.Module) -> None:
-    if isinstance(module, Front | Idle):
+    if isinstance(module, Slipped):
         slip_in(module, None)
     vars(module).pop("_leanlstm", None)
 
@@ -185,7 +184,7 @@ def restore(model: T, *, inplace: bool) -> T:
         raise ValueError(
             f"{label(deep[0])} is an H-LSTM, which has no stock equivalent; leanlstm.nn.convert runs it in PyTorch"
         )
-    with all_or_nothing(module for module in modules if stock_class(module) or isinstance(module, Idle)):
+    with all_or_nothing(module for module in modules if stock_class(module) or isinstance(module, Slipped)):
         for module in modules:
             uninstall(module)
             if isinstance(module, FactoredLSTM):

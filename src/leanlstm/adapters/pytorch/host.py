@@ -17,7 +17,7 @@ from leanlstm.adapters.pytorch.batches import Batches
 from leanlstm.adapters.pytorch.capture import tapped
 from leanlstm.adapters.pytorch.convert import Snapshot, all_or_nothing, install, uninstall
 from leanlstm.adapters.pytorch.holders import copy_model
-from leanlstm.adapters.pytorch.idle import skip_idle
+from leanlstm.adapters.pytorch.idle import take_shortcuts
 from leanlstm.adapters.pytorch.memory import Memory, global_generators, seeded
 from leanlstm.adapters.pytorch.obstacles import tensor_obstacle
 from leanlstm.adapters.pytorch.survey import Patterns, Survey, survey
@@ -233,7 +233,7 @@ class TorchHost:
                     install(module, parts[name], name, found.ties, conversion)
                 else:
                     uninstall(module)
-        skip_idle(found.modules if parts else ())
+        take_shortcuts(found.modules if parts else ())
         return model
 
     def close(self) -> None:

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.nn.modules import module as registry
 
 from leanlstm.adapters.pytorch.classes import Slipped, slip_in
+from leanlstm.adapters.pytorch.lookup import FastEmbedding
 
 
 class Idle(Slipped, nn.Module):
@@ -33,11 +34,11 @@ class IdleIdentity(Idle, nn.Identity):
     pass
 
 
-IDLE: dict[type, type] = {nn.Dropout: IdleDropout, nn.Identity: IdleIdentity}
+SHORTCUTS: dict[type, type] = {nn.Dropout: IdleDropout, nn.Identity: IdleIdentity, nn.Embedding: FastEmbedding}
 
 
-def skip_idle(modules: Iterable[nn.Module]) -> None:
+def take_shortcuts(modules: Iterable[nn.Module]) -> None:
     """Subclasses are left alone, since they may do anything."""
     for module in modules:
-        if type(module) in IDLE:
-            slip_in(module, IDLE[type(module)])
+        if type(module) in SHORTCUTS:
+            slip_in(module, SHORTCUTS[type(module)])

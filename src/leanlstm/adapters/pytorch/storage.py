@@ -33,7 +33,7 @@ from leanlstm.adapters.pytorch.convert import (
 from leanlstm.adapters.pytorch.factored import FactoredLSTM, matrices_of, ranks_of, reshape, stored_names
 from leanlstm.adapters.pytorch.fronts import accelerator_of, stock_class
 from leanlstm.adapters.pytorch.holders import Slot, copy_model, find_modules, find_slots
-from leanlstm.adapters.pytorch.idle import skip_idle
+from leanlstm.adapters.pytorch.idle import take_shortcuts
 from leanlstm.adapters.pytorch.obstacles import PLAIN_TENSORS, dtype_name
 from leanlstm.adapters.pytorch.survey import survey
 from leanlstm.adapters.pytorch.weights import RECURRENT, dense_weights, label, matrix_names, to_array, to_tensor
@@ -168,7 +168,7 @@ def from_archive(archive: Archive, like: T, *, threads: int, inplace: bool) -> T
                 raise ValueError(f"{label(name)} in `like` cannot be accelerated: {found.skipped[name]}")
             accelerator = install(modules[name], part, name, found.ties, conversion)
             accelerator.broken_ties |= notes.get("broken_ties", {}).get(name, {})
-        skip_idle(all_names if conversion.checked else ())
+        take_shortcuts(all_names if conversion.checked else ())
         if unknown := [name for name in extra_state if name not in modules or not _has_extra_state(modules[name])]:
             raise _mismatch("it takes no extra state at", unknown)
         for name, value in extra_state.items():

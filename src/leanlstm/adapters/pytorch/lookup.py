@@ -1,0 +1,34 @@
+"""Looks up an embedding's rows without PyTorch's dispatcher, which takes half as long as a small LSTM does."""
+
+from typing import Any
+
+from torch import Tensor, is_grad_enabled, nn
+from torch.compiler import is_dynamo_compiling
+
+from leanlstm.adapters.pytorch.classes import Slipped
+from leanlstm.adapters.pytorch.obstacles import any_mode, compile_hook, tensor_obstacle
+from leanlstm.runtime import look_up
+
+# Asking for a writable pointer would cast suspicion on a linear layer that is tied to the embedding; see watch.py.
+_address = getattr(Tensor, "const_data_ptr", None)
+
+
+class FastEmbedding(Slipped, nn.Embedding):
+    """It reads the module's own weight in every call, so nothing can go stale."""
+
+    def forward(self, input: Any) -> Any:
+        if is_dynamo_compiling() or compile_hook() is not None:
+            return super().forward(input)
+        weight = self._parameters.get("weight")
+        if (
+            weight is not None
+            and _address is not None
+            and type(input) is Tensor
+            and self.max_norm is None
+            and not (is_grad_enabled() or any_mode() or tensor_obstacle((weight,)))
+            and weight.is_contiguous()
+            and len(shape := weight.shape) == 2
+            and (rows := look_up(input, _address(weight), *shape)) is not None
+        ):
+            return rows
+        return super().forward(input)
