@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
+from leanlstm.adapters.patterns import Patterns
 from leanlstm.compress import check_rank, rewrite_part
 from leanlstm.core import Network, Plan, Recipe
 from leanlstm.core.atomic import PathLike
@@ -21,7 +22,6 @@ if TYPE_CHECKING:
     from leanlstm.search import Result
 
 Model = TypeVar("Model")
-Patterns = str | Iterable[str] | None
 
 
 class Engine(PackedNetwork):

@@ -182,3 +182,9 @@ def test_threads_are_put_back():
     with TorchHost(Tagger(), threads=earlier + 1).threads():
         assert torch.get_num_threads() == earlier + 1
     assert torch.get_num_threads() == earlier
+
+
+@pytest.mark.parametrize(("option", "pattern"), [("include", "lstm"), ("exclude", "head")])
+def test_patterns_may_come_from_an_iterator(option, pattern):
+    host = TorchHost(Tagger(), **{option: iter([pattern])})
+    assert (list(host.parts), host.small_parts) == (["lstm"], {})

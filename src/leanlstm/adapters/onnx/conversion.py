@@ -6,7 +6,8 @@ from functools import cache, partial
 from leanlstm.adapters.inspection import Entry, Inspection, describe
 from leanlstm.adapters.onnx import duel
 from leanlstm.adapters.onnx.session import Session
-from leanlstm.adapters.onnx.survey import Patterns, survey
+from leanlstm.adapters.onnx.survey import survey
+from leanlstm.adapters.patterns import Patterns
 from leanlstm.compress import check_rank, rewrite_part
 from leanlstm.core import Part, Recipe, maps_of
 from leanlstm.core.atomic import PathLike

@@ -13,7 +13,8 @@ from leanlstm.adapters.errors import RecoveryError
 from leanlstm.adapters.onnx.feeds import Feeder
 from leanlstm.adapters.onnx.graphs import walk
 from leanlstm.adapters.onnx.session import Session
-from leanlstm.adapters.onnx.survey import Patterns, survey
+from leanlstm.adapters.onnx.survey import survey
+from leanlstm.adapters.patterns import Patterns
 from leanlstm.core import Part
 from leanlstm.core.arrays import Array
 from leanlstm.core.atomic import PathLike

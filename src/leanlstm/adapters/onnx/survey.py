@@ -13,13 +13,12 @@ from leanlstm.adapters.onnx.constants import evaluate
 from leanlstm.adapters.onnx.graphs import Placed, drop_unused, padded, walk
 from leanlstm.adapters.onnx.nodes import WEIGHTS, inputs_of, network_of, put_steps_first
 from leanlstm.adapters.onnx.reading import read_model
+from leanlstm.adapters.patterns import Patterns, listed
 from leanlstm.core import Network
 from leanlstm.core.arrays import Array
 from leanlstm.core.atomic import PathLike
 from leanlstm.core.container import FormatError
 from leanlstm.runtime.port import DOMAIN
-
-Patterns = str | Iterable[str] | None
 
 SPELLED_OUT = (
     "is an LSTM cell spelled out as matrix products and gates, which is left as it is; export the model again with an "
@@ -94,7 +93,7 @@ def survey(path: PathLike, include: Patterns = None, exclude: Patterns = None) -
 
 def matching(names: list[str], patterns: Patterns, option: str) -> set[str]:
     found: set[str] = set()
-    for pattern in patterns if isinstance(patterns, Iterable) and not isinstance(patterns, str) else [patterns]:
+    for pattern in listed(patterns):
         if not isinstance(pattern, str):
             raise TypeError(f"{option}= takes patterns of node names, such as '*encoder*', not {pattern!r}")
         if not (own := {name for name in names if name == pattern or fnmatchcase(name, pattern)}) and names:

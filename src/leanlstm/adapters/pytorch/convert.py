@@ -7,13 +7,14 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, nn
 
+from leanlstm.adapters.patterns import Patterns
 from leanlstm.adapters.pytorch.accelerator import Accelerator, Conversion
 from leanlstm.adapters.pytorch.classes import Slipped, own_class, retract, slip_in
 from leanlstm.adapters.pytorch.factored import FactoredLSTM, hold, is_deep, ranks_of
 from leanlstm.adapters.pytorch.fronts import FRONTS, accelerator_of, stock_class
 from leanlstm.adapters.pytorch.holders import copy_model, find_modules
 from leanlstm.adapters.pytorch.obstacles import dtype_name
-from leanlstm.adapters.pytorch.survey import Patterns, survey
+from leanlstm.adapters.pytorch.survey import survey
 from leanlstm.adapters.pytorch.weights import (
     RECURRENT,
     differing_weights,

@@ -11,6 +11,7 @@ from torch import nn
 from torch.nn.utils.rnn import PackedSequence
 
 from leanlstm.adapters.calls import Call
+from leanlstm.adapters.patterns import Patterns, listed
 from leanlstm.adapters.pytorch import samples
 from leanlstm.adapters.pytorch.accelerator import Conversion
 from leanlstm.adapters.pytorch.batches import Batches
@@ -20,7 +21,7 @@ from leanlstm.adapters.pytorch.holders import copy_model
 from leanlstm.adapters.pytorch.idle import take_shortcuts
 from leanlstm.adapters.pytorch.memory import Memory, global_generators, seeded
 from leanlstm.adapters.pytorch.obstacles import tensor_obstacle
-from leanlstm.adapters.pytorch.survey import Patterns, Survey, survey
+from leanlstm.adapters.pytorch.survey import Survey, survey
 from leanlstm.adapters.pytorch.trainer import Trainer
 from leanlstm.adapters.pytorch.weights import RECURRENT, effective_weights, label, read_part, to_array
 from leanlstm.core import Part
@@ -57,6 +58,8 @@ class TorchHost:
             raise TypeError(f"call= must be a function of (model, sample), not {type(call).__name__}")
         self._original, self._call, self._threads, self._inplace = model, call, threads, inplace
         self.model = model if inplace else copy_model(model)
+        # Each is read twice, and may be an iterator.
+        include, exclude = (None if each is None else listed(each) for each in (include, exclude))
         usual = _float32_only(survey(self.model, include, exclude))
         usual.require_lstm()
         found = self._survey = _with_small_readers(

@@ -1,6 +1,5 @@
 """Decides which of a model's modules can be accelerated, and why the others cannot."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from itertools import accumulate
@@ -8,6 +7,7 @@ from itertools import accumulate
 import torch
 from torch import nn
 
+from leanlstm.adapters.patterns import Patterns, listed
 from leanlstm.adapters.pytorch.classes import combined, own_class, reaches_stock_forward
 from leanlstm.adapters.pytorch.factored import stored_names
 from leanlstm.adapters.pytorch.fronts import FRONTS, accelerator_of, stock_class
@@ -17,7 +17,6 @@ from leanlstm.adapters.pytorch.weights import RECURRENT, effective_weights, labe
 from leanlstm.core import qualified
 
 WIDE_LINEAR = 16_384  # weights; below this, the engine saves a linear layer too little to be worth rounding it
-Patterns = str | Iterable[str] | None
 
 
 @dataclass(frozen=True)
@@ -68,13 +67,12 @@ def survey(
 
 def _matching(modules: dict[nn.Module, list[str]], patterns: Patterns, option: str) -> set[nn.Module]:
     """The modules that a shell-style pattern names, and all that lie inside those."""
-    listed = list(patterns) if isinstance(patterns, Iterable) and not isinstance(patterns, str) else [patterns]
     paths = {
         module: {path for name in names for path in accumulate(name.split("."), qualified)}
         for module, names in modules.items()
     }
     matched = set()
-    for pattern in listed:
+    for pattern in listed(patterns):
         if not isinstance(pattern, str):
             raise TypeError(f"{option}= takes patterns of module names, such as 'encoder.*', not {pattern!r}")
         found = {module for module in modules if any(fnmatchcase(path, pattern) for path in paths[module])}
