@@ -12,6 +12,7 @@ from typing import Any
 from leanlstm.core.arrays import Array
 from leanlstm.core.atomic import PathLike, write_atomically
 from leanlstm.core.container import Format, FormatError
+from leanlstm.core.limits import check_growth
 from leanlstm.core.manifest import Builder, Describer, check_fields
 from leanlstm.core.network import Part
 
@@ -45,6 +46,10 @@ def write_archive(archive: Archive, path: PathLike) -> None:
     tensors = {name: f"tensors/{name}" for name in archive.tensors}
     named = describer.arrays | {tensors[name]: tensor for name, tensor in archive.tensors.items()}
     try:
+        check_growth([parts, tensors], {name: each for name, each in named.items() if hasattr(each, "nbytes")})
+    except ValueError as error:
+        raise ValueError(f"the model is not saved, since it could not be loaded: {error}") from None
+    try:
         manifest = json.dumps({"parts": parts, "tensors": tensors, "notes": archive.notes}, allow_nan=False)
     except (TypeError, ValueError) as error:
         raise type(error)(f"the notes cannot be saved as JSON: {error}") from None
@@ -58,8 +63,10 @@ def read_archive(path: PathLike) -> Archive:
             raise ValueError("it is a directory; give the path of a file that leanlstm.save wrote")
         with open(path, "rb") as file:
             return _build(*MODEL.unseal(file))
-    except (ValueError, TypeError, RecursionError) as error:
+    except (ValueError, TypeError) as error:
         raise FormatError(f"cannot load {os.fspath(path)}: {error}") from None
+    except RecursionError:
+        raise FormatError(f"cannot load {os.fspath(path)}: its JSON is nested too deeply") from None
 
 
 def _build(manifest: Any, arrays: Mapping[str, Array]) -> Archive:
@@ -68,6 +75,7 @@ def _build(manifest: Any, arrays: Mapping[str, Array]) -> Archive:
     for section in sections:
         if not isinstance(manifest[section], dict):
             raise ValueError(f"the manifest's {section!r} must be a JSON object")
+    check_growth([manifest["parts"], manifest["tensors"]], arrays)
     builder = Builder(arrays)
     parts = {}
     built: dict[str, Part] = {}

@@ -1,10 +1,10 @@
 """Packs finished networks for this CPU and runs them. The only package that imports the extension."""
 
-from leanlstm._native import look_up
 from leanlstm.core import Affine, Part
 from leanlstm.runtime.affine import PackedAffine
 from leanlstm.runtime.cores import usable_cores
 from leanlstm.runtime.isa import InstructionSet, active_instruction_set, instruction_sets
+from leanlstm.runtime.lookup import look_up
 from leanlstm.runtime.network import PackedNetwork
 from leanlstm.runtime.stream import Stream
 
