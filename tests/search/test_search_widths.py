@@ -11,6 +11,7 @@ from torch.nn.utils.rnn import pack_sequence
 
 import leanlstm
 from leanlstm import Engine, Plan, Recipe
+from leanlstm.core.plan import Choice
 
 
 @torch.no_grad()
@@ -147,6 +148,22 @@ def test_a_layer_that_cannot_safely_be_narrowed_gets_a_reason(build, layer, reas
 def test_an_invalid_width_is_refused(widths, message):
     with pytest.raises(ValueError, match=message):
         optimize(Tagger(), sequences(), plan=Plan({}, widths=widths))
+
+
+@pytest.mark.parametrize("layer", ["lstm.l0", "lstm.l1"])
+def test_layers_of_unequal_widths_can_share_a_projection(layer):
+    model = with_idle_units(Tagger(hidden=64, layers=2), busy=8)
+    maps = dict.fromkeys(["lstm.l0.recurrent", "lstm.l1.input"], Choice(rank=8, shared=True))
+    result = optimize(model, sequences(), max_error=1e-3, plan=Plan(maps, widths={layer: 32}))
+    assert result.plan.widths == {layer: 32}
+    assert Engine(result.model.lstm).network.takes_projection(1)
+    assert error_on(sequences(), result.model, model) < 1e-3
+
+
+def test_a_layer_says_when_the_width_of_a_plan_was_not_used():
+    with pytest.warns(UserWarning, match="The plan was not used"):
+        plan = optimize(Tagger(), sequences(1), max_error=1e-4, plan=Plan({}, widths={"lstm.l0": 8})).plan
+    assert plan.measured["layers"]["lstm.l0"] == {"before": 48, "after": 48, "reason": "the plan failed"}
 
 
 def test_training_makes_a_narrow_sparse_plan_pass_and_it_can_be_replayed():

@@ -92,11 +92,14 @@ def _trial(shop: Workshop, trial: Trial) -> dict[str, Any]:
 
 
 def _layer(shop: Workshop, name: str) -> dict[str, Any]:
-    untried = "as the plan asks" if shop.job.plan is not None else "the search ended before it came to this layer"
-    if shop.job.plan is None and not shop.job.allows("width"):
+    before, after = shop.original.widths[name], shop.basis.widths[name]
+    if shop.job.plan is not None:
+        untried = "as the plan asks" if shop.job.plan.widths.get(name, before) == after else "the plan failed"
+    elif shop.job.allows("width"):
+        untried = "the search ended before it came to this layer"
+    else:
         untried = "'width' is not among the techniques"
-    widths = {"before": shop.original.widths[name], "after": shop.basis.widths[name]}
-    return widths | {"reason": shop.width_reasons.get(name, untried)}
+    return {"before": before, "after": after, "reason": shop.width_reasons.get(name, untried)}
 
 
 def _map(shop: Workshop, site: Site, choice: Choice) -> dict[str, Any]:

@@ -116,7 +116,8 @@ class Fitter:
             importance = np.concatenate(known) if len(known) == len(readers) else None
             self._spectra[names] = Spectrum(stacked, readers[0].gram, importance)
         first, second = self._spectra[names].truncated(rank).factors
-        return LinearMap((first, Dense(np.split(second.values, len(names))[names.index(site.name)])))
+        ends = np.cumsum([reader.original.outputs for reader in readers])  # narrowing can leave two layers unequal
+        return LinearMap((first, Dense(np.split(second.values, ends)[readers.index(site)])))
 
 
 def _without_preview(part: Part) -> Part:
