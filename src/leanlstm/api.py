@@ -361,7 +361,7 @@ def _onnx(file: object = "", *, inplace: bool = False) -> ModuleType:
 
 def _pytorch(model: object, expected: str = "a torch.nn.Module or an object that holds one") -> ModuleType:
     """The PyTorch adapter. If torch was never imported then `model` cannot be PyTorch's, and torch may be absent."""
-    if isinstance(model, bytes) or type(model).__module__.startswith("onnx"):
+    if isinstance(model, bytes) or type(model).__module__.partition(".")[0] in ("onnx", "onnxruntime"):
         raise TypeError(f"expected the path of an ONNX file, not {type(model).__name__}")
     if sys.modules.get("torch") is None or isinstance(model, PackedNetwork | Network | str | os.PathLike):
         raise TypeError(f"expected {expected}, not {type(model).__name__}")

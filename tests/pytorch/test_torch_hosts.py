@@ -285,3 +285,8 @@ def test_failure_in_place_changes_nothing(value, message):
     torch.testing.assert_close(weights_of(model), before, rtol=0, atol=0, equal_nan=True)
     assert all(now is then for now, then in zip(model.parameters(), parameters, strict=True))
     assert type(model.lstm) is nn.LSTM
+
+
+def test_a_model_from_a_file_named_after_onnx_is_still_pytorchs():
+    exportable = type("Exportable", (Tagger,), {"__module__": "onnx_export"})
+    assert accelerated_names(accelerate(exportable())) == ["lstm", "head"]
