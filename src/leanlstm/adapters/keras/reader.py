@@ -4,7 +4,8 @@ import os
 import warnings
 import zipfile
 import zlib
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable
+from typing import Any
 
 from leanlstm.adapters.keras.assumptions import NEWEST, Assumptions
 from leanlstm.adapters.keras.config import layers_of
@@ -42,46 +43,11 @@ class KerasNetworks(dict[str, Network]):
         return "\n".join(lines)
 
 
-def read_keras(
-    path: PathLike,
-    *,
-    activation: str | Mapping[str, str] | None = None,
-    recurrent_activation: str | Mapping[str, str] | None = None,
-    go_backwards: bool | Mapping[str, bool] | None = None,
-    zero_output_for_mask: bool | Mapping[str, bool] | None = None,
-    merge_mode: str | Mapping[str, str] | None = None,
-    keras_version: str | None = None,
-    subclasses: str | Iterable[str] = (),
-) -> KerasNetworks:
-    """The LSTM layers of a .h5, .hdf5, .keras or .weights.h5 file of Keras 2 or 3. It runs no code from the file.
-
-    >>> networks = read_keras("model.keras")
-    >>> y, state = Engine(networks["lstm"]).run(x, mask=mask)  # x is (steps, batch, inputs)
-
-    Args:
-        path: the file.
-        activation, recurrent_activation, go_backwards, zero_output_for_mask, merge_mode: as in Keras, for layers of
-            which the file holds only the weights; one value, or a dict by layer name. Keras's defaults are otherwise
-            assumed, with a warning.
-        keras_version: "2" or "3", for the slope of "hard_sigmoid" where the file has no version.
-        subclasses: names of your own classes that compute just what LSTM or LSTMCell does.
-
-    Raises:
-        FormatError: if the file is damaged, too large or of another kind.
-        ValueError: if it has no LSTM that can be used, or an argument applies to no layer.
-    """
-    if keras_version is not None and str(keras_version).partition(".")[0] not in ("2", "3"):
-        raise ValueError(f"keras_version must be '2' or '3', not {keras_version!r}")
-    assumptions = Assumptions(
-        {
-            "activation": activation,
-            "recurrent_activation": recurrent_activation,
-            "go_backwards": go_backwards,
-            "zero_output_for_mask": zero_output_for_mask,
-            "merge_mode": merge_mode,
-            "keras_version": keras_version,
-        }
-    )
+def read_keras(path: PathLike, *, subclasses: str | Iterable[str] = (), **settings: Any) -> KerasNetworks:
+    """See `leanlstm.read_keras`, which names the `settings`."""
+    if (version := settings.get("keras_version")) is not None and str(version).partition(".")[0] not in ("2", "3"):
+        raise ValueError(f"keras_version must be '2' or '3', not {version!r}")
+    assumptions = Assumptions(settings)
     name = os.fspath(path)
     networks, lost = _read(name, assumptions, {subclasses} if isinstance(subclasses, str) else set(subclasses))
     reasons = "; ".join(f"{layer!r}: {networks.skipped[layer]}" for layer in lost)
