@@ -8,8 +8,7 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence, pad_packed_sequence
 
 from leanlstm.adapters.calls import Call
-from leanlstm.adapters.pytorch.classes import slip_in
-from leanlstm.adapters.pytorch.fronts import FastLinear, FastLSTM, FastLSTMCell, stock_class
+from leanlstm.adapters.pytorch.fronts import FastLinear, FastLSTM, FastLSTMCell, temporary_fronts
 from leanlstm.adapters.pytorch.weights import to_array
 from leanlstm.core.arrays import Array
 
@@ -63,20 +62,12 @@ class TappedLinear(FastLinear):
         return output
 
 
-TAPS: dict[type | None, type] = {nn.LSTM: TappedLSTM, nn.LSTMCell: TappedLSTMCell, nn.Linear: TappedLinear}
+TAPS = {nn.LSTM: TappedLSTM, nn.LSTMCell: TappedLSTMCell, nn.Linear: TappedLinear}
 
 
 @contextmanager
 def tapped(modules: Mapping[str, nn.Module]) -> Iterator[dict[str, list[Call]]]:
     """Gives each module's calls by its name. Inside, the modules compute just as they did before."""
     calls: dict[str, list[Call]] = {name: [] for name in modules}
-    classes = {module: type(module) for module in modules.values()}
-    try:
-        for name, module in modules.items():
-            vars(module)[RECORDS] = calls[name]
-            slip_in(module, TAPS[stock_class(module)])
+    with temporary_fronts(TAPS, RECORDS, {module: calls[name] for name, module in modules.items()}):
         yield calls
-    finally:
-        for module, earlier in classes.items():
-            module.__class__ = earlier
-            vars(module).pop(RECORDS, None)

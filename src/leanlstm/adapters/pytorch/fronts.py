@@ -4,6 +4,8 @@ Each `forward` begins with the common case, written out in line, because a call 
 microseconds and every Python call adds to it. Whatever that does not take goes on to `_forward_checked`.
 """
 
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, NoReturn
 
 from torch import Tensor, is_grad_enabled, nn
@@ -12,7 +14,7 @@ from torch.nn.utils.rnn import PackedSequence
 
 from leanlstm.adapters.pytorch import arguments
 from leanlstm.adapters.pytorch.accelerator import Accelerator
-from leanlstm.adapters.pytorch.classes import Slipped
+from leanlstm.adapters.pytorch.classes import Slipped, slip_in
 from leanlstm.adapters.pytorch.factored import dropout_obstacle
 from leanlstm.adapters.pytorch.gradients import replay_cell, replay_linear, replay_lstm
 from leanlstm.adapters.pytorch.obstacles import (
@@ -201,6 +203,21 @@ FRONTS: dict[type[nn.Module], type[Front]] = {nn.LSTM: FastLSTM, nn.LSTMCell: Fa
 def stock_class(module: nn.Module) -> type[nn.Module] | None:
     """Which of the classes that have a front the module belongs to."""
     return next((stock for stock in FRONTS if isinstance(module, stock)), None)
+
+
+@contextmanager
+def temporary_fronts(fronts: Mapping[Any, type], key: str, values: Mapping[nn.Module, object]) -> Iterator[None]:
+    """Inside, each module has the one of `fronts` that is for its stock class, and its value as the attribute `key`."""
+    classes = {module: type(module) for module in values}
+    try:
+        for module, value in values.items():
+            vars(module)[key] = value
+            slip_in(module, fronts[stock_class(module)])
+        yield
+    finally:
+        for module, earlier in classes.items():
+            module.__class__ = earlier
+            vars(module).pop(key, None)
 
 
 def accelerator_of(module: nn.Module) -> Accelerator | None:

@@ -11,8 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from leanlstm.adapters.pytorch.cells import CellTensors, product
-from leanlstm.adapters.pytorch.classes import slip_in
-from leanlstm.adapters.pytorch.fronts import FastLinear, FastLSTM, FastLSTMCell, stock_class
+from leanlstm.adapters.pytorch.fronts import FastLinear, FastLSTM, FastLSTMCell, temporary_fronts
 from leanlstm.adapters.pytorch.operators import call_as_cell, call_as_lstm
 from leanlstm.adapters.pytorch.weights import to_array, to_tensor
 from leanlstm.compress.four_bits import grid, nearest
@@ -184,21 +183,14 @@ class TaughtLinear(FastLinear):
         return vars(self)[STUDENT](input)
 
 
-TAUGHT: dict[type | None, type] = {nn.LSTM: TaughtLSTM, nn.LSTMCell: TaughtLSTMCell, nn.Linear: TaughtLinear}
+TAUGHT = {nn.LSTM: TaughtLSTM, nn.LSTMCell: TaughtLSTMCell, nn.Linear: TaughtLinear}
 
 
 @contextmanager
 def standing_in(students: Mapping[nn.Module, Student]) -> Iterator[None]:
     """Inside, each module computes with its student's weights as they are now, and its own are not touched."""
-    classes = {module: type(module) for module in students}
-    try:
-        for module, student in students.items():
-            if isinstance(student, NetworkStudent):
-                student.begin()
-            vars(module)[STUDENT] = student
-            slip_in(module, TAUGHT[stock_class(module)])
+    for student in students.values():
+        if isinstance(student, NetworkStudent):
+            student.begin()
+    with temporary_fronts(TAUGHT, STUDENT, students):
         yield
-    finally:
-        for module, earlier in classes.items():
-            module.__class__ = earlier
-            vars(module).pop(STUDENT, None)
