@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 from leanlstm.core.arrays import Array
 
+LARGEST_EMBEDDING = 1 << 22  # values; a larger one is far too large for a table, and not worth copying
+
 
 @dataclass(frozen=True, eq=False)
 class Call:

@@ -47,8 +47,8 @@ def _sessions(args: argparse.Namespace) -> dict[str, "Session"]:
 
     found = survey(args.model)
     models.require_lstm(args.model, found.targets, found.skipped)
-    forms = _in_each_precision({name: target.network for name, target in found.targets.items()})
-    ours = {precision: models.converted(found, networks, args.threads) for precision, networks in forms.items()}
+    forms = _in_each_precision(found.networks)
+    ours = {precision: found.session(networks, args.threads) for precision, networks in forms.items()}
     return {ORIGINAL: Session(found.model, threads=args.threads), **ours}
 
 

@@ -1,7 +1,9 @@
-"""What the commands share: their result, their error, their options and their tables."""
+"""What the commands share: their result, their errors and their options."""
 
 import argparse
 import importlib.util
+import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -34,13 +36,20 @@ class Report:
 
 
 def add_threads_option(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--threads", type=_thread_count, default=1, metavar="N", help="threads to use (default: 1)")
+    count = whole_number(1, MOST_THREADS)
+    parser.add_argument("--threads", type=count, default=1, metavar="N", help="threads to use (default: 1)")
 
 
-def _thread_count(text: str) -> int:
-    if not text.isdecimal() or not 1 <= int(text) <= MOST_THREADS:
-        raise argparse.ArgumentTypeError(f"must be a whole number from 1 to {MOST_THREADS}, not {text!r}")
-    return int(text)
+def whole_number(least: int, most: float = math.inf) -> Callable[[str], int]:
+    """The type of an option."""
+
+    def number(text: str) -> int:
+        if not text.isdecimal() or not least <= int(text) <= most:
+            limits = f"of at least {least}" if most == math.inf else f"from {least} to {most}"
+            raise argparse.ArgumentTypeError(f"must be a whole number {limits}, not {text!r}")
+        return int(text)
+
+    return number
 
 
 def has_torch() -> bool:

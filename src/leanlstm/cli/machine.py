@@ -5,7 +5,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from leanlstm.cli import width_plot
-from leanlstm.cli.common import Report, add_threads_option
+from leanlstm.cli.common import Report, add_threads_option, whole_number
 from leanlstm.core.text import columns
 from leanlstm.machine import Machine, probe, widths
 from leanlstm.runtime import instruction_sets
@@ -22,15 +22,10 @@ STATUSES = {
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add_threads_option(parser)
-    parser.add_argument("--widths", type=_width, metavar="MOST", help="also time layers of up to MOST units")
+    width = whole_number(4, widths.MOST_PROFILE)
+    parser.add_argument("--widths", type=width, metavar="MOST", help="also time layers of up to MOST units")
     parser.add_argument("--plot", type=Path, metavar="FILE", help="draw those times, as .png, .svg or .pdf")
     parser.set_defaults(run=run)
-
-
-def _width(text: str) -> int:
-    if not text.isdecimal() or not 4 <= int(text) <= widths.MOST_PROFILE:
-        raise argparse.ArgumentTypeError(f"must be a whole number from 4 to {widths.MOST_PROFILE}, not {text!r}")
-    return int(text)
 
 
 def run(args: argparse.Namespace) -> Report:

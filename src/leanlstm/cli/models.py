@@ -12,7 +12,6 @@ from leanlstm.core.files import read_archive
 
 if TYPE_CHECKING:
     from leanlstm.adapters.onnx import Session
-    from leanlstm.adapters.onnx.survey import Survey
 
 Kind = Literal["onnx", "keras", "leanlstm"]
 
@@ -62,10 +61,3 @@ def require_lstm(path: Path, found: Mapping[str, object], skipped: Mapping[str, 
         reasons = [f"; {name} {reason}" for name, reason in skipped.items()]
         more = f" (and {len(reasons) - 1} more; see leanlstm inspect)" if reasons[1:] else ""
         raise CommandError(f"{path} has no LSTM that can be converted{''.join(reasons[:1])}{more}", NOTHING_DONE)
-
-
-def converted(found: "Survey", networks: Mapping[str, Network], threads: int) -> "Session":
-    """With all these nodes in the engine, faster or not."""
-    from leanlstm.adapters.onnx import Session
-
-    return Session(found.with_operators(networks), networks, found.skipped, threads=threads)

@@ -9,7 +9,7 @@ from typing import Any
 
 from leanlstm import api
 from leanlstm.cli import models, samples
-from leanlstm.cli.common import INTERRUPTED, NOTHING_DONE, CommandError, Report, add_threads_option
+from leanlstm.cli.common import INTERRUPTED, NOTHING_DONE, CommandError, Report, add_threads_option, whole_number
 from leanlstm.cli.outputs import check_outputs
 from leanlstm.cli.terminal import with_names_escaped
 from leanlstm.core import Plan
@@ -42,7 +42,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--report", type=Path, metavar="FILE.html", help="write a page with the plan and the candidates tried")
     add("--include", action="append", metavar="PATTERN", help="convert only these LSTM nodes. May be repeated")
     add("--exclude", action="append", metavar="PATTERN", help="leave these nodes as they are. May be repeated")
-    add("--seed", type=_seed, default=0, metavar="N", help="decides which samples are held back (default: 0)")
+    seed = whole_number(0, 2**32 - 1)
+    add("--seed", type=seed, default=0, metavar="N", help="decides which samples are held back (default: 0)")
     add_threads_option(parser)
     parser.set_defaults(run=run)
 
@@ -60,12 +61,6 @@ def _minutes(text: str) -> float:
     if not (minutes := _amount(text)):
         raise argparse.ArgumentTypeError("must be above 0")
     return minutes
-
-
-def _seed(text: str) -> int:
-    if not text.isdecimal() or int(text) >= 2**32:
-        raise argparse.ArgumentTypeError(f"must be a whole number from 0 to {2**32 - 1}, not {text!r}")
-    return int(text)
 
 
 def _techniques(text: str) -> list[str]:
@@ -126,8 +121,7 @@ def _samples_and_names(args: argparse.Namespace) -> tuple[list[Any], list[str]]:
 
     found = survey(args.model, args.include, args.exclude)
     models.require_lstm(args.model, found.targets, found.skipped)
-    networks = {name: target.network for name, target in found.targets.items()}
-    given = samples.read(args, models.converted(found, networks, args.threads))
+    given = samples.read(args, found.session(found.networks, args.threads))
     if len(given) < FEWEST_SAMPLES:
         advice = "give more, or cut a long one with --window"
         warnings.warn(f"{len(given)} sample(s) are too few both to calibrate and to check on; {advice}", stacklevel=1)

@@ -19,7 +19,7 @@ def accelerate(path: PathLike, recipe: Recipe | None, *, threads: int, include: 
     """Nodes that `include` names go into the engine untimed."""
     found = survey(path, include, exclude)
     found.require_lstm()
-    networks, skipped = {name: target.network for name, target in found.targets.items()}, dict(found.skipped)
+    networks, skipped = found.networks, dict(found.skipped)
     if recipe is not None:
         check_rank(networks.values(), recipe)
         rewritten = cache(partial(rewrite_part, recipe=recipe))  # nodes may share a network

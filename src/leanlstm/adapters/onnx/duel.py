@@ -41,7 +41,7 @@ def speed_up(model: ModelProto, target: Target, network: Network, sizes: list[in
         theirs = Session(single.model, threads=threads)
     except ValueError:
         return np.inf
-    ours = Session(single.with_operators(["node"]), {"node": network}, threads=threads)
+    ours = single.session({"node": network}, threads)
     steps, batch = (*sizes, 0, 0)[:2]
     shape = min(steps or USUAL_STEPS, MOST_STEPS), min(batch or 1, MOST_ROWS), network.inputs
     feeds = {"X": np.random.default_rng(0).standard_normal(shape, np.float32)}

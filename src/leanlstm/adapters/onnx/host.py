@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 import numpy as np
 from onnx import TensorProto, numpy_helper
 
-from leanlstm.adapters.calls import Call
+from leanlstm.adapters.calls import LARGEST_EMBEDDING, Call
 from leanlstm.adapters.errors import RecoveryError
 from leanlstm.adapters.onnx.feeds import Feeder
 from leanlstm.adapters.onnx.graphs import walk
@@ -18,8 +18,6 @@ from leanlstm.adapters.patterns import Patterns
 from leanlstm.core import Part
 from leanlstm.core.arrays import Array
 from leanlstm.core.atomic import PathLike
-
-LARGEST_EMBEDDING = 1 << 22  # values
 
 
 class Untrainable:
@@ -49,7 +47,7 @@ class OnnxHost:
             raise ValueError("call= carries any state itself, so pass only one of call= and state=")
         self._survey, self._call, self._threads = survey(path, include, exclude), call, threads
         self._survey.require_lstm()
-        self.parts: dict[str, Part] = {name: target.network for name, target in self._survey.targets.items()}
+        self.parts: dict[str, Part] = dict(self._survey.networks)
         self.small_parts: dict[str, Part] = {}
         self.computed: set[str] = set()
         self.skipped = self._survey.skipped
@@ -118,7 +116,7 @@ class OnnxHost:
         return nullcontext()
 
     def finish(self, parts: Mapping[str, Part]) -> Session:
-        return Session(self._survey.with_operators(parts), parts, self.skipped, threads=self._threads)
+        return self._survey.session(parts, self._threads)
 
     def trainer(
         self, inputs: list[Any], train: Iterable[Any] | None, loss: object, seed: int, *, scored: bool

@@ -13,8 +13,9 @@ from leanlstm.adapters.onnx.constants import evaluate
 from leanlstm.adapters.onnx.graphs import Placed, drop_unused, padded, walk
 from leanlstm.adapters.onnx.nodes import WEIGHTS, inputs_of, network_of, put_steps_first
 from leanlstm.adapters.onnx.reading import read_model
+from leanlstm.adapters.onnx.session import Session
 from leanlstm.adapters.patterns import Patterns, listed
-from leanlstm.core import Network
+from leanlstm.core import Network, Part
 from leanlstm.core.arrays import Array
 from leanlstm.core.atomic import PathLike
 from leanlstm.core.container import FormatError
@@ -54,10 +55,18 @@ class Survey:
     targets: dict[str, Target]
     skipped: dict[str, str]
 
+    @property
+    def networks(self) -> dict[str, Network]:
+        return {name: target.network for name, target in self.targets.items()}
+
     def require_lstm(self) -> None:
         if not self.targets:
             reasons = "".join(f"\n  {name}: {reason}" for name, reason in self.skipped.items())
             raise ValueError(f"found no LSTM node to convert{'. Skipped:' if reasons else ' in the graph'}{reasons}")
+
+    def session(self, parts: Mapping[str, Part], threads: int) -> Session:
+        """With these nodes in the engine, faster or not."""
+        return Session(self.with_operators(parts), parts, self.skipped, threads=threads)
 
     def with_operators(self, names: Iterable[str]) -> ModelProto:
         """A copy in which these nodes are our operator, and what only they needed is gone."""

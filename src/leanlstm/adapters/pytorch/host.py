@@ -10,7 +10,7 @@ import torch
 from torch import nn
 from torch.nn.utils.rnn import PackedSequence
 
-from leanlstm.adapters.calls import Call
+from leanlstm.adapters.calls import LARGEST_EMBEDDING, Call
 from leanlstm.adapters.patterns import Patterns, listed
 from leanlstm.adapters.pytorch import samples
 from leanlstm.adapters.pytorch.accelerator import Conversion
@@ -30,7 +30,6 @@ from leanlstm.core.arrays import Array
 T = TypeVar("T")
 
 KEPT_PACKED = 3  # parts of each module; a race goes back and forth between as many
-LARGEST_EMBEDDING = 1 << 22  # elements; a larger one is far too large for a table, and not worth copying
 
 
 class TorchHost:

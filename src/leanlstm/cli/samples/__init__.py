@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from leanlstm.cli.common import CommandError, UsageError
+from leanlstm.cli.common import CommandError, UsageError, whole_number
 from leanlstm.cli.terminal import escaped, say
 from leanlstm.core.arrays import Array
 
@@ -22,15 +22,9 @@ def add_options(parser: argparse.ArgumentParser, *, required: bool) -> None:
     add = parser.add_argument
     add("--samples", type=Path, required=required, metavar="FILE", help="real inputs: .npy, .npz, CSV, or a folder")
     add("--array", action="append", metavar="[INPUT=]KEY", help="the array of an .npz to feed. May be repeated")
-    add("--window", type=_window, metavar="STEPS", help="cut one long series into samples of this many steps")
+    add("--window", type=whole_number(1), metavar="STEPS", help="cut one long series into samples of this many steps")
     explanation = "an output that feeds an input in the next call; samples are then whole clips. May be repeated"
     add("--state", type=_pair, action="append", metavar="OUTPUT=INPUT", help=explanation)
-
-
-def _window(text: str) -> int:
-    if not text.isdecimal() or int(text) < 1:
-        raise argparse.ArgumentTypeError(f"must be a whole number of at least 1, not {text!r}")
-    return int(text)
 
 
 def _pair(text: str) -> tuple[str, str]:
