@@ -8,7 +8,7 @@ from leanlstm.core.arrays import Array
 from leanlstm.core.factors import INT4_GROUP, from_nibbles, per_input, to_nibbles
 from leanlstm.runtime.isa import InstructionSet
 from leanlstm.runtime.memory import Arena
-from leanlstm.runtime.vectors import PackedVector, first_sums, output_order
+from leanlstm.runtime.vectors import PackedVector, first_sums, from_panels, output_order, to_panels
 
 EIGHT = 2 * _native.QUAD  # inputs in a lane: a quad in the low halves of its bytes, and the next in the high ones
 
@@ -21,10 +21,9 @@ class PackedNibbles:
         assert factor.steps is not None
         self._lanes, (self._outputs, self._inputs) = isa.lanes, factor.values.shape
         self._order = output_order(self._outputs, isa.lanes, gates)
-        levels = np.pad(factor.levels(), ((0, 0), (0, -self._inputs % EIGHT))).reshape(
-            self._outputs, -1, 2, _native.QUAD
-        )
-        lanes = to_nibbles(levels[:, :, 0], levels[:, :, 1]).reshape(self._outputs, -1)
+        levels = np.pad(factor.levels(), ((0, 0), (0, -self._inputs % EIGHT)))
+        quads = levels.reshape(self._outputs, -1, 2, _native.QUAD)
+        lanes = to_nibbles(quads[:, :, 0], quads[:, :, 1]).reshape(self._outputs, -1)
         self._weights = arena.add(self._in_panels(lanes.view(np.uint32)))
         self._steps = None
         if (factor.steps != 1).any():
@@ -47,14 +46,8 @@ class PackedNibbles:
 
     def _in_panels(self, terms: Array) -> Array:
         padded = np.pad(terms[self._order], ((0, -self._outputs % self._lanes), (0, 0)))
-        return np.concatenate([panel.T for panel in self._panels(padded)], axis=None)
+        return to_panels(padded, _native.PANEL_VECTORS * self._lanes)
 
     def _from_panels(self, packed: Array) -> Array:
-        panels = self._panels(packed.reshape(self._outputs + -self._outputs % self._lanes, -1))
-        return np.concatenate([panel.reshape(panel.shape[::-1]).T for panel in panels])[np.argsort(self._order)].copy(
-            "C"
-        )
-
-    def _panels(self, rows: Array) -> list[Array]:
-        width = _native.PANEL_VECTORS * self._lanes
-        return [rows[start : start + width] for start in range(0, len(rows), width)]
+        padded = from_panels(packed, self._outputs + -self._outputs % self._lanes, _native.PANEL_VECTORS * self._lanes)
+        return padded[np.argsort(self._order)]

@@ -13,7 +13,7 @@ from leanlstm.runtime.isa import InstructionSet
 from leanlstm.runtime.memory import Arena
 from leanlstm.runtime.nibbles import PackedNibbles
 from leanlstm.runtime.sparse import PackedSparse
-from leanlstm.runtime.vectors import PackedVector, first_sums, output_order
+from leanlstm.runtime.vectors import PackedVector, first_sums, from_panels, output_order, to_panels
 
 
 class PackedRows:
@@ -35,12 +35,12 @@ class PackedDense:
         self._isa, self._gates, self._precision = isa, gates, factor.precision
         self._outputs, self._inputs = factor.values.shape
         self._diagonals = None if diagonal is None else PackedRows(diagonal.values, isa.lanes, arena)
-        self._group = 1 if factor.scales is None else _native.QUAD
-        values = np.zeros(self._padded_shape(), factor.precision)
+        self._padded_outputs = self._outputs + -self._outputs % isa.lanes
+        self._panel = (_native.PANEL_VECTORS if diagonal is None else 1) * isa.lanes
+        group = 1 if factor.scales is None else _native.QUAD  # the weights that one lane multiplies at a time
+        values = np.zeros((self._padded_outputs, self._inputs + -self._inputs % group), factor.precision)
         values[: self._outputs, : self._inputs] = factor.values[output_order(self._outputs, isa.lanes, gates)]
-        terms = self._as_terms(values)
-        packed = np.concatenate([terms[rows].T for rows in self._panels()], axis=None)
-        self._weights = arena.add(packed)
+        self._weights = arena.add(to_panels(values.view(f"u{values.itemsize * group}"), self._panel))
         self._scales = None if factor.scales is None else PackedVector(factor.scales, isa, arena, gates)
         self._starts = None if factor.scales is None else PackedVector(first_sums(factor.values), isa, arena, gates)
 
@@ -52,24 +52,10 @@ class PackedDense:
         return _native.Factor(precision, *shape, self._weights.address, scales, starts, diagonals=diagonals)
 
     def unpack(self) -> tuple[Factor, ...]:
-        values = np.empty(self._padded_shape(), self._precision)
-        terms, packed = self._as_terms(values), self._weights.read()
-        for rows in self._panels():
-            terms[rows] = packed.reshape(terms.shape)[rows].reshape(terms.shape[1], -1).T
+        values = from_panels(self._weights.read(), self._padded_outputs, self._panel).view(self._precision)
         values = values[np.argsort(output_order(self._outputs, self._isa.lanes, self._gates)), : self._inputs]
         dense = Dense(values, None if self._scales is None else self._scales.unpack(), self._diagonals is not None)
         return (dense,) if self._diagonals is None else (Diagonal(self._diagonals.unpack()), dense)
-
-    def _padded_shape(self) -> tuple[int, int]:
-        return self._outputs + -self._outputs % self._isa.lanes, self._inputs + -self._inputs % self._group
-
-    def _panels(self) -> list[slice]:
-        width = (_native.PANEL_VECTORS if self._diagonals is None else 1) * self._isa.lanes
-        return [slice(start, start + width) for start in range(0, self._outputs, width)]
-
-    def _as_terms(self, values: Array) -> Array:
-        """A view in which the weights that one lane multiplies at a time are one element."""
-        return values.view(f"u{values.itemsize * self._group}")
 
 
 class PackedChain:

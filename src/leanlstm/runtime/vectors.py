@@ -1,4 +1,4 @@
-"""Values that go with a map's outputs, in the order in which the kernels want those."""
+"""A map's outputs, and the values that go with them, in the order in which the kernels want those."""
 
 import numpy as np
 
@@ -14,6 +14,20 @@ def output_order(outputs: int, lanes: int, gates: bool) -> Array:
     if not gates:
         return np.arange(outputs)
     return np.argsort(np.arange(outputs) % (outputs // GATES) // lanes, kind="stable")
+
+
+def to_panels(terms: Array, width: int) -> Array:
+    """(outputs, terms) as one run: `width` outputs at a time, with those outputs side by side for each term."""
+    return np.concatenate([terms[start : start + width].T for start in range(0, len(terms), width)], axis=None)
+
+
+def from_panels(packed: Array, outputs: int, width: int) -> Array:
+    """The reverse of `to_panels`."""
+    panels = packed.reshape(outputs, -1)
+    terms = np.empty_like(panels)
+    for start in range(0, outputs, width):
+        terms[start : start + width] = panels[start : start + width].reshape(terms.shape[1], -1).T
+    return terms
 
 
 def first_sums(levels: Array) -> Array:
