@@ -27,7 +27,7 @@ def test_plain_truncation_is_the_best_that_there_is(rng, shape):
     values, spectrum = np.linalg.svd(matrix, compute_uv=False), Spectrum(matrix)
     least = np.linalg.norm(values[7:]) / np.linalg.norm(values)
     assert relative(spectrum.truncated(7).dense(), matrix) == pytest.approx(least, rel=1e-4)
-    assert spectrum.lost(7) == pytest.approx(least, rel=1e-4)
+    assert spectrum.values == pytest.approx(values, rel=1e-5)
 
 
 @pytest.mark.parametrize("fit", [fit_cp, lambda matrix, rank, gram: Spectrum(matrix, gram).truncated(rank)])

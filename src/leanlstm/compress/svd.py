@@ -45,10 +45,6 @@ class Spectrum:
         self._directions = seen @ vectors / np.where(used, self.values, np.inf) if tall else vectors * used
         self._weights = weights
 
-    def lost(self, rank: int) -> float:
-        """The relative error of the outputs at `rank`."""
-        return float(np.linalg.norm(self.values[rank:]) / (np.linalg.norm(self.values) or 1))
-
     def truncated(self, rank: int) -> LinearMap:
         """The best two factors. They share each singular value evenly, so both round well and train alike."""
         directions, values = self._directions[:, :rank], self.values[:rank]

@@ -9,6 +9,7 @@ import numpy as np
 from leanlstm.core import PRECISIONS, Affine, Cell, Dense, LinearMap, Network
 from leanlstm.core.blocks import GATES
 from leanlstm.core.factors import INT4_GROUP
+from leanlstm.machine.cost_model import FLOAT_BYTES
 from leanlstm.machine.description import Level, Machine
 from leanlstm.machine.system import cache_sizes, cpu_name
 from leanlstm.machine.timing import race
@@ -18,7 +19,6 @@ KIB, MIB = 2**10, 2**20
 USUAL_CACHES = {"L1": 32 * KIB, "L2": 512 * KIB, "L3": 32 * MIB}  # assumed where the system reports none
 MOST_WEIGHTS = 256 * MIB  # the most memory that probing takes; more than one core keeps of any shared cache
 SECONDS_PER_RATE = 0.04
-FLOAT_BYTES = 4
 
 # A fixed cost is found by subtraction, which noise could push to zero or below.
 LEAST_SHARE = 0.05

@@ -1,6 +1,5 @@
 """The forms that a map could take, and those that a user's plan asks for."""
 
-import difflib
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
@@ -9,6 +8,7 @@ from leanlstm.core import PRECISIONS, Plan
 from leanlstm.core.plan import Choice
 from leanlstm.search.job import Job
 from leanlstm.search.sites import EXACT, Site
+from leanlstm.search.wording import hint
 
 # Whole int8 quads and, from 16 up, mostly whole vectors. The steps are of about a quarter to a half.
 RANKS = (8, 16, 24, 32, 48, 64, 80, 96, 128, 160, 192, 256, 320, 384, 512, 640, 768, 1024, 1536, 2048)
@@ -56,9 +56,7 @@ def planned(plan: Plan, sites: Mapping[str, Site], narrowed: Iterable[str]) -> d
     given = {name: Choice.of(recipe) for name, recipe in plan.maps.items()}
     for name, choice in given.items():
         if name not in sites:
-            close = difflib.get_close_matches(str(name), sites, n=1)
-            hint = f"did you mean {close[0]!r}?" if close else f"its maps are {', '.join(sites)}"
-            raise ValueError(f"the plan names a map {name!r} that the model lacks; {hint}")
+            raise ValueError(f"the plan names a map {name!r} that the model lacks; {hint(name, sites, 'maps')}")
         if problem := _problem(sites[name], choice, given):
             raise ValueError(f"the plan cannot make {name} {choice}: {problem}")
     parts = {sites[name].part for name in given} | set(narrowed)

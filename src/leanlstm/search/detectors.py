@@ -29,7 +29,7 @@ def with_detector(linear_map: LinearMap, detector: Detector) -> LinearMap:
     return replace(linear_map, factors=(*earlier, replace(last, detector=detector)))
 
 
-def calibrate_detector(cell: Cell, call: Call, least_share: float = LEAST_SHARE) -> Tried:
+def calibrate_detector(cell: Cell, call: Call) -> Tried:
     """`cell` has a dynamic recurrent map. The detector whose outputs are closest to those of 8 bits throughout."""
 
     def run(detector: Detector) -> tuple[Array, float]:
@@ -43,7 +43,7 @@ def calibrate_detector(cell: Cell, call: Call, least_share: float = LEAST_SHARE)
         return Tried(detector, share, float(np.linalg.norm(y - expected) / (np.linalg.norm(expected) or 1)))
 
     def merit(tried: Tried) -> tuple[float, float]:
-        return max(least_share - tried.share, 0), tried.error
+        return max(LEAST_SHARE - tried.share, 0), tried.error
 
     expected, _ = run(Detector(forced=0.0))
     candidates = [

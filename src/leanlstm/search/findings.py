@@ -16,6 +16,7 @@ from leanlstm.search.frontier import pareto
 from leanlstm.search.judge import Trial
 from leanlstm.search.share import Share
 from leanlstm.search.sites import EXACT, Site
+from leanlstm.search.wording import UNCHECKED, finite
 from leanlstm.search.workshop import Workshop
 
 INPUTS = ("request", "largest")
@@ -48,7 +49,7 @@ def findings(shop: Workshop, winner: Trial | None, timings: list[Timing], share:
         entry.setdefault("largest", entry["request"])
 
     judge, job = shop.judge, shop.job
-    held_back = {"samples": len(judge.held_back.samples), "error": _number(winner.error.value if winner else 0.0)}
+    held_back = {"samples": len(judge.held_back.samples), "error": finite(winner.error.value if winner else 0.0)}
     score = {"before": judge.original_score, "after": winner.score if winner else judge.original_score}
     return {
         "machine": {key: getattr(shop.machine, key) for key in ("cpu", "instruction_set", "threads")},
@@ -71,12 +72,8 @@ def _has_time(shop: Workshop) -> bool:
     return shop.clock.total - shop.clock.elapsed > shop.clock.longest("timing", "packing", "packing")
 
 
-def _number(value: float | None) -> float | None:
-    return float(value) if value is not None and math.isfinite(value) else None
-
-
 def _cell(timing: Timing, error: float | None) -> dict[str, Any]:
-    return {"seconds_before": timing.before, "seconds_after": timing.after, "error": _number(error)}
+    return {"seconds_before": timing.before, "seconds_after": timing.after, "error": finite(error)}
 
 
 def _trial(shop: Workshop, trial: Trial) -> dict[str, Any]:
@@ -84,8 +81,8 @@ def _trial(shop: Workshop, trial: Trial) -> dict[str, Any]:
         "widths": trial.basis.narrowed,
         "forms": sorted({str(choice) for choice in trial.selection.values()}),
         "expected_seconds": trial.seconds,
-        "error": _number(trial.error.value),
-        "score": _number(trial.score),
+        "error": finite(trial.error.value),
+        "score": finite(trial.score),
         "recovered": trial.recovered,
         "passed": shop.judge.passes(trial),
     }
@@ -133,7 +130,7 @@ def _reason(shop: Workshop, site: Site, choice: Choice) -> str:
     if not shop.basis.costs.is_used(site):
         return "the request does not use it"
     if not site.checked:
-        return "no held-back sample reaches it, so a change could not be checked"
+        return UNCHECKED
     if (sensitivities := shop.basis.sensitivities) is None:
         if any(trial.basis.sensitivities is not None for trial in shop.judge.trials):
             return "forms were compared at another width, but this plan won the last race"

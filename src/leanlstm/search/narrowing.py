@@ -1,6 +1,5 @@
 """Finds the narrowest good widths that keep to the budget. The search for forms then starts from those."""
 
-import difflib
 import math
 from collections.abc import Mapping
 from functools import partial
@@ -8,23 +7,14 @@ from functools import partial
 from leanlstm.core import Part
 from leanlstm.core.plan import checked_widths
 from leanlstm.machine.widths import next_good_width
-from leanlstm.search.basis import Basis
 from leanlstm.search.host import Trainer
 from leanlstm.search.recovery import LARGEST_ERROR, LEAST_ROUND
 from leanlstm.search.units import narrow
+from leanlstm.search.wording import hint
 from leanlstm.search.workshop import Workshop
 
-SHARES = (
-    3 / 4,
-    1 / 2,
-    3 / 8,
-    1 / 4,
-    3 / 16,
-    1 / 8,
-    3 / 32,
-    1 / 16,
-    1 / 32,
-)  # of each layer's width; two steps halve it
+# Of each layer's width; two steps halve it.
+SHARES = (3 / 4, 1 / 2, 3 / 8, 1 / 4, 3 / 16, 1 / 8, 3 / 32, 1 / 16, 1 / 32)
 LEAST_WIDTH = 8  # one vector; fewer units take as long
 TIME_SHARE, ROUNDS = 0.65, 4
 PULL_SECONDS = 1.0
@@ -64,9 +54,8 @@ def planned_widths(shop: Workshop, widths: Mapping[str, int]) -> dict[str, int]:
     known = shop.basis.widths
     for name, width in checked_widths(widths).items():
         if name not in known:
-            close = difflib.get_close_matches(str(name), known, n=1)
-            hint = f"did you mean {close[0]!r}?" if close else f"its layers are {', '.join(known)}"
-            raise ValueError(f"the plan gives a width to {name!r}, a layer that the model lacks; {hint}")
+            remedy = hint(name, known, "layers")
+            raise ValueError(f"the plan gives a width to {name!r}, a layer that the model lacks; {remedy}")
         if width > known[name]:
             raise ValueError(f"the plan gives {name} a width of {width}, but it has only {known[name]} units")
         if width < known[name] and name not in shop.layers:
@@ -121,7 +110,7 @@ def _trained(shop: Workshop, trainer: Trainer, parts: Mapping[str, Part], second
 
 def _adopt(shop: Workshop, parts: Mapping[str, Part], *, trained: bool) -> bool:
     """Checks `parts`, and goes on from them if they pass."""
-    basis: Basis = shop.derive(parts, trained=trained)
+    basis = shop.derive(parts, trained=trained)
     passes = shop.judge.passes(shop.check(basis.exact, basis=basis), error_share=ERROR_SHARE)
     if passes:
         shop.adopt(basis)

@@ -1,9 +1,23 @@
-"""Figures and sentences that the printed result, the notes and the report have in common."""
+"""Figures and sentences that errors, notes, the printed result and the report have in common."""
 
+import difflib
 import math
+from collections.abc import Collection
 from typing import Any
 
 SMALL_SHARE = 0.5
+UNCHECKED = "no held-back sample reaches it, so a change could not be checked"
+
+
+def hint(name: object, known: Collection[str], kind: str) -> str:
+    """For a name that is none of the model's `known` ones."""
+    close = difflib.get_close_matches(str(name), known, n=1)
+    return f"did you mean {close[0]!r}?" if close else f"its {kind} are {', '.join(known)}"
+
+
+def finite(value: float | None) -> float | None:
+    """None stands for a figure that is missing or not finite, as JSON has no word for those."""
+    return float(value) if value is not None and math.isfinite(value) else None
 
 
 def microseconds(seconds: float) -> str:
@@ -11,8 +25,7 @@ def microseconds(seconds: float) -> str:
 
 
 def error_text(value: float | None) -> str:
-    """None stands for a figure that is missing or not finite, as JSON has no word for those."""
-    if value is None or not math.isfinite(value):
+    if (value := finite(value)) is None:
         return "-"
     if abs(value) >= 1e4:
         return f"{value:.1e}"

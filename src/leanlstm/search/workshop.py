@@ -15,6 +15,7 @@ from leanlstm.search.judge import Judge, Trial
 from leanlstm.search.readers import Layer, trace
 from leanlstm.search.samples import divide
 from leanlstm.search.sites import Selection
+from leanlstm.search.wording import UNCHECKED
 
 # The most of the whole time that each stage may take.
 READING_SHARE = 0.1
@@ -68,7 +69,7 @@ class Workshop:
         for name, layer in list(self.layers.items()):
             if not any(site.checked for site in self.basis.sites.values() if site.part == layer.part):
                 del self.layers[name]
-                self.width_reasons[name] = "no held-back sample reaches it, so a change could not be checked"
+                self.width_reasons[name] = UNCHECKED
         ending = 3 * self.race_seconds + 6 * clock.longest("two calls") + 5 * clock.longest("packing") + copying
         clock.reserved = min(ending, clock.total / 2)
 

@@ -1,12 +1,11 @@
 """Speed against quality, for every plan that the search checked."""
 
-import math
 from typing import Any
 
 from leanlstm.core import Plan
 from leanlstm.search.report.chart import Budget, Point, chart
 from leanlstm.search.report.markup import Markup, aside, duration, joined, name, score_text, section, table, tag
-from leanlstm.search.wording import error_text
+from leanlstm.search.wording import error_text, finite
 
 TITLE = "Speed against quality"
 ESTIMATES = (
@@ -29,7 +28,7 @@ def candidates(plan: Plan) -> Markup:
     points, rows = [], []
     for number, trial in enumerate(trials, 1):
         kind = "won" if trial is winner else "passed" if trial["passed"] else "failed"
-        value, took = _finite(trial[quality]), f"~{duration(trial['expected_seconds'])}"
+        value, took = finite(trial[quality]), f"~{duration(trial['expected_seconds'])}"
         figures = [] if score is None else [_figure(trial["score"], scored=True)]
         figures.append(_figure(trial["error"], scored=False))
         label = f"Candidate {number}: {took}, {quality} {figures[0]}, {VERDICTS[kind]}"
@@ -52,13 +51,9 @@ def _winner(plan: Plan) -> dict[str, Any] | None:
     return next(alike, None)
 
 
-def _finite(value: float | None) -> float | None:
-    return value if value is not None and math.isfinite(value) else None
-
-
 def _figure(value: float | None, *, scored: bool) -> str:
-    finite = _finite(value)
-    return "not finite" if finite is None else score_text(finite) if scored else error_text(finite)
+    value = finite(value)
+    return "not finite" if value is None else score_text(value) if scored else error_text(value)
 
 
 def _description(trial: dict[str, Any]) -> Markup:
