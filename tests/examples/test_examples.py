@@ -30,6 +30,17 @@ def test_the_training_example_learns_and_resumes(tmp_path, monkeypatch, capsys):
     assert leanlstm.load(tmp_path / "forecaster.safetensors").network.inputs == 1
 
 
+def test_the_demo_model_can_be_trained_again(tmp_path, monkeypatch, capsys):
+    import torch
+
+    (tmp_path / "text").write_text("To be, or not to be.\n\n" * 4000)
+    for setting in ("set_num_threads", "set_flush_denormal"):  # they would outlast the test
+        monkeypatch.setattr(torch, setting, lambda _: None)
+    run_example(monkeypatch, "train_demo_model.py", tmp_path / "text", tmp_path / "out", "--updates", 12)
+    assert float(re.search(r"held-out loss (\S+)", capsys.readouterr().out)[1]) < 3  # a blind guess gives 4.2
+    assert sorted(each.name for each in (tmp_path / "out").iterdir()) == ["held_out.txt", "model.safetensors"]
+
+
 @pytest.fixture
 def server(tmp_path, rng):
     engine = leanlstm.Engine(Shape(3, 8, 2, 1, 1).random_network(rng))

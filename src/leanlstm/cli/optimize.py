@@ -13,6 +13,7 @@ from leanlstm.cli.common import INTERRUPTED, NOTHING_DONE, CommandError, Report,
 from leanlstm.cli.outputs import check_outputs
 from leanlstm.cli.terminal import with_names_escaped
 from leanlstm.core import Plan
+from leanlstm.search.wording import INTERRUPTION
 
 SUMMARY = "find the fastest form of an ONNX model on this CPU that keeps its accuracy, and save it"
 
@@ -110,7 +111,7 @@ def run(args: argparse.Namespace) -> Report:
         "notes": result.notes + ([STANDARD_ONNX] if faster and exported else []),
         "plan": json.loads(result.plan.to_json()),
     }
-    interrupted = any(note.startswith("The search was interrupted") for note in result.notes)
+    interrupted = INTERRUPTION in result.notes
     text = "\n".join([with_names_escaped(str(result), names), "", *lines])
     return Report(data, text, INTERRUPTED if interrupted else 0 if faster else NOTHING_DONE)
 

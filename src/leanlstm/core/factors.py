@@ -29,6 +29,11 @@ def pair_sums(matrix: Array) -> Array:
     return np.abs(np.add(matrix[:, :-1:2], matrix[:, 1::2], dtype=np.result_type(matrix, np.int16)))
 
 
+def steps_shape(outputs: int, inputs: int) -> tuple[int, int]:
+    """Of an int4 factor's steps."""
+    return outputs, -(-inputs // INT4_GROUP)
+
+
 def per_input(steps: Array, inputs: int) -> Array:
     """A step for each group, as one for each of its weights."""
     return steps.repeat(INT4_GROUP, axis=1)[:, :inputs]
@@ -82,7 +87,7 @@ class Dense:
     def _check_steps(self, steps: Array) -> None:
         object.__setattr__(self, "steps", steps := frozen(steps, "steps", ("int8",), 2))
         outputs, inputs = self.values.shape
-        if self.each_gate or steps.shape != (outputs, -(-inputs // INT4_GROUP)):
+        if self.each_gate or steps.shape != steps_shape(outputs, inputs):
             raise ValueError(f"int4 needs a step for every {INT4_GROUP} inputs of each row, and gates cannot share it")
         if not steps.all() or steps.min() < -INT4_MOST_STEP or steps.max() > INT4_MOST_STEP:
             raise ValueError(f"the steps of int4 must lie within ±{INT4_MOST_STEP}, and not be zero")
@@ -195,7 +200,7 @@ class Dynamic(Dense):
     def planes(self) -> tuple[Dense, Dense]:
         """Two int4 factors that add up to it. The upper is rounded, since truncation would ruin it."""
         assert self.scales is not None
-        upper, steps = (self.values + 8) >> 4, np.ones((len(self.values), -(-self.inputs // INT4_GROUP)), np.int8)
+        upper, steps = (self.values + 8) >> 4, np.ones(steps_shape(*self.values.shape), np.int8)
         return Dense(upper, 16 * self.scales, steps=steps), Dense(self.values - 16 * upper, self.scales, steps=steps)
 
     def holding(self, matrix: Array) -> Dense:

@@ -18,6 +18,7 @@ from leanlstm.core.factors import (
     Sparse,
     from_nibbles,
     per_input,
+    steps_shape,
     to_nibbles,
 )
 from leanlstm.core.linear_map import Affine, LinearMap, Preview, Units
@@ -204,7 +205,7 @@ class Builder:
         kept = np.unpackbits(bits, count=rows * columns).reshape(rows, columns).astype(bool)
         steps = None
         if values.dtype == np.uint8:
-            values, steps = _levels(values), np.ones((shape[0], -(-shape[1] // INT4_GROUP)), np.int8)
+            values, steps = _levels(values), np.ones(steps_shape(*shape), np.int8)
         if values.shape != (kept.sum(), BLOCK_OUTPUTS, BLOCK_INPUTS):
             raise ValueError(f"a sparse factor that keeps {kept.sum()} blocks cannot have values of {values.shape}")
         blocks = np.zeros((rows, columns, BLOCK_OUTPUTS, BLOCK_INPUTS), values.dtype)

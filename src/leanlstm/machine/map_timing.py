@@ -9,7 +9,7 @@ from leanlstm.core import GATES, Affine, Cell, Dense, Diagonal, Dynamic, Factor,
 from leanlstm.core.arrays import Array
 from leanlstm.core.blocks import grid_shape, per_weight
 from leanlstm.core.detector import Detector
-from leanlstm.core.factors import INT4_GROUP
+from leanlstm.core.factors import steps_shape
 from leanlstm.machine.cost_model import DYNAMIC_SHARE, Block, Sketch
 from leanlstm.machine.description import Machine
 from leanlstm.machine.timing import race
@@ -49,7 +49,7 @@ def _factor(block: Block, gates: bool, rng: np.random.Generator) -> Dense:
     if block.precision == "dynamic":
         return Dynamic(values, scales, detector=Detector(forced=DYNAMIC_SHARE))
     if block.precision == "int4":
-        steps = np.full((block.outputs, -(-block.inputs // INT4_GROUP)), 2 if block.density is None else 1, np.int8)
+        steps = np.full(steps_shape(block.outputs, block.inputs), 2 if block.density is None else 1, np.int8)
     if block.density is None:
         return Dense(values, scales, block.copies > 1, steps)
     kept = per_weight(rng.random(grid_shape(shape, gates)) < block.density, shape, gates)

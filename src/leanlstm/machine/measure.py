@@ -8,7 +8,7 @@ import numpy as np
 
 from leanlstm.core import PRECISIONS, Affine, Cell, Dense, LinearMap, Network
 from leanlstm.core.blocks import GATES
-from leanlstm.core.factors import INT4_GROUP
+from leanlstm.core.factors import steps_shape
 from leanlstm.machine.cost_model import FLOAT_BYTES
 from leanlstm.machine.description import Level, Machine
 from leanlstm.machine.system import cache_sizes, cpu_name
@@ -47,7 +47,7 @@ def measure(threads: int = 1) -> Machine:
 def _map(outputs: int, inputs: int, precision: str = "float32") -> LinearMap:
     """Weights whose values do not matter, since no kernel's time depends on them."""
     if precision in ("int8", "int4"):
-        steps = np.full((outputs, -(-inputs // INT4_GROUP)), 2, np.int8) if precision == "int4" else None
+        steps = np.full(steps_shape(outputs, inputs), 2, np.int8) if precision == "int4" else None
         return LinearMap(
             (Dense(np.full((outputs, inputs), 2, np.int8), np.full(outputs, 0.01, np.float32), steps=steps),)
         )

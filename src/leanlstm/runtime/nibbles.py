@@ -5,7 +5,7 @@ import numpy as np
 from leanlstm import _native
 from leanlstm.core import Dense, Factor
 from leanlstm.core.arrays import Array
-from leanlstm.core.factors import INT4_GROUP, from_nibbles, per_input, to_nibbles
+from leanlstm.core.factors import from_nibbles, per_input, steps_shape, to_nibbles
 from leanlstm.runtime.isa import InstructionSet
 from leanlstm.runtime.memory import Arena
 from leanlstm.runtime.vectors import PackedVector, first_sums, from_panels, output_order, to_panels
@@ -39,7 +39,7 @@ class PackedNibbles:
     def unpack(self) -> tuple[Factor, ...]:
         lanes = self._from_panels(self._weights.read()).view(np.uint8).reshape(self._outputs, -1, _native.QUAD)
         levels = np.stack(from_nibbles(lanes), axis=2).reshape(self._outputs, -1)[:, : self._inputs]
-        steps = np.ones((self._outputs, -(-self._inputs // INT4_GROUP)), np.int8)
+        steps = np.ones(steps_shape(self._outputs, self._inputs), np.int8)
         if self._steps is not None:
             steps = self._from_panels(self._steps.read()).view(np.int8)[:, ::2]
         return (Dense(levels * per_input(steps, self._inputs), self._scales.unpack(), steps=steps),)

@@ -6,7 +6,7 @@ from leanlstm import _native
 from leanlstm.core import GATES, Factor, Sparse
 from leanlstm.core.arrays import Array
 from leanlstm.core.blocks import BLOCK_INPUTS, BLOCK_OUTPUTS, as_blocks, from_blocks, padded_rows, unpadded_rows
-from leanlstm.core.factors import INT4_GROUP, from_nibbles, to_nibbles
+from leanlstm.core.factors import from_nibbles, steps_shape, to_nibbles
 from leanlstm.runtime.memory import Arena
 from leanlstm.runtime.vectors import first_sums
 
@@ -52,9 +52,7 @@ class PackedSparse:
         if self._scales is not None:
             by_strip = self._scales.read().reshape(-1, BLOCK_OUTPUTS)[np.argsort(self._order)]
             scales = unpadded_rows(by_strip, self._shape[0], self._gates)
-        steps = (
-            np.ones((self._shape[0], -(-self._shape[1] // INT4_GROUP)), np.int8) if self._precision == "int4" else None
-        )
+        steps = np.ones(steps_shape(*self._shape), np.int8) if self._precision == "int4" else None
         return (Sparse(from_blocks(blocks, self._shape, self._gates), scales, steps=steps, gates=self._gates),)
 
     def _as_read(self, blocks: Array) -> Array:

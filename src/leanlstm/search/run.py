@@ -19,6 +19,7 @@ from leanlstm.search.recovery import recover
 from leanlstm.search.result import Result
 from leanlstm.search.sensitivity import Sensitivities, shortlist
 from leanlstm.search.sites import EXACT
+from leanlstm.search.wording import INTERRUPTION
 from leanlstm.search.workshop import Workshop
 
 # The most of the time left that each stage may take.
@@ -53,7 +54,7 @@ def _stopping_early(shop: Workshop) -> Iterator[None]:
     try:
         yield
     except KeyboardInterrupt:
-        shop.notes.append("The search was interrupted; this is the best that had been checked.")
+        shop.notes.append(INTERRUPTION)
     except ScoreError as error:
         shop.warn(f"The search stopped early, with the best that had been checked: {error}")
     except RecoveryError as error:

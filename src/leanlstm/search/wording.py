@@ -6,6 +6,7 @@ from collections.abc import Collection
 from typing import Any
 
 SMALL_SHARE = 0.5
+INTERRUPTION = "The search was interrupted; this is the best that had been checked."
 UNCHECKED = "no held-back sample reaches it, so a change could not be checked"
 
 
