@@ -47,7 +47,7 @@ emulate: $(VENV)/demo.installed
 	$(call sweep,arm,-DCMAKE_BUILD_TYPE=Release $(FOR_ARM) -DLEANLSTM_KERNELS="neon;neondot")
 	$(QEMU_ARM) -cpu neoverse-n1 build/sweep-arm/sweep $(ROUNDS) neondot
 	$(QEMU_ARM) -cpu cortex-a53 build/sweep-arm/sweep $(ROUNDS) neon
-	$(call sweep,x86,-DCMAKE_BUILD_TYPE=Release -DLEANLSTM_KERNELS="avx2;avx512")
+	$(call sweep,x86,-DCMAKE_BUILD_TYPE=Release -DLEANLSTM_KERNELS="avx2;avx512bw;avx512")
 	SWEEP_EMULATED_AVX2=1 qemu-x86_64 -cpu Haswell,check=off build/sweep-x86/sweep $(ROUNDS) avx2
 	qemu-x86_64 -cpu Nehalem build/sweep-x86/sweep $(ROUNDS) portable
 

@@ -14,12 +14,12 @@
 
 namespace leanlstm {
 namespace tables {
-extern const Kernels portable, portable8, portable16, avx2, avx512, neon, neondot;
+extern const Kernels portable, portable8, portable16, avx2, avx512bw, avx512, neon, neondot;
 }
 
 namespace {
 
-#if defined(LEANLSTM_WITH_AVX2) || defined(LEANLSTM_WITH_AVX512)
+#if defined(LEANLSTM_WITH_AVX2) || defined(LEANLSTM_WITH_AVX512BW) || defined(LEANLSTM_WITH_AVX512)
 bool has_f16c() {
   unsigned eax, ebx, ecx, edx;
   return __get_cpuid(1, &eax, &ebx, &ecx, &edx) && ecx & bit_F16C;
@@ -29,11 +29,10 @@ bool has_f16c() {
 bool has_avx2() { return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && has_f16c(); }
 #endif
 
-#ifdef LEANLSTM_WITH_AVX512
-bool has_avx512() {
+#if defined(LEANLSTM_WITH_AVX512BW) || defined(LEANLSTM_WITH_AVX512)
+bool has_avx512bw() {
   return has_avx2() && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
-         __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl") &&
-         __builtin_cpu_supports("avx512vnni");
+         __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
 }
 #endif
 
@@ -70,8 +69,11 @@ const std::vector<InstructionSet>& instruction_sets() {
 #ifdef LEANLSTM_WITH_AVX2
       {&tables::avx2, has_avx2(), false},
 #endif
+#ifdef LEANLSTM_WITH_AVX512BW
+      {&tables::avx512bw, has_avx512bw(), false},
+#endif
 #ifdef LEANLSTM_WITH_AVX512
-      {&tables::avx512, has_avx512(), false},
+      {&tables::avx512, has_avx512bw() && __builtin_cpu_supports("avx512vnni"), false},
 #endif
 #ifdef LEANLSTM_WITH_NEON
       {&tables::neon, true, false},

@@ -1,4 +1,4 @@
-// AVX-512 with VNNI: thirty-two registers of sixteen lanes.
+// AVX-512, with or without VNNI: thirty-two registers of sixteen lanes.
 #pragma once
 
 // GCC 12 warns about the deliberately undefined vectors inside its own intrinsics.
@@ -71,11 +71,33 @@ using Quad = Ints;
 
 LEANLSTM_INLINE Quad splat_quad(const void* from) { return load<std::int32_t>(from) + Ints{}; }
 
+#ifdef __AVX512VNNI__
 // Not the intrinsic, around which GCC 12 copies every accumulator to another register and back.
 LEANLSTM_INLINE Ints add_dot(Ints sums, Ints weights, Quad x) {
   asm("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(x), "v"(weights));
   return sums;
 }
+#else
+// The integer products of avx2.h, which gives the reasons, at twice the width.
+LEANLSTM_INLINE Ints add_dot(Ints sums, Ints weights, Quad x) {
+  const __m512i pairs = _mm512_maddubs_epi16(__m512i(x), __m512i(weights));
+  sums = Ints(_mm512_add_epi32(__m512i(sums), _mm512_madd_epi16(pairs, _mm512_set1_epi16(1))));
+  asm("" : "+v"(sums));
+  return sums;
+}
+
+#define LEANLSTM_SUMS_GROUPS_IN_SHORTS
+LEANLSTM_INLINE Ints add_nibbles(Ints group, Ints nibbles, Quad x) {
+  group = Ints(_mm512_add_epi16(__m512i(group), _mm512_maddubs_epi16(__m512i(x), __m512i(nibbles))));
+  asm("" : "+v"(group));
+  return group;
+}
+LEANLSTM_INLINE Ints negated_group(Ints group) { return Ints(_mm512_sub_epi16(__m512i{}, __m512i(group))); }
+LEANLSTM_INLINE Ints load_steps(const void* from) { return Ints(_mm512_cvtepi8_epi16(load<__m256i>(from))); }
+LEANLSTM_INLINE Ints add_group(Ints sums, Ints group, Ints steps) {
+  return Ints(_mm512_add_epi32(__m512i(sums), _mm512_madd_epi16(__m512i(group), __m512i(steps))));
+}
+#endif
 
 }  // namespace
 }  // namespace leanlstm
