@@ -15,6 +15,7 @@ import peers
 import suite
 import torch
 from report import heading, microseconds, table
+from sampled_softmax import DeferredHead, SampledSoftmax
 from torch import nn
 
 import leanlstm
@@ -24,27 +25,28 @@ from leanlstm.core import maps_of
 CELLS = ("lstm", "h-lstm")
 
 
-class Setting(NamedTuple):
-    """`fewer` is the goal, against the baseline's weights. The LSTM gets `layers` of its width, the H-LSTM one."""
+FEWER = {"speech": 15, "language": 4}  # the goals, against the baselines' weights
+RIVALS = 2000  # an output layer with more words than this trains through a sample of them, in half the time
 
-    fewer: int
+
+class Setting(NamedTuple):
     layers: int
     epochs: int
-    gate_hidden: int
+    gate_hidden: int | None = None
 
 
-SETTINGS = {"speech": Setting(15, 2, 120, 96), "language": Setting(4, 1, 11, 128)}
+SETTINGS = {
+    "speech": {"lstm": Setting(2, 120), "h-lstm": Setting(1, 120, 96)},
+    "language": {"lstm": Setting(2, 20), "h-lstm": Setting(1, 12, 128)},
+}
 
 
-def build(workload: Any, setting: Setting, cell: str) -> nn.Module:
+def build(workload: Any, setting: Setting) -> nn.Module:
     model = workload.build()
-    old, deep = model.lstm, cell == "h-lstm"
-    options = {"batch_first": True, "bidirectional": old.bidirectional}
-    options["dropout"] = 0.2 if deep else old.dropout * (setting.layers > 1)
-    gate_hidden = setting.gate_hidden if deep else None
-    model.lstm = leanlstm.nn.LSTM(
-        old.input_size, old.hidden_size, 1 if deep else setting.layers, gate_hidden=gate_hidden, **options
-    )
+    old = model.lstm
+    options = {"batch_first": True, "bidirectional": old.bidirectional, "gate_hidden": setting.gate_hidden}
+    dropout = 0.2 if setting.gate_hidden else old.dropout
+    model.lstm = leanlstm.nn.LSTM(old.input_size, old.hidden_size, setting.layers, dropout=dropout, **options)
     return model
 
 
@@ -57,7 +59,7 @@ def weights(engine: Engine) -> int:
     return sum(factor.weights for found in maps_of(engine.network).values() for factor in found.factors)
 
 
-def train(workload: Any, setting: Setting, cell: str, budget: int) -> nn.Module:
+def train(workload: Any, setting: Setting, budget: int) -> nn.Module:
     """With the baseline's own optimiser, peak rate and clipping."""
 
     def optimizer(parameters: list[nn.Parameter]) -> torch.optim.Optimizer:
@@ -67,17 +69,24 @@ def train(workload: Any, setting: Setting, cell: str, budget: int) -> nn.Module:
 
     random.seed(0)
     torch.manual_seed(0)
-    model = build(workload, setting, cell)
-    return leanlstm.nn.fit(
+    model, loss = build(workload, setting), workload.loss
+    if sampled := model.head.out_features > RIVALS:
+        targets = torch.cat([target for _, target in workload.splits["train"]])
+        loss = SampledSoftmax(targets.bincount(minlength=model.head.out_features), RIVALS)
+        model.head = DeferredHead(model.head)
+    model = leanlstm.nn.fit(
         model,
         suite.TrainingBatches(workload),
-        workload.loss,
+        loss,
         epochs=setting.epochs,
         score=partial(suite.validation_score, workload),
         clip=workload.clip,
         optimizer=optimizer,
         grow_prune=budget / parameters(model.lstm),
     )
+    if sampled:
+        model.head = model.head.linear
+    return model
 
 
 def compare(name: str, workload: Any, models: dict[str, nn.Module], split: str) -> list[list[str]]:
@@ -95,7 +104,8 @@ def compare(name: str, workload: Any, models: dict[str, nn.Module], split: str) 
         size = [f"{len(layers)} x {layers[0][0].hidden}", f"{weights(engines[key]):,}"]
         size.append(f"{weights(engines['baseline']) / weights(engines[key]):.1f}x")
         speed = [microseconds(times[key]), f"{times['baseline'] / times[key]:.1f}x"]
-        rows.append([name, key, *size, *speed, f"{workload.metric} {figure:.4g}", within])
+        epochs = workload.epochs if key == "baseline" else SETTINGS[name][key].epochs
+        rows.append([name, key, str(epochs), *size, *speed, f"{workload.metric} {figure:.4g}", within])
     return rows
 
 
@@ -113,15 +123,15 @@ def main() -> None:
     torch.set_flush_denormal(True)
     rows = []
     for name in [name for name in names if name in SETTINGS]:
-        (workload, baseline), setting = workloads.load(name), SETTINGS[name]
+        workload, baseline = workloads.load(name)
         models = {"baseline": baseline}
         for cell in [args.cell] if args.cell else CELLS:
-            path = args.out / f"{name}-{cell}.safetensors"
+            path, setting = args.out / f"{name}-{cell}.safetensors", SETTINGS[name][cell]
             if not path.exists():
-                leanlstm.save(train(workload, setting, cell, parameters(baseline.lstm) // setting.fewer), path)
-            models[cell] = leanlstm.load(path, like=build(workload, setting, cell))
+                leanlstm.save(train(workload, setting, parameters(baseline.lstm) // FEWER[name]), path)
+            models[cell] = leanlstm.load(path, like=build(workload, setting))
         rows += compare(name, workload, models, args.split)
-    header = ["workload", "cell", "layers x units", "weights", "fewer", "µs in int8", "faster", "quality", "no loss"]
+    header = ["workload", "cell", "epochs", "size", "weights", "fewer", "µs in int8", "faster", "quality", "no loss"]
     print(heading(1), f"On the {args.split} split:", table(header, rows), sep="\n\n")
 
 
