@@ -147,6 +147,8 @@ def test_machine_profiles_widths_and_plots_them(output_of, tmp_path):
 def test_a_plot_that_cannot_be_drawn_is_refused_with_the_reason(capsys, monkeypatch, tmp_path):
     assert main(["machine", "--plot", str(tmp_path / "widths.txt")]) == 1
     assert "ends in .png" in capsys.readouterr().err
+    assert main(["machine", "--plot", str(tmp_path / "absent" / "widths.png")]) == 1
+    assert "does not exist" in capsys.readouterr().err
     monkeypatch.setitem(sys.modules, "matplotlib", None)
     assert main(["machine", "--plot", str(tmp_path / "widths.png")]) == 1
     assert "pip install matplotlib" in capsys.readouterr().err

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from leanlstm.cli.common import CommandError
+from leanlstm.cli.outputs import check_outputs
 from leanlstm.core.atomic import write_atomically
 
 FORMATS = ("png", "svg", "pdf")
@@ -14,6 +15,7 @@ def check(path: Path) -> None:
     """Refuses, before anything is measured, what could not be drawn."""
     if path.suffix[1:].lower() not in FORMATS:
         raise CommandError(f"--plot needs a file name that ends in .{', .'.join(FORMATS)}, not {path}")
+    check_outputs({"--plot": path}, [])
     try:
         import matplotlib  # noqa: F401
     except ImportError:
