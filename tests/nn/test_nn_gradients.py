@@ -95,6 +95,29 @@ def test_a_loss_on_one_output_alone(memory, used):
     assert_match(results(layer, used=used), exact(layer, used=used), memory)
 
 
+@pytest.mark.parametrize("used", [(0, 1, 2), (0,), (2,)])
+@pytest.mark.parametrize("lengths", [None, [5, 37, 1, 20, 37, 8, 36]], ids=["padded", "packed"])
+@pytest.mark.parametrize("form", [*FORMS, "dropout"])
+def test_an_h_lstms_gradients_equal_autograds(form, lengths, used):
+    layer = make(gate_hidden=6, **FORMS.get(form, {"dropout": 0.4}))
+    found = results(layer, lengths, used=used)
+    assert_match(found, exact(layer, lengths=lengths, used=used))
+
+
+def test_an_h_lstm_takes_its_own_backward_pass_and_still_has_higher_derivatives():
+    layer, x = make(gate_hidden=6), torch.randn(4, 2, 11)
+    with torch.profiler.profile() as profile:
+        results(layer)
+    assert "DeepCellBackward" in {event.name for event in profile.events()}
+
+    def derivatives(model, x):
+        jacobian = torch.autograd.functional.jacobian(lambda x: model(x)[0], x, vectorize=True)
+        return jacobian, torch.autograd.functional.hvp(lambda x: model(x)[0].square().sum(), x, x)[1]
+
+    for ours, theirs in zip(derivatives(layer, x), derivatives(copy.deepcopy(layer).double(), x.double()), strict=True):
+        assert error(ours, theirs) < 2e-5
+
+
 def test_the_fused_path_is_taken():
     for options in FORMS.values():
         with torch.profiler.profile() as profile:

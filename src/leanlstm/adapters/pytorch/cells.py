@@ -94,16 +94,23 @@ def operator_cell(cell: CellTensors, x: Tensor, steps: Steps, h: Tensor, c: Tens
     return y.flatten(0, -2), h[0], c[0]
 
 
-def deep_cell(
-    cell: CellTensors, x: Tensor, steps: Steps, h: Tensor, c: Tensor, reverse: bool, kept: Tensor | None
+def deep_steps(
+    sums: Tensor,
+    steps: Steps,
+    h: Tensor,
+    c: Tensor,
+    reverse: bool,
+    kept: Tensor | None,
+    recurrent: Tensor,
+    gate: Tensor,
+    gate_bias: Tensor | None,
+    projection: Tensor | None = None,
 ) -> Sequence[Tensor]:
-    """The same for an H-LSTM. `kept` multiplies its hidden layer, for dropout."""
-    cell = cell.multiplied_out()
-    assert cell.gate is not None
-    sums = functional.linear(x, cell.input, torch.add(*cell.biases) if cell.biases else None).split(steps.sizes)
-    turns = list(zip(sums, [None] * len(sums) if kept is None else kept.split(steps.sizes), strict=True))
-    recurrent, gate = cell.recurrent.T, cell.gate.unflatten(0, (GATES, -1)).mT
-    bias = gate.new_zeros(()) if cell.gate_bias is None else cell.gate_bias.view(GATES, 1, -1)
+    """The same for an H-LSTM, from the `sums` of its input map. `kept` multiplies its hidden layer, for dropout."""
+    masks = [None] * len(steps) if kept is None else kept.split(steps.sizes)
+    turns = list(zip(sums.split(steps.sizes), masks, strict=True))
+    recurrent, gate = recurrent.T, gate.unflatten(0, (GATES, -1)).mT
+    bias = gate.new_zeros(()) if gate_bias is None else gate_bias.view(GATES, 1, -1)
     outputs = []
     for from_input, scales in turns[::-1] if reverse else turns:
         count = len(from_input)
@@ -113,7 +120,7 @@ def deep_cell(
         i, f, g, o = torch.baddbmm(bias, hidden.unflatten(1, (GATES, -1)).transpose(0, 1), gate)
         new_c = torch.addcmul(f.sigmoid() * live_c, i.sigmoid(), g.tanh())
         new_h = o.sigmoid() * new_c.tanh()
-        outputs.append(new_h if cell.projection is None else functional.linear(new_h, cell.projection))
+        outputs.append(new_h if projection is None else functional.linear(new_h, projection))
         h, c = resumed(outputs[-1], h), resumed(new_c, c)
     return torch.cat(outputs[::-1] if reverse else outputs), h, c
 

@@ -77,10 +77,11 @@ def run_layers(
     steps = Steps([x.shape[1]] * len(x) if batch_sizes is None else batch_sizes.tolist())
     cells, rows, ways = [cell for layer in layers for cell in layer], x.flatten(0, -2), len(layers[0])
     obstacle = kernel_obstacle([x, h, c, *(weight for cell in cells for weight in cell.weights())])
-    obstacle = obstacle or ("H-LSTM" if cells[0].gate is not None else None if len(rows) else "an empty batch")
+    obstacle = obstacle or (None if len(rows) else "an empty batch")
     memory = "full"
     if torch.is_grad_enabled() and len(rows):
-        memory = keeping.choose(cells, Call(steps, ways == 2, dropout > 0), obstacle)
+        lacking = obstacle or (None if cells[0].gate is None else "H-LSTM")
+        memory = keeping.choose(cells, Call(steps, ways == 2, dropout > 0), lacking)
     tape = None if obstacle else "compact" if memory == "compact" else "full"
     state = [_own(cell, half) for cell, *halves in zip(cells, h, c, strict=True) for half in halves]
     last: list[Tensor] = []

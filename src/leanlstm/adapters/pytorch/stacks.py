@@ -6,7 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from leanlstm.adapters.pytorch.cells import CellTensors, Steps, deep_cell, operator_cell
+from leanlstm.adapters.pytorch.cells import CellTensors, Steps, operator_cell
+from leanlstm.adapters.pytorch.deep import deep_cell
 from leanlstm.adapters.pytorch.fused import fused_cell
 
 
@@ -37,7 +38,10 @@ class Level(NamedTuple):
 
 
 class Stack(NamedTuple):
-    """`tape` is what our kernels keep, "full" or "compact"; None stands for PyTorch's operators."""
+    """`tape` is what our kernels keep, "full" or "compact"; None stands for PyTorch's operators.
+
+    An H-LSTM always keeps all, but without a tape its backward pass is left to autograd.
+    """
 
     levels: Sequence[Level]
     steps: Steps
@@ -50,7 +54,8 @@ class Stack(NamedTuple):
         for (cell, on_input, on_hidden), h, c in zip(self.levels, state[::2], state[1::2], strict=True):
             call = cell, x if on_input is None else on_input.apply(x), self.steps, h, c, self.reverse
             if cell.gate is not None:
-                x, h, c = deep_cell(*call, None if on_hidden is None else on_hidden.kept.to(x.dtype) * on_hidden.scale)
+                kept = None if on_hidden is None else on_hidden.kept.to(x.dtype) * on_hidden.scale
+                x, h, c = deep_cell(*call, kept, by_hand=self.tape is not None)
             else:
                 x, h, c = operator_cell(*call) if self.tape is None else fused_cell(*call, self.tape)
             last += h, c
