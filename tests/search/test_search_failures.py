@@ -5,7 +5,7 @@ import math
 
 import pytest
 import torch
-from search_cases import Tagger, assert_untouched, error_on, forms, optimize, sequences, weights_of
+from search_cases import Tagger, assert_untouched, error_on, forms, machine, optimize, sequences, weights_of
 from torch import nn
 from torch.nn.functional import mse_loss
 
@@ -49,6 +49,14 @@ def test_bad_input_is_named_and_the_model_stays_as_it_was(options, error, words,
         leanlstm.optimize(model, **{"samples": sequences(), **options}, inplace=inplace)
     assert_untouched(model, before)
     assert model.training
+
+
+def test_a_form_that_cannot_hold_the_weights_is_left_out_with_a_note():
+    model = Tagger()
+    model.lstm.weight_hh_l0.data[3, 3] = 1e5
+    result = optimize(model, sequences(), machine=machine(cache_bytes=2 << 10, memory_rate=1e8))
+    notes = [note for note in result.notes if "left out" in note]
+    assert notes == ["A form is left out: lstm.l0.recurrent: a weight of 1e+05 is beyond the range of float16."]
 
 
 def test_a_model_without_an_lstm_or_with_nan_is_refused():

@@ -150,7 +150,9 @@ def _measure(shop: Workshop, sensitivities: Sensitivities, trainer: Trainer | No
         with clock.timing("sensitivity"):
             try:
                 shop.host.use(shop.basis.fitter.parts({**shop.basis.exact, **selection}))
-            except ValueError:  # a weight beyond the range of float16
+            except ValueError as error:  # such as a weight beyond the range of float16
+                if (note := f"A form is left out: {error}.") not in shop.notes:
+                    shop.notes.append(note)
                 continue
             sensitivities.record(selection, distance())
 
