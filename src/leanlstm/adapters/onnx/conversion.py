@@ -32,9 +32,7 @@ def accelerate(path: PathLike, recipe: Recipe | None, *, threads: int, include: 
                 f"is left to ONNX Runtime, as the engine ran at {speed:.2f} times its speed; include= forces it"
             )
             del networks[name]
-    if left := [
-        f"{name} {reason}" for name, reason in skipped.items() if "clude=" not in reason or name in found.targets
-    ]:
+    if left := [f"{name} {reason}" for name, reason in skipped.items() if name not in found.unwanted]:
         more = f" (and {len(left) - 1} more; see leanlstm.inspect)" if left[1:] else ""
         warnings.warn(f"leanlstm: {left[0]}{more}", stacklevel=3)
     return Session(found.with_operators(networks), networks, skipped, threads=threads)

@@ -54,6 +54,7 @@ class Survey:
     model: ModelProto
     targets: dict[str, Target]
     skipped: dict[str, str]
+    unwanted: frozenset[str] = frozenset()  # those of `skipped` that the caller's patterns left out
 
     @property
     def networks(self) -> dict[str, Network]:
@@ -94,10 +95,11 @@ def survey(path: PathLike, include: Patterns = None, exclude: Patterns = None) -
     known = [*targets, *skipped]
     included = set(known) if include is None else matching(known, include, "include")
     excluded = set() if exclude is None else matching(known, exclude, "exclude")
-    for name in [name for name in targets if name in excluded or name not in included]:
+    unwanted = [name for name in targets if name in excluded or name not in included]
+    for name in unwanted:
         skipped[name] = f"is left out by {'exclude' if name in excluded else 'include'}="
         del targets[name]
-    return Survey(model, targets, skipped)
+    return Survey(model, targets, skipped, frozenset(unwanted))
 
 
 def matching(names: list[str], patterns: Patterns, option: str) -> set[str]:
