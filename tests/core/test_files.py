@@ -11,7 +11,7 @@ from random_networks import BOTH, assert_same_part, normal, random_map, random_n
 
 from leanlstm.core import PRECISIONS, Affine, maps_of, reference
 from leanlstm.core.container import FormatError, checksum
-from leanlstm.core.files import Archive, read_archive, write_archive
+from leanlstm.core.files import MODEL, Archive, read_archive, write_archive
 
 VERSION_1 = Path(__file__).parents[1] / "data" / "version-1.safetensors"
 
@@ -126,6 +126,15 @@ def test_blocks_and_units_that_do_not_add_up_are_refused(path, field, change, me
     path.write_bytes(VERSION_1.with_stem("version-1-pruned").read_bytes())
     rewrite(path, edit)
     with pytest.raises(FormatError, match=message):
+        read_archive(path)
+
+
+def test_a_single_byte_in_place_of_sparse_values_is_refused(path):
+    with VERSION_1.with_stem("version-1-pruned").open("rb") as file:
+        manifest, arrays = MODEL.unseal(file)
+    arrays[manifest["parts"][""]["layers"][0][0]["input"][0]["values"]] = np.array(7, np.uint8)
+    path.write_bytes(MODEL.seal(json.dumps(manifest), arrays))
+    with pytest.raises(FormatError, match=r"cannot have values of \(\)"):
         read_archive(path)
 
 

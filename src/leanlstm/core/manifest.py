@@ -204,7 +204,7 @@ class Builder:
             raise ValueError(f"a sparse factor of shape {shape} needs a bit for each of {rows} x {columns} blocks")
         kept = np.unpackbits(bits, count=rows * columns).reshape(rows, columns).astype(bool)
         steps = None
-        if values.dtype == np.uint8:
+        if values.dtype == np.uint8 and values.ndim:
             values, steps = _levels(values), np.ones(steps_shape(*shape), np.int8)
         if values.shape != (kept.sum(), BLOCK_OUTPUTS, BLOCK_INPUTS):
             raise ValueError(f"a sparse factor that keeps {kept.sum()} blocks cannot have values of {values.shape}")
