@@ -53,4 +53,5 @@ def allowed_loss(workload: Any, baseline: float) -> float:
 
 def share_of_limit(workload: Any, baseline: float, figure: float) -> float:
     """How much of the allowed loss `figure` uses. Up to 1 counts as no loss, and below 0 it beats the baseline."""
-    return sign(workload) * (baseline - figure) / allowed_loss(workload, baseline)
+    share = sign(workload) * (baseline - figure) / allowed_loss(workload, baseline)
+    return round(share, 4)  # the figures are float32, whose rounding must not decide a tie with the limit
