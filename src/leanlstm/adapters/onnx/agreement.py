@@ -36,6 +36,8 @@ def skips_work(parts: Iterable[Part]) -> bool:
 
 def mismatch(names: Sequence[str], found: Sequence[Any], expected: Sequence[Any]) -> str | None:
     """The first output that is not within TOLERANCE, in words."""
+    if len(found) != len(expected):
+        return f"the file has {len(found)} outputs, and the model {len(expected)}"
     for name, ours, theirs in zip(names, found, expected, strict=True):
         if isinstance(theirs, list | dict):  # ONNX's sequences and maps
             ours, theirs = (list(each.values()) if isinstance(each, dict) else each for each in (ours, theirs))

@@ -1,8 +1,9 @@
 """Writes standard ONNX, once it has passed the checker and given the model's answers in ONNX Runtime."""
 
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from leanlstm.adapters.onnx.agreement import mismatch, rounded_mismatch, skips_w
 from leanlstm.adapters.onnx.feeds import Feeder, Feeds, Input, inputs_of
 from leanlstm.adapters.onnx.session import Session
 from leanlstm.adapters.onnx.standard import graph_of_network, graph_of_session
+from leanlstm.adapters.onnx.variations import other_values
 from leanlstm.core import Network
 from leanlstm.core.atomic import PathLike, write_atomically
 from leanlstm.runtime import PackedNetwork
@@ -55,7 +57,7 @@ def export_session(session: Session, path: PathLike, sample: Any) -> None:
         warnings.warn(
             "leanlstm: the model takes no made-up input, so pass a sample to have its export run", stacklevel=3
         )
-    write_checked(graph_of_session(session), path, trials)
+    write_checked(graph_of_session(session), path, chain(trials, _varied_trials(exact, trials)))
 
 
 def export_network(network: Network, path: PathLike, sample: Any) -> None:
@@ -111,6 +113,21 @@ def _made_up_trials(exact: Session, sizes: Iterable[tuple[int, int]]) -> list[Tr
             feeds = _made_up_feeds(inputs_of(exact), first, later)
             trials.append(Trial("a made-up input", feeds, exact.call(feeds)))
     return trials
+
+
+def _varied_trials(exact: Session, trials: Iterable[Trial]) -> Iterator[Trial]:
+    """With other lengths, masks and flags, which may lead through other nodes. Those that the graph accepts."""
+    for trial in trials:
+        for name, given in trial.feeds.items():
+            for values in other_values(given) if given.dtype.kind != "f" else ():
+                if values.dtype.kind != "b" and not values.any():
+                    continue  # an integer division by zero ends the process in some releases of ONNX Runtime
+                feeds = trial.feeds | {name: values}
+                try:
+                    expected = exact.call(feeds)
+                except ValueError:
+                    continue
+                yield Trial(f"{trial.label} with other values of {name}", feeds, expected)
 
 
 def _made_up_feeds(inputs: Mapping[str, Input], first: int, later: int) -> Feeds:

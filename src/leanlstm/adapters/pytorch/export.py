@@ -5,12 +5,14 @@ import io
 import re
 import warnings
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
+from itertools import chain
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.jit._trace import TracerWarning
+from torch.jit._trace import TracerWarning, is_tracing
 from torch.nn.utils.rnn import PackedSequence
 from torch.utils import _pytree as pytree
 
@@ -24,7 +26,9 @@ from leanlstm.adapters.pytorch.convert import current_part
 from leanlstm.adapters.pytorch.fronts import accelerator_of, stock_class
 from leanlstm.adapters.pytorch.holders import copy_model
 from leanlstm.adapters.pytorch.obstacles import tensor_obstacle
-from leanlstm.adapters.pytorch.open_axes import resized_samples
+from leanlstm.adapters.pytorch.open_axes import enlarged_sample, resized_samples
+from leanlstm.adapters.pytorch.open_values import varied_samples
+from leanlstm.adapters.pytorch.padding import ExplicitPadding
 from leanlstm.adapters.pytorch.placeholders import TRACED
 from leanlstm.adapters.pytorch.samples import check_finite, leaves
 from leanlstm.adapters.pytorch.survey import survey
@@ -32,6 +36,12 @@ from leanlstm.adapters.pytorch.weights import RECURRENT, effective_weights, labe
 from leanlstm.core.arrays import Array
 from leanlstm.core.atomic import PathLike
 from leanlstm.runtime.port import DOMAIN
+
+MOST_SHOWN = 8  # values of an input in a message
+FROZEN_VALUES = (
+    ". A trace keeps what Python read from the sample through int(...), .item(), .tolist(), NumPy or an if; "
+    "use tensor operations such as torch.where, or pass a plain Python value, which becomes a constant"
+)
 
 
 class Flattened(nn.Module):
@@ -65,7 +75,8 @@ class Flattened(nn.Module):
         given = iter(tensors)
         filled = [next(given) if isinstance(leaf, Tensor) else leaf for leaf in self._leaves]
         positional, named = pytree.tree_unflatten(filled, self._layout)
-        output = self._model(*positional, **named)
+        with ExplicitPadding() if is_tracing() else nullcontext():
+            output = self._model(*positional, **named)
         if any(map(_is_packed, pytree.tree_leaves(output, _is_packed))):
             raise ValueError("ONNX has no packed sequences; pad the one that the model returns")
         found = [(path, leaf) for path, leaf in leaves(output) if isinstance(leaf, Tensor)]
@@ -110,13 +121,31 @@ def export_onnx(model: Any, path: PathLike, sample: Any) -> None:
     trials = [Trial("the sample", flat.feeds(flat.tensors), flat.arrays(flat.tensors), rounded)]
     advice = _advice([name for name, count in calls.items() if count > 1], modules)
     axes: dict[str, dict[int, str]] = {}
-    for resized in resized_samples(flat.arrays, flat.tensors):
+    others = list(resized_samples(flat.arrays, flat.tensors))
+    enlarged = enlarged_sample(flat.arrays, flat.tensors, (each.axes for each in others))
+    for resized in others + ([enlarged] if enlarged else []):
         feeds = flat.feeds(resized.tensors)
-        shapes = ", ".join(f"{name} of shape {value.shape}" for name, value in feeds.items())
-        trials.append(Trial(f"{shapes}, which the model accepts", feeds, resized.outputs, advice=advice))
+        trials.append(Trial(f"{_shapes(feeds)}, which the model accepts", feeds, resized.outputs, advice=advice))
         for index, axis in resized.axes:
             axes.setdefault(flat.input_names[index], {})[axis] = f"{flat.input_names[index]}_axis_{axis}"
-    write_checked(graph_of_trace(_trace(flat, axes), parts), path, trials)
+    varied = _varied_trials(flat, enlarged.tensors if enlarged else None)
+    write_checked(graph_of_trace(_trace(flat, axes), parts), path, chain(trials, varied))
+
+
+def _varied_trials(flat: Flattened, enlarged: Sequence[Tensor] | None) -> Iterator[Trial]:
+    """One at a time, since outputs may be large. Whole numbers and flags are varied at both sizes."""
+    whole = [place for place, each in enumerate(flat.tensors) if not each.is_floating_point()]
+    for place, tensors, outputs in chain(
+        varied_samples(flat.arrays, flat.tensors, whole if enlarged else ()),
+        varied_samples(flat.arrays, enlarged or flat.tensors, range(len(flat.tensors))),
+    ):
+        feeds, name = flat.feeds(tensors), flat.input_names[place]
+        shown = f"{name} = {feeds[name].tolist()}" if feeds[name].size <= MOST_SHOWN else f"other values of {name}"
+        yield Trial(f"{shown}, which the model accepts with {_shapes(feeds)}", feeds, outputs, advice=FROZEN_VALUES)
+
+
+def _shapes(feeds: Mapping[str, Array]) -> str:
+    return ", ".join(f"{name} of shape {value.shape}" for name, value in feeds.items())
 
 
 def _trace(flat: Flattened, axes: Mapping[str, Mapping[int, str]]) -> bytes:
@@ -153,8 +182,8 @@ def _advice(looped: list[str], modules: Mapping[str, nn.Module]) -> str:
             "length; export one step with its state, or give the whole sequence to an nn.LSTM"
         )
     return (
-        ". A trace keeps the sample's value of len(x), int(...) and Python's loops and branches, "
-        "and drops total_length= from packed sequences; use x.shape[...] and tensor operations"
+        ". A trace keeps the sample's value of len(x), int(...) and Python's loops and branches; "
+        "use x.shape[...] and tensor operations"
     )
 
 

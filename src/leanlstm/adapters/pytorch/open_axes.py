@@ -1,6 +1,6 @@
 """Finds the axes of a sample that a model accepts at other sizes, by trying them."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, combinations, islice
 from typing import Any, NamedTuple
 
@@ -37,6 +37,19 @@ def resized_samples(call: Callable[[list[Tensor]], Any], tensors: Sequence[Tenso
                 if (accepted := _tried(call, tensors, group, size, new)) is not None:
                     closed -= set(group)
                     yield accepted
+
+
+def enlarged_sample(
+    call: Callable[[list[Tensor]], Any], tensors: Sequence[Tensor], groups: Iterable[tuple[Axis, ...]]
+) -> Resized | None:
+    """Longer in as many of `groups` at once as the model accepts, so that there is room for ragged rows."""
+    found, done = None, set[Axis]()
+    for group in dict.fromkeys(groups):
+        size = tensors[group[0][0]].shape[group[0][1]]
+        if done.isdisjoint(group) and (accepted := _tried(call, tensors, group, size, size + 2)) is not None:
+            done.update(group)
+            found, tensors = accepted._replace(axes=tuple(sorted(done))), accepted.tensors
+    return found
 
 
 def _tried(

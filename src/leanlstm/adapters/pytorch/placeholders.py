@@ -69,8 +69,7 @@ class TracedLSTM(FastLSTM):
         # ONNX has no packed form. The exporter cancels this padding against the model's packing, and the reverse.
         x, lengths = pad_packed_sequence(PackedSequence(input.data, input.batch_sizes))
         state = (None, None) if hx is None else self.permute_hidden(hx, input.sorted_indices)
-        # What is left keeps the model's own padding, and has lengths in int32 whatever their type is here.
-        y, h, c = _Network.apply(self._leanlstm, x[: lengths.int().max().long()], lengths.int(), *state)
+        y, h, c = _Network.apply(self._leanlstm, x, lengths.int(), *state)
         packed = pack_padded_sequence(y, lengths)
         output = PackedSequence(packed.data, packed.batch_sizes, input.sorted_indices, input.unsorted_indices)
         return output, self.permute_hidden((h, c), input.unsorted_indices)
