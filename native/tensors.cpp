@@ -63,7 +63,16 @@ class Exchange {
     if (!api_ || !object.type().is(type_)) return false;
     if (api_->view(object.ptr(), &tensor) != 0) return PyErr_Clear(), false;
     const bool typed = tensor.type_code == type_code && tensor.bits == bits && tensor.lanes == 1;
-    return typed && tensor.device_type == kCpu && tensor.ndim <= 3 && tensor.data && tensor.strides;
+    return typed && tensor.device_type == kCpu && tensor.ndim <= 3 && tensor.data && tensor.strides &&
+           !is_negated(object);
+  }
+
+  // PyTorch negates some views lazily, by a flag that DLPack does not show.
+  static bool is_negated(nb::handle object) {
+    static PyObject* const name = PyUnicode_InternFromString("is_neg");
+    const nb::object answer = nb::steal(PyObject_CallMethodNoArgs(object.ptr(), name));
+    if (!answer.is_valid()) PyErr_Clear();
+    return answer.ptr() == Py_True;
   }
 
   FloatView view(nb::handle object) const {

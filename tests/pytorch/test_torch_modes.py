@@ -9,6 +9,7 @@ from torch.autograd import forward_ad
 from torch.nn.utils.rnn import pack_padded_sequence
 from torch_hosts import INT8, Tagger, assert_close, assert_same, run_fast, words
 
+import leanlstm.nn
 from leanlstm import accelerate, inspect, restore
 
 
@@ -178,3 +179,31 @@ def test_functional_call_borrows_weights_without_changing_them():
     assert_close(run_fast(torch.func.functional_call, fast, dict(other.named_parameters()), x), other(x), "int8")
     assert_same(other.state_dict(), untouched.state_dict())
     assert_same(run_fast(fast, x), before)
+
+
+LAYERS = {
+    "LSTM": lambda: nn.LSTM(8, 16),
+    "cell": lambda: nn.LSTMCell(8, 16),
+    "recomputing": lambda: leanlstm.nn.LSTM(8, 16, memory="recompute"),
+}
+
+
+@pytest.mark.parametrize("mode", [torch.inference_mode, torch.no_grad, lambda: torch.autocast("cpu")])
+@pytest.mark.parametrize("layer", LAYERS)
+def test_the_mode_in_which_backward_is_called_changes_no_gradient(layer, mode):
+    stock, x = LAYERS[layer](), torch.randn(5, 8)
+    tried = copy.deepcopy(stock) if layer == "recomputing" else accelerate(stock)
+    stock(x)[0].sum().backward()
+    loss = tried(x)[0].sum()
+    with mode():
+        loss.backward()
+    assert_close([each.grad for each in tried.parameters()], [each.grad for each in stock.parameters()])
+
+
+@pytest.mark.parametrize("negated", range(3), ids=["x", "h", "c"])
+@pytest.mark.parametrize("layer", ["LSTM", "cell"])
+def test_a_lazily_negated_argument_keeps_its_sign(layer, negated):
+    stock, given = LAYERS[layer](), [torch.randn(1, 8), torch.randn(1, 16), torch.randn(1, 16)]
+    given[negated] = torch._neg_view(given[negated])
+    x, h, c = given
+    assert_close(run_fast(accelerate(stock), x, (h, c)), stock(x, (h, c)))

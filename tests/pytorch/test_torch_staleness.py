@@ -1,10 +1,14 @@
 """However the weights change after conversion, the next call uses the new ones."""
 
 import copy
+import ctypes
+import multiprocessing
+import threading
 
 import numpy as np
 import pytest
 import torch
+from fresh_process import run_python
 from torch import nn
 from torch_hosts import INT8, Tagger, assert_close, assert_same, run_fast, weights_of, words
 
@@ -28,6 +32,7 @@ EDITS = {
     "one element": lambda lstm: lstm.bias_hh_l0.data.__setitem__(17, 3.0),
     "data assigned": lambda lstm: setattr(lstm.weight_hh_l0, "data", lstm.weight_hh_l0.data.flip(0)),
     "data transposed": lambda lstm: setattr(lstm.weight_ih_l0, "data", lstm.weight_ih_l0.data.T),
+    "data strided": lambda lstm: setattr(lstm.weight_hh_l0, "data", lstm.weight_hh_l0.data.view(8, 32).T),
     "data swapped": lambda lstm: setattr(lstm.bias_ih_l0, "data", lstm.bias_hh_l0.data),
     "parameter assigned": lambda lstm: setattr(lstm, "weight_hh_l0", nn.Parameter(-2 * lstm.weight_hh_l0)),
     "through numpy": lambda lstm: lstm.weight_hh_l0.detach().numpy().fill(0.2),
@@ -180,3 +185,90 @@ def test_fitted_rounding_is_lost_openly_and_comes_back(x):
         reload(fast)
     fast.load_state_dict(weights)
     assert_same(run_fast(fast, x), before)
+
+
+@pytest.fixture
+def other_thread():
+    done = threading.Event()
+    thread = threading.Thread(target=done.wait)
+    thread.start()
+    yield
+    done.set()
+    thread.join()
+
+
+@pytest.mark.parametrize("counted", [True, False], ids=["counted", "through data"])
+def test_a_write_that_is_under_way_during_a_call_is_seen_when_it_ends(counted, x, other_thread, monkeypatch):
+    """As an operator in another thread does it: one writable pointer, a long write, and perhaps a new version."""
+    now = [0.0]
+    monkeypatch.setattr(watch, "monotonic", lambda: now[0])
+    fast = accelerate(nn.LSTM(32, 8).eval())
+    weight = fast.weight_hh_l0
+    pointer = weight.data_ptr()
+    for start in range(0, weight.nbytes, weight.nbytes // 4):
+        for _ in range(2):
+            fast(x)
+            now[0] += 10 if counted else watch.SETTLING_SECONDS / 10
+        ctypes.memset(pointer + start, 0, weight.nbytes // 4)
+    if counted:
+        torch.autograd.graph.increment_version(weight)
+    assert not weight.any()
+    assert_close(run_fast(fast, x), restore(fast)(x))
+
+    now[0] += 2 * watch.SETTLING_SECONDS
+    fast(x)
+    assert fast._leanlstm.watch.quiet(fast) is not None
+
+
+@pytest.mark.parametrize("precision", ["float32", "int8"])
+def test_reloads_while_threads_serve(precision):
+    models, x = [nn.LSTM(64, 128).eval() for _ in range(2)], torch.randn(2, 1, 64)
+    fast, stop = accelerate(models[0], Recipe(precision=precision)), threading.Event()
+    wanted = [accelerate(each, Recipe(precision=precision))(x)[0] for each in models]
+
+    def serve():
+        while not stop.is_set():
+            fast(x)
+
+    threads = [threading.Thread(target=serve) for _ in range(2)]
+    for thread in threads:
+        thread.start()
+    try:
+        for turn in range(1, 20):
+            fast.load_state_dict(models[turn % 2].state_dict())
+            assert_same(fast(x)[0], wanted[turn % 2])
+    finally:
+        stop.set()
+        for thread in threads:
+            thread.join()
+
+
+@pytest.mark.filterwarnings("ignore:This process.*is multi-threaded")
+def test_a_fork_while_another_thread_checks_the_weights(x):
+    fast, holding = accelerate(nn.LSTM(32, 8).eval()).share_memory(), threading.Event()
+
+    def check_slowly():
+        with watch.LOCK:
+            holding.set()
+            threading.Event().wait(0.2)
+
+    thread = threading.Thread(target=check_slowly)
+    thread.start()
+    holding.wait()
+    child = multiprocessing.get_context("fork").Process(target=fast, args=(x,), daemon=True)
+    child.start()
+    child.join(20)
+    thread.join()
+    assert child.exitcode == 0
+
+
+def test_weights_that_move_within_a_storage_are_seen_without_const_data_ptr():
+    run_python("""
+        import torch
+        torch.Tensor.const_data_ptr = type("Absent", (), {"__get__": lambda *_: torch.absent})()
+        import leanlstm
+        fast, x = leanlstm.accelerate(torch.nn.LSTMCell(4, 8).eval()), torch.ones(4)
+        for values in torch.randn(3, 32, 4):
+            fast.weight_ih.data = values
+            torch.testing.assert_close(fast(x), leanlstm.restore(fast)(x))
+    """)

@@ -61,8 +61,7 @@ class Accelerator:
         self.broken_ties: dict[str, str] = {}  # from a weight of this module to the tensor that it used to be
         self.being_trained = False
         self.packed: Any = pack(part, threads=conversion.threads)
-        self.watch = Watch({key: digest(tensor) for key, tensor in weights.items()})
-        self.watch.arm(module, weights)
+        self.watch = Watch.of_private(module, weights)
         # Plain float32 maps follow from the weights, so there is nothing to remember. `form` names all else.
         # So do the units and blocks that a layer of our own leaves out.
         plain = all(len(m.factors) == 1 and m.factors[0].precision == "float32" for m in maps_of(part).values())
@@ -82,13 +81,13 @@ class Accelerator:
         with LOCK:
             self.being_trained = False
             if not self.watch.confirm(module, weights):
-                digests = {key: digest(tensor) for key, tensor in weights.items()}
-                if self._plan is not None and digests == self._planned_digests:
+                watch, values = Watch.of_changed(module, weights)
+                if self._plan is not None and watch.digests == self._planned_digests:
                     self.packed = self._plan
                 else:
-                    self.packed = pack(self._follow_plan(module, weights, digests), threads=self.conversion.threads)
-                self.watch = Watch(digests)
-                self.watch.arm(module, weights)
+                    part = self._follow_plan(module, values, watch.digests)
+                    self.packed = pack(part, threads=self.conversion.threads)
+                self.watch = watch
             return self.packed
 
     def part(self, module: nn.Module) -> Part:

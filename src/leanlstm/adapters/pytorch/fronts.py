@@ -25,6 +25,7 @@ from leanlstm.adapters.pytorch.obstacles import (
     tensor_obstacle,
 )
 from leanlstm.adapters.pytorch.replay import attach
+from leanlstm.adapters.pytorch.watch import LOCK
 from leanlstm.adapters.pytorch.weights import live_weights, weight_names
 
 NO_STATE = (None, None)
@@ -73,12 +74,13 @@ class Front(Slipped, nn.Module):
         held = {name: tensor for name in weight_names(self) if (tensor := self._parameters.get(name)) is not None}
         incoming = {name: state_dict[prefix + name] for name in held if prefix + name in state_dict}
         fits = all(isinstance(new, Tensor) and new.shape == held[name].shape for name, new in incoming.items())
-        if self._leanlstm is not None and incoming and fits and held.keys() == self._leanlstm.watch.digests.keys():
-            weights = held | incoming
-            if tensor_obstacle(weights.values()) is None:  # other cases are caught up with at the next call
-                rounded = self._leanlstm.accept(self, weights)
-                state_dict.update({prefix + name: rounded[name] for name in rounded.keys() & incoming.keys()})
-        super()._load_from_state_dict(state_dict, prefix, *rest, **options)
+        with LOCK:  # threads that serve meanwhile wait, and so never pack half of a load
+            if self._leanlstm is not None and incoming and fits and held.keys() == self._leanlstm.watch.digests.keys():
+                weights = held | incoming
+                if tensor_obstacle(weights.values()) is None:  # other cases are caught up with at the next call
+                    rounded = self._leanlstm.accept(self, weights)
+                    state_dict.update({prefix + name: rounded[name] for name in rounded.keys() & incoming.keys()})
+            super()._load_from_state_dict(state_dict, prefix, *rest, **options)
 
     def __prepare_scriptable__(self) -> NoReturn:
         raise RuntimeError("torch.jit.script cannot compile an accelerated module; script leanlstm.restore(model)")

@@ -27,6 +27,7 @@ class FastEmbedding(Slipped, nn.Embedding):
             and self.max_norm is None
             and not (is_grad_enabled() or any_mode() or tensor_obstacle((weight,)))
             and weight.is_contiguous()
+            and not weight.is_neg()
             and len(shape := weight.shape) == 2
             and (rows := look_up(input, _address(weight), *shape)) is not None
         ):

@@ -14,16 +14,18 @@ def gradients_by_replay(
     replay: Replay, settings: Any, saved: Sequence[Tensor | None], needed: Sequence[bool], given: Sequence[Any]
 ) -> list[Tensor | None]:
     """Those of the `saved` inputs that are `needed`, from those of the outputs, of which any may be None."""
-    with torch.enable_grad():
+    again = torch.is_grad_enabled()
+    # The modes in which backward was called are not those of the forward pass.
+    with torch.inference_mode(False), torch.enable_grad(), torch.autocast("cpu", enabled=False):
         # Views end the inner pass here. It would otherwise go on into whatever made an input, and count twice.
         inputs = [None if tensor is None else tensor.view_as(tensor) for tensor in saved]
         outputs = replay(settings, *inputs)
-    pairs = [pair for pair in zip(outputs, given, strict=True) if pair[0].requires_grad and pair[1] is not None]
-    if not pairs:
-        return [None] * len(saved)
-    wanted = [tensor for tensor, need in zip(inputs, needed, strict=True) if need and tensor is not None]
-    outputs, given = zip(*pairs, strict=True)
-    found = iter(torch.autograd.grad(outputs, wanted, given, create_graph=torch.is_grad_enabled(), allow_unused=True))
+        pairs = [pair for pair in zip(outputs, given, strict=True) if pair[0].requires_grad and pair[1] is not None]
+        if not pairs:
+            return [None] * len(saved)
+        wanted = [tensor for tensor, need in zip(inputs, needed, strict=True) if need and tensor is not None]
+        outputs, given = zip(*pairs, strict=True)
+        found = iter(torch.autograd.grad(outputs, wanted, given, create_graph=again, allow_unused=True))
     return [next(found) if need else None for need in needed]
 
 
