@@ -17,7 +17,9 @@ NODES = {
     "peepholes": {"roles": "WRBP"},
     "coupled": {"input_forget": 1},
     "all at once": {"roles": "WRBP", "clip": 0.9, "input_forget": 1},
-    "defaults of activations": {"activations": ["HardSigmoid", "Elu", "LeakyRelu"]},
+    # One bounded activation in each: without any, the state grows until float32's own rounding exceeds the tolerance.
+    "defaults of activations": {"activations": ["HardSigmoid", "Elu", "Tanh"]},
+    "default of another": {"activations": ["HardSigmoid", "Tanh", "LeakyRelu"]},
     "activations": {
         "activations": ["HardSigmoid", "Softsign", "ScaledTanh"],
         "activation_alpha": [0.3, 0.8],
