@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from leanlstm.cli.samples.table import read_table
+from leanlstm.cli.samples.columns import Columns
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -19,7 +19,10 @@ def read(tmp_path):
     def run(content, columns=3):
         path = tmp_path / "samples.csv"
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return read_table(path, columns.__eq__, f"the input takes {columns}").tolist()
+        reader = Columns()
+        values = reader.read(path, columns.__eq__, f"the input takes {columns}")
+        reader.report()
+        return values.tolist()
 
     return run
 
@@ -72,7 +75,7 @@ def test_a_table_reads_the_same_however_it_was_saved(read, content):
         (GERMAN.replace("7,75", "7.750"), "'7.750' on line 3.*thousands"),
         ("1,250\t2\t3\n4\t5\t6\n", "'1,250' on line 1.*thousands"),
         (prefixed(CLEAN, ["5,", "1,", "9,", "2,"]), "4 column.*takes 3"),
-        (",a,b\n0,1.5,2\n1,2.5,3\n2,0.5,1\n", "2 column.*besides column 1"),
+        (",a,b\n0,1.5,2\n1,2.5,3\n2,0.5,1\n", "2 column.*left out column 1 as an index"),
         ("", "no rows"),
         ("a,b,c\n", "no rows"),
         (bytes(range(256)), "neither"),
@@ -94,7 +97,7 @@ def test_one_comma_is_decimal_or_a_separator_as_the_header_and_the_model_say(rea
 
 
 def test_what_is_left_out_is_mentioned(read):
-    with pytest.warns(UserWarning, match=r"column 1 \('1' on line 1\)"):
+    with pytest.warns(UserWarning, match="left out column 1 as an index"):
         read(SAVED["index"])
 
 

@@ -1,6 +1,7 @@
 """Samples from files, fitted to the inputs of an ONNX model. The rules are in docs/command-line.md."""
 
 import argparse
+import csv
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
@@ -22,9 +23,19 @@ def add_options(parser: argparse.ArgumentParser, *, required: bool) -> None:
     add = parser.add_argument
     add("--samples", type=Path, required=required, metavar="FILE", help="real inputs: .npy, .npz, CSV, or a folder")
     add("--array", action="append", metavar="[INPUT=]KEY", help="the array of an .npz to feed. May be repeated")
+    explanation = "the columns of a CSV to feed, in the model's order: names, or numbers from 1 and ranges such as 2-9"
+    add("--columns", type=_items, action="extend", metavar="A,B", help=explanation)
     add("--window", type=whole_number(1), metavar="STEPS", help="cut one long series into samples of this many steps")
     explanation = "an output that feeds an input in the next call; samples are then whole clips. May be repeated"
     add("--state", type=_pair, action="append", metavar="OUTPUT=INPUT", help=explanation)
+
+
+def _items(text: str) -> list[str]:
+    """A line of CSV, so that a name with a comma can be quoted."""
+    items = [item.strip() for row in csv.reader(text.splitlines(True), skipinitialspace=True) for item in row]
+    if not (items and all(items)):
+        raise argparse.ArgumentTypeError(f"must be names or numbers with commas between them, not {text!r}")
+    return items
 
 
 def _pair(text: str) -> tuple[str, str]:
@@ -53,18 +64,21 @@ def files_of(path: Path) -> list[Path]:
 
 def read(args: argparse.Namespace, session: "Session") -> list[Any]:
     """A dict of feeds for each sample; with a state, a list of those. `session` has its LSTMs in the engine."""
+    from leanlstm.cli.samples.columns import Columns
     from leanlstm.cli.samples.fitting import Fitter
     from leanlstm.cli.samples.sources import Source
     from leanlstm.search.samples import MOST_SAMPLES
 
     fitter, files = Fitter(session, state_of(args)), files_of(args.samples)
-    source = Source(fitter.inputs, list(fitter.feeder.inputs), args.array or [], args.window, args.samples.is_dir())
+    needed, columns = list(fitter.feeder.inputs), Columns(args.columns or [])
+    source = Source(fitter.inputs, needed, args.array or [], columns, args.window, args.samples.is_dir())
     stacks = []
     for path in files:
         try:
             stacks.append(fitter.fit(source.arrays(path)))
         except ValueError as error:
             raise CommandError(f"{path}: {error}") from None
+    columns.report()
     # A search would take only the first so many, which may all be alike.
     ends = np.cumsum([stack.samples for stack in stacks])
     if ends[-1] > MOST_SAMPLES:

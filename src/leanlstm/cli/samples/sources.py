@@ -8,8 +8,8 @@ from pathlib import Path
 
 from leanlstm.adapters.onnx.feeds import Input
 from leanlstm.cli.samples.arrays import MOST_BYTES, ZIP_ERRORS, members, read_member, read_npy
+from leanlstm.cli.samples.columns import Columns
 from leanlstm.cli.samples.rows import Rows, windows
-from leanlstm.cli.samples.table import read_table
 from leanlstm.core.arrays import Array
 
 MOST_LISTED = 20
@@ -23,6 +23,7 @@ class Source:
     inputs: dict[str, Input]
     needed: list[str]
     picks: list[str]
+    columns: Columns
     window: int | None
     in_folder: bool
     room: int = MOST_BYTES
@@ -42,7 +43,7 @@ class Source:
         if head.startswith(b"\x80") or path.suffix.lower() in (".npy", ".npz"):
             raise ValueError("it is not a NumPy file: it is empty, damaged, or a pickle, which is never loaded")
         rows = Rows(self.inputs[self._only_input()], self.window, self.in_folder)
-        return {rows.input.name: self._counted(rows.shaped(read_table(path, rows.fits, rows.wanted)))}
+        return {rows.input.name: self._counted(rows.shaped(self.columns.read(path, rows.fits, rows.wanted)))}
 
     def _from_zip(self, path: Path) -> dict[str, Array]:
         try:

@@ -8,7 +8,8 @@ import math
 import re
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from itertools import chain, islice, pairwise
 from pathlib import Path
 from typing import NamedTuple
@@ -19,10 +20,10 @@ from leanlstm.core.arrays import Array
 
 MOST_BYTES = 1 << 30
 LOOKED_AT = 200  # rows, from which the layout is decided
+MOST_SHOWN = 24  # columns in a message
 NUMBER = re.compile(r"[-+\u2212]?(\d+(\.\d*|,\d+)?|[.,]\d+)([eE][-+]?\d+)?", re.ASCII)
 MAY_BE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 NOT_FINITE = re.compile(r"[-+]?(nan|inf|infinity)|#?n/?a|null|none|#.*[!?]", re.IGNORECASE)
-INDEX_NAME = re.compile(r"|#|index|idx|row|unnamed: 0", re.IGNORECASE)
 SUMMARY_NAME = re.compile(r"(grand |sub)?total:?|sum|mean|average", re.IGNORECASE)
 
 
@@ -34,35 +35,77 @@ class Row(NamedTuple):
         return self.cells[column] if column < len(self.cells) else ""
 
 
-def read_table(path: Path, fits: Callable[[int], bool], wanted: str) -> Array:
-    """`fits` says whether the model can take so many columns, and `wanted` says in words how many it takes."""
+@dataclass(frozen=True)
+class Table:
+    """`names` is empty without a header. `numeric` are the columns that have a number in one of the first rows."""
+
+    names: list[str]
+    width: int
+    numeric: list[int]
+    separator: str
+    rows: Iterator[Row]
+
+    def name(self, column: int) -> str:
+        return self.names[column] if column < len(self.names) else ""
+
+    def besides(self, columns: Sequence[int]) -> list[int]:
+        return sorted(set(range(self.width)) - set(columns))
+
+    def shown(self, columns: Sequence[int]) -> str:
+        items = [f"{at + 1} ({self.name(at)[:40]!r})" if self.name(at) else str(at + 1) for at in columns]
+        if len(items) > MOST_SHOWN:
+            items[MOST_SHOWN // 2 : -2] = [f"{len(items) - MOST_SHOWN // 2 - 2:,} more"]
+        return f"column{'s' if items[1:] else ''} {', '.join(items)}" if items else "none"
+
+    def numbers(self, columns: list[int]) -> Array:
+        """Uses up the rows. The other columns may hold anything."""
+        values, marks = array.array("d"), dict[str, str]()
+        surely_decimal = self.separator == ";"
+        for row in self.rows:
+            if (count := len(row.cells)) > self.width:
+                raise ValueError(f"line {row.line} has {count} cells, and the others {self.width}; mend or delete it")
+            if SUMMARY_NAME.fullmatch(row.cells[0]):
+                raise ValueError(f"line {row.line}, {row.cells[0]!r}, sums up the others; delete it")
+            for at in columns:
+                cell = row.cell(at)
+                plain = cell.replace(",", ".").replace("\u2212", "-")
+                if not NUMBER.fullmatch(cell) or not math.isfinite(value := float(plain)):
+                    problem = f"{cell[:40]!r} is not a plain, finite number" if cell else "a value is missing"
+                    raise ValueError(
+                        f"line {row.line}, {self.shown([at])}: {problem}; "
+                        "put a number there, delete the line, or leave the column out with --columns"
+                    )
+                values.append(value)
+                if (mark := "," if "," in cell else "." if "." in cell else "") and mark not in marks:
+                    marks[mark] = f"{cell!r} on line {row.line}"
+                surely_decimal = surely_decimal or (mark == "," and not MAY_BE_THOUSANDS.fullmatch(cell))
+        if len(marks) > 1 or ("," in marks and not surely_decimal):
+            raise ValueError(
+                f"with {' and '.join(marks.values())}, it is open which mark is decimal and which groups thousands; "
+                "save it with decimal points and no grouping"
+            )
+        return np.frombuffer(values).reshape(-1, len(columns))
+
+
+def open_table(path: Path, fits: Callable[[int], bool]) -> Table:
+    """`fits` says whether so many columns are expected, which tells whether a line such as 1,5 has one or two."""
     text = _text(path)
     separator = _separator(text, fits)
     rows = _rows(text, separator)
-    start = list(islice(rows, LOOKED_AT))
-    headings, body = _split_headings(start)
-    columns = _number_columns(body)
+    headings, body = _split_headings(list(islice(rows, LOOKED_AT)))
+    numeric = _number_columns(body)
     width = Counter(len(row.cells) for row in body).most_common(1)[0][0]
-    header = headings[-1] if headings and len(headings[-1].cells) >= width else None
-    width = max(width, columns[-1] + 1, len(header.cells) if header else 0)
-    table = _numbers(chain(body, rows), columns, width, separator)
-
-    labels = [at for at in range(width) if at not in columns and body[0].cell(at)]
-    unnamed = header is not None and columns[0] == 0 and INDEX_NAME.fullmatch(header.cell(0)) is not None
-    if _has_index(table, fits, named_as_one=unnamed):
-        table, labels = table[:, 1:], sorted([columns[0], *labels])
-    left_out = ", ".join(f"column {at + 1} ({body[0].cell(at)[:40]!r} on line {body[0].line})" for at in labels)
-    if not fits(table.shape[1]):
-        besides = f" besides {left_out}" if labels else ""
-        raise ValueError(
-            f"it has {table.shape[1]} column(s) of numbers from line {body[0].line} on{besides}, and {wanted}; "
-            "keep only the model's inputs, as plain numbers"
-        )
-    if labels:
-        warnings.warn(f"left out as an index or labels: {left_out}", stacklevel=1)
+    names = _names(headings, width)
     if any(cell[:1].isdigit() for row in headings for cell in row.cells):
         warnings.warn(f"what is above line {body[0].line} is taken for a heading", stacklevel=1)
-    return table
+    return Table(names, max(width, numeric[-1] + 1, len(names)), numeric, separator, chain(body, rows))
+
+
+def _names(headings: list[Row], width: int) -> list[str]:
+    """The heading that tells most columns apart. Units come below names; above them, a narrow table's title may fit."""
+    full = [row.cells for row in headings if len(row.cells) == width or (row is headings[-1] and row.cells[width:])]
+    ordered = full if width > 2 else full[::-1]
+    return max(ordered, key=lambda cells: len({cell for cell in cells if cell[:1].isalpha()}), default=[])
 
 
 def _text(path: Path) -> str:
@@ -145,41 +188,3 @@ def _split_headings(rows: list[Row]) -> tuple[list[Row], list[Row]]:
         first = 1
     first = min(first, rows.index(numeric[-1]))
     return rows[:first], rows[first:]
-
-
-def _numbers(rows: Iterator[Row], columns: list[int], width: int, separator: str) -> Array:
-    values, marks = array.array("d"), dict[str, str]()
-    surely_decimal = separator == ";"
-    for row in rows:
-        if len(row.cells) > width:
-            raise ValueError(f"line {row.line} has {len(row.cells)} cells, and the others {width}; mend or delete it")
-        if SUMMARY_NAME.fullmatch(row.cells[0]):
-            raise ValueError(f"line {row.line}, {row.cells[0]!r}, sums up the others; delete it")
-        for at in columns:
-            cell = row.cell(at)
-            plain = cell.replace(",", ".").replace("\u2212", "-")
-            if not NUMBER.fullmatch(cell) or not math.isfinite(value := float(plain)):
-                problem = f"{cell[:40]!r} is not a plain, finite number" if cell else "a value is missing"
-                raise ValueError(f"line {row.line}, column {at + 1}: {problem}; put a number there, or delete the line")
-            values.append(value)
-            if (mark := "," if "," in cell else "." if "." in cell else "") and mark not in marks:
-                marks[mark] = f"{cell!r} on line {row.line}"
-            surely_decimal = surely_decimal or (mark == "," and not MAY_BE_THOUSANDS.fullmatch(cell))
-    if len(marks) > 1 or ("," in marks and not surely_decimal):
-        raise ValueError(
-            f"with {' and '.join(marks.values())}, it is open which mark is decimal and which groups thousands; "
-            "save it with decimal points and no grouping"
-        )
-    return np.frombuffer(values).reshape(-1, len(columns))
-
-
-def _has_index(table: Array, fits: Callable[[int], bool], *, named_as_one: bool) -> bool:
-    """Whether the first column numbers the rows, or is their time."""
-    width, steps = table.shape[1], np.diff(table[:, 0])
-    if width == 1 or named_as_one:
-        return width > 1
-    even = len(steps) > 1 and steps[0] > 0 and np.allclose(steps, steps[0], rtol=1e-3, atol=0)
-    counts = even and steps[0] == 1 and table[0, 0] in (0, 1)
-    if counts and not fits(width - 1) and fits(width):
-        warnings.warn("the first column counts the rows, but is kept, as the model takes that many", stacklevel=1)
-    return bool(fits(width - 1) and (counts or (even and not fits(width))))
