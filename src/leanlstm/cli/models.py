@@ -25,6 +25,8 @@ def kind_of(path: Path) -> Kind:
         head = file.read(SIZE_BYTES + 1)
     if head.startswith(b"\x89HDF") or (head.startswith(b"PK") and _is_keras_zip(path)):
         return "keras"
+    if path.name.endswith("weights.json") and head.lstrip().startswith(b"{"):  # the index of sharded weights
+        return "keras"
     if head[SIZE_BYTES:] == b"{" and int.from_bytes(head[:SIZE_BYTES], "little") < path.stat().st_size:
         return "leanlstm"
     return "onnx"

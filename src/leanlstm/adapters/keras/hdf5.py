@@ -1,6 +1,7 @@
 """Reads an HDF5 file that may be damaged or hostile: nothing from outside it, and nothing of unreasonable size."""
 
 import math
+from collections.abc import Iterable
 from typing import IO, Any, TypeAlias
 
 import numpy as np
@@ -26,9 +27,9 @@ def place_of(path: str) -> Place:
 
 
 class Hdf5:
-    """`groups` and `datasets` hold all that is in the file. Whatever is wrong with it is a ValueError."""
+    """`groups` and `datasets` hold all that is in one file, or in the shards of one. Any fault is a ValueError."""
 
-    def __init__(self, file: IO[bytes], size_on_disk: int) -> None:
+    def __init__(self, files: Iterable[IO[bytes]], size_on_disk: int) -> None:
         try:
             import h5py
         except ImportError:
@@ -37,15 +38,18 @@ class Hdf5:
         self.groups: dict[Place, Any] = {}
         self.datasets: dict[Place, Any] = {}
         self._visited = 0
-        self._file = h5py.File(HeapCheckedFile(file), "r")
+        self._files: list[Any] = []
         try:
-            self._visit(self._file, ())
+            for file in files:
+                self._files.append(h5py.File(HeapCheckedFile(file), "r"))
+                self._visit(self._files[-1], ())
         except BaseException:
             self.close()
             raise
 
     def close(self) -> None:
-        self._file.close()
+        for file in self._files:
+            file.close()
 
     def text(self, place: Place, attribute: str) -> str | None:
         value = self.groups[place].attrs.get(attribute) if place in self.groups else None
@@ -86,7 +90,7 @@ class Hdf5:
     def _visit(self, group: Any, place: Place) -> None:
         if len(place) > MOST_DEPTH:
             raise ValueError(f"its groups are nested more than {MOST_DEPTH} deep, or contain themselves")
-        self.groups[place] = group
+        self.groups.setdefault(place, group)  # the shard in which a group begins has its attributes
         self._visited += len(group)
         if self._visited > MOST_OBJECTS:
             raise ValueError(f"it is too large: it has more than {MOST_OBJECTS:,} groups and datasets")
@@ -101,6 +105,8 @@ class Hdf5:
                 if found.is_virtual or found.external:
                     kind = "a virtual dataset" if found.is_virtual else "in external storage"
                     raise ValueError(f"{'/'.join(inner)!r} is {kind}, and other files are not read")
+                if inner in self.datasets:
+                    raise ValueError(f"it is damaged: it holds the weight {'/'.join(inner)!r} twice")
                 self.datasets[inner] = found
 
 

@@ -5,6 +5,7 @@ import warnings
 import zipfile
 import zlib
 from collections.abc import Collection, Iterable
+from pathlib import Path
 from typing import Any
 
 from leanlstm.adapters.keras.assumptions import NEWEST, Assumptions
@@ -12,6 +13,7 @@ from leanlstm.adapters.keras.config import layers_of
 from leanlstm.adapters.keras.layouts import Held, find_layers
 from leanlstm.adapters.keras.networks import check_is_lstm, is_cudnn, network_of
 from leanlstm.adapters.keras.settings import UnsupportedError, directions_of
+from leanlstm.adapters.keras.shards import doubt_of_whole
 from leanlstm.adapters.keras.source import Source, check_is_file, opened
 from leanlstm.core import Network
 from leanlstm.core.atomic import PathLike
@@ -49,8 +51,10 @@ def read_keras(path: PathLike, *, subclasses: str | Iterable[str] = (), **settin
         raise ValueError(f"keras_version must be '2' or '3', not {version!r}")
     assumptions = Assumptions(settings)
     name = os.fspath(path)
-    networks, lost = _read(name, assumptions, {subclasses} if isinstance(subclasses, str) else set(subclasses))
+    networks, lost, doubt = _read(name, assumptions, {subclasses} if isinstance(subclasses, str) else set(subclasses))
     reasons = "; ".join(f"{layer!r}: {networks.skipped[layer]}" for layer in lost)
+    if doubt:
+        warnings.warn(f"{name}: {doubt}", stacklevel=3)
     if not networks:
         raise ValueError(f"{name} has no usable LSTM ({reasons}). {BY_WAY_OF_ONNX}" if lost else f"{name} has no LSTM")
     assumptions.check_all_used()
@@ -61,13 +65,16 @@ def read_keras(path: PathLike, *, subclasses: str | Iterable[str] = (), **settin
     return networks
 
 
-def _read(path: str, assumptions: Assumptions, subclasses: Collection[str]) -> tuple[KerasNetworks, list[str]]:
+def _read(
+    path: str, assumptions: Assumptions, subclasses: Collection[str]
+) -> tuple[KerasNetworks, list[str], str | None]:
     try:
         check_is_file(path)
         with open(path, "rb") as file:
             try:
-                with opened(file) as source:
-                    return _convert(source, assumptions, subclasses)
+                with opened(file, place := Path(os.fsdecode(path))) as source:
+                    doubt = doubt_of_whole(place, source)
+                    return *_convert(source, assumptions, subclasses), doubt
             except (*DAMAGE, *ZIP_DAMAGE) as error:
                 raise ValueError(f"it is damaged or cut short ({type(error).__name__}: {error})") from None
     except ValueError as error:
