@@ -1,16 +1,17 @@
 """Training batches as `fit` reads them."""
 
 import inspect
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sized
 from itertools import islice
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, IterableDataset, TensorDataset
 
 from leanlstm.nn.carried import random_state, set_random_state
+from leanlstm.nn.fingerprints import digest
 
 RE_ITERABLE = "pass a list, a DataLoader, or an object whose __iter__ starts afresh"
 IGNORED = -100  # the target that PyTorch's losses leave out by default
@@ -24,39 +25,63 @@ class Batches:
             raise TypeError(f"train is an iterator, which the first epoch would exhaust; {RE_ITERABLE}")
         if not isinstance(train, Iterable) and not hasattr(train, "__getitem__"):
             raise TypeError(f"train must hold (input, target) batches, not be a {type(train).__name__}; {RE_ITERABLE}")
-        self._train = train
+        self._train, self._counted = train, False
+        self.watches_first = False  # whether the data is known only by the first batch of a job
+        self.first: int | None = None  # the digest of that batch
         try:
             self.count = len(train)  # type: ignore[arg-type]
         except TypeError:  # a DataLoader has the method even where its data set has no length
-            self.count = sum(1 for _ in train)
+            self.count, self._counted = sum(1 for _ in train), True
         if not self.count:
             raise ValueError("train is empty: it gave no batches")
+
+    def facts(self) -> dict[str, Any]:
+        """What can be told of the data without a pass. To read a data set may be slow, or draw random numbers."""
+        train = self._train
+        held: Any = train.dataset if isinstance(train, DataLoader) else train
+        indexed = isinstance(train, DataLoader) and isinstance(held, Sized) and not isinstance(held, IterableDataset)
+        found = None
+        if type(held) in (list, tuple):
+            found = sum(map(digest, held))  # the same in any order, and however workers share them out
+        elif type(held) is TensorDataset:
+            found = digest(held.tensors)
+        self.watches_first = found is None
+        examples = len(held) if indexed else None
+        return {"batches": self.count, "counted": self._counted, "examples": examples, "digest": found}
 
     def open(self, epoch: int) -> Iterator[tuple[Any, Any]]:
         """The batches of an epoch, counted from 0."""
         for each in self._sources():
             if hasattr(each, "set_epoch"):
                 each.set_epoch(epoch)
-        return self._checked()
+        return self._checked(watch=self.watches_first and epoch == 0)
 
     def state(self) -> dict[str, Any]:
         """What decides the order of the next epoch."""
         return {"random": random_state(), "generators": [each.get_state() for each in self._generators()]}
 
-    def reopen(self, epoch: int, saved: dict[str, Any], position: int) -> Iterator[tuple[Any, Any]]:
-        """The rest of an epoch that began in the `saved` state."""
+    def reopen(
+        self, epoch: int, saved: dict[str, Any], position: int, origin: dict[str, Any] | None
+    ) -> Iterator[tuple[Any, Any]]:
+        """The rest of an epoch that began in the `saved` state. From `origin`, the first batch is drawn again."""
         # An object of the user's may count its passes, or shuffle with a generator that we cannot see.
         # A loader does neither, but one that keeps its processes draws their seed only in its first pass.
         passes = min(epoch, self._train.persistent_workers) if isinstance(self._train, DataLoader) else epoch
+        if origin is not None and epoch:
+            self._set_state(origin)
+            passes = max(passes, 1)
         for earlier in range(passes):
             next(self.open(earlier))
-        set_random_state(saved["random"])
-        for generator, state in zip(self._generators(), saved["generators"], strict=False):
-            generator.set_state(state)
+        self._set_state(saved)
         batches = self.open(epoch)
         for _ in islice(batches, position):
             pass
         return batches
+
+    def _set_state(self, saved: dict[str, Any]) -> None:
+        set_random_state(saved["random"])
+        for generator, state in zip(self._generators(), saved["generators"], strict=False):
+            generator.set_state(state)
 
     def _sources(self) -> list[Any]:
         """`train`, and the samplers within it and within each other."""
@@ -70,12 +95,14 @@ class Batches:
         found = (getattr(each, "generator", None) for each in self._sources())
         return [each for each in found if isinstance(each, torch.Generator)]
 
-    def _checked(self) -> Iterator[tuple[Any, Any]]:
+    def _checked(self, *, watch: bool) -> Iterator[tuple[Any, Any]]:
         empty = True
         for batch in self._train:
             if not isinstance(batch, tuple | list) or len(batch) != 2:
                 size = f" of {len(batch)}" if isinstance(batch, tuple | list) else ""
                 raise TypeError(f"each batch must be a pair (input, target), not a {type(batch).__name__}{size}")
+            if empty and watch:
+                self.first = digest(batch)
             empty = False
             yield batch[0], batch[1]
         if empty:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from leanlstm.core.atomic import PathLike, write_atomically
 from leanlstm.core.container import FormatError
 from leanlstm.nn import trees
+from leanlstm.nn.identity import Identity
 from leanlstm.nn.team import Team, first_difference, is_from_the_link
 
 NAME = "checkpoint.safetensors"  # inside a folder
@@ -20,14 +21,16 @@ PATIENCE = 20  # or this many times what the last one took, if that is longer
 class Saved(NamedTuple):
     shared: dict[str, Any]
     workers: list[dict[str, Any]]
+    job: dict[str, Any]
 
 
 class Checkpoints:
-    """`settings` are what a call must share with the one that wrote the file."""
+    """`settings` are what a call must share with the one that wrote the file. `identity` judges all else."""
 
-    def __init__(self, path: PathLike, settings: Mapping[str, object], team: Team) -> None:
+    def __init__(self, path: PathLike, settings: Mapping[str, object], identity: Identity, team: Team) -> None:
         in_folder = os.path.isdir(path) or os.fspath(path).endswith(("/", os.sep))
         self.path = Path(path, NAME) if in_folder else Path(path)
+        self.identity = identity
         self._settings, self._team, self._next = settings, team, time.monotonic() + INTERVAL
 
     @property
@@ -38,7 +41,8 @@ class Checkpoints:
         start, gathered = time.monotonic(), self._team.gather(trees.to_bytes(own))
 
         def write() -> None:
-            tree = {"settings": self._settings, "shared": shared, "workers": list(map(trees.from_bytes, gathered))}
+            workers = list(map(trees.from_bytes, gathered))
+            tree = {"settings": self._settings, "job": self.identity.facts, "shared": shared, "workers": workers}
             self.path.parent.mkdir(parents=True, exist_ok=True)
             write_atomically(self.path, trees.to_bytes(tree))
 
@@ -53,7 +57,9 @@ class Checkpoints:
             tree = trees.from_bytes(content)
             if difference := first_difference(tree["settings"], self._settings, "the checkpoint", "this call"):
                 raise ValueError(f"it is of another job: {difference}")
-            return Saved(tree["shared"], tree["workers"])
+            if (tree["shared"]["place"]["epoch"], tree["shared"]["place"]["done"]) == (0, 0):
+                return None  # it holds no training, and would only put its weights and seeds in place of this call's
+            return Saved(tree["shared"], tree["workers"], tree.get("job", {}))
 
     @contextmanager
     def reading(self) -> Iterator[None]:

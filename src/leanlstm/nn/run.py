@@ -1,5 +1,6 @@
 """The steps of one call of `fit`, the changes of form among them, and how to go on from any of them."""
 
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from dataclasses import asdict, dataclass
@@ -18,6 +19,7 @@ from leanlstm.nn.checkpoints import Checkpoints, Saved
 from leanlstm.nn.decomposition import Decomposition
 from leanlstm.nn.exchange import Exchange
 from leanlstm.nn.grow_prune import GrowPrune
+from leanlstm.nn.identity import Identity
 from leanlstm.nn.progress import Display
 from leanlstm.nn.stepping import Diverged, Phase, trainable
 from leanlstm.nn.team import Team
@@ -58,16 +60,31 @@ class Run:
     def start(self) -> None:
         self.place, self._switch_at = Place(), int(WARM_UP * self.steps)
         self._first_step = 0  # of the phase
+        self._origin: dict[str, Any] | None = None  # what decided the first batch, if the data is known by that
         if self.checkpoints is not None and (saved := self.checkpoints.load()) is not None:
             with self.checkpoints.reading():
-                self._resume(saved)
-            self.display.note(f"resumed from {self.checkpoints.path}, at step {self.place.done} of {self.steps}")
+                self._resume(saved, self.checkpoints.identity)
+            self._announce(self.checkpoints)
             return
         self.follow_leader(trained=False)
         self._begin_phase(self._least_rate())
         if self.pruning is not None:
             self.pruning.start()
+        if self.batches.watches_first:
+            self._origin = self.batches.state()
         self.open_epoch()
+
+    def _announce(self, checkpoints: Checkpoints) -> None:
+        path, identity = checkpoints.path, checkpoints.identity
+        outcome = "its model is returned without training" if identity.finished else "training goes on from it"
+        ending = f": that job is finished, so {outcome}" if identity.finished else ""
+        self.display.note(f"resumed from {path}, at step {self.place.done} of {self.steps}{ending}")
+        if identity.doubts:
+            warnings.warn(
+                f"leanlstm: {path} may be of another job, yet {outcome}: {'; '.join(identity.doubts)}. "
+                "Move it away to start afresh",
+                stacklevel=5,
+            )
 
     def follow_leader(self, *, trained: bool) -> None:
         """In between, each worker has buffers of its own, and unlike CPUs round the same update differently."""
@@ -195,12 +212,13 @@ class Run:
             "model": carried.model_state(self.model),
             "random": carried.random_state(),
             "order": self._order,
+            "first": self._origin and {"order": self._origin, "digest": self.batches.first},
             "grams": self.pending.grams if self.pending else {},
             "exchange": exchange and exchange.state(),
         }
         self.checkpoints.save(shared, own)
 
-    def _resume(self, saved: Saved) -> None:
+    def _resume(self, saved: Saved, identity: Identity) -> None:
         shared, own = saved.shared, saved.workers[self.team.rank % len(saved.workers)]
         if self.team.size > len(saved.workers):
             self._keep_own_seeds(own, is_new=self.team.rank >= len(saved.workers))
@@ -208,6 +226,7 @@ class Run:
         counts = place.epoch, place.done, place.position
         if not all(type(count) is int and count >= 0 for count in counts) or place.epoch > self.steps:
             raise ValueError(f"it is damaged: it stands at {place}")
+        identity.compare(saved.job, shared, len(saved.workers))
         # Another number of workers makes an epoch longer or shorter. The share that is done stays.
         stretch = self.steps / shared["steps"]
         position = round(place.position * stretch)
@@ -229,10 +248,18 @@ class Run:
         if self.best is not None:
             self.best.resume(shared["best"])
         self._resume_phase(saved)
+        identity.compare_optimizers(shared["optimizer"]["first_groups"], self._phase.first_groups)
         carried.set_model_state(self.model, own["model"])
         self._order = own["order"]
-        self._left = self.batches.reopen(place.epoch, self._order, position)
+        first = own.get("first") if self.batches.watches_first else None
+        self._origin = first and first["order"]
+        self._left = self.batches.reopen(place.epoch, self._order, position, self._origin)
         carried.set_random_state(own["random"])
+        other = first is not None and first["digest"] not in (None, self.batches.first)
+        if len(saved.workers) == self.team.size and self.team.sums(other)[0]:
+            identity.doubts.append(
+                "the first batch differs, so train has other data or an order that cannot be repeated"
+            )
 
     def _keep_own_seeds(self, twin: dict[str, Any], *, is_new: bool) -> None:
         """A new worker goes on from an old one's state, but not in generators that the script seeds apart."""

@@ -73,7 +73,7 @@ class Phase:
                 "fit trains a copy of the model, so optimizer(parameters) must use the parameters given, and no "
                 "others; make those of the loss a part of the model"
             )
-        self._first_groups = deepcopy(self._optimizer.state_dict()["param_groups"])
+        self.first_groups = deepcopy(self._optimizer.state_dict()["param_groups"])
         self._schedule = (schedule or partial(default_schedule, last=last))(self._optimizer, steps)
         if self._schedule is not None and (
             isinstance(self._schedule, ReduceLROnPlateau) or not hasattr(self._schedule, "step")
@@ -100,7 +100,7 @@ class Phase:
     def state(self) -> dict[str, Any]:
         return {
             "kind": type(self._optimizer).__name__,
-            "first_groups": self._first_groups,
+            "first_groups": self.first_groups,
             **self._optimizer.state_dict(),
         }
 
@@ -113,7 +113,7 @@ class Phase:
             for _ in range(min(taken, self._steps_left)):
                 self._advance()
         # Some optimisers keep state in their groups; but a rate that the user has changed must count.
-        unchanged = same_length and saved["first_groups"] == self._first_groups
+        unchanged = same_length and saved["first_groups"] == self.first_groups
         groups = saved["param_groups"] if unchanged else self._optimizer.state_dict()["param_groups"]
         self._optimizer.load_state_dict({"state": saved["state"], "param_groups": groups})
 

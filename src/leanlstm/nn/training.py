@@ -20,6 +20,7 @@ from leanlstm.nn.checkpoints import Checkpoints
 from leanlstm.nn.conversion import on_our_kernels, trainable_copy
 from leanlstm.nn.decomposition import Decomposition
 from leanlstm.nn.grow_prune import GrowPrune
+from leanlstm.nn.identity import Identity, describe
 from leanlstm.nn.progress import Display
 from leanlstm.nn.run import Run
 from leanlstm.nn.stepping import Diverged, OptimizerFactory, Phase, ScheduleFactory
@@ -59,7 +60,8 @@ def fit(
             that epoch. The best state after the warm-up is returned.
         clip: the largest norm of all gradients together; None for no limit.
         checkpoint: a file, or a folder for one. It is written after every epoch and every minute, and a call that
-            finds it goes on from there.
+            finds it goes on from there, or returns its model if the job is finished. One that may be of another
+            job gives a warning.
         optimizer: optimizer(parameters), called again when the weights become factors. By default AdamW.
         schedule: schedule(optimizer, steps), likewise, with that phase's steps. It returns a scheduler, which is
             stepped after every batch, or None for a constant rate.
@@ -85,6 +87,7 @@ def fit(
     model = trainable_copy(model)
     chosen = {"epochs": int(epochs), "decompose": decompose, "grow_prune": grow_prune, "score": score is not None}
     settings = _settings(model, chosen)
+    job = {} if checkpoint is None else describe(model, clip, loss=loss, score=score, schedule=schedule)
     plain = on_our_kernels(model) if not decompose and not grow_prune else nullcontext()
     cuda = any(each.is_cuda for each in model.parameters())
 
@@ -102,7 +105,9 @@ def fit(
                 judge = None if best is None else partial(_score_in_training, model, best)
                 pruning = GrowPrune(model, steps, share, judge, display.note, team)
             pending = (Decomposition(model) or None) if decompose and not grow_prune else None
-            files = None if checkpoint is None else Checkpoints(checkpoint, settings, team)
+            files = None
+            if checkpoint is not None:
+                files = Checkpoints(checkpoint, settings, Identity(job, batches, int(epochs), team), team)
             _train(
                 Run(model, loss, batches, steps, phase, compress, pending, pruning, best, team, files, display), epochs
             )
