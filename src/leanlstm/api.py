@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Callable, Iterable, Mapping
+from time import perf_counter
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
@@ -145,7 +146,8 @@ def optimize(
         state: for an ONNX model, the input that each of its state outputs feeds in the next call. A sample is then
             a whole clip: a list of calls, or arrays with a further first axis.
         request: the input whose latency counts; the first sample by default.
-        max_error: without `score`, the error allowed on the samples that are held back.
+        max_error: without `score`, the error allowed on the samples that are held back. It also limits the share
+            of ids, flags or characters that change. A map whose loss the check would not notice stays in float32.
         error: `error(reference, output)` for one sample, of which the largest counts. By default, the relative L2
             error over all held-back samples together, for each floating output, and then the largest of those.
         score: `score(model)`, higher being better, on validation data of your own.
@@ -162,6 +164,7 @@ def optimize(
         The `model` and its `plan`. If nothing faster keeps to the budget, the model is the original, and the
         result's `notes` say why.
     """
+    start = perf_counter()
     from leanlstm import search  # with rich, which a program that only loads a model need not import
 
     job = search.Job(
@@ -179,7 +182,7 @@ def optimize(
         seed=seed,
         threads=threads,
     )
-    clock = search.Clock(job.minutes)
+    clock = search.Clock(job.minutes, start)
     if _is_onnx(model):
         if train is not None:
             raise ValueError("train= needs a PyTorch model: an ONNX one cannot be fine-tuned")

@@ -14,6 +14,7 @@ import leanlstm
 from leanlstm.cli import bench_model, main, terminal
 from leanlstm.core import PRECISIONS
 from leanlstm.machine import measure
+from leanlstm.machine.timing import Laps
 from leanlstm.search import conclusion, run
 
 X = np.random.default_rng(0).standard_normal((9, 20, 3)).astype("f")
@@ -26,7 +27,7 @@ def folder(monkeypatch, tmp_path):
     monkeypatch.setattr(bench_model, "SECONDS", 0.02)
     monkeypatch.setattr(measure, "SECONDS_PER_RATE", 0.002)
     monkeypatch.setattr(measure, "MOST_WEIGHTS", 8 << 20)
-    monkeypatch.setattr(conclusion, "LEAST_GAIN", 0)  # so that no test depends on who wins a race
+    monkeypatch.setattr(conclusion, "is_a_gain", lambda gain: True)  # so that no test depends on who wins a race
     monkeypatch.chdir(tmp_path)
     write_model("model.onnx", hidden=32)
     np.save("x.npy", X)
@@ -76,7 +77,7 @@ def test_optimize_writes_a_model_a_plan_and_a_report(command, folder):
     assert list(command("bench", "out", "--samples", "x.npy", "--json")[0]["seconds"]) == ["saved"]
 
     text, _ = command(*OPTIMIZE, "--plan", "plan.json", "-o", "out.onnx")
-    assert "only some of the gain" in text
+    assert "The figures are those of standard ONNX" in text
     assert onnxruntime.InferenceSession("out.onnx").run(None, feeds)[0] == pytest.approx(original(feeds), abs=0.05)
 
 
@@ -95,7 +96,7 @@ def test_optimize_carries_a_state_and_shows_no_control_characters(command):
 
 
 def test_with_nothing_faster_the_old_output_stays_and_the_code_is_3(command, folder, monkeypatch):
-    monkeypatch.setattr(conclusion, "LEAST_GAIN", 1e9)
+    monkeypatch.setattr(conclusion, "is_a_gain", lambda gain: False)
     (folder / "out").write_text("old")
     data, _ = command(*OPTIMIZE, "--techniques", "precision", "-o", "out", "--json", code=3)
     assert (data["written"], (folder / "out").read_text()) == ({}, "old")
@@ -108,6 +109,32 @@ def test_an_interrupted_search_saves_its_best_and_exits_with_130(command, folder
     monkeypatch.setattr(run, "_search", interrupt)
     command(*OPTIMIZE, "-o", "out", code=130)
     assert (folder / "out").exists()
+
+
+def test_ctrl_c_while_writing_still_writes(command, folder, monkeypatch):
+    def interrupt(*_):
+        monkeypatch.setattr(leanlstm.api, "save", leanlstm.save)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(leanlstm.api, "save", interrupt)
+    command(*OPTIMIZE, "-o", "out", code=130)
+    assert leanlstm.load("out").nbytes
+
+
+def test_the_error_of_a_standard_onnx_file_is_that_of_the_file(command):
+    np.save("x.npy", X[:1])
+    leanlstm.Plan({"lstm.l0.recurrent": leanlstm.Recipe(rank=8)}).save("plan.json")
+    data, _ = command(*OPTIMIZE, "--plan", "plan.json", "--max-error", "1", "-o", "out.onnx", "--json")
+    found, expected = onnxruntime.InferenceSession("out.onnx").run(None, {"x": X[:1]})[0], original({"x": X[:1]})
+    assert data["error"] == pytest.approx(np.linalg.norm(found - expected) / np.linalg.norm(expected), rel=1e-4)
+    assert data["plan"]["measured"]["maps"] == {}
+
+
+def test_bench_cuts_long_clips_and_says_so(command, monkeypatch):
+    monkeypatch.setattr(bench_model, "CLIP_SECONDS", 1e-9)
+    write_model("model.onnx", (1, 1, 3), state=True)
+    text, _ = command("bench", "model.onnx", "--samples", "x.npy", "--state", "hn=h", "--state", "cn=c")
+    assert "clips were cut to their first 1 call(s)" in text
 
 
 @pytest.mark.parametrize(
@@ -143,6 +170,7 @@ def test_mistakes_show_before_the_search(command, folder, monkeypatch, options, 
         (("bench", "model.onnx", "--shape", "amp"), "not allowed"),
         (("bench", "--samples", "x.npy"), "need a MODEL"),
         (("bench", "model.onnx", "--window", "4"), "--samples"),
+        (("bench", "model.onnx", "--columns", "a"), "--samples"),
     ],
 )
 def test_options_that_make_no_sense_exit_with_2(capsys, arguments, message):
@@ -172,7 +200,9 @@ def test_bench_asks_for_samples_where_a_value_matters(command):
 
 
 def test_bench_says_when_the_lstm_is_a_small_share(command, monkeypatch):
-    monkeypatch.setattr(bench_model, "race", lambda calls, **_: dict.fromkeys(calls, 1.0) | {"alone": 0.1})
+    monkeypatch.setattr(
+        bench_model, "laps", lambda calls, **_: Laps({key: [1.0] for key in calls} | {"alone": [0.095]})
+    )
     assert "10% of the original's time. That is a small share" in command("bench", "model.onnx")[0]
 
 

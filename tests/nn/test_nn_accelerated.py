@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 from factored_hosts import Regressor, Scaled, assert_state, copied_state, ranks
+from host_outputs import outputs
 from torch import nn
 from torch.nn.utils import prune
 from torch.nn.utils.rnn import pack_padded_sequence
@@ -169,7 +170,7 @@ def test_a_search_can_exchange_the_parts(model, inplace):
         dense = Engine(leanlstm.restore(model).lstm).network
         for parts in ({"lstm": part}, {"lstm": lower}, {}, {"lstm": lower}, {"lstm": dense}, {}):
             host.use(parts)
-            assert np.allclose(host.outputs(X)[0], expected, atol=1e-5) == (parts.get("lstm") is not lower)
+            assert np.allclose(outputs(host, X)[0], expected, atol=1e-5) == (parts.get("lstm") is not lower)
             assert len(host.capture(X)["lstm"]) == 1
         assert_state(model, state)
         assert engine_ranks(host.finish({"lstm": lower}).lstm) == [3] * 4

@@ -1,5 +1,8 @@
+import warnings
+
 import numpy as np
 import pytest
+from host_outputs import outputs
 from onnx_cases import INPUTS, assert_same, noise, one_node, saved, stock
 
 import leanlstm
@@ -12,11 +15,11 @@ STATE = {"hn": "h", "cn": "c"}
 
 def carried(session, clip, hidden):
     h = c = np.zeros((1, 1, hidden), np.float32)
-    outputs = []
+    pieces = []
     for x in clip:
         y, h, c = session.run(None, {"x": x, "h": h, "c": c})
-        outputs.append(y)
-    return np.concatenate(outputs).ravel()
+        pieces.append(y)
+    return np.concatenate(pieces).ravel()
 
 
 def test_a_search_gives_a_session_within_budget(tmp_path):
@@ -32,10 +35,10 @@ def test_a_search_gives_a_session_within_budget(tmp_path):
 def test_each_candidate_carries_its_own_state_through_whole_clips(tmp_path):
     path, clip = saved(one_node(given=("h", "c")), tmp_path), noise(30, 1, 1, INPUTS)
     host = OnnxHost(path, state=STATE)
-    assert_same(host.outputs({"x": clip}), [carried(stock(path), clip, 19)], 0)
+    assert_same(outputs(host, {"x": clip}), [carried(stock(path), clip, 19)], 0)
     rough = {"lstm": rewrite_part(host.parts["lstm"], Recipe(rank=2))}
     host.use(rough)
-    assert_same(host.outputs([{"x": x} for x in clip]), [carried(host.finish(rough), clip, 19)], 0)
+    assert_same(outputs(host, [{"x": x} for x in clip]), [carried(host.finish(rough), clip, 19)], 0)
     calls = host.capture(clip)["lstm"]
     assert [call.state is None for call in calls] == [True] + [False] * 29
     assert np.array_equal(calls[7].x, clip[7])
@@ -44,10 +47,10 @@ def test_each_candidate_carries_its_own_state_through_whole_clips(tmp_path):
 def test_the_steps_of_a_call_are_not_taken_for_the_batch(tmp_path):
     model, clip = one_node(given=("h", "c")), noise(3, 5, 2, INPUTS)
     with pytest.raises(ValueError, match="give it in the first call"):
-        OnnxHost(saved(model, tmp_path), state=STATE).outputs(clip)
+        outputs(OnnxHost(saved(model, tmp_path), state=STATE), clip)
     for state in model.graph.input[1:]:
         state.type.tensor_type.shape.dim[0].dim_value, state.type.tensor_type.shape.dim[1].dim_param = 1, "b"
-    assert OnnxHost(saved(model, tmp_path), state=STATE).outputs(clip)[0].size == 3 * 5 * 2 * 19
+    assert outputs(OnnxHost(saved(model, tmp_path), state=STATE), clip)[0].size == 3 * 5 * 2 * 19
 
 
 def test_a_plan_is_checked_on_clips_that_are_held_back(tmp_path):
@@ -55,6 +58,7 @@ def test_a_plan_is_checked_on_clips_that_are_held_back(tmp_path):
     plan = Plan.from_json(
         Plan({}).to_json().replace('"maps": {}', '"maps": {"lstm.l0.recurrent": {"precision": "int8"}}')
     )
+    warnings.filterwarnings("ignore", "leanlstm: The check had too few")  # only if the plan wins the race
     result = leanlstm.optimize(path, clips, state=STATE, plan=plan, max_error=0.05, minutes=0.05)
     assert result.plan.measured["held_back"]["samples"] == 2
     assert 0 < result.plan.measured["trials"][-1]["error"] < 0.05
@@ -63,9 +67,9 @@ def test_a_plan_is_checked_on_clips_that_are_held_back(tmp_path):
 def test_a_call_of_the_users_gets_the_session(tmp_path):
     path = saved(one_node(given=("h", "c")), tmp_path)
     host = OnnxHost(path, call=lambda session, clip: {"y": carried(session, clip, 19)})
-    expected = host.outputs(noise(5, 1, 1, INPUTS))
+    expected = outputs(host, noise(5, 1, 1, INPUTS))
     host.use(host.parts)
-    assert_same(host.outputs(noise(5, 1, 1, INPUTS)), expected)
+    assert_same(outputs(host, noise(5, 1, 1, INPUTS)), expected)
 
 
 @pytest.mark.parametrize(

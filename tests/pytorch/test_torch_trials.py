@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 import torch
+from host_outputs import outputs
 from torch import nn
 from torch.nn.utils.rnn import pack_padded_sequence
 from torch_hosts import INT8, Pipeline, Scaled, Tagger, assert_same, engine_only, run_fast, weights_of, words
@@ -45,30 +46,30 @@ class Unruly(nn.Module):
 def test_use_runs_exactly_the_parts_given(monkeypatch):
     model, x = Tagger(tied=True, dropout=0.5), words()
     host, before = TorchHost(model), weights_of(model)
-    (reference,), parts = host.outputs(x), rounded(host)
+    (reference,), parts = outputs(host, x), rounded(host)
     assert list(parts) == ["lstm", "head"]
 
     host.use(parts)
     with engine_only():
-        (fast,) = host.outputs(x)
+        (fast,) = outputs(host, x)
     np.testing.assert_array_equal(fast, accelerate(model, INT8).eval()(x).detach())
 
     monkeypatch.setattr(accelerator, "pack", None)
     host.use({"lstm": parts["lstm"]})
     assert host.model.head.weight is host.model.embed.weight
     host.use({})
-    np.testing.assert_array_equal(host.outputs(x)[0], reference)
+    np.testing.assert_array_equal(outputs(host, x)[0], reference)
     host.use(parts)
-    np.testing.assert_array_equal(host.outputs(x)[0], fast)
+    np.testing.assert_array_equal(outputs(host, x)[0], fast)
     assert model.training
     assert_same(weights_of(model), before)
 
 
 def test_every_trial_starts_alike():
     host, x = TorchHost(Unruly()), torch.randn(3, 1, 4)
-    given, (first,) = x.clone(), host.outputs(x)
+    given, (first,) = x.clone(), outputs(host, x)
     timed = host.timed(x)
-    for trial in timed, timed, lambda: host.outputs(x)[0], lambda: host.evaluate(lambda model: model(x.clone()).data):
+    for trial in timed, timed, lambda: outputs(host, x)[0], lambda: host.evaluate(lambda model: model(x.clone()).data):
         np.testing.assert_allclose(trial(), first, rtol=1e-6)
         torch.rand(1), legacy_random(), random.random()
     assert_same(x, given)
@@ -82,7 +83,7 @@ def test_the_callers_draws_are_not_disturbed():
         work()
         return torch.rand(()).item(), legacy_random(), random.random()
 
-    assert draws(lambda: (host.outputs(x), host.capture(x), host.timed(x)())) == draws(lambda: None)
+    assert draws(lambda: (outputs(host, x), host.capture(x), host.timed(x)())) == draws(lambda: None)
 
 
 def test_timed_follows_the_parts_in_use_without_gradients():
@@ -106,7 +107,7 @@ def test_nested_outputs_and_kinds_of_sample():
 
     host, x = TorchHost(Nested(4, 6)), torch.randn(3, 2, 4)
     for sample in x, (x, [3, 2]), {"x": x}:
-        assert [array.shape for array in host.outputs(sample)] == [(5, 6), (1, 2, 6), (2,), ()]
+        assert [array.shape for array in outputs(host, sample)] == [(5, 6), (3,), (1, 2, 6), (2,), (), (1,), (1,)]
     assert host.size({"x": x, "lengths": [3, 2]}) == 26
     with pytest.raises(ValueError, match=r"sample 3 holds NaN or infinity at \[1\]\['a'\]"):
         host.check_sample((x, {"a": np.array([np.inf])}), "sample 3")

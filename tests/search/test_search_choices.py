@@ -21,6 +21,7 @@ from torch.nn.utils.rnn import pack_sequence
 
 import leanlstm
 from leanlstm import Recipe
+from leanlstm.machine.timing import Laps
 
 
 def test_the_public_call_times_the_real_kernels_and_keeps_the_budget(tmp_path, capsys):
@@ -206,7 +207,7 @@ def test_when_nothing_keeps_the_budget_the_original_comes_back_with_the_reason()
 
 
 def test_a_plan_that_is_no_faster_is_not_returned(monkeypatch):
-    monkeypatch.setattr("leanlstm.search.conclusion.race", lambda calls, **_: dict.fromkeys(calls, 1.0))
+    monkeypatch.setattr("leanlstm.search.final_race.laps", lambda calls, **_: Laps({key: [1.0] * 9 for key in calls}))
     result = leanlstm.optimize(Tagger(), sequences(), techniques=["precision"], minutes=0.05)
     assert result.plan.maps == {}
     assert any("ran at 1.00 times its speed" in note for note in result.notes)

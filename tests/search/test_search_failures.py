@@ -10,6 +10,7 @@ from torch import nn
 from torch.nn.functional import mse_loss
 
 import leanlstm
+from leanlstm.search.judge import Judge
 
 
 def batches(model):
@@ -68,30 +69,39 @@ def test_a_model_without_an_lstm_or_with_nan_is_refused():
         leanlstm.optimize(model, sequences())
 
 
-def score_that(fails, after):
-    calls = itertools.count()
-    return lambda model: fails() if next(calls) >= after else 1.0
+def failing_after(checks, fails, monkeypatch):
+    """A score that is sound until so many plans have been checked."""
+    model, samples, trials, check = Tagger(), sequences(), [], Judge.check
+    monkeypatch.setattr(Judge, "check", lambda *given, **named: trials.append(check(*given, **named)) or trials[-1])
+    return model, samples, lambda each: fails() if len(trials) >= checks else -error_on(samples, each, model)
 
 
-def test_an_interrupt_returns_the_best_that_was_checked():
+def test_an_interrupt_returns_the_best_that_was_checked(monkeypatch):
     def interrupt():
         raise KeyboardInterrupt
 
-    model = Tagger()
-    result = optimize(model, sequences(), score=score_that(interrupt, after=3), max_drop=0.1)
+    model, samples, score = failing_after(2, interrupt, monkeypatch)
+    result = optimize(model, samples, score=score, max_drop=0.1)
     assert len(result.plan.measured["trials"]) == 2
-    assert set(forms(result).values()) != {"float32"}
+    assert set(forms(result).values()) == {"int8"}
     assert any("interrupted" in note for note in result.notes)
 
 
-def test_a_score_that_raises_later_ends_the_search_with_a_warning():
+def test_a_score_that_raises_later_ends_the_search_with_a_warning(monkeypatch):
+    model, samples, score = failing_after(1, lambda: 1 / 0, monkeypatch)
     with pytest.warns(UserWarning, match="score raised ZeroDivisionError on a candidate"):
-        result = optimize(Tagger(), sequences(), score=score_that(lambda: 1 / 0, after=2), max_drop=0.1)
-    assert set(forms(result).values()) == {"float32"}
+        result = optimize(model, samples, score=score, max_drop=0.1)
+    assert set(forms(result).values()) == {"int8"}
 
 
 def test_a_candidate_whose_score_is_nan_is_never_chosen():
-    result = optimize(Tagger(), sequences(), score=score_that(lambda: math.nan, after=2), techniques=["precision"])
+    model, samples = Tagger(), sequences()
+
+    def score(candidate):
+        error = error_on(samples, candidate, model)
+        return math.nan if 1e-5 < error < 0.1 else -error
+
+    result = optimize(model, samples, score=score, techniques=["precision"], max_drop=0.01)
     assert set(forms(result).values()) == {"float32"}
     assert any("score returned NaN" in note for note in result.notes)
 
@@ -126,8 +136,8 @@ def test_training_data_that_runs_dry_is_reported():
 
 def test_no_step_is_begun_once_the_time_is_gone():
     result = optimize(Tagger(), sequences(), minutes=1e-6)
-    assert len(result.plan.measured["trials"]) == 1
-    assert set(forms(result).values()) == {"float32"}
+    assert (result.plan.measured["trials"], result.plan.maps) == ([], {})
+    assert "ran out of time" in str(result)
 
 
 def test_an_endless_source_of_samples_is_cut_off():

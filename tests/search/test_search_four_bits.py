@@ -9,6 +9,7 @@ from torch.nn.functional import mse_loss
 import leanlstm
 from leanlstm import Engine, Plan, Recipe
 from leanlstm.core.detector import Detector, share_at_four_bits
+from leanlstm.search.detectors import Tried
 
 RECURRENT = "lstm.l0.recurrent"
 DYNAMIC = Plan({RECURRENT: Recipe("dynamic")})
@@ -83,7 +84,8 @@ def test_an_accelerated_model_reloads_its_own_weights_and_its_file(recipe, tmp_p
     assert error_on(x, leanlstm.restore(fast), fast) < 0.1
 
 
-def test_edited_weights_keep_their_precision_and_detector():
+def test_edited_weights_keep_their_precision_and_detector(monkeypatch):
+    monkeypatch.setattr("leanlstm.search.fitting.calibrate_detector", lambda *_: Tried(Detector(0.25), 0.6, 0.0))
     model = Tagger()
     fast = optimize(model, sequences(), plan=DYNAMIC, max_error=0.1).model
     before = Engine(fast.lstm).network.layers[0][0].dynamic

@@ -5,15 +5,16 @@ from types import SimpleNamespace
 import pytest
 
 from leanlstm.core.plan import Choice
-from leanlstm.search.comparison import Error
+from leanlstm.search.errors import Error
 from leanlstm.search.job import Job
 from leanlstm.search.judge import Judge, Trial
 
 
 def verdicts(*errors_and_drops):
-    judge = Judge(SimpleNamespace(evaluate=lambda score: 0.0), Job(samples=[], score=len, max_drop=1), None)
+    judge = Judge(None, Job(samples=[], score=len, max_drop=1), SimpleNamespace(seconds=[]))
+    judge.original_score = 0.0
     basis, selection = SimpleNamespace(narrowed={}), {"map": Choice("int8")}
-    judge.trials = [Trial(basis, selection, {}, Error(error), -drop, True) for error, drop in errors_and_drops]
+    judge.trials = [Trial(basis, selection, {}, Error.exactly(e), -drop, True) for e, drop in errors_and_drops]
     return [judge.passes(trial) for trial in judge.trials]
 
 

@@ -108,7 +108,7 @@ def test_the_page_states_the_result(report):
         assert words in page.text
     for words in ("128 → 64", "64 → 16", "~300 µs → 100 µs", "Everything else: 50 µs, 20%", "LSTM layers: 900 µs, 90%"):
         assert words in page.text
-    assert "times are estimates" in page.text
+    assert "The finalists' times are measured, and the others are estimated" in page.text
     assert not page.find("p", "callout")
 
 

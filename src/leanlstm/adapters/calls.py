@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from leanlstm.core.arrays import Array
 
 LARGEST_EMBEDDING = 1 << 22  # values; a larger one is far too large for a table, and not worth copying
+KEPT_PACKED = 4  # parts of each module that a host keeps ready; a race goes back and forth between as many
 
 
 @dataclass(frozen=True, eq=False)

@@ -48,8 +48,8 @@ def named_shape(text: str) -> tuple[str, Shape]:
 
 
 def run(args: argparse.Namespace) -> Report:
-    if args.samples is None and (args.array or args.window):
-        raise UsageError("--array and --window say how to read --samples, which is missing")
+    if args.samples is None and (args.array or args.window or args.columns):
+        raise UsageError("--array, --columns and --window say how to read --samples, which is missing")
     if args.model is not None:
         return bench_model.run(args)
     if args.samples or args.state:

@@ -3,8 +3,9 @@
 import argparse
 import math
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
+from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,15 +16,16 @@ from leanlstm.cli.common import CommandError, Report
 from leanlstm.cli.terminal import escaped
 from leanlstm.compress import rewrite_part
 from leanlstm.core import PRECISIONS, Network, Recipe
-from leanlstm.core.arrays import Array
 from leanlstm.core.text import columns
-from leanlstm.machine import race
+from leanlstm.machine import laps, race
 
 if TYPE_CHECKING:
     from leanlstm.adapters.onnx import Session
+    from leanlstm.adapters.onnx.feeds import Feeder, Feeds
 
-SECONDS = 2.0
+SECONDS, ROUNDS = 2.0, 9
 COMPARED_SAMPLES = 16
+COMPARING_SECONDS, CLIP_SECONDS = 2.0, 0.5  # of the first contestant's time: for all samples, and for one clip
 STEPS = 100  # of the made-up sequence for an LSTM that has no graph around it
 ORIGINAL, SAVED, LSTMS_ALONE = "onnxruntime", "saved", "alone"
 
@@ -66,30 +68,40 @@ def _time_sessions(args: argparse.Namespace, sessions: dict[str, "Session"]) -> 
     from leanlstm.adapters.onnx.feeds import Feeder
     from leanlstm.cli.samples.made_up import made_up_feeds
     from leanlstm.cli.samples.probe import lstm_calls
+    from leanlstm.search.errors import error_between
     from leanlstm.search.wording import SMALL_SHARE
 
-    ours = sessions.get("float32") or sessions[SAVED]
+    ours, first = sessions.get("int8") or sessions[SAVED], next(iter(sessions))
     feeder = Feeder(ours, samples.state_of(args))
     if args.samples is None:
-        clips = [[made_up_feeds(ours)]]
+        whole = [[made_up_feeds(ours)]]
     else:
         given = samples.read(args, ours)
-        clips = [feeder.calls(sample) for sample in given[:: math.ceil(len(given) / COMPARED_SAMPLES)]]
+        whole = [feeder.calls(sample) for sample in given[:: math.ceil(len(given) / COMPARED_SAMPLES)]]
+    clips = _affordable(feeder, sessions[first], whole)
     outputs = {key: [feeder.judged(feeder.run(each, clip)) for clip in clips] for key, each in sessions.items()}
+    errors = {key: error_between(outputs[first], found) for key, found in outputs.items()} if first == ORIGINAL else {}
 
     seen = lstm_calls(ours, partial(feeder.run, ours, clips[0]))
     calls: dict[str, Callable[[], object]] = {
         key: partial(feeder.run, each, clips[0]) for key, each in sessions.items()
     }
     calls[LSTMS_ALONE] = lambda: [engine.run(x, lengths=lengths) for engine, x, lengths in seen]
-    seconds = race(calls, seconds=SECONDS, summary=min)  # the share is a difference, which doubles any noise
+    found = laps(calls, seconds=SECONDS, rounds=ROUNDS, warm=True)
+    gains = {key: found.gain(key, first) for key in calls}
+    seconds = {key: found.median(first) / gain.ratio for key, gain in gains.items()}
     # ONNX Runtime's own nodes cannot be timed apart from their graph, but the rest of the graph is the same in ours.
-    rest = seconds[SAVED if SAVED in sessions else "float32"] - seconds.pop(LSTMS_ALONE)
-    share = min(max(1 - rest / next(iter(seconds.values())), 0.0), 1.0)
+    # No contestant can be faster than that rest.
+    alone = seconds.pop(LSTMS_ALONE)
+    rest = min(seconds["int8" if errors else SAVED] - alone, *seconds.values())
+    share, reliable = 1 - max(rest, 0.0) / seconds[first], all(gain.reliable for gain in gains.values())
 
-    errors = {key: _error(outputs[ORIGINAL], found) for key, found in outputs.items()} if ORIGINAL in outputs else {}
     fed = samples.shapes_of(clips[0][0])
     notes = [f"Timed on {f'a clip of {len(clips[0])} call(s)' if feeder.state else 'one call'} with {fed}."]
+    if any(len(clip) < len(given) for clip, given in zip(clips, whole, strict=False)):
+        notes.append(f"To save time, clips were cut to their first {max(map(len, clips))} call(s).")
+    if not reliable:
+        notes.append("The timing is unreliable, since it varied much or could not be repeated often.")
     if args.samples is None:
         notes.append("These feeds are made up, so sizes and errors may be unlike yours; give --samples for real ones.")
     if errors:
@@ -97,13 +109,16 @@ def _time_sessions(args: argparse.Namespace, sessions: dict[str, "Session"]) -> 
     else:
         notes.append("The file does not hold the original; to compare, run bench on its ONNX file.")
     limit = " That is a small share, which limits what faster LSTMs can gain." if share < SMALL_SHARE else ""
-    notes.append(f"The LSTMs take about {share:.0%} of the {'original' if errors else 'model'}'s time.{limit}")
+    notes.append(
+        f"The LSTMs take about {math.ceil(100 * share)}% of the {'original' if errors else 'model'}'s time.{limit}"
+    )
     notes += [escaped(f"Left as it is: {name}, which {reason}.") for name, reason in ours.skipped.items()]
     data = {
         "threads": args.threads,
         "made_up": args.samples is None,
         "feeds": {name: list(array.shape) for name, array in clips[0][0].items()},
         "seconds": seconds,
+        "reliable": reliable,
         "errors": errors,
         "lstm_share": share,
         "skipped": ours.skipped,
@@ -111,9 +126,26 @@ def _time_sessions(args: argparse.Namespace, sessions: dict[str, "Session"]) -> 
     return Report(data, "\n".join([_table(f"{args.threads} thread(s)", seconds, errors), "", *notes]))
 
 
+def _affordable(feeder: "Feeder", session: "Session", clips: list[list["Feeds"]]) -> list[list["Feeds"]]:
+    """As many of the clips, and as much of each, as can be run in a few seconds."""
+    kept: list[list[Feeds]] = []
+    feeder.run(session, clips[0][:1])  # the first call of a session is slower
+    spent = 0.0
+    for clip in clips:
+        start = perf_counter()
+        feeder.run(session, clip[:1])
+        call = perf_counter() - start
+        kept.append(clip[: math.ceil(CLIP_SECONDS / call)])
+        if (spent := spent + call * len(kept[-1])) > COMPARING_SECONDS:
+            break
+    return kept
+
+
 def _time_networks(
     args: argparse.Namespace, networks: Mapping[str, Network], skipped: dict[str, str], *, saved: bool
 ) -> Report:
+    from leanlstm.search.errors import error_between
+
     models.require_lstm(args.model, networks, skipped)
     if args.samples or args.state:
         raise CommandError(f"--samples and --state need a whole ONNX graph, and {args.model} gives only its LSTMs")
@@ -123,8 +155,8 @@ def _time_networks(
         engines = {key: Engine(form[name], threads=args.threads) for key, form in forms.items()}
         x = np.random.default_rng(0).standard_normal((STEPS, 1, network.inputs), np.float32)
         seconds = race({key: partial(each.run, x) for key, each in engines.items()}, seconds=SECONDS / len(networks))
-        outputs = {key: [[each.run(x)[0]]] for key, each in engines.items()}
-        errors = {} if saved else {key: _error(outputs["float32"], found) for key, found in outputs.items()}
+        outputs = {key: [{name: each.run(x)[0]}] for key, each in engines.items()}
+        errors = {} if saved else {key: error_between(outputs["float32"], found) for key, found in outputs.items()}
         results[name] = {"seconds": seconds, "errors": errors}
     tables = [_table(escaped(name) or "(model)", **result) for name, result in results.items()]
     notes = [f"Each LSTM runs alone in an Engine, with {args.threads} thread(s), on {STEPS} made-up steps at batch 1."]
@@ -132,18 +164,6 @@ def _time_networks(
     notes += [escaped(f"Left out: {name}: {reason}") for name, reason in skipped.items()]
     data = {"threads": args.threads, "made_up": True, "networks": results, "skipped": skipped}
     return Report(data, "\n\n".join([*tables, "\n".join(notes)]))
-
-
-def _error(references: Iterable[list[Array]], outputs: Iterable[list[Array]]) -> float:
-    """Relative L2 over all samples together, at the worst output, as `optimize` measures it."""
-    errors = []
-    for pair in zip(zip(*references, strict=True), zip(*outputs, strict=True), strict=True):
-        reference, output = (np.concatenate(each, axis=None, dtype=np.float64) for each in pair)
-        if reference.shape != output.shape:
-            return math.inf
-        finite = np.isfinite(reference)  # masked logits are -inf
-        errors.append(np.linalg.norm(output[finite] - reference[finite]) / (np.linalg.norm(reference[finite]) or 1))
-    return float(np.max(errors)) if errors else math.nan
 
 
 def _table(title: str, seconds: dict[str, float], errors: dict[str, float]) -> str:

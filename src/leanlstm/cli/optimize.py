@@ -3,9 +3,9 @@
 import argparse
 import json
 import math
-import warnings
 from pathlib import Path
-from typing import Any
+from time import perf_counter
+from typing import TYPE_CHECKING, Any
 
 from leanlstm import api
 from leanlstm.cli import models, samples
@@ -15,17 +15,19 @@ from leanlstm.cli.terminal import with_names_escaped
 from leanlstm.core import Plan
 from leanlstm.search.wording import INTERRUPTION
 
+if TYPE_CHECKING:
+    from leanlstm.search import Result
+
 SUMMARY = "find the fastest form of an ONNX model on this CPU that keeps its accuracy, and save it"
 
-FEWEST_SAMPLES = 3  # one to check on, and two to calibrate on
 NOT_ONNX = {
     "keras": "is a Keras file, and optimize needs the whole model as ONNX. Export it with "
     "model.export('model.onnx', format='onnx') in Keras 3, or with tf2onnx in Keras 2, and give that file",
     "leanlstm": "is a safetensors file, and optimize starts from the original ONNX file",
 }
 STANDARD_ONNX = (
-    "Standard ONNX keeps only some of the gain, as the times above are those of leanlstm's engine. "
-    "To keep all of it, give -o a name that ends in .safetensors."
+    "The figures are those of standard ONNX in ONNX Runtime, where only low rank gains anything. "
+    "For the speed of leanlstm's engine, give -o a name that ends in .safetensors."
 )
 
 
@@ -74,7 +76,7 @@ def _techniques(text: str) -> list[str]:
 
 
 def run(args: argparse.Namespace) -> Report:
-    state = samples.state_of(args)
+    start, state = perf_counter(), samples.state_of(args)
     if (kind := models.kind_of(args.model)) != "onnx":
         raise CommandError(f"{args.model} {NOT_ONNX[kind]}")
     inputs = [("the model", args.model), *(("the samples", path) for path in samples.files_of(args.samples))]
@@ -82,13 +84,55 @@ def run(args: argparse.Namespace) -> Report:
     check_outputs(outputs, inputs + ([("the file of --plan", args.plan)] if args.plan else []))
     plan = None if args.plan is None else Plan.load(args.plan)
     given, names = _samples_and_names(args)
-    options = {name: getattr(args, name) for name in ("max_error", "minutes", "techniques", "seed", "threads")}
-    result = api.optimize(
-        args.model, given, state=state, plan=plan, include=args.include, exclude=args.exclude, **options
-    )
+    exported = args.output.suffix.lower() == ".onnx"
+    result = _search(args, given, state, plan, start, standard=exported)
+    faster, interrupted = bool(result.model.ports), INTERRUPTION in result.notes
+    try:
+        written = _write(args, result, faster=faster, exported=exported)
+    except KeyboardInterrupt:  # the search is not lost for a moment's writing; a second one still ends it
+        written, interrupted = _write(args, result, faster=faster, exported=exported), True
 
-    # The model comes last: if it cannot be written, the plan gives it again without a search.
-    faster, exported = bool(result.model.ports), args.output.suffix.lower() == ".onnx"
+    lines = [f"Wrote the {what} to {path}." for what, path in written.items()]
+    if not faster:
+        lines.append(f"Nothing faster kept to the budget, so {args.output} was not written.")
+    if exported:
+        lines.append(STANDARD_ONNX)
+    request = result.plan.measured["request"]
+    data = {
+        "written": {what: str(path) for what, path in written.items()},
+        "speedup": request["seconds_before"] / request["seconds_after"],
+        "reliable": request["reliable"],
+        "error": result.plan.measured["held_back"]["error"],
+        "samples": len(given),
+        "notes": result.notes + ([STANDARD_ONNX] if exported else []),
+        "plan": json.loads(result.plan.to_json()),
+    }
+    text = "\n".join([with_names_escaped(str(result), names), "", *lines])
+    return Report(data, text, INTERRUPTED if interrupted else 0 if faster else NOTHING_DONE)
+
+
+def _search(
+    args: argparse.Namespace,
+    given: list[Any],
+    state: dict[str, str] | None,
+    plan: Plan | None,
+    start: float,
+    *,
+    standard: bool,
+) -> "Result":
+    """With `standard`, candidates are checked and timed as the very graph that would be exported."""
+    from leanlstm import search
+    from leanlstm.adapters.onnx import OnnxHost
+
+    options = {name: getattr(args, name) for name in ("max_error", "minutes", "techniques", "seed", "threads")}
+    job = search.Job(samples=given, plan=plan, standard_onnx=standard, **options)
+    chosen = {"include": args.include, "exclude": args.exclude}
+    host = OnnxHost(args.model, state=state, threads=args.threads, standard=standard, **chosen)
+    return search.optimize(host, job, search.Clock(job.minutes, start))
+
+
+def _write(args: argparse.Namespace, result: "Result", *, faster: bool, exported: bool) -> dict[str, Path]:
+    """The model comes last: if it cannot be written, the plan gives it again without a search."""
     written: dict[str, Path] = {}
     if args.report is not None:
         result.report(written.setdefault("report", args.report))
@@ -96,24 +140,7 @@ def run(args: argparse.Namespace) -> Report:
         result.plan.save(written.setdefault("plan", args.save_plan))
     if faster:
         (api.export_onnx if exported else api.save)(result.model, written.setdefault("model", args.output))
-
-    lines = [f"Wrote the {what} to {path}." for what, path in written.items()]
-    if not faster:
-        lines.append(f"Nothing faster kept to the budget, so {args.output} was not written.")
-    elif exported:
-        lines.append(STANDARD_ONNX)
-    request = result.plan.measured["request"]
-    data = {
-        "written": {what: str(path) for what, path in written.items()},
-        "speedup": request["seconds_before"] / request["seconds_after"],
-        "error": result.plan.measured["held_back"]["error"],
-        "samples": len(given),
-        "notes": result.notes + ([STANDARD_ONNX] if faster and exported else []),
-        "plan": json.loads(result.plan.to_json()),
-    }
-    interrupted = INTERRUPTION in result.notes
-    text = "\n".join([with_names_escaped(str(result), names), "", *lines])
-    return Report(data, text, INTERRUPTED if interrupted else 0 if faster else NOTHING_DONE)
+    return written
 
 
 def _samples_and_names(args: argparse.Namespace) -> tuple[list[Any], list[str]]:
@@ -123,7 +150,4 @@ def _samples_and_names(args: argparse.Namespace) -> tuple[list[Any], list[str]]:
     found = survey(args.model, args.include, args.exclude)
     models.require_lstm(args.model, found.targets, found.skipped)
     given = samples.read(args, found.session(found.networks, args.threads))
-    if len(given) < FEWEST_SAMPLES:
-        advice = "give more, or cut a long one with --window"
-        warnings.warn(f"{len(given)} sample(s) are too few both to calibrate and to check on; {advice}", stacklevel=1)
     return given, [*found.targets, *found.skipped]

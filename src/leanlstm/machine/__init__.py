@@ -3,6 +3,6 @@
 from leanlstm.machine.cache import probe
 from leanlstm.machine.description import Level, Machine
 from leanlstm.machine.roofline import roofline_seconds
-from leanlstm.machine.timing import race
+from leanlstm.machine.timing import Gain, laps, race
 
-__all__ = ["Level", "Machine", "probe", "race", "roofline_seconds"]
+__all__ = ["Gain", "Level", "Machine", "laps", "probe", "race", "roofline_seconds"]

@@ -19,16 +19,23 @@ from leanlstm.runtime.cores import usable_threads
 T = TypeVar("T")
 
 _known: dict[str, Machine] = {}
+_rough: dict[str, Machine] = {}
 
 
-def probe(threads: int = 1, *, refresh: bool = False) -> Machine:
-    """This machine, with `threads` threads. It is measured once, in a second or two, and again with `refresh`."""
+def probe(threads: int = 1, *, refresh: bool = False, brief: bool = False) -> Machine:
+    """This machine, with `threads` threads. It is measured once, in a second or two, and again with `refresh`.
+
+    If it is not known yet, `brief` takes a tenth of that for rougher figures, which are not written down.
+    """
     name = file_name("machine", threads)
     machine = None if refresh else _known.get(name) or read(name, Machine.from_json)
-    if machine is None:
-        machine = measure(int(threads))
-        write(name, machine.to_json())
-    _known[name] = machine
+    if machine is None and brief:
+        machine = _rough[name] = _rough.get(name) or measure(int(threads), brief=True)
+    else:
+        if machine is None:
+            machine = measure(int(threads))
+            write(name, machine.to_json())
+        _known[name] = machine
     return replace(machine, cores=usable_cores(), threads=int(threads))  # these belong to the process, not to the CPU
 
 

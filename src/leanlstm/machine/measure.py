@@ -24,19 +24,20 @@ SECONDS_PER_RATE = 0.04
 LEAST_SHARE = 0.05
 
 
-def measure(threads: int = 1) -> Machine:
-    caches = cache_sizes()
-    arithmetic = _arithmetic_rates(threads)
+def measure(threads: int = 1, *, brief: bool = False) -> Machine:
+    caches, seconds = cache_sizes(), SECONDS_PER_RATE / (8 if brief else 1)
+    arithmetic = _arithmetic_rates(threads, seconds)
     sizes = {**USUAL_CACHES, **caches}
-    private = _private_levels(sizes["L1"], sizes["L2"], threads)
-    per_unit_step, per_step, per_call = _cell_costs(arithmetic["float32"], threads)
+    private = _private_levels(sizes["L1"], sizes["L2"], threads, seconds)
+    shared = _assumed_levels(private[-1], sizes["L3"]) if brief else _shared_levels(private[-1], sizes["L3"], threads)
+    per_unit_step, per_step, per_call = _cell_costs(arithmetic["float32"], threads, seconds)
     return Machine(
         cpu=cpu_name(),
         instruction_set=active_instruction_set().name,
         cores=usable_cores(),
         threads=threads,
         caches=caches,
-        levels=(*private, *_shared_levels(private[-1].nbytes or 0, sizes["L3"], threads)),
+        levels=(*private, *shared),
         multiply_adds_per_second=arithmetic,
         seconds_per_unit_step=per_unit_step,
         seconds_per_step=per_step,
@@ -59,14 +60,14 @@ def _product(linear_map: LinearMap, rows: int, threads: int) -> Callable[[], obj
     return partial(PackedAffine(Affine(linear_map), threads=threads).run, x)
 
 
-def _arithmetic_rates(threads: int) -> dict[str, float]:
+def _arithmetic_rates(threads: int, seconds: float) -> dict[str, float]:
     rows, outputs, inputs = 96, 1024, 384  # whole tiles on every instruction set
     calls = {precision: _product(_map(outputs, inputs, precision), rows, threads) for precision in PRECISIONS}
-    times = race(calls, seconds=2 * SECONDS_PER_RATE * len(calls))
+    times = race(calls, seconds=2 * seconds * len(calls))
     return {precision: rows * outputs * inputs / took for precision, took in times.items()}
 
 
-def _private_levels(first: int, second: int, threads: int) -> list[Level]:
+def _private_levels(first: int, second: int, threads: int, seconds: float) -> list[Level]:
     """A product this small is not worth sharing, so one core is timed and counted once for each that is used."""
     cores, outputs = min(threads, usable_cores()), 128
     second = max(second, 4 * first)
@@ -75,14 +76,20 @@ def _private_levels(first: int, second: int, threads: int) -> list[Level]:
         "L1": _map(outputs, first * 2 // 3 // (outputs * FLOAT_BYTES)),
         "L2": _map(outputs, second // 2 // (outputs * FLOAT_BYTES)),
     }
-    times = race({name: _product(found, 1, 1) for name, found in maps.items()}, seconds=3 * SECONDS_PER_RATE)
+    times = race({name: _product(found, 1, 1) for name, found in maps.items()}, seconds=3 * seconds)
     rates = {name: maps[name].nbytes / _less(times[name], times["call"]) for name in ("L1", "L2")}
     return [Level("L1", first * cores, max(rates.values()) * cores), Level("L2", second * cores, rates["L2"] * cores)]
 
 
-def _shared_levels(private: int, reported: int, threads: int) -> list[Level]:
+def _assumed_levels(second: Level, reported: int) -> list[Level]:
+    """Each is commonly about half as fast as the one before."""
+    share, rate = min(reported, USUAL_CACHES["L3"]) // 2, second.bytes_per_second
+    return [*([Level("L3", share, rate / 2)] if share > (second.nbytes or 0) else []), Level("memory", None, rate / 4)]
+
+
+def _shared_levels(second: Level, reported: int, threads: int) -> list[Level]:
     """Reads ever more weights. The shared cache ends where the rate is nearer to memory's than to its own."""
-    inputs = 512
+    inputs, private = 512, second.nbytes or 0
     block = _map(min(max(3 * private, 2 * MIB), MOST_WEIGHTS // 4) // (inputs * FLOAT_BYTES), inputs)
     most = min(max(4 * reported, 4 * block.nbytes), MOST_WEIGHTS) // block.nbytes
     products = [_product(block, 1, threads) for _ in range(most)]
@@ -102,14 +109,14 @@ def _shared_levels(private: int, reported: int, threads: int) -> list[Level]:
     return [Level("L3", count * block.nbytes, fastest), memory]
 
 
-def _cell_costs(multiply_adds_per_second: float, threads: int) -> tuple[float, float, float]:
+def _cell_costs(multiply_adds_per_second: float, threads: int, seconds: float) -> tuple[float, float, float]:
     """Seconds per unit and step, per step and per call, on a cell so narrow that its products are a small part."""
     units, steps, rows = 16, 128, 48
     cell = Cell(_map(GATES * units, 1), _map(GATES * units, units), np.zeros(GATES * units, np.float32))
     packed = PackedNetwork(Network(((cell,),)), threads=threads)
     shapes = {"call": (1, 1, 1), "steps": (1 + steps, 1, 1), "rows": (steps, rows, 1)}
     calls = {name: partial(packed.run, np.ones(shape, np.float32)) for name, shape in shapes.items()}
-    times = race(calls, seconds=3 * SECONDS_PER_RATE)
+    times = race(calls, seconds=3 * seconds)
     products = (cell.input.multiply_adds + cell.recurrent.multiply_adds) / multiply_adds_per_second
     row_step = _less(times["rows"], times["call"]) / (steps * rows)
     lone_step = _less(times["steps"], times["call"]) / steps

@@ -6,6 +6,7 @@ from leanlstm.adapters.calls import Call
 from leanlstm.core import Network, Part, qualified
 from leanlstm.machine import Machine
 from leanlstm.search.calibration import Observer
+from leanlstm.search.clock import Clock
 from leanlstm.search.costs import Costs
 from leanlstm.search.fitting import Fitter
 from leanlstm.search.sensitivity import Sensitivities
@@ -22,16 +23,28 @@ class Basis:
         trained: whether the parts have been fine-tuned.
     """
 
-    def __init__(self, parts: Mapping[str, Part], machine: Machine, captured: Mapping[str, list[Call]]) -> None:
-        self.parts = dict(parts)
+    def __init__(
+        self, parts: Mapping[str, Part], machine: Machine, captured: Mapping[str, list[Call]], clock: Clock
+    ) -> None:
+        self.parts, self._clock = dict(parts), clock
         self.sites = find_sites(parts)
         self.exact: Selection = dict.fromkeys(self.sites, EXACT)
-        self.fitter, self.observer = Fitter(self.sites, parts), Observer(parts)
+        self.fitter, self.observer = Fitter(self.sites, parts, clock), Observer(parts)
         self.costs = Costs(machine, self.sites, captured)
         self.sensitivities: Sensitivities | None = None
         self.fixed_seconds = machine.seconds_per_call
         self.narrowed: dict[str, int] = {}
         self.trained = False
+
+    def refit(self) -> None:
+        """Forgets the maps that were fitted before the sites were calibrated."""
+        self.fitter = Fitter(self.sites, self.parts, self._clock)
+
+    def inherit(self, other: "Basis") -> None:
+        """Takes over what is known of each map's place in the model."""
+        for name in self.sites.keys() & other.sites.keys():
+            own, known = self.sites[name], other.sites[name]
+            own.table, own.reached, own.checked = known.table, known.reached, known.checked
 
     @property
     def widths(self) -> dict[str, int]:

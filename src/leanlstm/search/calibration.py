@@ -2,16 +2,19 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from leanlstm.adapters.calls import Call
 from leanlstm.compress.narrow import side_by_side
-from leanlstm.core import Affine, Network, Part, qualified
+from leanlstm.core import Affine, Cell, Network, Part, qualified
 from leanlstm.core.arrays import Array
 from leanlstm.runtime import PackedNetwork
-from leanlstm.search.clock import within
+from leanlstm.search.clock import Clock, OutOfTimeError, within
 from leanlstm.search.host import Host
 from leanlstm.search.sites import Site
 
@@ -29,9 +32,13 @@ class Observer:
         self.longest: dict[str, Call] = {}  # by recurrent map, the longest call of its layer
         self.given_state: set[str] = set()  # the parts that their host hands a state
         self._cells = {name: [cell for cell, _ in network.cells()] for name, network in networks.items()}
-        self._layers = {
+
+    @cached_property
+    def _layers(self) -> dict[str, list[tuple[tuple[Cell, ...], PackedNetwork]]]:
+        return {
             name: [(layer, PackedNetwork(Network((layer,)))) for layer in network.layers]
-            for name, network in networks.items()
+            for name, network in self._parts.items()
+            if isinstance(network, Network)
         }
 
     def rows(self, captured: Mapping[str, list[Call]]) -> dict[str, Array]:
@@ -69,18 +76,23 @@ class Observer:
             x, first = y, first + count
 
 
-def calibrate(host: Host, observer: Observer, sites: Mapping[str, Site], samples: list[Any], seconds: float) -> int:
+def calibrate(
+    host: Host, observer: Observer, sites: Mapping[str, Site], samples: list[Any], seconds: float, clock: Clock
+) -> int:
     """Gives each site its Gram matrix. Returns how many of the samples there was time for."""
     sums: dict[str, Array] = {}
     counts: dict[str, int] = defaultdict(int)
-    used = 0
-    for sample in within(seconds, samples):
-        used += 1
-        for name, rows in observer.rows(host.capture(sample)).items():
-            if rows.shape[1] <= MOST_GRAM_INPUTS:
-                finite = rows[np.isfinite(rows).all(axis=1)].astype(np.float64)
-                sums[name] = sums.get(name, 0) + finite.T @ finite
-                counts[name] += len(finite)
+    used, guess = 0, 2 * clock.longest("packing", "call")
+    with suppress(OutOfTimeError), host.streaming():
+        for sample in within(seconds, samples):
+            captured = host.capture(sample)
+            with clock.step("observing", guess=guess):
+                for name, rows in observer.rows(captured).items():
+                    if rows.shape[1] <= MOST_GRAM_INPUTS:
+                        finite = rows[np.isfinite(rows).all(axis=1)].astype(np.float64)
+                        sums[name] = sums.get(name, 0) + finite.T @ finite
+                        counts[name] += len(finite)
+            used += 1
     for name, total in sums.items():
         sites[name].gram = total / max(counts[name], 1)
     for name, call in observer.longest.items():
@@ -101,10 +113,13 @@ def find_tables(host: Host, sites: Mapping[str, Site], rows: Mapping[str, Array]
                 site.table = table
 
 
-def mark_checked(host: Host, sites: Mapping[str, Site], held_back: list[Any]) -> None:
-    for sample in held_back:
-        captured = host.capture(sample)
-        for site in sites.values():
-            site.checked |= bool(captured[site.part])
-        if all(site.checked for site in sites.values()):
-            return
+def mark_reached(
+    host: Host, sites: Mapping[str, Site], request: Mapping[str, list[Call]], held_back: list[Any]
+) -> None:
+    """`request` is what it captured."""
+    with suppress(OutOfTimeError):
+        for captured in chain([request], map(host.capture, held_back)):
+            for site in sites.values():
+                site.reached |= bool(captured[site.part])
+            if all(site.reached for site in sites.values()):
+                return

@@ -20,6 +20,9 @@ PREVIEWED_OUTPUTS = 1024  # on a narrower layer, picking the largest outputs cos
 
 def candidates(site: Site, job: Job) -> list[Choice]:
     """The first is `EXACT`."""
+    if job.standard_onnx:  # which keeps only the low rank of input maps
+        ranks = [Choice(rank=rank) for rank in RANKS if site.role == "input" and site.checked and job.allows("svd")]
+        return [EXACT, *(choice for choice in ranks if shrinks(site.original, choice, site.gates))]
     found = [EXACT] if site.table is None else [EXACT, Choice(table=True)]
     if not site.checked:
         return found
@@ -51,19 +54,24 @@ def candidates(site: Site, job: Job) -> list[Choice]:
     return found
 
 
-def planned(plan: Plan, sites: Mapping[str, Site], narrowed: Iterable[str]) -> dict[str, Choice]:
-    """A choice for every map of the parts that `plan` names or has `narrowed`. What cannot be done is an error."""
+def planned(
+    plan: Plan, sites: Mapping[str, Site], narrowed: Iterable[str], *, tables: bool = True
+) -> dict[str, Choice]:
+    """A choice for every map of the parts that `plan` names or has `narrowed`.
+
+    What cannot be done is an error. `tables` says whether the sites know their embeddings yet.
+    """
     given = {name: Choice.of(recipe) for name, recipe in plan.maps.items()}
     for name, choice in given.items():
         if name not in sites:
             raise ValueError(f"the plan names a map {name!r} that the model lacks; {hint(name, sites, 'maps')}")
-        if problem := _problem(sites[name], choice, given):
+        if problem := _problem(sites[name], choice, given, tables):
             raise ValueError(f"the plan cannot make {name} {choice}: {problem}")
     parts = {sites[name].part for name in given} | set(narrowed)
     return {name: given.get(name, EXACT) for name, site in sites.items() if site.part in parts}
 
 
-def _problem(site: Site, choice: Choice, given: Mapping[str, Choice]) -> str | None:
+def _problem(site: Site, choice: Choice, given: Mapping[str, Choice], tables: bool) -> str | None:
     outputs, inputs = site.original.outputs, site.original.inputs
     if site.role == "gate" and (choice.rank is not None or choice.prunes):
         return "an H-LSTM's gate map takes only a precision"
@@ -77,10 +85,10 @@ def _problem(site: Site, choice: Choice, given: Mapping[str, Choice]) -> str | N
         return f"at that rank a map of {outputs} x {inputs} is no smaller"
     if choice.exact is not None and (site.role != "output" or choice.exact > outputs):
         return "only a linear layer can have a preview, and with no more exact outputs than it has"
-    if choice.table and site.table is None:
+    if choice.table and tables and site.table is None:
         return "the request does not feed it the rows of a small embedding"
     if choice.shared and given.get(site.partner or "") != choice:
         return f"{site.partner} must be the same" if site.partner else "no other map reads the same h"
-    if not choice.is_lossless and not site.checked:
+    if not choice.is_lossless and not site.reached:
         return "no held-back sample reaches it, so the change could not be checked"
     return None

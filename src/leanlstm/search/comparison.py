@@ -1,88 +1,115 @@
 """How far the working model's outputs are from the original's."""
 
 import math
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from time import perf_counter
+from typing import Any
 
 import numpy as np
 
-from leanlstm.core.arrays import Array
-from leanlstm.search.clock import within
+from leanlstm.adapters.outputs import Outputs
+from leanlstm.search.clock import OutOfTimeError, within
+from leanlstm.search.errors import Error, Tally, largest_of
 from leanlstm.search.host import Host
 
 MOST_BYTES = 1 << 30  # of the original's outputs, kept to compare with
-
-
-class Error(NamedTuple):
-    """An error, and its standard error: how much it would differ on other samples of the same kind."""
-
-    value: float
-    spread: float = 0.0
+LEAST_VALUES = 8  # fewer do not show how much an output varies
 
 
 class Comparison:
-    """Make it while the host runs the original. It keeps as many of the samples as it can run in `seconds`."""
+    """Make it while the host runs the original. It keeps as many of the samples as it can run in `seconds`.
+
+    A model that remembers a state is first given the `lead_in`, for as long again. Those outputs do not count.
+
+    Attributes:
+        magnified: by output, the factor by which its guarded error exceeds its plain one.
+        seconds: what each sample took when it was last run.
+    """
 
     def __init__(
-        self, host: Host, samples: list[Any], seconds: float, error: Callable[[Any, Any], Any] | None = None
+        self,
+        host: Host,
+        samples: Sequence[Any],
+        seconds: float,
+        error: Callable[[Any, Any], Any] | None = None,
+        *,
+        lead_in: Sequence[Any] = (),
     ) -> None:
         self._host, self._error = host, error
-        self.samples: list[Any] = []
+        self._lead_in: list[Any] = []
+        self.magnified: dict[str, float] = {}
+        self.seconds: list[float] = []
         self._references: list[Any] = []
+        self._moments: dict[str, Any] = {}
         kept = 0
-        for sample in within(seconds, samples):
-            arrays = host.outputs(sample)
-            self.samples.append(sample)
-            self._references.append(arrays if error is None else host.output(sample))
-            kept += sum(array.nbytes for array in arrays)
-            if kept > MOST_BYTES:
-                break
-        self.has_floats = kept > 0
+        with suppress(OutOfTimeError), host.streaming():
+            for sample in within(seconds, lead_in):
+                host.output(sample)
+                self._lead_in.append(sample)
+            for output in within(seconds, self._run(samples)):
+                arrays = host.arrays(output)
+                self._references.append(arrays if error is None else output)
+                self._note_moments(arrays)
+                kept += sum(array.nbytes for array in arrays.values())
+                if kept > MOST_BYTES:
+                    break
+        self.samples = list(samples[: len(self._references)])
+        self.has_outputs = bool(self._moments) or kept > 0
 
-    def error(self) -> Error:
-        """The user's error at its worst sample; or else the relative L2 over all samples, at its worst output."""
+    def error(self, count: int | None = None) -> Error:
+        """On the first `count` samples: the user's error at its worst one, or else that of the worst output."""
         if self._error is not None:
-            return Error(max(self._own_errors(self._error)))
-        squares: dict[int, list[tuple[float, float]]] = {}
-        for sample, references in zip(self.samples, self._references, strict=True):
-            outputs = self._host.outputs(sample)
-            if [array.shape for array in outputs] != [array.shape for array in references]:
-                return Error(math.inf)
-            for position, pair in enumerate(zip(references, outputs, strict=True)):
-                squares.setdefault(position, []).append(_squares(*pair))
-        return max((_relative(np.array(found)) for found in squares.values()), default=Error(0.0))
+            return largest_of(self._own_errors(self._error, count))
+        return self.tally(count).error(self.magnified)
+
+    def tally(self, count: int | None = None) -> Tally:
+        assert self._error is None
+        tally = Tally()
+        with self._streaming():
+            for output, references in zip(self._run(self.samples[:count]), self._references, strict=False):
+                tally.add(references, self._host.arrays(output))
+        return tally
 
     def distance(self) -> float:
         """Roughly additive over independent changes to the model."""
         if self._error is None:
-            return self.error().value ** 2
-        return float(np.mean(np.square(self._own_errors(self._error))))
+            return self.error().guarded ** 2
+        return float(np.mean(np.square(self._own_errors(self._error, None))))
 
-    def _own_errors(self, error: Callable[[Any, Any], Any]) -> list[float]:
-        pairs = zip(self.samples, self._references, strict=True)
-        found = [float(error(self._host.keep(reference), self._host.output(sample))) for sample, reference in pairs]
+    def variations(self) -> dict[str, float]:
+        """For each floating-point output of the original, the share of its norm that is not a constant offset."""
+        return {
+            name: math.sqrt(max(1 - total**2 / (count * squares), 0.0))
+            for name, (count, total, squares) in self._moments.items()
+            if count >= LEAST_VALUES and 0 < count * squares < math.inf
+        }
+
+    @contextmanager
+    def _streaming(self) -> Iterator[None]:
+        with self._host.streaming():
+            for sample in self._lead_in:
+                self._host.output(sample)
+            yield
+
+    def _run(self, samples: Sequence[Any]) -> Iterator[Any]:
+        self.seconds = []
+        for sample in samples:
+            start = perf_counter()
+            output = self._host.output(sample)
+            self.seconds.append(perf_counter() - start)
+            yield output
+
+    def _own_errors(self, error: Callable[[Any, Any], Any], count: int | None) -> list[float]:
+        with self._streaming():
+            pairs = zip(self._run(self.samples[:count]), self._references, strict=False)
+            found = [float(error(self._host.keep(reference), output)) for output, reference in pairs]
         return [math.inf if math.isnan(value) else value for value in found]
 
-
-def _squares(reference: Array, output: Array) -> tuple[float, float]:
-    """The squared norms of the difference and of the reference. Masked outputs, such as -inf, must match."""
-    finite = np.isfinite(reference)
-    if not finite.all():
-        if not np.array_equal(reference[~finite], output[~finite], equal_nan=True):
-            return math.inf, 0.0
-        reference, output = reference[finite], output[finite]
-    wide = reference.astype(np.float64).ravel()
-    difference = output.ravel() - wide
-    return float(difference @ difference), float(wide @ wide)
-
-
-def _relative(squares: Array) -> Error:
-    differences, norms = squares.T
-    if not np.isfinite(differences).all():
-        return Error(math.inf)
-    total = norms.sum() or 1.0
-    ratio, count = differences.sum() / total, len(norms)
-    if count < 2 or not ratio:
-        return Error(math.sqrt(ratio))
-    spread_of_ratio = np.linalg.norm(differences - ratio * norms) / total * math.sqrt(count / (count - 1))
-    return Error(math.sqrt(ratio), float(spread_of_ratio) / (2 * math.sqrt(ratio)))
+    def _note_moments(self, arrays: Outputs) -> None:
+        for name, array in arrays.items():
+            if array.dtype.kind == "f":
+                values = array[np.isfinite(array)].astype(np.float64)
+                self._moments[name] = self._moments.get(name, 0) + np.array(
+                    [values.size, values.sum(), values @ values]
+                )

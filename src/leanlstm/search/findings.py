@@ -2,61 +2,98 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import replace
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
 from leanlstm.core import Affine, Part, maps_of, reference
 from leanlstm.core.arrays import Array
 from leanlstm.core.plan import Choice
+from leanlstm.machine import Gain
 from leanlstm.machine.cost_model import DYNAMIC_SHARE
+from leanlstm.search.clock import OutOfTimeError
+from leanlstm.search.comparison import Comparison
 from leanlstm.search.costs import Costs, sketch_of
+from leanlstm.search.final_race import Standings, Timing, is_a_gain, race_models
 from leanlstm.search.frontier import pareto
 from leanlstm.search.judge import Trial
 from leanlstm.search.share import Share
-from leanlstm.search.sites import EXACT, Site
-from leanlstm.search.wording import UNCHECKED, finite
+from leanlstm.search.sites import EXACT, Selection, Site
+from leanlstm.search.wording import UNCHECKED, UNSEEN, finite
 from leanlstm.search.workshop import Workshop
 
-INPUTS = ("request", "largest")
 SHOWN_ROWS = 32  # of a map's inputs, on which its own error is found
+SECONDS_PER_WEIGHT = 1e-7  # a guess at the time to find a map's own time and error
 
 
-class Timing(NamedTuple):
-    before: float
-    after: float
+@dataclass
+class Details:
+    """What is measured only to be shown, as far as time allows. All go by "request" or "largest", and then by map."""
+
+    timings: dict[str, Timing] = field(default_factory=dict)
+    errors: dict[str, float] = field(default_factory=dict)
+    costs: dict[str, Costs] = field(default_factory=dict)
+    map_errors: dict[str, dict[str, float | None]] = field(default_factory=dict)
 
 
-def findings(shop: Workshop, winner: Trial | None, timings: list[Timing], share: Share) -> dict[str, Any]:
+def add_details(shop: Workshop, winner: Trial | None, details: Details) -> None:
+    host, basis, inputs = shop.host, shop.basis, dict(zip(("request", "largest"), shop.timed_samples, strict=False))
     selection, parts = ({}, {}) if winner is None else (winner.selection, winner.parts)
-    maps = {name: _map(shop, shop.basis.sites[name], choice) for name, choice in selection.items()}
-    whole: dict[str, Any] = {}
-    shop.host.use(shop.basis.parts if shop.basis.narrowed else {})
-    captures = [shop.host.capture(sample) for sample in shop.timed_samples]
-    shop.host.use(parts)
-    for key, captured, shown, timing in zip(INPUTS, captures, shop.shown, timings, strict=False):
-        whole[key] = _cell(timing, shown.error().value)
-        costs = shop.basis.costs if key == "request" else Costs(shop.machine, shop.basis.sites, captured)
-        rows = shop.basis.observer.rows(captured)
+    for key, sample in inputs.items():
+        if key == "largest":
+            found = race_models(shop, sample, [] if winner is None else [winner], shop.race_seconds / 2, rounds=1)
+            timing = details.timings[key] = Standings(found).timing(winner)
+            if is_a_gain(Gain(1 / timing.gain.ratio, timing.gain.noise)):
+                shop.notes.append(
+                    "The largest sample is slower than before. If such inputs matter, give one as request=."
+                )
+        host.use({})
+        if not (shown := Comparison(host, [sample], 0, shop.job.error)).samples:
+            raise OutOfTimeError
+        host.use_as_result(parts)
+        details.errors[key] = shown.error().value
+    for key, sample in inputs.items() if selection and not shop.job.standard_onnx else ():
+        host.use(basis.parts if basis.narrowed else {})
+        captured = host.capture(sample)
+        costs = basis.costs if key == "request" else Costs(shop.machine, basis.sites, captured)
+        details.costs[key], errors = costs, details.map_errors.setdefault(key, {})
+        with shop.clock.step("observing", guess=2 * shop.clock.longest("packing", "call")):
+            rows = basis.observer.rows(captured)
         for name, choice in selection.items():
-            site = shop.basis.sites[name]
-            if shop.job.machine is None and costs.is_used(site) and not costs.is_timed(site) and _has_time(shop):
-                costs.measure(site, [EXACT, choice], shop.race_seconds / len(selection))
-            took = Timing(costs.seconds(site, EXACT), costs.seconds(site, choice))
-            maps[name][key] = _cell(took, _own_error(site, parts, rows.get(name))) | {"timed": costs.is_timed(site)}
+            site = basis.sites[name]
+            with shop.clock.step("showing", site.original.inputs * site.original.outputs, SECONDS_PER_WEIGHT):
+                if shop.job.machine is None and costs.is_used(site) and not costs.is_timed(site):
+                    costs.measure(site, [EXACT, choice], shop.race_seconds / 4 / len(selection))
+                errors[name] = _own_error(site, parts, rows.get(name))
+
+
+def findings(
+    shop: Workshop, winner: Trial | None, standings: Standings, details: Details, share: Share
+) -> dict[str, Any]:
+    judge, job = shop.judge, shop.job
+    selection, parts = ({}, {}) if winner is None else (winner.selection, winner.parts)
+    shown = {} if job.standard_onnx else selection  # the engine's figures for a map would not be the file's
+    maps = {name: _map(shop, shop.basis.sites[name], choice) for name, choice in shown.items()}
+    whole: dict[str, Any] = {}
+    for key, timing in ({"request": standings.timing(winner)} | details.timings).items():
+        whole[key] = _cell(timing.before, timing.after, details.errors.get(key, None if winner else 0.0))
+        whole[key] |= {"noise": timing.gain.noise, "reliable": timing.gain.reliable}
+        if (costs := details.costs.get(key, shop.basis.costs if key == "request" else None)) is not None:
+            for name, cell in _map_cells(shop, shown, costs, timing, details.map_errors.get(key, {})).items():
+                maps[name][key] = cell
     for entry in (whole, *maps.values()):
         entry.setdefault("largest", entry["request"])
 
-    judge, job = shop.judge, shop.job
     held_back = {"samples": len(judge.held_back.samples), "error": finite(winner.error.value if winner else 0.0)}
+    held_back["guarded_error"] = finite(winner.error.guarded if winner else 0.0)
     score = {"before": judge.original_score, "after": winner.score if winner else judge.original_score}
     return {
         "machine": {key: getattr(shop.machine, key) for key in ("cpu", "instruction_set", "threads")},
         **whole,
         "lstm_share": share._asdict(),
-        "held_back": held_back | {"max_error": job.max_error if job.score is None else None},
-        "score": None if job.score is None else score | {"max_drop": job.max_drop},
+        "held_back": held_back | {"max_error": job.max_error if judge.holds_error else None},
+        "score": None if judge.original_score is None else score | {"max_drop": job.max_drop},
         "calibration_samples": shop.calibrated,
         "recovered": bool(winner and winner.recovered),
         "seconds": shop.clock.elapsed,
@@ -64,23 +101,34 @@ def findings(shop: Workshop, winner: Trial | None, timings: list[Timing], share:
         "skipped": {name: why for name, why in shop.host.skipped.items() if name not in parts},
         "layers": {name: _layer(shop, name) for name in shop.original.widths},
         "maps": maps,
-        "trials": [_trial(shop, trial) | {"won": trial is winner} for trial in judge.trials],
+        "trials": [
+            _trial(shop, trial, standings.seconds(trial, winner)) | {"won": trial is winner} for trial in judge.trials
+        ],
     }
 
 
-def _has_time(shop: Workshop) -> bool:
-    return shop.clock.total - shop.clock.elapsed > shop.clock.longest("timing", "packing", "packing")
+def _map_cells(
+    shop: Workshop, selection: Selection, costs: Costs, whole: Timing, errors: Mapping[str, float | None]
+) -> dict[str, dict[str, Any]]:
+    """Maps are timed apart from the model and at other moments, so their sum is scaled down if it exceeds the whole."""
+    sites = {name: shop.basis.sites[name] for name in selection}
+    times = {name: (costs.seconds(site, EXACT), costs.seconds(site, selection[name])) for name, site in sites.items()}
+    scale = min(whole.after / (sum(after for _, after in times.values()) or 1), 1.0)
+    return {
+        name: _cell(scale * before, scale * after, errors.get(name)) | {"timed": costs.is_timed(sites[name])}
+        for name, (before, after) in times.items()
+    }
 
 
-def _cell(timing: Timing, error: float | None) -> dict[str, Any]:
-    return {"seconds_before": timing.before, "seconds_after": timing.after, "error": finite(error)}
+def _cell(before: float, after: float, error: float | None) -> dict[str, Any]:
+    return {"seconds_before": before, "seconds_after": after, "error": finite(error)}
 
 
-def _trial(shop: Workshop, trial: Trial) -> dict[str, Any]:
+def _trial(shop: Workshop, trial: Trial, seconds: float) -> dict[str, Any]:
     return {
         "widths": trial.basis.narrowed,
         "forms": sorted({str(choice) for choice in trial.selection.values()}),
-        "expected_seconds": trial.seconds,
+        "expected_seconds": seconds,
         "error": finite(trial.error.value),
         "score": finite(trial.score),
         "recovered": trial.recovered,
@@ -129,8 +177,10 @@ def _reason(shop: Workshop, site: Site, choice: Choice) -> str:
         )
     if not shop.basis.costs.is_used(site):
         return "the request does not use it"
-    if not site.checked:
+    if not site.reached:
         return UNCHECKED
+    if site.name in shop.judge.blind:
+        return UNSEEN
     if (sensitivities := shop.basis.sensitivities) is None:
         if any(trial.basis.sensitivities is not None for trial in shop.judge.trials):
             return "forms were compared at another width, but this plan won the last race"

@@ -1,6 +1,7 @@
 """Turns choices into maps and parts."""
 
 from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from dataclasses import replace
 
 import numpy as np
@@ -11,15 +12,23 @@ from leanlstm.compress.cp import fit_cp
 from leanlstm.compress.svd import Spectrum
 from leanlstm.core import Affine, Dense, LinearMap, Network, Part, Preview, maps_of, qualified, with_maps
 from leanlstm.core.plan import Choice
+from leanlstm.search.clock import Clock
 from leanlstm.search.detectors import calibrate_detector, with_detector
 from leanlstm.search.sites import EXACT, Selection, Site
 
+# Generous guesses, which the clock goes by until it has timed a like step.
+SECONDS_PER_WORK = {"rounding": 4e-8, "compensating": 2e-7, "pruning": 2e-7, "cp": 2e-8, "spectrum": 5e-10}
+DETECTOR_SECONDS = 2.0
+
 
 class Fitter:
-    """Rewrites the maps of `parts`, and remembers the work that is slow to repeat."""
+    """Rewrites the maps of `parts`, and remembers the work that is slow to repeat.
 
-    def __init__(self, sites: Mapping[str, Site], parts: Mapping[str, Part]) -> None:
-        self._sites, self._parts = sites, parts
+    It raises `OutOfTimeError` in place of a rewrite that would take longer than the `clock` has left.
+    """
+
+    def __init__(self, sites: Mapping[str, Site], parts: Mapping[str, Part], clock: Clock) -> None:
+        self._sites, self._parts, self._clock = sites, parts, clock
         self._sources = {key: found for name, part in parts.items() for key, found in maps_of(part, name).items()}
         self._spectra: dict[tuple[str, ...], Spectrum] = {}
         self._slow: dict[tuple[str, Choice], LinearMap] = {}
@@ -51,7 +60,7 @@ class Fitter:
                     learnt[key] = LinearMap.of(found.dense())
         originals = self._sources | learnt
         sources = {name: with_maps(_without_preview(part), originals, name) for name, part in trained.items()}
-        parts = Fitter(self._sites, sources).parts(wanted)
+        parts = Fitter(self._sites, sources, self._clock).parts(wanted)
         return {
             name: trained[name] if name in kept and isinstance(part, Affine) else with_maps(part, kept, name)
             for name, part in parts.items()
@@ -72,27 +81,37 @@ class Fitter:
     def _fitted(self, site: Site, choice: Choice) -> LinearMap:
         if (site.name, choice) in self._slow:
             return self._slow[site.name, choice]
-        readers = self._readers(site, choice)
+        readers, inputs = self._readers(site, choice), site.original.inputs
         gram = readers[0].gram  # the same for both readers, so that a shared factor is rounded alike
         if choice.precision != "float32":
+            exact = self._fitted(site, replace(choice, precision="float32"))
+            compensated = gram is not None and choice.precision.startswith("int")
             try:
-                found = quantise_map(self._fitted(site, replace(choice, precision="float32")), choice.precision, gram)
+                with self._step("compensating" if compensated else "rounding", site):
+                    found = quantise_map(exact, choice.precision, gram)
             except ValueError as error:
                 raise ValueError(f"{site.name}: {error}") from None
             if choice.precision == "dynamic" and site.watched is not None:
-                found = self._calibrated(site, choice, found, site.watched)
+                with self._clock.step("detector", guess=DETECTOR_SECONDS):
+                    found = self._calibrated(site, choice, found, site.watched)
         elif choice.density is not None and choice.prunes:
             whole = self._fitted(site, replace(choice, density=None))
-            found = prune_map(whole, choice.density, gram, site.importance, gates=site.gates)
+            with self._step("pruning", site, 1 + choice.density**3 * inputs**2 / 20_000):
+                found = prune_map(whole, choice.density, gram, site.importance, gates=site.gates)
         elif choice.rank is None:
             return self._sources[site.name]
         elif choice.decomposition == "cp":
-            found = fit_cp(self._sources[site.name].dense(), choice.rank, gram)
+            with self._step("cp", site, choice.rank + inputs / 50):
+                found = fit_cp(self._sources[site.name].dense(), choice.rank, gram)
         else:
             return self._truncated(site, readers, choice.rank)
         if choice.precision != "float16":
             self._slow[site.name, choice] = found
         return found
+
+    def _step(self, kind: str, site: Site, work_per_weight: float = 1.0) -> AbstractContextManager[None]:
+        work = site.original.inputs * site.original.outputs * work_per_weight
+        return self._clock.step(kind, work, SECONDS_PER_WORK[kind])
 
     def _calibrated(self, site: Site, choice: Choice, linear_map: LinearMap, call: Call) -> LinearMap:
         network = self._parts[site.part]
@@ -114,7 +133,8 @@ class Fitter:
             stacked = np.concatenate([self._sources[name].dense() for name in names])
             known = [reader.importance for reader in readers if reader.importance is not None]
             importance = np.concatenate(known) if len(known) == len(readers) else None
-            self._spectra[names] = Spectrum(stacked, readers[0].gram, importance)
+            with self._step("spectrum", site, len(readers) * (100 + site.original.inputs)):
+                self._spectra[names] = Spectrum(stacked, readers[0].gram, importance)
         first, second = self._spectra[names].truncated(rank).factors
         ends = np.cumsum([reader.original.outputs for reader in readers])  # narrowing can leave two layers unequal
         return LinearMap((first, Dense(np.split(second.values, ends)[readers.index(site)])))

@@ -14,7 +14,12 @@ TECHNIQUES = ("precision", "svd", "cp", "width", "sparsity")
 
 @dataclass(frozen=True, kw_only=True)
 class Job:
-    """The arguments of `leanlstm.optimize`, and one more: a `machine` whose cost model stands in for all timing."""
+    """The arguments of `leanlstm.optimize`, and two more.
+
+    Attributes:
+        machine: one whose cost model stands in for all timing.
+        standard_onnx: whether the result is to run in ONNX Runtime's own operators.
+    """
 
     samples: Iterable[Any]
     request: Any = None
@@ -30,6 +35,7 @@ class Job:
     seed: int = 0
     threads: int = 1
     machine: Machine | None = None
+    standard_onnx: bool = False
 
     def __post_init__(self) -> None:
         self._check_numbers()

@@ -1,20 +1,23 @@
 """Checks whole models on data that nothing was fitted to, and says which keep to the budget."""
 
 import math
+import statistics
 from collections.abc import Mapping
 from dataclasses import dataclass
+from operator import truediv
 
 import numpy as np
 
 from leanlstm.core import Part
 from leanlstm.core.arrays import Array
 from leanlstm.search.basis import Basis
-from leanlstm.search.comparison import Comparison, Error
+from leanlstm.search.clock import OutOfTimeError
+from leanlstm.search.comparison import Comparison
+from leanlstm.search.errors import Error
 from leanlstm.search.host import Host
 from leanlstm.search.job import Job
 from leanlstm.search.sites import Selection
 
-LEAST_ERROR_MARGIN = 0.1  # held-back samples are closer kin to the calibration's than later inputs will be
 SCORE_MARGIN = (0.2, 0.5)  # the least and the most of max_drop that is kept back for the score's noise
 NEIGHBOURHOOD = 2.0  # trials whose errors are within this factor of each other tell of each other's score
 
@@ -25,7 +28,7 @@ class ScoreError(ValueError):
 
 @dataclass(eq=False)
 class Trial:
-    """One checked model."""
+    """One checked model. `pace` is its time on the held-back samples as a share of the original's, taken roughly."""
 
     basis: Basis
     selection: Selection
@@ -33,6 +36,11 @@ class Trial:
     error: Error
     score: float | None
     was_trained: bool  # in this very form
+    pace: float = 1.0
+
+    @property
+    def is_lossless(self) -> bool:
+        return not self.recovered and not self.basis.narrowed and all(c.is_lossless for c in self.selection.values())
 
     @property
     def recovered(self) -> bool:
@@ -45,22 +53,39 @@ class Trial:
 
 
 class Judge:
-    """Make it while the host runs the original."""
+    """Make it while the host runs the original.
+
+    Attributes:
+        holds_error: whether `max_error` applies: without a score, or beside one that sees nothing.
+        blind: the maps whose loss the check does not notice.
+    """
 
     def __init__(self, host: Host, job: Job, held_back: Comparison) -> None:
         self._host, self._job, self.held_back = host, job, held_back
+        self.original_seconds = list(held_back.seconds)
         self.trials: list[Trial] = []
-        self.original_score = self._score("the original model")
-        if self.original_score is not None and not math.isfinite(self.original_score):
-            raise ScoreError(f"score returned {self.original_score} for the original model; it must be finite")
-        if job.score is None and job.error is None and not held_back.has_floats:
-            raise ValueError("the model has no floating-point output to compare; pass error= or score=")
-        if job.error is not None and not math.isfinite(held_back.error().value):
+        self.holds_error = job.score is None
+        self.blind: set[str] = set()
+        self.original_score: float | None = None
+
+    def try_original(self) -> None:
+        """Shows a mistake in the user's measures before any search."""
+        job = self._job
+        if not self.held_back.samples:
+            raise OutOfTimeError
+        if (score := self.score("the original model")) is not None and not math.isfinite(score):
+            raise ScoreError(f"score returned {score} for the original model; it must be finite")
+        self.original_score = score
+        if job.score is None and job.error is None and not self.held_back.has_outputs:
+            raise ValueError("the model returns no tensor, array, number or text to compare; pass error= or score=")
+        if job.error is not None and not math.isfinite(self.held_back.error(1).value):
             raise ValueError("error returned NaN or infinity for the original model's own outputs")
 
     def check(self, basis: Basis, selection: Selection, parts: Mapping[str, Part], *, trained: bool) -> Trial:
-        self._host.use(parts)
-        trial = Trial(basis, selection, parts, self.held_back.error(), self._score("a candidate"), trained)
+        """Of the model that the host is running, which has those `parts`."""
+        error = self.held_back.error()
+        pace = statistics.median(map(truediv, self.held_back.seconds, self.original_seconds))
+        trial = Trial(basis, selection, parts, error, self.score("a candidate"), trained, pace)
         self.trials.append(trial)
         if not self.within_budget(trial):
             trial.parts = {}  # it can never be returned
@@ -68,21 +93,32 @@ class Judge:
 
     def within_budget(self, trial: Trial) -> bool:
         """Without any margin."""
+        error = trial.error.value if trial.is_lossless else trial.error.guarded
+        if self.holds_error and not error <= self._job.max_error:
+            return False
         if self.original_score is None or trial.score is None:
-            return trial.error.value <= self._job.max_error
+            return True
         return math.isfinite(trial.score) and trial.score >= self.original_score - self._job.max_drop
+
+    def unseen_changes(self, trial: Trial) -> list[str]:
+        return [name for name, choice in trial.selection.items() if name in self.blind and not choice.is_lossless]
 
     def passes(self, trial: Trial, *, error_share: float = 1) -> bool:
         """Whether it is likely to keep to the budget on new data too. Later trials can change the answer."""
         if not self.within_budget(trial):
             return False
-        lossless = not trial.basis.narrowed and all(choice.is_lossless for choice in trial.selection.values())
-        if self._job.plan is not None or lossless:
+        if self._job.plan is not None or trial.is_lossless:
             return True  # the margins are for having picked the best of many
-        if trial.score is None:
-            error, spread = trial.error
-            return error + max(2 * spread, LEAST_ERROR_MARGIN * error) <= error_share * self._job.max_error
+        if self.unseen_changes(trial):
+            return False
+        if self.holds_error:
+            return trial.error.bound <= error_share * self._job.max_error
         return self._likely_drop(trial) <= self._job.max_drop
+
+    def harm(self, trial: Trial) -> float:
+        """In the terms of the budget, for ranking trials."""
+        found = trial.error.guarded if self.holds_error else self._drop(trial)
+        return math.inf if math.isnan(found) else found
 
     def _likely_drop(self, trial: Trial) -> float:
         """A score on a small set is noisy, and a search picks the lucky ones. The distance from the original is not,
@@ -107,11 +143,13 @@ class Judge:
         assert trial.score is not None
         return self.original_score - trial.score
 
-    def _score(self, subject: str) -> float | None:
+    def score(self, subject: str) -> float | None:
         if self._job.score is None:
             return None
         try:
             value = self._host.evaluate(self._job.score)
+        except OutOfTimeError:
+            raise
         except Exception as error:
             raise ScoreError(f"score raised {type(error).__name__} on {subject}: {error}") from error
         try:

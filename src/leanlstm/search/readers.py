@@ -5,6 +5,7 @@ maps whose inputs then arrive shuffled. If the model's outputs stay the same, no
 """
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,9 +14,11 @@ from leanlstm.compress.narrow import cut, reading, side_by_side, why_not_narrowe
 from leanlstm.core import Affine, Network, Part, maps_of, qualified, with_maps
 from leanlstm.core.arrays import Array
 from leanlstm.core.network import cell_name
+from leanlstm.search.clock import OutOfTimeError
 from leanlstm.search.host import Host
 
 UNCHANGED = 1e-3  # the relative error that another order of additions may cause
+NOT_TRACED = "there was no time to trace what reads it"
 
 
 class Layer(NamedTuple):
@@ -29,18 +32,19 @@ class Layer(NamedTuple):
 def trace(host: Host, sample: Any, error: Callable[[], float]) -> tuple[dict[str, Layer], dict[str, str]]:
     """The layers that can be narrowed, and why each other cannot. `error` is that of the host's working model."""
     parts = host.parts | host.small_parts
-    host.use(parts)
-    captured = host.capture(sample)
-    before = {name: calls[0].x for name, calls in captured.items() if calls}
-    layers, reasons = {}, {}
-    for name, network in parts.items():
-        for index in range(len(network.layers) if isinstance(network, Network) else 0):
-            found = _shuffle(host, sample, error, parts, before, Layer(name, index, {}))
-            if isinstance(found, Layer):
-                layers[qualified(name, f"l{index}")] = found
-            else:
-                reasons[qualified(name, f"l{index}")] = found
-    return layers, reasons
+    names = {
+        qualified(name, f"l{index}"): Layer(name, index, {})
+        for name, network in parts.items()
+        for index in range(len(network.layers) if isinstance(network, Network) else 0)
+    }
+    found: dict[str, Layer | str] = dict.fromkeys(names, NOT_TRACED)
+    with suppress(OutOfTimeError):
+        host.use(parts)
+        before = {name: calls[0].x for name, calls in host.capture(sample).items() if calls}
+        for name, layer in names.items():
+            found[name] = _shuffle(host, sample, error, parts, before, layer)
+    layers = {name: each for name, each in found.items() if isinstance(each, Layer)}
+    return layers, {name: each for name, each in found.items() if isinstance(each, str)}
 
 
 def _shuffle(

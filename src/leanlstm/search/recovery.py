@@ -8,12 +8,17 @@ from leanlstm.core import Part
 from leanlstm.search.frontier import Option
 from leanlstm.search.host import Trainer
 from leanlstm.search.judge import Trial
+from leanlstm.search.pacing import seconds_to_pack
 from leanlstm.search.sites import Selection
 from leanlstm.search.workshop import Workshop
 
 ROUNDS = 5
 LEAST_ROUND = 8  # in checks of a model; a shorter round would spend its time on checking, not on training
 LARGEST_ERROR = 1.0  # what stands in for an infinite one in setting the rate of learning
+CAUTION, MOST_SETBACKS = 4.0, 2  # the rate falls by the first after each round that does harm, and the second ends it
+CALLS_PER_STEP, PACKINGS_PER_STEP = 6, 8  # a guess at a step of training, with what it takes to set one up
+LEAST_STEPS = 10
+SETBACKS = "Fine-tuning made the plans worse, even at a lower rate, so it was stopped."
 
 
 class Trained(NamedTuple):
@@ -22,18 +27,30 @@ class Trained(NamedTuple):
     trial: Trial
 
 
+def training_step(shop: Workshop) -> float:
+    """Seconds, at a guess."""
+    call = max(shop.clock.longest("call"), shop.clock.longest("batch"))
+    return CALLS_PER_STEP * call + PACKINGS_PER_STEP * seconds_to_pack(shop.clock, shop.basis.parts)
+
+
+def can_afford_training(shop: Workshop) -> bool:
+    return shop.clock.left > max(LEAST_STEPS * training_step(shop) / 2, shop.clock.longest("check", "check"))
+
+
 def recover(shop: Workshop, trainer: Trainer, rungs: list[Option], *, persist: bool) -> None:
     """Bisects `rungs`, which get faster, with a round of training for each. A round starts from the last that passed.
 
     Once no rung is left between those that passed and failed, and only with `persist`, the first that failed trains on.
+    A round that leaves a plan worse than it was is undone.
     """
+    judge, setbacks = shop.judge, 0
     tried: dict[int, Trained] = {}
     for rounds_left in range(ROUNDS, 0, -1):
         # Judged afresh each round, since every trial tells of its neighbours.
-        passed = max((index for index, each in tried.items() if shop.judge.passes(each.trial)), default=-1)
+        passed = max((index for index, each in tried.items() if judge.passes(each.trial)), default=-1)
         source, failures = tried.get(passed), {index: each for index, each in tried.items() if index > passed}
         check = shop.clock.longest("check")
-        spare = shop.clock.left - 2 * check
+        spare = shop.clock.left - 2 * check - training_step(shop)
         seconds = min(spare, max(shop.clock.left / rounds_left - 2 * check, LEAST_ROUND * check))
         failed = min(failures, default=len(rungs))
         hopeless = not persist and source is None and len(failures) > 1
@@ -52,11 +69,22 @@ def recover(shop: Workshop, trainer: Trainer, rungs: list[Option], *, persist: b
             parts = shop.basis.fitter.continued(
                 source.parts, source.selection, _half_pruned(selection, source.selection)
             )
-        shop.host.use(parts)
-        error = min(shop.plain_error(), LARGEST_ERROR)
+        error = min(shop.plain_error(parts), LARGEST_ERROR)
         densities = {name: choice.density for name, choice in selection.items() if choice.density is not None}
-        parts = trainer.train(parts, seconds - (shop.clock.elapsed - start), error, densities)
-        tried[index] = Trained(selection, parts, shop.check(selection, parts))
+        earlier = [each for each in judge.trials if each.basis is shop.basis and each.selection == selection]
+        trained = trainer.train(parts, seconds - (shop.clock.elapsed - start), error, densities, CAUTION**setbacks)
+        trial = shop.check(selection, trained)
+        if earlier:
+            harmed = any(
+                each.error.guarded < trial.error.guarded and judge.harm(each) < judge.harm(trial) for each in earlier
+            )
+        else:  # pruning does harm of its own, and labels may rightly lead away from the original
+            harmed = judge.holds_error and not densities and shop.plain_error(trained) > error
+        if judge.passes(trial) or not harmed:
+            tried[index] = Trained(selection, trained, trial)
+        elif (setbacks := setbacks + 1) == MOST_SETBACKS:
+            shop.notes.append(SETBACKS)
+            return
 
 
 def _half_pruned(wanted: Selection, had: Selection) -> Selection:

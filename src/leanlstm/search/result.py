@@ -8,7 +8,16 @@ from leanlstm.core import Plan
 from leanlstm.core.atomic import PathLike, write_atomically
 from leanlstm.core.text import columns
 from leanlstm.search.report import page
-from leanlstm.search.wording import effort, error_text, machine_text, microseconds, share_sentence
+from leanlstm.search.wording import (
+    GUARDED,
+    effort,
+    error_text,
+    gain_text,
+    guarded_text,
+    machine_text,
+    microseconds,
+    share_sentence,
+)
 
 PER_MAP = "A map's time is in the engine, first in float32 and then in its form; its error is that of its own outputs."
 
@@ -44,6 +53,8 @@ class Result:
             rows = [_row(name, str(self.plan.maps.get(name, "")), entry) for name, entry in maps.items()]
             estimates = any(not entry[key]["timed"] for entry in maps.values() for key in ("request", "largest"))
             yield f"{columns([header, *rows])}\n{PER_MAP}{' A time with ~ is an estimate.' if estimates else ''}"
+        elif self.plan.maps:
+            yield columns([["map", "form"], *([name, str(form)] for name, form in self.plan.maps.items())])
         yield columns([["whole model", "before", "after", ""], *_whole_model(measured)])
         share = [share_sentence(measured["lstm_share"])] if "lstm_share" in measured else []
         if share and any(note.startswith(share[0]) for note in measured["notes"]):
@@ -58,7 +69,7 @@ def _whole_model(measured: dict[str, Any]) -> Iterator[list[str]]:
     names = {"request": "request", "largest": "largest sample"}
     for key, name in names.items():
         before, after = measured[key]["seconds_before"], measured[key]["seconds_after"]
-        yield [f"{name}, µs", microseconds(before), microseconds(after), f"{before / after:.1f}x as fast"]
+        yield [f"{name}, µs", microseconds(before), microseconds(after), gain_text(measured[key])]
     for key, name in names.items():
         yield [f"{name}, error", "0", error_text(measured[key]["error"]), ""]
     if maps := list(measured["maps"].values()):
@@ -73,6 +84,8 @@ def _whole_model(measured: dict[str, Any]) -> Iterator[list[str]]:
     held_back, score = measured["held_back"], measured["score"]
     limit = "" if held_back["max_error"] is None else f"at most {held_back['max_error']:g}"
     yield [f"{held_back['samples']} held back, error", "0", error_text(held_back["error"]), limit]
+    if guarded := guarded_text(held_back):
+        yield [f"{held_back['samples']} held back, {GUARDED}", "0", guarded, limit]
     if score is not None:
         least = score["before"] - score["max_drop"]
         yield ["score", f"{score['before']:.5g}", f"{score['after']:.5g}", f"at least {least:.5g}"]

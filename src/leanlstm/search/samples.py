@@ -1,5 +1,6 @@
 """Divides the user's samples between fitting and checking."""
 
+import hashlib
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
@@ -22,21 +23,46 @@ class Samples:
     held_back: list[Any]
     request: Any
     largest: Any
+    repeats: int = 0  # that were left out
 
 
-def divide(host: Host, job: Job, seconds: float) -> Samples:
-    """Samples that are in memory already are all read; a source that makes them gets `seconds`."""
-    source = islice(job.samples, MOST_SAMPLES)
+def read(host: Host, job: Job, seconds: float) -> list[Any]:
     samples = []
-    for index, sample in enumerate(source if isinstance(job.samples, list | tuple) else within(seconds, source)):
+    for index, sample in enumerate(within(seconds, islice(job.samples, MOST_SAMPLES))):
         host.check_sample(sample, f"sample {index}")
         samples.append(host.keep(sample))  # a generator may fill the same buffer again
     if not samples:
         raise ValueError("there are no samples: the iterable is empty, or is an iterator that was already exhausted")
     if job.request is not None:
         host.check_sample(job.request, "the request")
-    request = samples[0] if job.request is None else job.request
+    return samples
+
+
+def divide(host: Host, samples: list[Any], request: Any, seed: int) -> Samples:
+    """The calls of a model that remembers a state stay in their order, and the last of them are held back."""
+    largest = max([request, *samples], key=host.size)
+    if host.remembers:
+        first = len(samples) - _held_back(samples)
+        return Samples(samples[:first], samples[first:], request, largest)
+    # A sample that is also calibrated on proves nothing, and copies of one would pass for agreement.
+    distinct = list({_content(host, sample) or index: sample for index, sample in enumerate(samples)}.values())
     # Shuffled, since neighbours tend to be alike, and so that any leading share of a list is a fair one.
-    shuffled = [samples[index] for index in np.random.default_rng(job.seed).permutation(len(samples))]
-    held = max(1, round(HELD_BACK_SHARE * len(samples)))
-    return Samples(shuffled[held:], shuffled[:held], request, max([request, *samples], key=host.size))
+    shuffled = [distinct[index] for index in np.random.default_rng(seed).permutation(len(distinct))]
+    held = _held_back(distinct)
+    return Samples(shuffled[held:], shuffled[:held], request, largest, len(samples) - len(distinct))
+
+
+def _held_back(samples: list[Any]) -> int:
+    return max(1, round(HELD_BACK_SHARE * len(samples)))
+
+
+def _content(host: Host, sample: Any) -> bytes | None:
+    """A digest, unless the sample shows no array: it may then be a name, or an opaque object."""
+    arrays = host.arrays(sample)
+    if all(array.dtype == object for array in arrays.values()):
+        return None
+    digest = hashlib.sha1(usedforsecurity=False)
+    for name, array in arrays.items():
+        digest.update(repr((name, array.shape)).encode())
+        digest.update(repr(array.tolist()).encode() if array.dtype == object else array.tobytes())
+    return digest.digest()

@@ -3,61 +3,70 @@
 from typing import NamedTuple
 
 from leanlstm.core import Network
-from leanlstm.machine import race
+from leanlstm.machine import laps
 from leanlstm.runtime import PackedNetwork
+from leanlstm.search.clock import OutOfTimeError
+from leanlstm.search.final_race import Timing
 from leanlstm.search.judge import Trial
+from leanlstm.search.pacing import seconds_to_pack
 from leanlstm.search.sites import EXACT
 from leanlstm.search.workshop import Workshop
 
 FEWEST_CALLS = 8  # a race of three makes six, and a capture comes first
 AMPLE_CALLS = 200  # more would not move a share by a point
+ROUNDS = 9
 
 
 class Share(NamedTuple):
+    """`with_linear` is the least that they and the converted linear layers take, where those add to the gain."""
+
     of_request: float
     timed: bool
+    with_linear: float | None = None
 
 
-def lstm_share(shop: Workshop, winner: Trial | None, before: float, after: float) -> Share:
-    """`before` and `after` are the seconds of a request in the original and in the result."""
-    clock = shop.clock
-    seconds = min(shop.race_seconds / 4, AMPLE_CALLS * before)
-    timed = clock.total - clock.elapsed > max(seconds, FEWEST_CALLS * before) + clock.longest("packing", "packing")
-    share = _timed(shop, seconds) if timed else _estimated(shop, winner, before, after)
-    return Share(min(max(share, 0.0), 1.0), timed)
-
-
-def _timed(shop: Workshop, seconds: float) -> float:
+def timed_share(shop: Workshop, winner: Trial | None, timing: Timing) -> Share:
     """A framework's own layers cannot be timed apart from their model, but the engine's can.
 
-    So the rest of the model is what a request takes with its LSTMs in the engine, less what those take alone.
+    So the rest of the model is what a request takes with its LSTMs in the engine, less what those take alone. The
+    faster they are there, the less noise that difference has.
     """
-    host, request = shop.host, shop.samples.request
-    networks = {name: part for name, part in host.parts.items() if isinstance(part, Network)}
-    host.use({})
-    captured = host.capture(request)
-    packed = {name: PackedNetwork(part, threads=shop.job.threads) for name, part in networks.items() if captured[name]}
+    host, clock = shop.host, shop.clock
+    parts = host.parts | dict({} if winner is None else winner.parts)
+    networks = {name: part for name, part in parts.items() if isinstance(part, Network)}
+    seconds = min(shop.race_seconds / 3, AMPLE_CALLS * timing.before)
+    if clock.left < max(seconds, FEWEST_CALLS * timing.before) + 2 * seconds_to_pack(clock, networks):
+        raise OutOfTimeError
+    used = {name: part for name, part in networks.items() if shop.captured[name]}
+    packed = {name: PackedNetwork(part, threads=shop.job.threads) for name, part in used.items()}
 
     def alone() -> None:
         for name, network in packed.items():
-            for call in captured[name]:
+            for call in shop.captured[name]:
                 network.run(call.x, lengths=call.lengths)
 
-    with host.threads():
-        whole = host.timed(request)
-        times = race(
+    with host.threads(), clock.unlimited():
+        whole = host.timed(shop.samples.request)
+        found = laps(
             {"original": whole, "in the engine": whole, "alone": alone},
             seconds=seconds,
+            rounds=ROUNDS,
             prepare=lambda key: host.use({} if key == "original" else networks),
-            summary=min,  # a difference of two times would double the noise of a busy machine
         )
-    return 1 - (times["in the engine"] - times["alone"]) / times["original"]
+    rest = 1 / found.gain("in the engine", "original").ratio - 1 / found.gain("alone", "original").ratio
+    return _consistent(1 - rest, winner, timing, timed=True)
 
 
-def _estimated(shop: Workshop, winner: Trial | None, before: float, after: float) -> float:
-    """The larger of two lower bounds: the LSTMs' products in the engine, and the gain that no linear layer explains."""
+def estimated_share(shop: Workshop, winner: Trial | None, timing: Timing) -> Share:
+    """A lower bound: the time of the LSTMs' products in the engine."""
     basis = shop.original
-    linear = {name: EXACT for name, site in basis.sites.items() if site.role == "output"}
-    products = basis.map_seconds(basis.exact) - basis.map_seconds(linear)
-    saved = 0.0 if winner is None else before - after - basis.map_seconds(linear)
-    return max(products, saved) / before
+    products = basis.map_seconds({name: EXACT for name, site in basis.sites.items() if site.role != "output"})
+    return _consistent(products / timing.before, winner, timing, timed=False)
+
+
+def _consistent(share: float, winner: Trial | None, timing: Timing, *, timed: bool) -> Share:
+    """The layers that were converted took at least the time that was saved."""
+    share, saved = min(max(share, 0.0), 1.0), 1 - 1 / timing.gain.ratio
+    if winner is None or all(isinstance(part, Network) for part in winner.parts.values()):
+        return Share(max(share, saved), timed)
+    return Share(share, timed, saved if saved > share else None)

@@ -29,7 +29,8 @@ class Site:
         table: the embedding whose rows were all its inputs.
         watched: for a recurrent map that can be dynamic, a call of its cell's layer, on which to calibrate that.
         at_four_bits: the share of that call's work which then ran at 4 bits, by the choice.
-        checked: whether the held-back samples reach it. If not, a change to it could not be judged.
+        reached: whether the request or a held-back sample calls its part.
+        checked: whether the check is known to notice its loss. If not, a change to it could not be judged.
     """
 
     name: str
@@ -43,6 +44,7 @@ class Site:
     table: Array | None = None
     watched: Call | None = None
     at_four_bits: dict[Choice, float] = field(default_factory=dict)
+    reached: bool = False
     checked: bool = False
 
 

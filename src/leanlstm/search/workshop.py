@@ -2,28 +2,32 @@
 
 import warnings
 from collections.abc import Callable, Mapping
+from functools import cached_property
+from typing import cast
 
-from leanlstm.core import Part
-from leanlstm.machine import probe, race
-from leanlstm.search import calibration
-from leanlstm.search.basis import Basis, layer_widths
-from leanlstm.search.clock import Clock
+from leanlstm.adapters.calls import Call
+from leanlstm.core import Network, Part
+from leanlstm.machine import Machine, probe, race
+from leanlstm.search import calibration, samples
+from leanlstm.search.basis import Basis
+from leanlstm.search.clock import Clock, OutOfTimeError
 from leanlstm.search.comparison import Comparison
 from leanlstm.search.host import Host
 from leanlstm.search.job import Job
 from leanlstm.search.judge import Judge, Trial
-from leanlstm.search.readers import Layer, trace
-from leanlstm.search.samples import divide
+from leanlstm.search.pacing import PacedHost, seconds_to_pack
+from leanlstm.search.readers import Layer
 from leanlstm.search.sites import Selection
-from leanlstm.search.wording import UNCHECKED
 
 # The most of the whole time that each stage may take.
 READING_SHARE = 0.1
-HELD_BACK_SHARE = 0.06
+HELD_BACK_SHARE, SLOW_HELD_BACK_SHARE = 0.06, 0.1  # the second, where the first leaves fewer than `ENOUGH_SAMPLES`
 CALIBRATION_SHARE = 0.1
 RACE_SHARE, LONGEST_RACE = 0.03, 1.5  # the second in seconds
+ENOUGH_SAMPLES = 8
 FEW = 4
 LEAST_FIXED_SHARE = 0.1
+THOROUGH_FROM = 30  # seconds; a shorter search cannot spare a few to measure the machine well
 
 
 class Workshop:
@@ -34,44 +38,49 @@ class Workshop:
         basis: those, or the narrowest so far that passed.
         layers: those that can be narrowed.
         width_reasons: for each layer, why it is no narrower.
+        stepped: the networks that a request calls for a single step, with nothing to carry their state on.
+        planned: the trials of the user's own plan.
         notes: what the user should know about the result, as sentences.
         race_seconds: the time for one race of whole models.
     """
 
     def __init__(self, host: Host, job: Job, clock: Clock, announce: Callable[[str], None]) -> None:
-        self.host, self.job, self.clock, self.announce = host, job, clock, announce
+        self.host = host = cast(Host, PacedHost(host, clock))
+        self.job, self.clock, self.announce = job, clock, announce
         self.notes: list[str] = []
-        copying = clock.elapsed
-        self.samples = divide(host, job, READING_SHARE * clock.total)
-        self.race_seconds = min(RACE_SHARE * clock.total, LONGEST_RACE)
-        self.calibrated, self._rest_is_timed = 0, False
-
-        announce("running the original model")
-        with clock.timing("two calls"):
-            self._captured = captured = host.capture(self.samples.request)
-            self.shown = [Comparison(host, [sample], 0, job.error) for sample in self.timed_samples]
-        if not any(captured[name] for name in host.parts):
-            raise ValueError("the request reaches none of the model's LSTMs; pass call= if the way in is not forward")
-        with clock.timing("original"):
-            held_back = Comparison(host, self.samples.held_back, HELD_BACK_SHARE * clock.total, job.error)
-            self.judge = Judge(host, job, held_back)
-        self._few = Comparison(host, (self.samples.calibration or self.samples.held_back)[:FEW], self.race_seconds / 5)
-
-        announce("measuring this machine")
-        self.machine = job.machine or probe(job.threads)
-        with clock.timing("packing"):
-            host.use(host.parts)
+        self.planned: list[Trial] = []
         self.layers: dict[str, Layer] = {}
         self.width_reasons: dict[str, str] = {}
-        self.original = self.basis = Basis(host.parts | self._trace(), self.machine, captured)
-        calibration.mark_checked(host, self.basis.sites, held_back.samples)
-        calibration.find_tables(host, self.basis.sites, self.basis.observer.rows(captured))
-        for name, layer in list(self.layers.items()):
-            if not any(site.checked for site in self.basis.sites.values() if site.part == layer.part):
-                del self.layers[name]
-                self.width_reasons[name] = UNCHECKED
-        ending = 3 * self.race_seconds + 6 * clock.longest("two calls") + 5 * clock.longest("packing") + copying
-        clock.reserved = min(ending, clock.total / 2)
+        self.race_seconds = min(RACE_SHARE * clock.total, LONGEST_RACE)
+        self.calibrated, self._rest_is_timed, self._copying = 0, False, clock.elapsed
+        given = samples.read(host, job, READING_SHARE * clock.total)
+
+        announce("running the original model")
+        request = given[0] if job.request is None else job.request
+        self.captured = captured = host.first_call(request)
+        if not any(captured[name] for name in host.parts):
+            raise ValueError("the request reaches none of the model's LSTMs; pass call= if the way in is not forward")
+        self.stepped = {
+            name
+            for name, part in host.parts.items()
+            if isinstance(part, Network) and not host.remembers and sum(len(call.x) for call in captured[name]) == 1
+        }
+        self.samples = samples.divide(host, given, request, job.seed)
+        wanted = max(HELD_BACK_SHARE * clock.total, ENOUGH_SAMPLES * clock.longest("first call"))
+        held_back = Comparison(
+            host,
+            self.samples.held_back,
+            min(wanted, SLOW_HELD_BACK_SHARE * clock.total),
+            job.error,
+            lead_in=self.samples.calibration if host.remembers else (),
+        )
+        self.judge = Judge(host, job, held_back)
+
+        announce("measuring this machine")
+        self.machine = job.machine or probe(job.threads, brief=clock.left < THOROUGH_FROM)
+        self.original = self.basis = Basis(host.parts, self.machine, captured, clock)
+        with clock.at_most(READING_SHARE):
+            calibration.mark_reached(host, self.basis.sites, captured, held_back.samples)
 
     @property
     def timed_samples(self) -> list[object]:
@@ -83,13 +92,33 @@ class Workshop:
     def has_training_data(self) -> bool:
         return self.job.train is not None or bool(self.samples.calibration)
 
+    @property
+    def finishing_seconds(self) -> float:
+        """To copy the model and put the winner's parts in."""
+        return self._copying + seconds_to_pack(self.clock, self.host.parts) * bool(self.judge.trials)
+
+    def keep_time_for_the_end(self) -> None:
+        clock, packing = self.clock, seconds_to_pack(self.clock, self.host.parts)
+        needed = self._copying + packing
+        wanted = 3 * self.race_seconds + 10 * clock.longest("call") + 3 * packing
+        clock.reserved = needed + min(wanted, max(clock.total - needed, 0) / 5)
+
+    def take_up(self, parts: Mapping[str, Part]) -> None:
+        """Adds those to the model's own parts."""
+        if parts:
+            earlier, self.original = self.original, Basis(self.original.parts | dict(parts), *self._setting)
+            self.basis = self.original
+            self.basis.inherit(earlier)
+            calibration.mark_reached(self.host, self.basis.sites, self.captured, [])
+            for trial in self.judge.trials:
+                trial.basis = self.basis
+
     def derive(self, parts: Mapping[str, Part], *, trained: bool) -> Basis:
         """A basis of narrower `parts`, with a rough figure for its time."""
-        basis, full = Basis(parts, self.machine, self._captured), self.original.widths
+        basis, full = Basis(parts, *self._setting), self.original.widths
         basis.narrowed = {name: width for name, width in basis.widths.items() if width < full[name]}
         basis.trained = trained or self.basis.trained
-        for name, site in basis.sites.items():
-            site.table, site.checked = self.original.sites[name].table, self.original.sites[name].checked
+        basis.inherit(self.original)
         self.time_the_rest(basis, basis.exact)
         return basis
 
@@ -101,7 +130,7 @@ class Workshop:
         """Sets `fixed_seconds`. It is what a timed request leaves over, so the faster `selection` is, the better."""
         if self.job.machine is None:
             self.host.use(basis.fitter.parts(selection))
-            with self.host.threads():
+            with self.clock.step("rest", guess=3 * self.clock.longest("call")), self.host.threads():
                 call = self.host.timed(self.samples.request)
                 (whole,) = race({"": call}, seconds=self.race_seconds / 5, summary=min).values()
             found = max(whole - basis.map_seconds(selection), LEAST_FIXED_SHARE * whole)
@@ -114,23 +143,37 @@ class Workshop:
         basis, seconds = self.basis, CALIBRATION_SHARE * self.clock.left
         self.host.use(basis.parts)
         self.calibrated = calibration.calibrate(
-            self.host, basis.observer, basis.sites, self.samples.calibration, seconds
+            self.host, basis.observer, basis.sites, self.samples.calibration, seconds, self.clock
         )
-        if not self.calibrated and basis is self.original:
-            self.notes.append("The one sample was kept for checking, so nothing was calibrated; give a few dozen.")
+        basis.refit()
+
+    def comparison(self, seconds: float, most: int | None = None) -> Comparison:
+        """With what the host is running, on samples that are not held back, by the plain measure where there is one."""
+        chosen = (self.samples.calibration or self.samples.held_back)[:most]
+        comparison = Comparison(self.host, chosen, seconds)
+        if not comparison.has_outputs and self.job.error is not None:
+            comparison = Comparison(self.host, chosen, seconds, self.job.error)
+        if not comparison.samples:
+            raise OutOfTimeError
+        comparison.magnified = self.judge.held_back.magnified
+        return comparison
 
     def distance(self, seconds: float) -> Callable[[], float]:
         """A measure of the working model's distance from the basis, which takes about `seconds`."""
         self.host.use(self.basis.parts)
-        samples = self.samples.calibration or self.samples.held_back
-        comparison = Comparison(self.host, samples, seconds)
-        if not comparison.has_floats and self.job.error is not None:
-            comparison = Comparison(self.host, samples, seconds, self.job.error)
-        return comparison.distance
+        return self.comparison(seconds).distance
 
-    def plain_error(self) -> float:
-        """The working model's relative error on a few samples, whatever measure the user chose."""
-        return self._few.error().value
+    @cached_property
+    def few(self) -> Comparison:
+        """With the original, on a few samples."""
+        self.host.use({})
+        return self.comparison(self.race_seconds / 5, None if self.host.remembers else FEW)
+
+    def plain_error(self, parts: Mapping[str, Part]) -> float:
+        """Of those parts on a few samples, whatever measure the user chose."""
+        few = self.few
+        self.host.use(parts)
+        return few.error().guarded
 
     def check(
         self, selection: Selection, trained: Mapping[str, Part] | None = None, basis: Basis | None = None
@@ -139,22 +182,18 @@ class Workshop:
         with self.clock.timing("check"):
             parts = basis.fitter.parts(selection) if trained is None else trained
             was_trained = trained is not None or (basis.trained and selection == basis.exact)
+            self.host.use_as_result(parts)
             return self.judge.check(basis, selection, parts, trained=was_trained)
 
+    def note_once(self, note: str) -> None:
+        if note not in self.notes:
+            self.notes.append(note)
+
     def warn(self, message: str) -> None:
-        """For what kept the search from doing as it was asked."""
+        """For what kept the search from doing as it was asked, or makes its result less than sure."""
         self.notes.append(f"{message}.")
         warnings.warn(f"leanlstm: {message}", stacklevel=2)
 
-    def _trace(self) -> dict[str, Part]:
-        """Fills in `layers`, if widths matter. Returns the small linear layers that the search needs to take."""
-        host, plan = self.host, self.job.plan
-        if plan.widths if plan is not None else self.job.allows("width"):
-            if self._few.has_floats:
-                self.layers, self.width_reasons = trace(host, self.samples.request, self.plain_error)
-            else:
-                reason = "the model has no floating-point output, by which to trace what reads it"
-                self.width_reasons = dict.fromkeys(layer_widths(host.parts), reason)
-        needed = {part for layer in self.layers.values() for part in layer.readers.values()}
-        needed |= set(() if plan is None else plan.maps)
-        return {name: part for name, part in host.small_parts.items() if name in needed}
+    @property
+    def _setting(self) -> tuple[Machine, Mapping[str, list[Call]], Clock]:
+        return self.machine, self.captured, self.clock

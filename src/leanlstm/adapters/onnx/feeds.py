@@ -1,11 +1,13 @@
 """Samples as a session is fed them: single calls, or whole clips through which a state is carried."""
 
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from leanlstm.adapters.onnx.session import Session
+from leanlstm.adapters.outputs import Outputs, named_arrays
 from leanlstm.core.arrays import Array
 
 Feeds = dict[str, Array]
@@ -39,6 +41,15 @@ class Input(NamedTuple):
     @property
     def shown_shape(self) -> str:
         return f"({', '.join('any' if size is None else str(size) for size in self.shape)})"
+
+
+def leaves(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
+    """All that lies inside lists, tuples and dicts, with the way to it."""
+    if isinstance(value, Mapping | list | tuple):
+        for key, inner in value.items() if isinstance(value, Mapping) else enumerate(value):
+            yield from leaves(inner, f"{path}[{key!r}]")
+    else:
+        yield path, value
 
 
 def inputs_of(session: Session) -> dict[str, Input]:
@@ -97,11 +108,14 @@ class Feeder:
             results.append(session.call(feeds | carried))
         return results
 
-    def judged(self, results: Sequence[Sequence[Any]]) -> list[Array]:
-        """The floating outputs, each over the whole clip. The state counts only through them, if there are any."""
-        places = [index for index, name in enumerate(self._outputs) if name not in self.state] or range(len(results[0]))
-        floating = [at for at in places if isinstance(results[0][at], np.ndarray) and results[0][at].dtype.kind == "f"]
-        return [np.concatenate([outputs[at].ravel() for outputs in results]) for at in floating]
+    def judged(self, results: Sequence[Sequence[Any]]) -> Outputs:
+        """Each output over the whole clip. The state counts only through the others, if there are any."""
+        pieces = defaultdict(list)
+        for at in [at for at, name in enumerate(self._outputs) if name not in self.state] or range(len(self._outputs)):
+            for outputs in results:
+                for name, array in named_arrays(leaves(outputs[at], self._outputs[at])).items():
+                    pieces[name].append(array.ravel())
+        return {name: np.concatenate(arrays) for name, arrays in pieces.items()}
 
     def _named(self, sample: Any) -> dict[str, Any]:
         if isinstance(sample, Mapping):

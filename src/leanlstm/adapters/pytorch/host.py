@@ -6,19 +6,22 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, Self, TypeVar
 
+import numpy as np
 import torch
 from torch import nn
 from torch.nn.utils.rnn import PackedSequence
 
-from leanlstm.adapters.calls import LARGEST_EMBEDDING, Call
+from leanlstm.adapters.calls import KEPT_PACKED, LARGEST_EMBEDDING, Call
+from leanlstm.adapters.outputs import Outputs
 from leanlstm.adapters.patterns import Patterns, listed
 from leanlstm.adapters.pytorch import samples
 from leanlstm.adapters.pytorch.accelerator import Conversion
 from leanlstm.adapters.pytorch.batches import Batches
 from leanlstm.adapters.pytorch.capture import tapped
+from leanlstm.adapters.pytorch.classes import slip_in
 from leanlstm.adapters.pytorch.convert import Snapshot, all_or_nothing, install, uninstall
 from leanlstm.adapters.pytorch.holders import copy_model
-from leanlstm.adapters.pytorch.idle import take_shortcuts
+from leanlstm.adapters.pytorch.idle import SHORTCUTS, take_shortcuts
 from leanlstm.adapters.pytorch.memory import Memory, global_generators, seeded
 from leanlstm.adapters.pytorch.obstacles import tensor_obstacle
 from leanlstm.adapters.pytorch.survey import Survey, survey
@@ -28,8 +31,6 @@ from leanlstm.core import Part
 from leanlstm.core.arrays import Array
 
 T = TypeVar("T")
-
-KEPT_PACKED = 3  # parts of each module; a race goes back and forth between as many
 
 
 class TorchHost:
@@ -41,6 +42,8 @@ class TorchHost:
         computed: The parts with a weight that is no plain parameter, and so could not be padded with zeros.
         skipped: The modules that are left alone, each with the reason.
         model: The working model, in eval mode. It computes with the parts last given to `use`.
+        remembers: Whether a call changes what the next one gives, as `first_call` found.
+        longest_stream: The most calls through which such a state has been carried.
     """
 
     def __init__(
@@ -83,7 +86,10 @@ class TorchHost:
         self._conversion = Conversion(threads)
         self._in_use: dict[str, Part] = {}
         self._installed: dict[str, dict[Part, Snapshot]] = {name: {} for name in found.targets}
-        self._closed = False
+        self._idle = [module for module in found.modules if type(module) in SHORTCUTS]
+        self._closed = self._has_shortcuts = self.remembers = False
+        self._streamed: int | None = None  # calls since the state was put back, while it is being carried
+        self.longest_stream = 0
         try:
             for module in found.modules:
                 module.eval()
@@ -95,10 +101,29 @@ class TorchHost:
             self.close()
             raise
 
+    def first_call(self, sample: Any) -> dict[str, list[Call]]:
+        """As `capture`. If the model has changed itself, a second call shows whether it `remembers`."""
+        with self._equal_conditions(), torch.no_grad():
+            with tapped(self._survey.targets) as calls:
+                first = self.arrays(self._bind(samples.private_copy(sample))())
+            if self._memory.changes():
+                try:
+                    with seeded():
+                        second = self.arrays(self._bind(samples.private_copy(sample))())
+                except Exception:
+                    second = {}
+                self.remembers = not _are_equal(first, second)
+        return calls
+
+    def unprepared(self, parts: Mapping[str, Part]) -> dict[str, Part]:
+        """Those that `use` would have to pack."""
+        return {name: part for name, part in parts.items() if part not in self._installed.get(name, ())}
+
     def use(self, parts: Mapping[str, Part]) -> None:
         """Makes the working model compute with exactly `parts`; the modules that it does not name are stock."""
         self._check_names(parts)
         self._recall()
+        self._set_shortcuts(bool(parts))
         for name, module in self._survey.targets.items():
             part = parts.get(name)
             if part is self._in_use.get(name):
@@ -119,21 +144,33 @@ class TorchHost:
                     del recent[next(iter(recent))]
             self._in_use[name] = part
 
+    use_as_result = use  # the working model is always just what `finish` would make
+
     def output(self, sample: Any) -> Any:
         """What the model returns for `sample`, under the same conditions as in every other trial."""
         with torch.no_grad(), self.calling(sample) as output:
             return samples.private_copy(output)
 
-    def outputs(self, sample: Any) -> list[Array]:
-        """Likewise, but only the floating outputs."""
-        with torch.no_grad(), self.calling(sample) as output:
-            return samples.floating_arrays(output)
+    def arrays(self, value: Any) -> Outputs:
+        """Those in an output or a sample."""
+        return samples.arrays_in(value)
+
+    @contextmanager
+    def streaming(self) -> Iterator[None]:
+        """Inside, a model that `remembers` keeps its state from each call of `output` or `capture` to the next."""
+        self._recall()
+        self._streamed = 0 if self.remembers else None
+        try:
+            yield
+        finally:
+            self._streamed = None
+            self._memory.recall()
 
     @contextmanager
     def calling(self, sample: Any, within: AbstractContextManager[None] | None = None) -> Iterator[Any]:
         """The model's output, with its graph if gradients are enabled. What the model changed is put back on exit."""
         with self._equal_conditions(), within or nullcontext():
-            yield self._bind(samples.private_copy(sample))()
+            yield self._run(sample)
 
     def evaluate(self, function: Callable[[Any], T]) -> T:
         """`function(model)`, under those same conditions."""
@@ -143,7 +180,7 @@ class TorchHost:
     def capture(self, sample: Any) -> dict[str, list[Call]]:
         """What reached each part during `sample`, in order. A part that was never called has an empty list."""
         with self._equal_conditions(), torch.no_grad(), tapped(self._survey.targets) as calls:
-            self._bind(samples.private_copy(sample))()
+            self._run(sample)
         return calls
 
     def timed(self, sample: Any) -> Callable[[], object]:
@@ -244,6 +281,7 @@ class TorchHost:
             return
         self._closed = True
         self._installed.clear()
+        self._set_shortcuts(False)
         if self._given_memory is not None:
             for snapshot in self._as_given:
                 snapshot.put_back()
@@ -266,14 +304,39 @@ class TorchHost:
             raise RuntimeError("this host is closed")
         self._memory.recall()
 
+    def _set_shortcuts(self, wanted: bool) -> None:
+        if wanted and not self._has_shortcuts:
+            take_shortcuts(self._idle)
+        for module in self._idle if self._has_shortcuts and not wanted else ():
+            slip_in(module, None)
+        self._has_shortcuts = wanted
+
     @contextmanager
     def _equal_conditions(self, *, thorough: bool = False) -> Iterator[None]:
-        self._recall()
+        carries = self._streamed is not None
+        if not carries:
+            self._recall()
         try:
             with seeded():
                 yield
         finally:
-            self._memory.recall(thorough=thorough)
+            if not carries:
+                self._memory.recall(thorough=thorough)
+
+    def _run(self, sample: Any) -> Any:
+        if self._streamed is None:
+            return self._bind(samples.private_copy(sample))()
+        try:
+            output = self._bind(samples.private_copy(sample))()
+        except Exception:  # the state does not fit this sample, which has another batch size, say
+            if not self._streamed:
+                raise
+            self._memory.recall()
+            self._streamed = 0
+            return self._run(sample)
+        self._streamed += 1
+        self.longest_stream = max(self.longest_stream, self._streamed)
+        return output
 
     def _bind(self, sample: Any) -> Callable[[], Any]:
         if self._call is not None:
@@ -283,6 +346,12 @@ class TorchHost:
         if isinstance(sample, tuple) and not isinstance(sample, PackedSequence):
             return partial(self.model, *sample)
         return partial(self.model, sample)
+
+
+def _are_equal(one: Outputs, other: Outputs) -> bool:
+    return one.keys() == other.keys() and all(
+        np.array_equal(array, other[name], equal_nan=array.dtype.kind == "f") for name, array in one.items()
+    )
 
 
 def _with_small_readers(usual: Survey, generous: Survey) -> Survey:

@@ -17,7 +17,9 @@ from leanlstm.adapters.pytorch.obstacles import PLAIN_TENSORS
 
 MEMORY_DEPTH = 8  # plain objects and containers below a module that are still taken to be its memory
 LARGE_PARAMETER = 65_536  # elements; a trainable tensor this large is no state, and too slow to compare at every call
-CONVERSION_KEYS = frozenset({"_leanlstm", "_flat_weights", "_flat_weight_refs", "_flat_weights_names"})
+CONVERSION_KEYS = frozenset(
+    {"_leanlstm", "_leanlstm_calls", "_flat_weights", "_flat_weight_refs", "_flat_weights_names"}
+)
 
 _legacy_numpy: Any = np.random  # the global generator, which is what the host's own code draws from
 

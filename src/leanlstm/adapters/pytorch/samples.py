@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from leanlstm.adapters.outputs import Outputs, named_arrays
 from leanlstm.adapters.pytorch.holders import detached_copy, is_open, slots_of
 from leanlstm.core.arrays import Array
 
@@ -14,9 +15,9 @@ NESTING_DEPTH = 16  # only a structure that refers back to itself goes deeper
 
 
 def leaves(value: Any, path: str = "", depth: int = NESTING_DEPTH) -> Iterator[tuple[str, Any]]:
-    """Each tensor, array and number in `value`, with the way to it, such as "[0]['mel']"."""
+    """Each tensor, array, number and string in `value`, with the way to it, such as "[0]['mel']"."""
     inside: list[tuple[str, Any]] = []
-    if isinstance(value, Tensor | np.ndarray | np.number | int | float | complex):
+    if isinstance(value, Tensor | np.ndarray | np.generic | int | float | complex | str | bytes):
         yield path, value
     elif isinstance(value, Mapping):
         inside = [(f"[{key!r}]", inner) for key, inner in value.items()]
@@ -31,21 +32,15 @@ def leaves(value: Any, path: str = "", depth: int = NESTING_DEPTH) -> Iterator[t
             yield from leaves(inner, path + step, depth - 1)
 
 
-def as_floats(leaf: Any) -> Array | None:
-    """A copy of a floating leaf, a complex one as pairs; None for whole numbers."""
-    if isinstance(leaf, Tensor):
-        if not (leaf.is_floating_point() or leaf.is_complex()):
-            return None
-        wide = torch.promote_types(leaf.dtype, torch.float32)
-        leaf = leaf.detach().to_dense().to("cpu", wide, copy=True).numpy()
-    array = np.array(leaf)
-    if array.dtype.kind == "c":
-        return np.stack([array.real, array.imag], axis=-1)
-    return array if array.dtype.kind == "f" else None
+def arrays_in(value: Any) -> Outputs:
+    return named_arrays((path, _as_numpy(leaf) if isinstance(leaf, Tensor) else leaf) for path, leaf in leaves(value))
 
 
-def floating_arrays(output: Any) -> list[Array]:
-    return [array for _, leaf in leaves(output) if (array := as_floats(leaf)) is not None]
+def _as_numpy(tensor: Tensor) -> Array:
+    """NumPy lacks some of the narrow floating-point types."""
+    inexact = tensor.is_floating_point() or tensor.is_complex()
+    wide = torch.promote_types(tensor.dtype, torch.float32) if inexact else tensor.dtype
+    return tensor.detach().to_dense().to("cpu", wide, copy=True).numpy()
 
 
 def floating_tensors(output: Any) -> list[Tensor]:
@@ -53,8 +48,8 @@ def floating_tensors(output: Any) -> list[Tensor]:
 
 
 def check_finite(sample: Any, label: str) -> None:
-    for path, leaf in leaves(sample):
-        if (array := as_floats(leaf)) is not None and not np.isfinite(array).all():
+    for path, array in arrays_in(sample).items():
+        if array.dtype.kind == "f" and not np.isfinite(array).all():
             raise ValueError(f"{label} holds NaN or infinity{f' at {path}' if path else ''}; samples must be finite")
 
 

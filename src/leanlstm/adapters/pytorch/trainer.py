@@ -102,11 +102,16 @@ class Trainer:
         return measure
 
     def train(
-        self, parts: Mapping[str, Part], seconds: float, error: float, densities: Mapping[str, float]
+        self,
+        parts: Mapping[str, Part],
+        seconds: float,
+        error: float,
+        densities: Mapping[str, float],
+        caution: float = 1.0,
     ) -> dict[str, Part]:
         """`parts` after one round whose rate falls to nothing within `seconds`. `error` is theirs at the start.
 
-        Sparse maps stay sparse, and on the way are thinned out to their `densities`.
+        Sparse maps stay sparse, and on the way are thinned out to their `densities`. The rate is divided by `caution`.
         """
         start = perf_counter()
         self._host.use(self.teacher)
@@ -114,7 +119,7 @@ class Trainer:
             students = self._students(parts)
             sizes = {t: _size(t) for student in students.values() for m in student.maps.values() for t in m.tensors}
             sizes |= {b: max(_size(b), LEAST_BIAS_SIZE) for student in students.values() for b in student.biases}
-            rate = min(max(RATE_PER_ERROR * error, RATES[0]), RATES[1])
+            rate = min(max(RATE_PER_ERROR * error, RATES[0]), RATES[1]) / caution
             adam = _Adam(sizes)
             pruners = {
                 tensor: Pruner(tensor, factor, densities.get(name))

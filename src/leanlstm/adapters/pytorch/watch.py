@@ -34,7 +34,7 @@ _internals: Any = torch._C
 _is_marked: Callable[[Tensor], bool] = getattr(_internals, "_is_cow_tensor", lambda tensor: False)
 _storage_address: Callable[[Tensor], int] = getattr(_internals, "_data_address", Tensor.data_ptr)
 _address: Callable[[Tensor], int] = getattr(
-    Tensor, "const_data_ptr", lambda tensor: _storage_address(tensor) + 4 * tensor.storage_offset()
+    Tensor, "const_data_ptr", lambda tensor: _storage_address(tensor) + 4 * int(tensor.storage_offset())
 )
 CAN_ARM = hasattr(torch, "_lazy_clone") and all(
     hasattr(_internals, name) for name in ("_is_cow_tensor", "_data_address", "_storage_Use_Count")

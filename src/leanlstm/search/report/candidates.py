@@ -9,7 +9,7 @@ from leanlstm.search.wording import error_text, finite
 
 TITLE = "Speed against quality"
 ESTIMATES = (
-    "The candidates' times are estimates, added up from their maps; the times at the top of the page are measured. "
+    "The finalists' times are measured, and the others are estimated from those and from their maps. "
     "A candidate inside the budget is turned down if it leaves too little margin for new data."
 )
 VERDICTS = {"won": "chosen", "passed": "passed", "failed": "turned down"}

@@ -5,12 +5,12 @@ from typing import Any
 
 from leanlstm.core import Plan
 from leanlstm.search.report.markup import Markup, aside, duration, joined, name, score_text, section, tag
-from leanlstm.search.wording import effort, error_text, machine_text
+from leanlstm.search.wording import GUARDED, effort, error_text, gain_text, guarded_text, machine_text
 
 
 def headline(plan: Plan) -> Markup:
     measured = plan.measured
-    title = f"{_gain(measured['request'])} as fast" if plan.maps else "The original model was kept"
+    title = gain_text(measured["request"]) if plan.maps else "The original model was kept"
     cards = (
         tag("div", tag("dt", label), tag("dd", figure, class_="figure"), tag("dd", detail, class_="aside"))
         for label, figure, detail in _cards(measured)
@@ -35,14 +35,11 @@ def _cards(measured: dict[str, Any]) -> Iterator[tuple[str, str, str]]:
         yield "Score", f"{before} → {after}", f"at least {least} was asked"
     held_back = measured["held_back"]
     limit = "" if held_back["max_error"] is None else f"; at most {held_back['max_error']:g} was asked"
-    yield "Error", f"0 → {error_text(held_back['error'])}", f"on {held_back['samples']} held-back sample(s){limit}"
+    guarded = f"; the {GUARDED} is {text}" if (text := guarded_text(held_back)) else ""
+    detail = f"on {held_back['samples']} held-back sample(s){guarded}{limit}"
+    yield "Error", f"0 → {error_text(held_back['error'])}", detail
 
 
 def _timing(label: str, cell: dict[str, Any]) -> tuple[str, str, str]:
     figure = f"{duration(cell['seconds_before'])} → {duration(cell['seconds_after'])}"
-    return label, figure, f"{_gain(cell)} as fast, error {error_text(cell['error'])}"
-
-
-def _gain(cell: dict[str, Any]) -> str:
-    gain = cell["seconds_before"] / cell["seconds_after"]
-    return f"{gain:.{2 if gain < 2 else 1}f}x"
+    return label, figure, f"{gain_text(cell)}, error {error_text(cell['error'])}"

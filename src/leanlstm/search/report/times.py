@@ -5,7 +5,7 @@ from typing import Any
 
 from leanlstm.core import Plan
 from leanlstm.search.report.markup import Markup, aside, bar, duration, joined, legend, name, section, swatch, tag
-from leanlstm.search.wording import SMALL_SHARE, share_sentence, small_share_note
+from leanlstm.search.wording import is_small, share_sentence, small_share_note
 
 REST = "Everything else"
 PER_MAP = (
@@ -27,7 +27,7 @@ def times(plan: Plan) -> Markup:
 def _share(share: dict[str, Any] | None) -> Markup:
     if share is None:
         return aside("This plan does not record the share of the LSTM layers in the original.")
-    if share["of_request"] < SMALL_SHARE:
+    if is_small(share):
         return tag("p", tag("b", "The LSTM is a small share of the time. "), small_share_note(share), class_="callout")
     return tag("p", share_sentence(share))
 
@@ -44,7 +44,7 @@ def _result(seconds: float, maps: dict[str, dict[str, Any]]) -> Markup:
     total = sum(cell["seconds_after"] for cell in maps.values())
     shares = {key: cell["seconds_after"] / max(total, seconds) for key, cell in maps.items()}
     split = _split(f"After: {duration(seconds)}", seconds, ("after", "The maps below"), shares, REST)
-    if total <= seconds:
+    if total <= 1.001 * seconds:
         return split
     excess = f"One by one, the maps come to {duration(total)}, more than the whole request; the rest is lost in that."
     return joined([split, aside(excess)])
