@@ -25,6 +25,7 @@ class Stopwatch:
         except OSError:
             self._file = None
         self._start, self._cpu_start, self._others_start = perf_counter(), thread_time(), self._others_waits()
+        self._own_start = self._wait()
 
     def __enter__(self) -> Self:
         return self
@@ -42,6 +43,11 @@ class Stopwatch:
         if waited:  # some of it may have fallen just outside the calls
             took = max(took - waited, min(took, thread_time() - cpu))
         return took / repeats
+
+    @property
+    def shared(self) -> bool:
+        """Whether this thread has had to take turns on its core, since the stopwatch was made."""
+        return self._wait() - self._own_start > MOST_LOST * (perf_counter() - self._start)
 
     @property
     def disturbed(self) -> bool:

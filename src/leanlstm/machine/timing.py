@@ -14,6 +14,7 @@ K = TypeVar("K")
 
 SHORTEST_SAMPLE = 50e-6  # quicker calls are timed several at once, or the clock's own cost would count
 LONG_CALL = 0.1  # to refill the caches adds next to nothing to a call this long, so it needs no second warm-up
+TIME_SLICE = 2e-3  # shorter calls on a shared core run from cold caches so often that their ratio can be off by half
 UNKNOWN_NOISE = 0.25  # assumed of a ratio that was measured only once
 MOST_NOISE = 0.2  # of a ratio that still counts as reliable
 ROBUST_FROM = 5  # rounds; among fewer, an odd one cannot be told from the rest
@@ -32,7 +33,7 @@ class Gain(NamedTuple):
 
 @dataclass(frozen=True)
 class Laps(Generic[K]):
-    """Each contestant's seconds per call in each round. See `Stopwatch` for `disturbed`."""
+    """Each contestant's seconds per call in each round. It was `disturbed` if other processes distorted those."""
 
     seconds: dict[K, list[float]]
     disturbed: bool = False
@@ -101,7 +102,8 @@ def laps(
                 took, made = _turn(stopwatch, call, share, last, warm_up=warm_up)
                 medians[key].append(took)
                 needed += prepared - start + (perf_counter() - prepared) / made * (1 + (took < LONG_CALL))
-        return Laps(medians, stopwatch.disturbed)
+        brief = all(statistics.median(each) < TIME_SLICE for each in medians.values())
+        return Laps(medians, stopwatch.disturbed or (brief and stopwatch.shared))
 
 
 def _turn(
