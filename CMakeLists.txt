@@ -8,8 +8,7 @@ set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(nanobind CONFIG REQUIRED)
 
-set(sources binding tensors onnx/binding onnx/operator training/binding)
-list(TRANSFORM sources REPLACE ".+" "native/\\0.cpp")
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS native/bindings/*.cpp)
 nanobind_add_module(_native NOMINSIZE ${sources})
 add_engine(_native)
 

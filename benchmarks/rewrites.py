@@ -12,7 +12,7 @@ import torch
 from report import heading, microseconds, table
 
 from leanlstm import Engine, Recipe
-from leanlstm.core import GATES
+from leanlstm.core import LSTM
 from leanlstm.machine import probe
 from leanlstm.machine.cost_model import Block, Sketch, predict
 from leanlstm.machine.map_timing import time_maps
@@ -41,10 +41,10 @@ def gains(name: str, recipes: list[Recipe]) -> list[list[str]]:
 
 def forms(role: str, units: int) -> list[Sketch]:
     """A map from `units` values to their gates: dense, and by SVD and CP at two ranks, in three precisions."""
-    dense = [(Block(GATES * units, units, precision),) for precision in PRECISIONS]
+    dense = [(Block(LSTM.gate_count * units, units, precision),) for precision in PRECISIONS]
     factored = [
-        (Block(rank, units, precision), Block(GATES * units // copies, rank, precision, copies))
-        for precision, rank, copies in product(PRECISIONS, (units // 8, units // 2), (1, GATES))
+        (Block(rank, units, precision), Block(LSTM.gate_count * units // copies, rank, precision, copies))
+        for precision, rank, copies in product(PRECISIONS, (units // 8, units // 2), (1, LSTM.gate_count))
     ]
     return [Sketch(role, blocks) for blocks in dense + factored]
 

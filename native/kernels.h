@@ -2,17 +2,16 @@
 // set. It holds plain data only: an inline function here could be linked into the portable path with AVX in it.
 #pragma once
 
-#include <cstddef>
 #include <cstdint>
+
+#include "cells/kinds.h"
 
 namespace leanlstm {
 
-using Index = std::ptrdiff_t;
-
 enum class Precision { float32, float16, int8, int4 };
+enum class Form { dense, sparse, cp };
 
-constexpr Index kGates = 4;
-constexpr Index kPanelVectors = 4;  // a panel is four vectors of outputs: in a cell, the four gates of `lanes` units
+constexpr Index kPanelVectors = 4;  // a product is computed in panels of four vectors of outputs
 constexpr Index kQuad = 4;          // int8 inputs that one 32-bit lane multiplies at a time
 constexpr int kLevelOffset = 128;   // added to rounded activations, as x86 multiplies unsigned by signed bytes
 constexpr Index kBlockOutputs = 16, kBlockInputs = 4;  // of a sparse factor, as in core/blocks.py
@@ -20,14 +19,23 @@ constexpr Index kOctet = 8, kGroup = 32;               // int4 inputs in a lane,
 constexpr Index kTile = 16, kDetectorFields = 6;       // of dynamic precision, as in core/detector.py
 constexpr Index kLine = 64;                            // bytes in a cache line; buffers and their rows start on one
 
-// A packed matrix. Outputs are padded to whole vectors and cut into panels, the last of which may be narrower. A panel
-// is [inputs][outputs] in floating point, [inputs / 4][outputs][4] in int8 and [inputs / 8][outputs][4] in int4.
+// How a product kernel wants its weights. Outputs are cut into panels, the last of which may be narrower. A panel is
+// [inputs / term_inputs][outputs][term_inputs], with zeros for padding.
+struct Layout {
+  Index units;      // of each gate that lie together; outputs are padded to a multiple of it
+  bool pads_gates;  // or else the gates of the last few units lie as few apart
+  Index panel_outputs;
+  Index term_inputs;  // that one lane multiplies at a time; in int4, two quads share their bytes
+  Index inputs_multiple;
+};
+
+// A packed matrix.
 //
-// With `diagonals`, it is the last two factors of a CP decomposition. The matrix then has a quarter of the outputs, its
-// panels are one vector wide, and each gives a whole panel of gates from the four rows that `spread_row` makes of one.
+// With `diagonals`, it is the last two factors of a CP decomposition. The gates then share the matrix, and each applies
+// it to its own of the rows that `spread_row` makes of one.
 //
-// With `first_blocks`, it is sparse: strips of 16 outputs, each a list of blocks laid out like a panel of four inputs.
-// Its scales and starts go strip by strip.
+// With `first_blocks`, it is sparse: each panel is a strip of 16 outputs, whose inputs are those of the blocks it
+// keeps.
 struct Factor {
   Precision precision;
   Index inputs, outputs;
@@ -35,10 +43,10 @@ struct Factor {
   const float* scales;                // per padded output; int8 only
   const std::int32_t* starts;         // likewise: what each sum starts from, so that kLevelOffset cancels
   const char* steps;                  // int4 only: panels of [inputs / 32][outputs][2], or null if all are 1
-  const float* diagonals;             // null, or [4][inputs, padded to whole vectors]
+  const float* diagonals;             // null, or [gates][inputs, padded to whole vectors]
   const std::uint32_t* first_blocks;  // null, or each strip's first block, and then their number
   const std::uint16_t* columns;       // each block's first input, over four
-  bool gates;                         // of a sparse factor: strips come in fours, the gates of the same units
+  Index gates;                        // that it puts out, or 0
 };
 
 // Rows of activations as a factor reads them: floats, or bytes with a scale per row.
@@ -58,7 +66,8 @@ struct Addend {
   const float* const* rows = nullptr;
 };
 
-// out = addend + operand x factor, for a range of panels. `addend` and `out` point at output 0 and may be the same.
+// out = addend + operand x factor, for a range of panels that divides no unit's gates. `addend` and `out` point at
+// output 0 and may be the same.
 struct Product {
   const Factor* factor;
   Operand operand;
@@ -70,15 +79,18 @@ struct Product {
   bool warm = false;  // the factor was read a step ago
 };
 
-// One step of a range of panels. Each holds i, f, g, o of `lanes` units; a last one of n units has its gates n apart.
+// One step of a range of groups. A group is the gates of `lanes` units; a last one of n units has its gates n apart.
 struct CellStep {
   const float* gates;
   Index gates_stride;
-  float* c;  // updated in place, in whole vectors
+  float* c;  // updated in place, in whole vectors; working memory for a kind without one
   float* h;  // likewise written
   Index state_stride;
-  Index rows, hidden, first_panel, end_panel;
+  Index rows, hidden, first_group, end_group;
   const std::uint8_t* live;  // per row, or null; a row with 0 is skipped
+  const float* old_h;
+  Addend input_sums;  // for a kind that keeps its sums apart, whose `gates` are the recurrent ones
+  bool later;         // the stage of a kind's later gates; the one before it writes as `h` what their product reads
 };
 
 enum class Curve {
@@ -102,7 +114,7 @@ struct Activation {
 
 // As core/variant.py's.
 struct Variant {
-  Activation gates, candidate, cell;
+  Activation activations[3];
   float clip;              // infinite for none
   const float* peepholes;  // null, or [3][units, padded to whole vectors]
   bool coupled;
@@ -138,24 +150,28 @@ struct RowMajor {
   Index inputs, stride;
 };
 
-// What the backward pass needs of one row and step, each `width` floats. With s = tanh(c), they are g i (1 - i),
-// c_before f (1 - f), i (1 - g g), s o (1 - o), o (1 - s s) and f. The first four make way for the gates' gradients.
-constexpr Index kBackwardFactors = 6;
+// The bytes of a compact tape for one row and step: one for each factor but the last, two for that, and the scales.
+static constexpr Index compact_bytes(Index factors, Index width) { return (factors + 1) * width + (factors - 1) * 4; }
 
-// The same on a compact tape: bytes for five of them, two for f, and then five scales.
-static constexpr Index compact_bytes(Index width) { return 7 * width + 5 * 4; }
+// One row and step of training. It has four sums, each padded to a `width` of whole vectors. The input's product adds
+// to the first of them, one for each gate, and the recurrent product to the last.
+constexpr Index kSums = 4;
 
-// One row and step of training. Gates lie one after another, each padded to a `width` of whole vectors.
 struct TrainingKernels {
+  // What the backward pass needs, each `width` floats. The first four make way for the gradients of the sums, and the
+  // last is the share of the state that is kept.
+  Index factors;
   void (*activate)(const float* sums, Index width, float* gates);
-  // Updates c and writes h and, unless they are null, the backward factors.
+  // Updates c and writes h and, unless they are null, the factors. A kind without a c keeps a copy of h there.
   void (*advance)(const float* gates, Index width, float* c, float* h, float* factors);
-  void (*compress)(const float* factors, Index width, std::uint8_t* bytes);
-  void (*expand)(const std::uint8_t* bytes, Index width, float* factors);
   // Takes `dc` back over the step.
   void (*retreat)(float* factors, Index width, const float* dh, float* dc);
-  // As `multiply` in float32, with an operand that has a row for each input.
-  void (*multiply_transposed)(const Product&);
+};
+
+struct CellKernels {
+  void (*step)(const CellStep&);
+  void (*step_variant)(const CellStep&, const Variant&);
+  TrainingKernels training;  // all null for a kind that trains in PyTorch's operators
 };
 
 struct Kernels {
@@ -163,11 +179,11 @@ struct Kernels {
   Index lanes;
   // Rounds a row to int8 and, except on Arm, adds kLevelOffset. `levels` is written in whole vectors.
   void (*round_row)(const float* row, Index count, std::uint8_t* levels, float* scale);
-  // Writes a row times each of four diagonals, in whole vectors.
-  void (*spread_row)(const float* row, const float* diagonals, Index count, float* out, Index out_stride);
+  // Writes a row times each of a factor's diagonals, in whole vectors.
+  void (*spread_row)(const float* row, const Factor& factor, float* out, Index out_stride);
+  Layout (*layout)(Precision, Form);
   void (*multiply)(const Product&);
-  void (*step)(const CellStep&);
-  void (*step_variant)(const CellStep&, const Variant&);
+  CellKernels cells[kKindCount];
   // Writes what each group of an int4 product starts from, given the row's `levels`.
   void (*start_groups)(const std::uint8_t* levels, Index count, std::int32_t* starts);
   // Writes, for each tile from the first, whether it is read at 8 bits.
@@ -181,7 +197,11 @@ struct Kernels {
   // Overwrites the `chosen` outputs of one row with matrix x + bias.
   void (*recompute)(const RowMajor& matrix, const float* bias, const float* x, const std::int32_t* chosen, Index count,
                     float* out);
-  TrainingKernels training;
+  // To and from a compact tape.
+  void (*compress)(const float* factors, Index count, Index width, std::uint8_t* bytes);
+  void (*expand)(const std::uint8_t* bytes, Index count, Index width, float* factors);
+  // As `multiply` in float32, with an operand that has a row for each input.
+  void (*multiply_transposed)(const Product&);
 };
 
 }  // namespace leanlstm

@@ -18,8 +18,9 @@ from random_networks import (
     with_shared_projections,
 )
 
-from leanlstm.core import PRECISIONS, reference
-from leanlstm.runtime import PackedNetwork, cores, schedule
+from leanlstm.core import LSTM, PRECISIONS, reference
+from leanlstm.core.cells import KINDS
+from leanlstm.runtime import PackedNetwork, cores
 
 
 def around(*edges):
@@ -30,6 +31,7 @@ WIDTHS = around(4, 8, 16, 32, 64, 128)  # vectors of 4, 8 and 16 lanes, four of 
 BATCHES = around(3, 6, 12, 16, 32)  # tiles of up to 6 rows
 RANKS = st.none() | st.integers(1, 70)
 MIXES = st.sampled_from([*PRECISIONS, ("float32", "float16"), PRECISIONS])
+EVERY_KIND = (LSTM, *KINDS.values())  # the LSTM twice, as it has the most options
 SEEDS = st.integers(0, 2**32 - 1)
 
 TOLERANCE = 1e-5
@@ -38,7 +40,8 @@ ONE_LEVEL_OFF = 0.03  # what that may do to an output
 
 
 @st.composite
-def networks(draw, directions=(FORWARD, REVERSE, BOTH)):
+def networks(draw, directions=(FORWARD, REVERSE, BOTH), kinds=EVERY_KIND):
+    kind = draw(st.sampled_from(kinds))
     network = random_network(
         np.random.default_rng(draw(SEEDS)),
         draw(WIDTHS),
@@ -46,12 +49,13 @@ def networks(draw, directions=(FORWARD, REVERSE, BOTH)):
         draw(st.integers(1, 3)),
         precision=draw(MIXES),
         directions=draw(st.sampled_from(directions)),
-        projection=draw(st.none() | WIDTHS),
+        projection=draw(st.none() | WIDTHS) if kind is LSTM else None,
+        kind=kind,
         ranks=draw(st.lists(RANKS, min_size=1, max_size=3)),
         cp=draw(st.sampled_from([0, 0.5, 1])),
     )
     rng, changes = np.random.default_rng(draw(SEEDS)), draw(st.sets(st.sampled_from(["deep", "narrow", "sparse"])))
-    if "deep" in changes:
+    if "deep" in changes and kind is LSTM:
         network = deepened(rng, network, draw(WIDTHS))
     if "narrow" in changes and network.layers[0][0].projection is None:
         network = narrowed(rng, network)
@@ -83,8 +87,7 @@ def assert_matches_reference(found, network, x, state=None, mask=None):
 
 def pack_with_any_schedule(network, threads, data):
     """Networks this small would get one chunk on one thread, so the schedule and the number of cores are forced."""
-    per_cell = schedule.CellSchedule(*(data.draw(st.integers(1, most)) for most in (40, 4, 16)))
-    span = data.draw(st.integers(1, 100))
-    forced = {"schedule_cell": lambda _: per_cell, "parallel_rows": lambda _: 1, "span_rows": lambda _: span}
-    with mock.patch.multiple(schedule, **forced), mock.patch.object(cores, "usable_cores", return_value=threads):
-        return PackedNetwork(network, threads=threads)
+    with mock.patch.object(cores, "usable_cores", return_value=threads):
+        packed = PackedNetwork(network, threads=threads)
+    packed._native.force_schedule(*(data.draw(st.integers(1, most)) for most in (40, 4, 16, 100)))
+    return packed

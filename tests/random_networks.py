@@ -8,9 +8,9 @@ from leanlstm.compress import prune_map, quantise_map
 from leanlstm.compress.narrow import cut
 from leanlstm.compress.prune import block_diagonal
 from leanlstm.compress.quantise import quantise
-from leanlstm.core import Cell, Dense, Diagonal, LinearMap, Network, maps_of, with_maps
-from leanlstm.core.network import gate_maps
-from leanlstm.core.variant import PLAIN_ACTIVATIONS, Variant
+from leanlstm.core import LSTM, Cell, Dense, Diagonal, LinearMap, Network, State, maps_of, with_maps
+from leanlstm.core.network import gates_of
+from leanlstm.core.variant import Variant
 
 FORWARD, REVERSE, BOTH = (False,), (True,), (False, True)
 
@@ -32,10 +32,10 @@ def random_map(rng, outputs, inputs, precision="float32", rank=None):
     return LinearMap((random_factor(rng, rank, inputs, precision), random_factor(rng, outputs, rank, precision)))
 
 
-def random_cp(rng, outputs, inputs, precision, rank):
-    shared = random_factor(rng, outputs // 4, rank, precision)
-    last = quantise(Dense(shared.matrix(), each_gate=True), shared.precision)
-    return LinearMap((random_factor(rng, rank, inputs, precision), Diagonal(normal(rng, 4, rank)), last))
+def random_cp(rng, outputs, inputs, precision, rank, gates=4):
+    shared = random_factor(rng, outputs // gates, rank, precision)
+    last = quantise(Dense(shared.matrix(), each_gate=gates), shared.precision)
+    return LinearMap((random_factor(rng, rank, inputs, precision), Diagonal(normal(rng, gates, rank)), last))
 
 
 def random_network(
@@ -49,18 +49,23 @@ def random_network(
     projection=None,
     ranks=(None,),
     cp=0.0,
+    kind=LSTM,
 ):
     """Each map draws its rank from `ranks`, where None stands for a single factor; `cp` is the chance of CP."""
     outputs = projection or hidden
 
-    def linear(rows, columns, gates=False):
+    def linear(rows, columns, gates=0):
         rank = ranks[rng.integers(len(ranks))]
-        make = random_cp if gates and rank and cp and rng.random() < cp else random_map
-        return make(rng, rows, columns, precision, rank)
+        if gates and rank and cp and rng.random() < cp:
+            return random_cp(rng, rows, columns, precision, rank, gates)
+        return random_map(rng, rows, columns, precision, rank)
 
     def cell(width, reverse):
-        maps = linear(4 * hidden, width, gates=True), linear(4 * hidden, outputs, gates=True)
-        return Cell(*maps, 0.5 * normal(rng, 4 * hidden), linear(outputs, hidden) if projection else None, reverse)
+        gates = kind.gate_count
+        maps = linear(gates * hidden, width, gates), linear(gates * hidden, outputs, gates)
+        bias, last = 0.5 * normal(rng, gates * hidden), linear(outputs, hidden) if projection else None
+        own_bias = 0.5 * normal(rng, hidden) if kind.has_recurrent_bias else None
+        return Cell(*maps, bias, last, reverse, kind=kind, recurrent_bias=own_bias)
 
     widths = [inputs] + [outputs * len(directions)] * (layers - 1)
     return Network(tuple(tuple(cell(width, reverse) for reverse in directions) for width in widths))
@@ -77,12 +82,12 @@ def deepened(rng, network, width):
     return Network(tuple(tuple(map(cell, layer)) for layer in network.layers))
 
 
-def varied(rng, network, activations=PLAIN_ACTIVATIONS, *, clip=None, peepholes=False, coupled=False):
+def varied(rng, network, activations=None, *, clip=None, peepholes=False, coupled=False):
     """Each cell gets that variant, with peepholes of its own."""
 
     def cell(old):
         weights = 0.5 * normal(rng, 3, old.hidden) if peepholes else None
-        return replace(old, variant=Variant(activations, clip, weights, coupled))
+        return replace(old, variant=Variant(activations or old.kind.activations, clip, weights, coupled))
 
     return Network(tuple(tuple(map(cell, layer)) for layer in network.layers))
 
@@ -100,7 +105,7 @@ def rounded(rng, network, precision, densities=(None,)):
     maps = {}
     for name, found in maps_of(network).items():
         if density := densities[rng.integers(len(densities))]:
-            found = prune_map(found, density, gates=name in gate_maps(network))
+            found = prune_map(found, density, gates=gates_of(network)[name])
         maps[name] = quantise_map(found, precision if isinstance(precision, str) else str(rng.choice(precision)))
     return with_maps(network, maps)
 
@@ -126,24 +131,24 @@ def random_state(rng, network, batch):
 
 
 def flat(result):
-    """(y, (h, c)) as a list of three arrays, each with the batch on axis 1."""
-    y, (h, c) = result
-    return [y, h, c]
+    """A result of `run` as a list of y, h and any c, each with the batch on axis 1."""
+    y, state = result
+    return [y, *State.of(*state).arrays]
 
 
 def rows_of(result, rows):
-    y, h, c = (array[:, rows] for array in flat(result))
-    return y, (h, c)
+    y, *state = (array[:, rows] for array in flat(result))
+    return y, tuple(state)
 
 
 def assert_same(found, expected):
     """Two results of `run` hold the very same numbers."""
-    for name, one, other in zip("yhc", flat(found), flat(expected), strict=True):
+    for name, (one, other) in zip("yhc", zip(flat(found), flat(expected), strict=True), strict=False):
         np.testing.assert_array_equal(one, other, err_msg=name, strict=True)
 
 
 def assert_close(found, expected, tolerance=1e-5):
-    for name, one, other in zip("yhc", flat(found), flat(expected), strict=True):
+    for name, (one, other) in zip("yhc", zip(flat(found), flat(expected), strict=True), strict=False):
         assert one.shape == other.shape
         np.testing.assert_allclose(one, other, rtol=tolerance, atol=tolerance, err_msg=name, equal_nan=False)
 
@@ -167,9 +172,9 @@ def assert_same_part(found, expected):
             assert found.preview.exact == expected.preview.exact
         return
     for (name, one), (expected_name, other) in zip(found.cells(), expected.cells(), strict=True):
-        assert name == expected_name
+        assert (name, one.kind) == (expected_name, other.kind)
         assert list(one.maps()) == list(other.maps())
-        for field in ("bias", "gate_bias", "places", "width"):
+        for field in ("bias", "recurrent_bias", "gate_bias", "places", "width"):
             np.testing.assert_array_equal(getattr(one, field), getattr(other, field), strict=True)
         assert (one.variant is None) == (other.variant is None)
         for field, value in vars(other.variant).items() if other.variant else ():

@@ -31,6 +31,10 @@ LEANLSTM_INLINE Floats splat(float value) { return value - Floats{}; }
 LEANLSTM_INLINE Floats to_floats(Ints value) { return __builtin_convertvector(value, Floats); }
 LEANLSTM_INLINE Index lesser(Index a, Index b) { return a < b ? a : b; }
 
+LEANLSTM_INLINE const float* row_of(const Addend& addend, Index row) {
+  return addend.rows ? addend.rows[row] : addend.data + row * addend.stride;
+}
+
 LEANLSTM_INLINE Ints lane_numbers() {
   constexpr std::int32_t kNumbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
   return load<Ints>(kNumbers);

@@ -55,7 +55,7 @@ void Matrix::set_transposed(Index first_term, Index end_term, Grid source) {
 template <bool kTransposed>
 void Matrix::product(Grid left, Index rows, Grid addend, Grid out) const {
   if (rows == 0) return;
-  const auto multiply = kTransposed ? kernels_->training.multiply_transposed : kernels_->multiply;
+  const auto multiply = kTransposed ? kernels_->multiply_transposed : kernels_->multiply;
   const Index panels = ceil_div(padded_, panel_), together = kOutputsAtOnce / panel_;
   const Index block = round_up(ceil_div(rows, ceil_div(rows, kRowsAtOnce)), 6);
   for (Index row = 0; row < rows; row += block) {

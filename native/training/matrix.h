@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "scratch.h"
+#include "executor/scratch.h"
 
 namespace leanlstm {
 

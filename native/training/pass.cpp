@@ -1,6 +1,6 @@
 #include "training/pass.h"
 
-#include "pool.h"
+#include "executor/pool.h"
 
 namespace leanlstm {
 namespace {
@@ -38,8 +38,10 @@ class Pass {
  protected:
   explicit Pass(const Lesson& lesson)
       : l_(lesson),
-        kernels_(lesson.kernels->training),
+        kernels_(lesson.cell()),
         width_(lesson.width()),
+        gate_rows_(lesson.gate_rows()),
+        first_recurrent_(kSums * width_ - gate_rows_),
         chunks_(ceil_div(lesson.steps, lesson.chunk_steps)),
         most_rows_(lesson.starts[std::min(lesson.steps, lesson.chunk_steps)]),
         team_(lesson.threads),
@@ -59,7 +61,7 @@ class Pass {
 
   Index rows_at(Index step) const { return step < 0 || step >= l_.steps ? 0 : l_.starts[step + 1] - l_.starts[step]; }
   float* mark(const Chunk& chunk, Index row) const { return l_.marks + (chunk.index * l_.batch + row) * width_; }
-  std::uint8_t* compact_row(Index row) const { return l_.compact + row * compact_bytes(width_); }
+  std::uint8_t* compact_row(Index row) const { return l_.compact + row * l_.compact_row(); }
 
   // Calls job(first, end) for parts of `count` things, which begin at multiples of `grain`.
   template <class Job>
@@ -73,7 +75,7 @@ class Pass {
 
   const Lesson& l_;
   const TrainingKernels& kernels_;
-  const Index width_, chunks_, most_rows_;
+  const Index width_, gate_rows_, first_recurrent_, chunks_, most_rows_;
   Team team_;
   Workspace& own_;
 
@@ -90,12 +92,12 @@ class Forward : Pass {
       : Pass(lesson),
         bias_{const_cast<float*>(bias), 0},
         state_(state),
-        sums_(grid_in(own_.gates, most_rows_, kGates * width_)),
-        factors_(grid_in(own_.row, l_.batch, kBackwardFactors * width_)) {}
+        sums_(grid_in(own_.gates, most_rows_, kSums * width_)),
+        factors_(grid_in(own_.row, l_.batch, kernels_.factors * width_)) {}
 
   void run() {
-    pack(own_.input, l_.input, l_.inputs, kGates * width_);
-    pack(own_.recurrent, l_.recurrent, l_.fed, kGates * width_);
+    pack(own_.input, l_.input, l_.inputs, gate_rows_);
+    pack(own_.recurrent, l_.recurrent, l_.fed, gate_rows_);
     if (l_.feedback) pack(own_.feedback, l_.feedback, l_.hidden, l_.fed);
     for (Index turn = 0; turn < chunks_; ++turn) {
       const Chunk now = chunk(turn);
@@ -119,12 +121,19 @@ class Forward : Pass {
     if ((end = std::min(end, rows_at(step))) <= first) return;
     const Index start = l_.starts[step];
     const Grid sums = sums_.from(start - chunk.first_row);
-    own_.recurrent.multiply(state_.u.from(first), end - first, sums.from(first), sums.from(first));
+    // The input's product has left the sums that are the recurrent one's alone without their bias.
+    for (Index row = first; first_recurrent_ && row < end; ++row) {
+      float* alone = sums[row] + gate_rows_;
+      bias_ ? std::copy_n(bias_.data + gate_rows_, first_recurrent_, alone)
+            : std::fill_n(alone, first_recurrent_, 0.0f);
+    }
+    const Grid recurrent = sums.from(first, first_recurrent_);
+    own_.recurrent.multiply(state_.u.from(first), end - first, recurrent, recurrent);
     for (Index row = first; row < end; ++row) {
       float* gates = l_.gates ? l_.gates[start + row] : sums[row];
       kernels_.activate(sums[row], width_, gates);
       kernels_.advance(gates, width_, state_.c[row], state_.h[row], l_.compact ? factors_[first] : nullptr);
-      if (l_.compact) kernels_.compress(factors_[first], width_, compact_row(start + row));
+      if (l_.compact) l_.kernels->compress(factors_[first], kernels_.factors, width_, compact_row(start + row));
       std::copy_n(state_.h[row], l_.hidden, l_.h[start + row]);
     }
     if (!l_.feedback) return;
@@ -143,15 +152,15 @@ class Backward : Pass {
       : Pass(lesson),
         d_(gradients),
         carried_(carried),
-        factors_(grid_in(own_.gates, most_rows_, kBackwardFactors * width_)),
+        factors_(grid_in(own_.gates, most_rows_, kernels_.factors * width_)),
         c_(grid_in(own_.c, l_.batch, width_)),
         unused_h_(grid_in(own_.row, l_.batch, width_)),
         dx_(grid_in(own_.dx, d_.x ? most_rows_ : 0, l_.inputs)),
         du_(grid_in(own_.du, l_.feedback ? most_rows_ : 0, l_.fed)) {}
 
   void run() {
-    if (d_.x) pack(own_.input, l_.input, kGates * width_, l_.inputs);
-    pack(own_.recurrent, l_.recurrent, kGates * width_, l_.fed);
+    if (d_.x) pack(own_.input, l_.input, gate_rows_, l_.inputs);
+    pack(own_.recurrent, l_.recurrent, gate_rows_, l_.fed);
     if (l_.feedback) pack(own_.feedback, l_.feedback, l_.fed, l_.hidden);
     for (Index turn = chunks_ - 1; turn >= 0; --turn) {
       const Chunk now = chunk(turn);
@@ -163,7 +172,7 @@ class Backward : Pass {
         for (Index at = now.steps - 1; at >= 0; --at) step(now, step_of(now, at), first, end);
       });
       if (d_.x) share(now.rows, 12, [&](Index first, Index end) { reach_input(now, first, end); });
-      share(kGates * width_, 48, [&](Index first, Index end) { reach_weights(now, first, end); });
+      share(gate_rows_, 48, [&](Index first, Index end) { reach_weights(now, first, end); });
       if (!d_.feedback) continue;
       share(l_.fed, 12, [&](Index first, Index end) {
         own_.h.accumulate(du_.from(0, first), end - first, d_.feedback.from(first));
@@ -203,7 +212,7 @@ class Backward : Pass {
     }
     for (Index row = first; row < end; ++row) {
       if (d_.h) add(d_.h[start + row], l_.hidden, carried_.h[row]);
-      if (l_.compact) kernels_.expand(compact_row(start + row), width_, factors_[within + row]);
+      if (l_.compact) l_.kernels->expand(compact_row(start + row), kernels_.factors, width_, factors_[within + row]);
       kernels_.retreat(factors_[within + row], width_, carried_.h[row], carried_.c[row]);
       if (l_.feedback) std::fill_n(carried_.h[row], width_, 0.0f);
 
@@ -212,7 +221,7 @@ class Backward : Pass {
       if (!d_.recurrent) continue;
       own_.u.set_term(within + row, row < rows_at(before) ? l_.u[l_.starts[before] + row] : l_.first_u[row]);
     }
-    own_.recurrent.multiply(factors_.from(within + first), end - first, {}, carried_.u.from(first));
+    own_.recurrent.multiply(factors_.from(within + first, first_recurrent_), end - first, {}, carried_.u.from(first));
   }
 
   void reach_input(const Chunk& chunk, Index first, Index end) {
@@ -222,10 +231,13 @@ class Backward : Pass {
 
   // For a range of the gates' rows.
   void reach_weights(const Chunk& chunk, Index first, Index end) {
-    const Grid gates = factors_.from(0, first);
-    if (d_.input) own_.x.accumulate(gates, end - first, d_.input.from(first));
-    if (d_.recurrent) own_.u.accumulate(gates, end - first, d_.recurrent.from(first));
-    for (Index row = 0; d_.bias && row < chunk.rows; ++row) add(gates[row], end - first, d_.bias + first);
+    const Grid inputs = factors_.from(0, first), recurrent = factors_.from(0, first_recurrent_ + first);
+    if (d_.input) own_.x.accumulate(inputs, end - first, d_.input.from(first));
+    if (d_.recurrent) own_.u.accumulate(recurrent, end - first, d_.recurrent.from(first));
+    for (Index row = 0; d_.bias && row < chunk.rows; ++row) {
+      add(inputs[row], end - first, d_.bias + first);
+      if (end == gate_rows_) add(factors_[row] + end, first_recurrent_, d_.bias + end);
+    }
   }
 
   const Gradients& d_;

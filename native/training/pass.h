@@ -1,6 +1,6 @@
 // The forward and the backward pass of one cell in training.
 //
-// A step's gates are input x + recurrent u + bias, and give h. Without a feedback matrix, u is the h of the step
+// A step's sums are input x + recurrent u + bias, and give h. Without a feedback matrix, u is the h of the step
 // before. With one it is feedback h: a projection, or the first factor of a recurrent map of low rank.
 #pragma once
 
@@ -11,8 +11,9 @@ namespace leanlstm {
 // What both passes are given. Sequences are packed: step t has the rows from starts[t] to starts[t + 1].
 struct Lesson {
   const Kernels* kernels;
+  const Kind* kind;
   Index inputs, hidden, fed;  // the widths of x, h and u
-  Grid input, recurrent;      // a row for each gate and unit, the units padded with zeros to whole vectors
+  Grid input, recurrent;      // a row for each of their sums and unit, the units padded with zeros to whole vectors
   Grid feedback;              // may be null
   bool reverse;
   Index steps, batch;
@@ -26,6 +27,9 @@ struct Lesson {
   // Chosen by runtime/training.py:
   Index chunk_steps, threads;
 
+  const TrainingKernels& cell() const { return kernels->cells[kind - kKinds].training; }
+  Index gate_rows() const { return kind->gates * width(); }
+  Index compact_row() const { return compact_bytes(cell().factors, width()); }
   Index width() const { return round_up(hidden, kernels->lanes); }
 };
 

@@ -1,134 +1,55 @@
-import enum
-from typing import Any, overload
+from typing import Any, BinaryIO
 
-PANEL_VECTORS: int
-QUAD: int
-LEVEL_OFFSET: int
+_Buffers = dict[str, tuple[str, Any, Any]]
+
 LINE: int
 
 def instruction_sets() -> list[tuple[str, int, bool, bool]]: ...
-def look_up(ids: Any, table: int, entries: int, width: int, /) -> Any | None: ...
+def look_up(ids: Any, weight: Any, /) -> Any | None: ...
 
-class Precision(enum.Enum):
-    float32 = 0
-    float16 = 1
-    int8 = 2
-    int4 = 3
+class Container:
+    def __init__(self, file: BinaryIO, name: str, version: int, writer: str, remedy: str, /) -> None: ...
+    @property
+    def manifest(self) -> str: ...
+    def arrays(self) -> _Buffers: ...
 
-class Factor:
-    def __init__(
-        self,
-        precision: Precision,
-        inputs: int,
-        outputs: int,
-        weights: int,
-        scales: int,
-        starts: int,
-        /,
-        *,
-        steps: int = 0,
-        diagonals: int = 0,
-        first_blocks: int = 0,
-        columns: int = 0,
-        gates: bool = False,
-    ) -> None: ...
+class ModelFile(Container):
+    def __init__(self, file: BinaryIO, /) -> None: ...
+    def pack(self, name_as_json: str, isa: str, threads: int, /) -> PackedNetwork | PackedAffine: ...
 
-class Memo:
-    @overload
-    def __init__(self) -> None: ...
-    @overload
-    def __init__(
-        self,
-        isa: str,
-        map: list[Factor],
-        bias: int,
-        entries: int,
-        keys: int,
-        results: int,
-        stride: int,
-        slots: int,
-        slot_count: int,
-        /,
-    ) -> None: ...
+def pack(entry: str, arrays: _Buffers, isa: str, threads: int, /) -> PackedNetwork | PackedAffine: ...
+def check_limits(manifest: str, arrays: _Buffers, /) -> None: ...
 
-class Detector:
-    def __init__(
-        self, margin: float, profile_steps: float, stable_steps: float, peak_steps: float, peaks: int, threshold: int, /
-    ) -> None: ...
-
-class Curve(enum.Enum):
-    sigmoid = 0
-    tanh = 1
-    relu = 2
-    affine = 3
-    leakyrelu = 4
-    thresholdedrelu = 5
-    scaledtanh = 6
-    hardsigmoid = 7
-    elu = 8
-    softsign = 9
-    softplus = 10
-
-class Activation:
-    def __init__(self, curve: Curve, alpha: float, beta: float, /) -> None: ...
-
-class Variant:
-    def __init__(
-        self, gates: Activation, candidate: Activation, cell: Activation, clip: float, peepholes: int, coupled: bool, /
-    ) -> None: ...
-
-class Cell:
-    def __init__(
-        self,
-        chains: list[list[Factor]],
-        detector: Detector,
-        variant: Variant | None,
-        memo: Memo,
-        bias: int,
-        gate_bias: int,
-        places: int,
-        width: int,
-        reverse: bool,
-        chunk_rows: int,
-        max_slices: int,
-        thread_rows: int,
-        /,
-    ) -> None: ...
-
-class Network:
-    def __init__(
-        self, isa: str, layers: list[list[Cell]], threads: int, parallel_rows: int, span_rows: int, /
-    ) -> None: ...
+class PackedNetwork:
+    inputs: int
+    outputs: int
+    h_width: int
+    c_width: int
+    nbytes: int
+    def unpack(self) -> _Buffers: ...
     def run(self, x: object, y: object, h: object, c: object, memory: object, mask: object, starts: object) -> bool: ...
-    def run_tensors(self, x: object, h: object, c: object, batch_first: bool) -> tuple[Any, Any, Any] | None: ...
-    def step_tensors(self, x: object, h: object, c: object) -> tuple[Any, Any] | None: ...
+    def run_tensors(self, x: object, h: object, c: object, batch_first: bool) -> tuple[Any, ...] | None: ...
+    def step_tensors(self, x: object, h: object, c: object) -> tuple[Any, ...] | None: ...
+    def force_schedule(self, chunk_rows: int, max_slices: int, thread_rows: int, span_rows: int, /) -> None: ...
+    def spoil_tables(self) -> None: ...
 
-class Affine:
-    def __init__(
-        self,
-        isa: str,
-        map: list[Factor],
-        bias: int,
-        exact: int,
-        matrix: int,
-        stride: int,
-        places: int,
-        inputs: int,
-        threads: int,
-        parallel_rows: int,
-        /,
-    ) -> None: ...
+class PackedAffine:
+    inputs: int
+    outputs: int
+    nbytes: int
+    parallel_rows: int
+    def unpack(self) -> _Buffers: ...
     def run(self, x: object, y: object) -> bool: ...
     def run_tensor(self, x: object) -> Any | None: ...
 
-def compact_bytes(width: int, /) -> int: ...
-def train_forward(isa: str, reverse: bool, chunk_steps: int, threads: int, arrays: dict[str, Any], /) -> None: ...
-def train_backward(isa: str, reverse: bool, chunk_steps: int, threads: int, arrays: dict[str, Any], /) -> None: ...
+def compact_bytes(kind: str, width: int, /) -> int: ...
+def train_forward(isa: str, kind: str, reverse: bool, chunk: int, threads: int, arrays: dict[str, Any], /) -> None: ...
+def train_backward(isa: str, kind: str, reverse: bool, chunk: int, threads: int, arrays: dict[str, Any], /) -> None: ...
 
-class Port:
+class NodeSlot:
     def __init__(self) -> None: ...
     @property
     def number(self) -> int: ...
-    def plug(self, network: Network) -> None: ...
+    def plug(self, network: PackedNetwork) -> None: ...
     def tap(self) -> None: ...
     def untap(self) -> list[tuple[int, int, bytes, bytes, bytes, bytes]]: ...

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from leanlstm.adapters.patterns import Patterns
 from leanlstm.compress import check_rank, rewrite_part
-from leanlstm.core import Network, Plan, Recipe
+from leanlstm.core import LSTM, Network, Plan, Recipe
 from leanlstm.core.atomic import PathLike
-from leanlstm.core.files import Archive, read_archive, write_archive
+from leanlstm.core.files import Archive, ModelFile, read_archive, write_archive
 from leanlstm.runtime import PackedNetwork
 
 if TYPE_CHECKING:
@@ -282,16 +282,20 @@ def load(path: PathLike, *, like: Any = None, name: str | None = None, threads: 
             raise ValueError("name= picks one LSTM for an Engine, and like= loads the whole model; pass only one")
         if _is_onnx(like):
             return _onnx(inplace=inplace).from_archive(read_archive(path), like, threads=threads)
-        return _pytorch(like).from_archive(read_archive(path), like, threads=threads, inplace=inplace)
+        return _pytorch(like).from_archive(
+            read_archive(path), like, threads=threads, inplace=inplace, trainable=_trainable
+        )
     if inplace:
         raise ValueError("inplace=True fills the model given as like=, and none was given")
-    networks = {key: part for key, part in read_archive(path).parts.items() if isinstance(part, Network)}
-    if name is None and len(networks) == 1:
-        (name,) = networks
-    if name not in networks:
+    file = ModelFile(path)
+    kinds = file.kinds
+    if name is None and len(usual := [key for key, kind in kinds.items() if kind is LSTM] or list(kinds)) == 1:
+        (name,) = usual
+    if name not in kinds:
         problem = "pass name= to pick one" if name is None else f"none is called {name!r}"
-        raise ValueError(f"{path} holds {f'the LSTMs {list(networks)}; {problem}' if networks else 'no LSTM'}")
-    return Engine(networks[name], threads=threads)
+        layers = "LSTMs" if set(kinds.values()) == {LSTM} else "recurrent layers"
+        raise ValueError(f"{path} holds {f'the {layers} {list(kinds)}; {problem}' if kinds else 'no LSTM, GRU or RNN'}")
+    return Engine._from_file(file, name, threads=threads)
 
 
 def read_keras(
@@ -339,6 +343,12 @@ def read_keras(
 def _check_recipe(recipe: object) -> None:
     if recipe is not None and not isinstance(recipe, Recipe):
         raise TypeError(f"the recipe must be a Recipe, such as Recipe(precision='int8'), not {recipe!r}")
+
+
+def _trainable(stock: type) -> type | None:
+    from leanlstm.nn.conversion import TRAINABLE
+
+    return TRAINABLE.get(stock)
 
 
 def _is_onnx(model: object) -> bool:

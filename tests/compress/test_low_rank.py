@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -30,7 +32,9 @@ def test_plain_truncation_is_the_best_that_there_is(rng, shape):
     assert spectrum.values == pytest.approx(values, rel=1e-5)
 
 
-@pytest.mark.parametrize("fit", [fit_cp, lambda matrix, rank, gram: Spectrum(matrix, gram).truncated(rank)])
+@pytest.mark.parametrize(
+    "fit", [partial(fit_cp, gates=4), lambda matrix, rank, gram: Spectrum(matrix, gram).truncated(rank)]
+)
 def test_knowing_the_inputs_lowers_the_error_on_new_ones(rng, fit):
     matrix, sizes = rng.standard_normal((32, 40), np.float32), np.geomspace(1, 1e-4, 40)
     seen, new = rng.standard_normal((2, 500, 40)) * sizes
@@ -47,7 +51,7 @@ def test_important_outputs_are_kept_best(rng):
 def test_cp_finds_a_matrix_that_has_its_form(rng):
     gates, rows, columns = (rng.standard_normal((count, 6)) for count in (4, 30, 20))
     matrix = np.einsum("gr,jr,kr->gjk", gates, rows, columns).reshape(120, 20).astype(np.float32)
-    found = fit_cp(matrix, 8)
+    found = fit_cp(matrix, 8, gates=4)
     assert relative(found.dense(), matrix) < 0.01
     assert found.nbytes == 4 * 8 * (4 + 30 + 20)
 

@@ -20,7 +20,7 @@ def test_the_largest_blocks_stay_and_start_afresh_at_each_gate():
     matrix[36:40, 4:] = 9  # the second gate's last, ragged block
     matrix[60:76, :4] = 2
     expected = np.where(matrix > 1, matrix, 0)
-    np.testing.assert_array_equal(prune(Dense(matrix), 2 / 16, gates=True).values, expected)
+    np.testing.assert_array_equal(prune(Dense(matrix), 2 / 16, gates=4).values, expected)
 
 
 def test_with_samples_the_weights_that_stay_take_over(rng):
@@ -66,7 +66,7 @@ def test_a_density_that_is_no_share_is_refused(density):
 def test_a_factor_laid_out_for_gates_is_refused_elsewhere_and_the_reverse():
     values, bias = np.ones((8, 2), np.float32), np.zeros(8, np.float32)
     with pytest.raises(ValueError, match="puts out no gates"):
-        Affine(LinearMap((Sparse(values, gates=True),)))
+        Affine(LinearMap((Sparse(values, gates=4),)))
     with pytest.raises(ValueError, match="the input map puts out the gates"):
         Cell(LinearMap((Sparse(values),)), LinearMap.of(values), bias)
 
@@ -91,7 +91,7 @@ def test_sparse_cells_against_the_reference_whatever_the_batch_and_threads(
 @given(WIDTHS, WIDTHS, BATCHES, st.sampled_from(PRECISIONS), SEEDS)
 def test_sparse_linear_layers_read_nothing_beyond_their_input(isa, inputs, outputs, rows, precision, seed):
     rng = np.random.default_rng(seed)
-    sparse = quantise_map(prune_map(random_map(rng, outputs, inputs), 0.5, gates=False), precision)
+    sparse = quantise_map(prune_map(random_map(rng, outputs, inputs), 0.5, gates=0), precision)
     affine, room = Affine(sparse, normal(rng, outputs)), np.full((rows, inputs + 3), np.nan, np.float32)
     room[:, :inputs] = x = normal(rng, rows, inputs)
     np.testing.assert_allclose(PackedAffine(affine).run(room[:, :inputs]), reference.apply_affine(affine, x), atol=1e-5)

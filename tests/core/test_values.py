@@ -55,7 +55,7 @@ def test_pieces_that_do_not_fit_are_refused(rng):
         "at least one factor": lambda: LinearMap(()),
         "2 outputs cannot feed one with 3 inputs": lambda: LinearMap((Dense(ONES), Dense(ONES))),
         "cannot take a bias of 3": lambda: Affine(LinearMap.of(ONES), ONES[0]),
-        "four gates": lambda: replace(cell, bias=cell.bias[:-4]),
+        "4 gate": lambda: replace(cell, bias=cell.bias[:-4]),
         "projection reads 3": lambda: replace(cell, projection=LinearMap.of(ONES)),
         "recurrent map reads 5": lambda: replace(cell, recurrent=cell.input),
         "at least one layer": lambda: Network(()),

@@ -69,6 +69,7 @@ def checkpoint(rng, path):
 
 def samples(rng, path):
     from leanlstm.adapters.onnx.feeds import Input
+    from leanlstm.cli.samples.columns import Columns
     from leanlstm.cli.samples.sources import Source
 
     values, file = np.arange(24, dtype=np.float32).reshape(8, 3) / 7, io.BytesIO()
@@ -81,7 +82,7 @@ def samples(rng, path):
     path.write_bytes(changed_bytes(file.getvalue(), rng))
     wanted = Input("x", np.dtype(rng.choice(["f4", "i8"])), rng.choice([(None, None, 3), (1, 3), (1, None), (1, 4, 3)]))
     with contextlib.redirect_stderr(io.StringIO()):
-        Source({"x": wanted}, ["x"], [], rng.choice([None, 4]), False).arrays(path)
+        Source({"x": wanted}, ["x"], [], Columns(), rng.choice([None, 4]), False).arrays(path)
 
 
 def onnx(rng, path):

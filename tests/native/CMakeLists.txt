@@ -1,9 +1,9 @@
-# The sweep: the kernels and drivers without Python, for `make sanitize` and `make emulate`.
+# The sweep: the loader, the packer, the executor and the kernels without Python, for `make sanitize` and `make emulate`.
 cmake_minimum_required(VERSION 3.18)
 project(sweep LANGUAGES CXX)
 
 include(../../native/engine.cmake)
-set(sources main.cpp networks.cpp packing.cpp previews.cpp products.cpp random_network.cpp training.cpp weights.cpp)
+set(sources description.cpp files.cpp main.cpp networks.cpp previews.cpp products.cpp random_network.cpp training.cpp weights.cpp)
 add_executable(sweep ${sources})
 add_engine(sweep)
 target_link_options(sweep PRIVATE -Wl,--wrap=sched_getaffinity) # see main.cpp

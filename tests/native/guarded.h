@@ -10,14 +10,15 @@
 #include <vector>
 
 #include "emulator.h"
-#include "scratch.h"
+#include "executor/scratch.h"
+#include "packer/memory.h"
 
 namespace leanlstm::sweep {
 
 inline const Index kSlackBytes = kEmulatedAvx2 ? 32 : 0;
 
 // Owns all the arrays of one case.
-class Guarded {
+class Guarded : public Memory {
  public:
   Guarded() = default;
   Guarded(const Guarded&) = delete;
@@ -35,6 +36,9 @@ class Guarded {
     if (mprotect(end, page, PROT_NONE) != 0) throw std::bad_alloc();
     return reinterpret_cast<T*>(end - kSlackBytes) - count;
   }
+
+  void reserve(Index) override {}
+  char* take(Index bytes) override { return zeros<char>(bytes); }
 
   template <class T>
   T* copy(const std::vector<T>& values) {

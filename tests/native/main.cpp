@@ -10,7 +10,7 @@
 
 #include "cases.h"
 #include "dispatch.h"
-#include "scratch.h"
+#include "executor/scratch.h"
 
 // The pool takes no more threads than there are cores, and a small machine must test larger teams too.
 extern "C" int __wrap_sched_getaffinity() { return -1; }
@@ -18,15 +18,16 @@ extern "C" int __wrap_sched_getaffinity() { return -1; }
 namespace leanlstm::sweep {
 namespace {
 
-struct Kind {
+struct Case {
   const char* name;
   void (*check)(Index, const Tables&);
   Index share;
 };
 
-constexpr Kind kKinds[] = {{"product", check_product, 4},
+constexpr Case kCases[] = {{"product", check_product, 4},
                            {"preview", check_preview, 1},
                            {"network", check_network, 1},
+                           {"file", check_file, 1},
                            {"training", check_training, 1}};
 
 std::atomic<int> failures{0};
@@ -37,7 +38,7 @@ void fail(const std::string& message) {
 }
 
 // Working memory belongs to the calling thread and only grows, so a case has a new thread lest it find room to spare.
-std::thread start(const Kind& kind, Index number, const Tables& tables) {
+std::thread start(const Case& kind, Index number, const Tables& tables) {
   return std::thread([&kind, number, &tables] {
     try {
       kind.check(number, tables);
@@ -60,7 +61,7 @@ void check_flushing() {
 // Most cases have the workers to themselves. In every fourth round, all kinds compete for them.
 void run_round(Index round, const Tables& tables) {
   std::vector<std::thread> callers;
-  for (const Kind& kind : kKinds) {
+  for (const Case& kind : kCases) {
     for (Index number = round * kind.share; number < (round + 1) * kind.share; ++number) {
       callers.push_back(start(kind, number, tables));
       if (round % 4 != 3) callers.back().join();

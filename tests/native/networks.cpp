@@ -39,7 +39,7 @@ Values run(const Network& network, const Request& request) {
   Random random(0);
   const Index batch = request.batch, inputs = network.inputs(), outputs = network.outputs();
   const Index states = network.cells() * batch, y_size = request.x.size() / inputs * outputs;
-  const Index h_size = states * network.cell_outputs(), c_size = states * network.hidden();
+  const Index h_size = states * network.h_width(), c_size = states * network.c_width();
   const std::int64_t* starts = request.starts.empty() ? nullptr : memory.copy(request.starts);
   const NetworkCall call{request.steps,
                          {batch, starts, request.mask.empty() ? nullptr : memory.copy(request.mask)},
@@ -69,18 +69,22 @@ void check_network(Index number, const Tables& tables) {
   Random random(number);
   const bool ragged = number % 8 == 0, tall = ragged || random.one_in(16), packed = ragged || random.one_in(3);
   const bool integers = random.one_in(2), crowded = random.one_in(4);
-  const Index inputs = random.size(20), hidden = random.size(tall ? 20 : 70), threads = random.between(2, 4);
+  const Index inputs = random.size(20), hidden = random.size(tall ? 20 : 80), threads = random.between(2, 4);
   const Request request = random_request(random, inputs, tall ? 101 : random.size(9), packed);
   const Index remembered = random.one_in(4) ? (request.x.size() / inputs + 1) / 2 : 0;
-  const Values table(request.x.begin(), request.x.begin() + remembered * inputs);
+  Values table(request.x.begin(), request.x.begin() + remembered * inputs);
+  if (remembered && std::isnan(table[0])) table[0] = 0;
 
-  Guarded memory;
+  Description description;
+  const Json entry = random_network(random, description, inputs, hidden, integers, table);
   const auto build = [&](const Kernels& kernels) {
-    return random_network(random, kernels, inputs, hidden, integers, table, memory);
+    auto network = description.packed<stored::Network>(entry, kernels);
+    draw_schedule(random, network);
+    return network;
   };
   const Values wanted = run(build(kernels_named("portable")), request);
   for (const Kernels* kernels : tables) {
-    Network network = build(*kernels);
+    auto network = build(*kernels);
     const Values alone = run(network, request);
     // A last bit of difference can round an activation to the next level.
     expect_all_near(*kernels, "against portable", alone, wanted, integers ? 0.03 : 2e-5);

@@ -1,7 +1,6 @@
 // A map that stands alone, on several threads, and as a preview whose largest outputs are computed again.
-#include "affine.h"
 #include "cases.h"
-#include "packing.h"
+#include "description.h"
 
 namespace leanlstm::sweep {
 namespace {
@@ -31,26 +30,29 @@ void check_preview(Index number, const Tables& tables) {
   const bool tall = random.one_in(8);  // more rows than one chunk
   const Index inputs = random.size(20), outputs = random.size(tall ? 40 : 700), rows = tall ? 200 : random.size(5);
   const Index exact = random.size(std::min<Index>(outputs, 20)), threads = random.between(2, 4);
-  const Weights rough = random_weights(random, Precision(number % 4), inputs, outputs, false);
-  const Weights fine = random_weights(random, Precision::float32, Form::dense, inputs, outputs, false);
+  const Weights rough = random_weights(random, Precision(number % 4), inputs, outputs, 0);
+  const Weights fine = random_weights(random, Precision::float32, Form::dense, inputs, outputs, 0);
   const Values bias = random.values(outputs, random.pick({0.0f, 1.0f}));  // without one, empty strips tie
   Values x = random.values(rows * inputs);
   if (rough.form == Form::dense && random.one_in(3)) x.back() = NAN;
 
+  Description description;
+  Json plain{{"kind", "affine"}, {"map", Json::array()}, {"bias", description.floats(bias, {outputs})}},
+      previewed = plain;
+  description.append(plain["map"], rough);
+  description.append(previewed["map"], fine);
+  previewed["preview"] = {{"map", plain["map"]}, {"exact", exact}};
+
   for (const Kernels* kernels : tables) {
-    Guarded memory;
-    const Index lanes = kernels->lanes;
-    const RowMajor matrix{pack_rows(fine.values, inputs, lanes, memory), inputs, round_up(inputs, lanes)};
-    Affine affine{
-        kernels, {{pack(rough, lanes, memory)}}, pack_vector(bias, lanes, false, memory), 0, matrix, nullptr, inputs, 1,
-        1};
+    auto affine = description.packed<stored::Affine>(plain, *kernels);
     Values wanted = run(affine, x);
-    affine.threads = threads;
+    affine.threads = threads, affine.parallel_rows = 1;
     expect_all_near(*kernels, "several threads against one", run(affine, x), wanted, 0);
     for (Index row = 0; row < rows; ++row) {
       correct_largest(&wanted[row * outputs], exact, reference_product(fine, &x[row * inputs]), bias);
     }
-    affine.exact = exact;
+    affine = description.packed<stored::Affine>(previewed, *kernels);
+    affine.threads = threads, affine.parallel_rows = 1;
     expect_all_near(*kernels, "a preview", run(affine, x), wanted, 1e-5);
   }
 }

@@ -1,122 +1,121 @@
 #include "random_network.h"
 
-#include <cmath>
-
-#include "packing.h"
-
 namespace leanlstm::sweep {
 namespace {
 
 struct Builder {
-  Random random;
-  const Kernels& kernels;
+  Random& random;
+  Description& description;
+  const Kind& kind;
   const Index hidden;
   const bool integers;
-  Guarded& memory;
 
-  Factor packed(const Weights& weights) { return pack(weights, kernels.lanes, memory); }
-  const float* bias(Index outputs, bool gates) {
-    return pack_vector(random.values(outputs), kernels.lanes, gates, memory);
-  }
+  Json vector(Index count) { return description.floats(random.values(count), {count}); }
 
-  Chain chain(Index inputs, Index outputs, bool gates) {
-    Chain result;
+  // It goes on from the factors in `map`.
+  Json chain(Index inputs, Index outputs, Index gates, Json map = Json::array()) {
     for (Index left = random.pick({1, 1, 2, 3}); left > 0; --left) {
       const Index width = left == 1 ? outputs : random.size(20);
       const auto precision = Precision(random.between(0, integers ? 3 : 1));
-      result.factors.push_back(packed(random_weights(random, precision, inputs, width, gates && left == 1)));
+      Weights weights = random_weights(random, precision, inputs, width, left == 1 ? gates : 0);
+      if (weights.form == Form::cp && map.size() != 1)
+        weights = random_weights(random, precision, Form::dense, inputs, width, gates);
+      description.append(map, weights);
       inputs = width;
     }
-    return result;
+    return map;
   }
 
   // The gates stay bounded, or the state would magnify every difference in rounding.
-  Variant variant(Index units) {
-    const auto any = [&] { return Activation{Curve(random.between(0, int(Curve::softplus))), 0.02f, 0.5f}; };
-    const Activation gates{random.pick({Curve::sigmoid, Curve::hardsigmoid}), 0.2f, 0.5f};
-    const float* peepholes = pack_rows(random.values(3 * units), units, kernels.lanes, memory);
-    return {gates,           any(), any(), random.pick({1.5f, INFINITY}), random.one_in(2) ? peepholes : nullptr,
-            random.one_in(2)};
+  Json variant(Index units) {
+    const Json curves = Json::parse(R"([["sigmoid", 0, 0], ["hardsigmoid", 0.2, 0.5], ["tanh", 0, 0], ["relu", 0, 0],
+        ["affine", 0.02, 0.5], ["leakyrelu", 0.02, 0], ["thresholdedrelu", 0.02, 0], ["scaledtanh", 0.02, 0.5],
+        ["elu", 0.02, 0], ["softsign", 0, 0], ["softplus", 0, 0]])");
+    Json entry{{"coupled", kind.has_c && random.one_in(2)}};
+    for (Index at = 0; at < kind.activations; ++at) {
+      const Json& curve = curves[random.between(0, at == 0 && kind.gates > 1 ? 1 : curves.size() - 1)];
+      entry["activations"].push_back({{"name", curve[0]}, {"alpha", curve[1]}, {"beta", curve[2]}});
+    }
+    if (random.one_in(2)) entry["clip"] = 1.5;
+    if (kind.has_c && random.one_in(2)) entry["peepholes"] = description.floats(random.values(3 * units), {3, units});
+    return entry;
   }
 
-  void make_dynamic(Cell& cell, Index fed, Index units) {
-    const auto plane = [&](float gain) {
-      return Chain{{packed(random_weights(random, Precision::int4, Form::dense, fed, kGates * units, true, gain))}};
-    };
-    cell.recurrent = plane(1);
-    cell.lower = plane(1.0f / 16);
-    cell.detector = {0.1f, 2, 3, 2, 4, random.pick({-1, 1 << 15})};
+  Json dynamic(Index inputs, Index outputs, Json map) {
+    Weights weights = random_weights(random, Precision::int8, Form::dense, inputs, outputs, kind.gates);
+    for (float& value : weights.values) value = std::min(value, 119.0f);
+    description.append(map, weights);
+    map.back()["kind"] = "dynamic";
+    map.back()["detector"] = {{"margin", 0.1},     {"profile_steps", 2},
+                              {"stable_steps", 3}, {"peak_steps", 2},
+                              {"peaks", 4},        {"forced", random.one_in(2) ? Json(0.5) : Json()}};
+    return map;
   }
 
-  void remember(Cell& cell, const Values& table) {
-    const Index inputs = cell.input.inputs(), entries = table.size() / inputs;
-    const Index stride = round_up(cell.input.outputs(), kernels.lanes);
-    cell.memo = {entries,
-                 inputs,
-                 memory.copy(table),
-                 memory.zeros<float>(entries * stride),
-                 stride,
-                 memory.zeros<Memo::Slot>(2 * entries),
-                 2 * entries};
-    cell.memo.fill(kernels, cell.input, cell.bias);
-  }
-
-  const std::int32_t* places(Index units) {
+  Json units_of(Index units) {
     std::vector<std::int32_t> spread;
     for (Index unit = 0; unit < units; ++unit) spread.push_back((unit + 1) * hidden / units - 1);
-    return memory.copy(spread);
+    return {{"places", description.store("int32", {units}, spread.data())}, {"width", hidden}};
   }
 
-  // `projected` and `shared` are widths, or 0 for none.
-  Cell cell(Index inputs, Index units, Index projected, Index shared) {
-    Cell cell{};
-    const Index outputs = projected ? projected : units, fed = shared ? shared : outputs;
-    const bool deep = random.one_in(5);
-    const Index sums = deep ? random.size(40) : kGates * units;
-    cell.input = chain(inputs, sums, !deep);
-    cell.bias = bias(sums, !deep);
-    if (integers && !deep && random.one_in(4)) {
-      make_dynamic(cell, fed, units);
-    } else {
-      cell.recurrent = chain(fed, sums, !deep);
-    }
-    if (deep) {
-      cell.gate = chain(sums, kGates * units, true);
-      cell.gate_bias = bias(kGates * units, true);
-    }
-    if (projected) cell.projection = chain(units, projected, false);
-    if (shared) cell.shared = chain(outputs, shared, false);
-    if (random.one_in(3)) cell.variant = variant(units);
-    if (units < hidden) cell.places = places(units);
-    cell.width = hidden;
-    cell.chunk_rows = random.pick({1, 16, 200});
-    cell.max_slices = random.pick({1, 4, 4});
-    cell.thread_rows = random.pick({2, 200});
+  // Its input map begins with the factors `taken`, and its recurrent map with those `given`. `inputs` and `fed` are
+  // what the rest of each reads.
+  Json cell(Index inputs, Index fed, Index units, Index projected, const Json& taken, const Json& given) {
+    const bool deep = kind.has_c && random.one_in(5);
+    const Index sums = kind.gates * (deep ? random.size(10) : units), gates = deep ? 0 : kind.gates;
+    Json cell{{"kind", kind.name}, {"input", chain(inputs, sums, gates, taken)}, {"bias", vector(sums)}};
+    const bool is_dynamic = integers && kind.has_c && !deep && random.one_in(4);
+    cell["recurrent"] = is_dynamic ? dynamic(fed, sums, given) : chain(fed, sums, gates, given);
+    if (kind.has_recurrent_bias) cell["recurrent_bias"] = vector(units);
+    if (deep)
+      cell["gate"] = chain(sums, kind.gates * units, kind.gates), cell["gate_bias"] = vector(kind.gates * units);
+    if (projected) cell["projection"] = chain(units, projected, 0);
+    if (random.one_in(3)) cell["variant"] = variant(units);
+    if (units < hidden) cell["units"] = units_of(units);
     return cell;
   }
 };
 
 }  // namespace
 
-Network random_network(Random random, const Kernels& kernels, Index inputs, Index hidden, bool integers,
-                       const Values& table, Guarded& memory) {
-  Network network{&kernels, {}, 1, 1, random.pick({1, 8, 1000})};
+Json random_network(Random& random, Description& description, Index inputs, Index hidden, bool integers,
+                    const Values& table) {
+  const Kind& kind = kKinds[random.one_in(3) ? 0 : random.between(0, kKindCount - 1)];
   const Index layers = random.between(1, 2), directions = random.pick({1, 1, 2});
-  const Index projected = random.one_in(4) ? random.size(hidden) : 0;
-  Builder builder{random, kernels, hidden, integers, memory};
+  const Index projected = kind.has_c && random.one_in(4) ? random.size(hidden) : 0;
+  Builder builder{random, description, kind, hidden, integers};
+  Json network{{"kind", "network"}}, taken = Json::array();
   for (Index layer = 0; layer < layers; ++layer) {
-    Random& draw = builder.random;
-    const Index units = !projected && draw.one_in(3) ? draw.size(hidden) : hidden;
-    const Index shared = directions == 1 && layer + 1 < layers && draw.one_in(2) ? draw.size(20) : 0;
-    std::vector<Cell>& cells = network.layers.emplace_back();
-    for (Index direction = 0; direction < directions; ++direction) {
-      Cell& cell = cells.emplace_back(builder.cell(inputs, units, projected, shared));
-      cell.reverse = direction == 1;
-      if (layer == 0 && !table.empty()) builder.remember(cell, table);
+    const Index units = !projected && random.one_in(3) ? random.size(hidden) : hidden;
+    Index fed = projected ? projected : units;
+    Json given = Json::array(), cells = Json::array();
+    if (directions == 1 && layer + 1 < layers && random.one_in(2)) {  // one projection of h serves two maps
+      const Index outputs = std::exchange(fed, random.size(20));
+      description.append(given,
+                         random_weights(random, Precision(random.between(0, integers ? 3 : 1)), outputs, fed, 0));
     }
-    inputs = directions * cells[0].passed_on();
+    for (Index direction = 0; direction < directions; ++direction) {
+      Json& cell = cells.emplace_back(builder.cell(inputs, fed, units, projected, taken, given));
+      cell["reverse"] = direction == 1;
+      if (layer == 0 && !table.empty())
+        cell["table"] = description.floats(table, {Index(table.size()) / inputs, inputs});
+    }
+    network["layers"].push_back(cells);
+    inputs = directions * fed, taken = given;
   }
   return network;
+}
+
+void draw_schedule(Random random, Network& network) {
+  network.parallel_rows = 1;
+  network.span_rows = random.pick({1, 8, 1000});
+  for (std::vector<Cell>& layer : network.layers) {
+    for (Cell& cell : layer) {
+      cell.chunk_rows = random.pick({1, 16, 200});
+      cell.max_slices = random.pick({1, 4, 4});
+      cell.thread_rows = random.pick({2, 200});
+    }
+  }
 }
 
 }  // namespace leanlstm::sweep

@@ -1,14 +1,16 @@
-// Networks that mix every kind of cell. The same draws give the same network for any instruction set.
+// Networks that mix every kind of cell and of factor.
 #pragma once
 
-#include "guarded.h"
-#include "network.h"
-#include "random.h"
+#include "description.h"
 
 namespace leanlstm::sweep {
 
-// With `integers`, factors have any precision. `table` holds the rows that the first layer remembers, if any.
-Network random_network(Random random, const Kernels& kernels, Index inputs, Index hidden, bool integers,
-                       const Values& table, Guarded& memory);
+// The entry of a manifest. With `integers`, factors have any precision. `table` holds the rows that the first layer
+// remembers, if any.
+Json random_network(Random& random, Description& description, Index inputs, Index hidden, bool integers,
+                    const Values& table);
+
+// So that small networks too are cut into chunks and shared among threads.
+void draw_schedule(Random random, Network& network);
 
 }  // namespace leanlstm::sweep

@@ -1,20 +1,22 @@
 // Both passes of training, on either tape, against the portable kernels. Threads may not change a bit.
 #include "cases.h"
 #include "dispatch.h"
-#include "packing.h"
+#include "guarded.h"
 #include "training/pass.h"
 
 namespace leanlstm::sweep {
 namespace {
 
 // Makes a case's arrays, and reads the results out of them without their padding.
-class Arrays {
+class Grids {
  public:
-  Arrays(Random& random, Guarded& memory) : random_(random), memory_(memory) {}
+  Grids(Random& random, Guarded& memory) : random_(random), memory_(memory) {}
 
   // Rows are padded to a multiple of `lanes`.
   Grid drawn(Index rows, Index width, Index lanes = 1) {
-    return {pack_rows(random_.values(rows * width), width, lanes, memory_), round_up(width, lanes)};
+    const Grid grid = zeros(rows, width, lanes);
+    for (Index row = 0; row < rows; ++row) std::copy_n(random_.values(width).data(), width, grid[row]);
+    return grid;
   }
 
   Grid zeros(Index rows, Index width, Index lanes = 1) {
@@ -48,10 +50,12 @@ class Arrays {
 
 Values run(Random random, const Kernels& kernels, bool compact, Index threads) {
   Guarded memory;
-  Arrays arrays(random, memory);
+  Grids arrays(random, memory);
   const bool feedback = random.one_in(2), deep = random.one_in(8);  // more terms than one block of a product
   Lesson l{};
   l.kernels = &kernels;
+  l.kind = &kKinds[random.between(0, 1)];  // those that have training kernels
+  const Index gates = l.kind->gates;
   l.inputs = deep ? 200 : random.size(33);
   l.hidden = random.size(deep ? 9 : 52);
   l.fed = feedback ? random.size(33) : l.hidden;
@@ -66,29 +70,29 @@ Values run(Random random, const Kernels& kernels, bool compact, Index threads) {
   }
   const Index rows = starts.back(), width = l.width(), lanes = kernels.lanes;
   l.starts = memory.copy(starts);
-  l.input = arrays.weights(kGates, l.hidden, width, l.inputs);
-  l.recurrent = arrays.weights(kGates, l.hidden, width, l.fed);
+  l.input = arrays.weights(gates, l.hidden, width, l.inputs);
+  l.recurrent = arrays.weights(gates, l.hidden, width, l.fed);
   if (feedback) l.feedback = arrays.weights(1, l.fed, l.fed, l.hidden);
   l.x = arrays.drawn(rows, l.inputs);
   l.h = arrays.zeros(rows, l.hidden);
   l.u = feedback ? arrays.zeros(rows, l.fed) : l.h;
   l.first_u = arrays.drawn(l.batch, l.fed);
   if (compact) {
-    l.compact = memory.zeros<std::uint8_t>(rows * compact_bytes(width));
+    l.compact = memory.zeros<std::uint8_t>(rows * l.compact_row());
   } else {
-    l.gates = arrays.zeros(rows, kGates * width);
+    l.gates = arrays.zeros(rows, kSums * width);
     l.marks = memory.zeros<float>(ceil_div(l.steps, l.chunk_steps) * l.batch * width);
   }
   const Carried state = arrays.carried(l), carried = arrays.carried(l);
-  forward(l, arrays.drawn(kGates, l.hidden, lanes).data, state);
+  forward(l, arrays.drawn(kSums, l.hidden, lanes).data, state);
 
   const Gradients d{arrays.drawn(rows, l.hidden),
                     feedback ? arrays.drawn(rows, l.fed) : Grid{},
                     arrays.zeros(rows, l.inputs),
-                    arrays.zeros(kGates * width, l.inputs, lanes),
-                    arrays.zeros(kGates * width, l.fed, lanes),
+                    arrays.zeros(gates * width, l.inputs, lanes),
+                    arrays.zeros(gates * width, l.fed, lanes),
                     feedback ? arrays.zeros(l.fed, width) : Grid{},
-                    memory.zeros<float>(kGates * width)};
+                    memory.zeros<float>(kSums * width)};
   backward(l, d, carried);
 
   arrays.read(l.u, rows, l.fed);
@@ -96,9 +100,9 @@ Values run(Random random, const Kernels& kernels, bool compact, Index threads) {
   arrays.read(d.x, rows, l.inputs);
   arrays.read(carried.u, l.batch, l.fed);
   arrays.read(carried.c, l.batch, l.hidden);
-  arrays.read({d.bias, width}, kGates, l.hidden);
+  arrays.read({d.bias, width}, kSums, l.hidden);
   if (feedback) arrays.read(d.feedback, l.fed, l.hidden);
-  for (Index gate = 0; gate < kGates; ++gate) {
+  for (Index gate = 0; gate < gates; ++gate) {
     arrays.read(d.input.from(gate * width), l.hidden, l.inputs);
     arrays.read(d.recurrent.from(gate * width), l.hidden, l.fed);
   }

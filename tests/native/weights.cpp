@@ -30,7 +30,7 @@ void draw_row(Random& random, Weights& w, Index row, float limit) {
 }
 
 void drop_blocks(Random& random, Weights& w) {
-  const Index part = w.gates ? w.outputs / kGates : w.outputs, rarity = random.between(1, 4);
+  const Index part = w.gates ? w.outputs / w.gates : w.outputs, rarity = random.between(1, 4);
   for (Index first = 0, end = 0; first < w.outputs; first = end) {
     end = std::min(first + kBlockOutputs, (first / part + 1) * part);
     for (Index input = 0; input < w.inputs; input += kBlockInputs) {
@@ -52,13 +52,13 @@ float round_to_levels(Values& x) {
 
 }  // namespace
 
-Weights random_weights(Random& random, Precision precision, Index inputs, Index outputs, bool gates, float gain) {
+Weights random_weights(Random& random, Precision precision, Index inputs, Index outputs, Index gates, float gain) {
   const bool shareable = gates && precision != Precision::int4;
-  const Form form = random.pick({Form::dense, Form::sparse, shareable ? Form::by_gate : Form::dense});
+  const Form form = random.pick({Form::dense, Form::sparse, shareable ? Form::cp : Form::dense});
   return random_weights(random, precision, form, inputs, outputs, gates, gain);
 }
 
-Weights random_weights(Random& random, Precision precision, Form form, Index inputs, Index outputs, bool gates,
+Weights random_weights(Random& random, Precision precision, Form form, Index inputs, Index outputs, Index gates,
                        float gain) {
   Weights w{precision, form, inputs, outputs, gates, {}, {}, {}, {}};
   const float limit = gain / std::sqrt(float(inputs));
@@ -74,7 +74,7 @@ Weights random_weights(Random& random, Precision precision, Form form, Index inp
     w.scales.push_back((1 + random.within(0.5f)) * limit / largest);
   }
   if (form == Form::sparse) drop_blocks(random, w);
-  if (form == Form::by_gate) w.diagonals = random.values(kGates * inputs);
+  if (form == Form::cp) w.diagonals = random.values(gates * inputs);
   return w;
 }
 
@@ -82,7 +82,7 @@ std::vector<Output> reference_product(const Weights& w, const float* x) {
   std::vector<Output> outputs;
   for (Index copy = 0; copy < w.outputs / w.rows(); ++copy) {
     Values read(x, x + w.inputs);
-    for (Index at = 0; w.form == Form::by_gate && at < w.inputs; ++at) read[at] *= w.diagonals[copy * w.inputs + at];
+    for (Index at = 0; w.form == Form::cp && at < w.inputs; ++at) read[at] *= w.diagonals[copy * w.inputs + at];
     const float scale = w.is_integer() ? round_to_levels(read) : 1;
     for (Index row = 0; row < w.rows(); ++row) {
       const float *values = &w.values[row * w.inputs], *inputs = read.data();

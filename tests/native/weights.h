@@ -5,20 +5,18 @@
 
 namespace leanlstm::sweep {
 
-enum class Form { dense, sparse, by_gate };
-
 struct Weights {
   Precision precision;
   Form form;
   Index inputs, outputs;
-  bool gates;
+  Index gates;
   Values values;     // [rows][inputs]; whole numbers in an integer factor
   Values scales;     // [rows]
   Values steps;      // [rows][groups]
-  Values diagonals;  // [4][inputs]
+  Values diagonals;  // [gates][inputs]
 
   bool is_integer() const { return precision == Precision::int8 || precision == Precision::int4; }
-  Index rows() const { return form == Form::by_gate ? outputs / kGates : outputs; }
+  Index rows() const { return form == Form::cp ? outputs / gates : outputs; }
   // These two take any place in the padding, too, where the row is -1.
   float at(Index row, Index input) const { return row >= 0 && input < inputs ? values[row * inputs + input] : 0; }
   float step(Index row, Index input) const {
@@ -28,8 +26,8 @@ struct Weights {
 };
 
 // Its outputs are about `gain` times as large as its inputs. The form is random, too.
-Weights random_weights(Random& random, Precision precision, Index inputs, Index outputs, bool gates, float gain = 1);
-Weights random_weights(Random& random, Precision precision, Form form, Index inputs, Index outputs, bool gates,
+Weights random_weights(Random& random, Precision precision, Index inputs, Index outputs, Index gates, float gain = 1);
+Weights random_weights(Random& random, Precision precision, Form form, Index inputs, Index outputs, Index gates,
                        float gain = 1);
 
 struct Output {

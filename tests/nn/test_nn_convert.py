@@ -109,7 +109,7 @@ def test_other_refusals():
     broken = Regressor()
     broken.lstm.weight_hh_l1.data[0, 0] = torch.nan
     for model, message in [
-        (nn.Sequential(nn.GRU(4, 4), nn.LSTMCell(4, 4)), r"no nn\.LSTM"),
+        (nn.Sequential(nn.RNN(4, 4), nn.LSTMCell(4, 4)), r"no nn\.LSTM"),
         (Regressor(Direct(6, 24)), r"'lstm' cannot become factors"),
         (Regressor().to("meta"), "load the weights first"),
         (broken, r"lstm\.weight_hh_l1 holds NaN"),

@@ -87,7 +87,7 @@ def job(path, model=Small, train=listed, loss=mse_loss, seed=0, **options):
 
 def leave(path, *, steps=None, **arguments):
     """A checkpoint of a job that is finished, or was stopped after `steps`."""
-    step = Run._step
+    step = Run.backward
 
     def stopping(run, batch):
         if run.place.done == steps:
@@ -95,7 +95,7 @@ def leave(path, *, steps=None, **arguments):
         return step(run, batch)
 
     with pytest.MonkeyPatch.context() as patch, suppress(Stopped):
-        patch.setattr(Run, "_step", stopping)
+        patch.setattr(Run, "backward", stopping)
         if steps is not None:
             patch.setattr(checkpoints, "INTERVAL", 0)
             patch.setattr(checkpoints, "PATIENCE", 0)

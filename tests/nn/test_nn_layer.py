@@ -34,7 +34,7 @@ def seeded(layer, *inputs):
 
 def test_torch_is_imported_only_with_the_subpackage():
     code = "import sys, leanlstm; assert 'torch' not in sys.modules; assert not hasattr(leanlstm, 'absent')"
-    run_python(code + "; assert leanlstm.nn.__all__ == ['LSTM', 'convert', 'fit']")
+    run_python(code + "; assert leanlstm.nn.__all__ == ['GRU', 'LSTM', 'convert', 'fit']")
 
 
 @pytest.mark.parametrize("options", OPTIONS)

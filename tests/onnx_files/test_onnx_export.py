@@ -24,8 +24,9 @@ from random_networks import (
 
 import leanlstm
 from leanlstm import Engine, LinearMap, Network, Recipe
+from leanlstm.adapters.onnx.nodes import OPERATORS
 from leanlstm.compress.narrow import cut
-from leanlstm.core import Affine, Preview
+from leanlstm.core import LSTM, Affine, Preview
 from leanlstm.core.linear_map import Units
 from leanlstm.core.variant import Activation
 
@@ -141,7 +142,7 @@ def test_an_engine_that_rounding_takes_far_from_its_weights_is_refused(rng, path
 
 
 def test_a_wrong_graph_is_not_written(rng, path, monkeypatch):
-    monkeypatch.setattr("leanlstm.adapters.onnx.layers.FROM_ONNX_GATES", [0, 1, 2, 3])
+    monkeypatch.setitem(OPERATORS, "LSTM", OPERATORS["LSTM"]._replace(gates=LSTM.gates))
     path.write_bytes(b"old")
     with pytest.raises(ValueError, match=r"nothing was written.* y differs by"):
         leanlstm.export_onnx(random_network(rng, precision="int8"), path)

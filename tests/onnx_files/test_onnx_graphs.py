@@ -105,7 +105,7 @@ def looped():
     [
         (looped(), "inside a Loop.*read_keras"),
         (([make_node("DynamicQuantizeLSTM", ["x"], ["y"], domain="com.microsoft")], {}), "already quantised"),
-        (([make_node("GRU", ["x", "W", "R"], ["y"])], {}), "is a GRU"),
+        (([make_node("GRU", ["x", "W", "R"], ["y"])], {}), "GRU_0.*not a constant"),
         (([make_node("Relu", ["x"], ["y"])], {}), "in the graph"),
         (([lstm()], {key: each.astype("f8") for key, each in weights().items()}), "computes in float64"),
         (([lstm()], weights() | {"B": noise(1, 3)}), r"B has shape \(1, 3\)"),
@@ -130,7 +130,7 @@ def test_a_node_that_measures_slower_stays_unless_it_is_included(tmp_path, monke
     assert list(session.parts) == ["b"]
     assert_same(session.run(None, FEEDS), stock(path).run(None, FEEDS))
     assert list(leanlstm.accelerate(path, include="*", exclude="b").parts) == ["a"]
-    with pytest.raises(ValueError, match="'c' matches no LSTM node; they are a, b"):
+    with pytest.raises(ValueError, match="'c' matches no recurrent node; they are a, b"):
         leanlstm.accelerate(path, include="c")
 
 

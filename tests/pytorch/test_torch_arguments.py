@@ -181,7 +181,7 @@ def test_engine_from_a_module_keeps_its_maps(make):
 
 @pytest.mark.parametrize(
     ("model", "message"),
-    [(nn.GRU(3, 4), "not GRU"), (Tagger(), "leanlstm.accelerate"), (nn.LSTM(3, 4).double(), "float64")],
+    [(nn.Conv1d(3, 4, 1), "not Conv1d"), (Tagger(), "leanlstm.accelerate"), (nn.LSTM(3, 4).double(), "float64")],
 )
 def test_engine_refuses_by_name(model, message):
     with pytest.raises(TypeError, match=message):

@@ -209,7 +209,8 @@ def test_holder_in_place(path):
     [
         ("head", nn.Linear(32, 521), r"\(521, 32\), and \(520, 32\).*head\.weight"),
         ("lstm", nn.LSTM(32, 32), "layers of 'lstm' differ"),
-        ("lstm", nn.GRU(32, 32, 2), "lacks the file's LSTM 'lstm'"),
+        ("lstm", nn.GRU(32, 32, 2), "has cells of the kind 'gru'"),
+        ("lstm", nn.Identity(), "lacks the file's LSTM 'lstm'"),
         ("embed", nn.Identity(), r"lacks the file's 'embed\.weight'"),
         ("more", nn.Linear(2, 2), r"no values for 'more\.weight'"),
     ],

@@ -199,7 +199,7 @@ def patched():
 @pytest.mark.parametrize(
     ("make", "reason"),
     [
-        (lambda: nn.GRU(4, 4), "GRU"),
+        (lambda: nn.RNNCellBase(4, 4, True, 1), "none of PyTorch's LSTM, GRU and RNN"),
         (lambda: OwnCell(4, 4), r"never calls super\(\).forward; call the parent"),
         (patched, "replaced on the instance"),
         (lambda: torch.jit.script(nn.LSTM(4, 4)), "TorchScript.*eager model"),

@@ -1,5 +1,7 @@
 """Every instruction set against the float64 reference, at sizes around the edges of the tiles."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from engine_cases import (
@@ -30,7 +32,7 @@ from random_networks import (
     random_state,
 )
 
-from leanlstm.core import Affine, Dense, LinearMap, reference
+from leanlstm.core import Affine, Dense, LinearMap, Sparse, reference
 from leanlstm.core.factors import INT8_MAX_INPUTS
 from leanlstm.runtime import PackedAffine, PackedNetwork
 
@@ -120,7 +122,8 @@ def test_standalone_maps(isa, inputs, outputs, rows, precision, rank, biased, se
 def test_packing_loses_nothing(isa, network, biased):
     assert_same_part(PackedNetwork(network).network, network)
     cell = network.layers[-1][-1]
-    linear_map = LinearMap(cell.recurrent.factors[:1]) if cell.recurrent.by_gate else cell.recurrent
+    *earlier, last = cell.recurrent.factors[: 1 if cell.recurrent.by_gate else None]
+    linear_map = LinearMap((*earlier, replace(last, gates=0) if isinstance(last, Sparse) else last))
     affine = Affine(linear_map, np.resize(cell.bias, linear_map.outputs) if biased else None)
     assert_same_part(PackedAffine(affine).affine, affine)
 

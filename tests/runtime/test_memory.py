@@ -36,7 +36,7 @@ def test_an_engine_keeps_no_other_copy_of_its_weights(rng):
     engine = Engine(network, Recipe(precision="int8"))
     held, _ = tracemalloc.get_traced_memory()
     tracemalloc.stop()
-    assert held < 1.1 * engine.nbytes
+    assert held < 0.1 * engine.nbytes  # the packed ones are the extension's
 
 
 @linux_only

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from random_networks import assert_same_part, normal, random_map
 
 from leanlstm.core import Affine, LinearMap, Preview, Units, reference
-from leanlstm.runtime import PackedAffine, cores, schedule
+from leanlstm.runtime import PackedAffine, cores
 
 
 @settings(max_examples=50)
@@ -28,8 +28,10 @@ def test_the_largest_are_computed_again(isa, inputs, outputs, rows, exact, preci
     np.testing.assert_allclose(found[chosen], expected[chosen], rtol=TOLERANCE, atol=TOLERANCE)
 
     np.testing.assert_array_equal(packed.run(x[-1]), found[-1])
-    with mock.patch.object(schedule, "PARALLEL_WORK", 1), mock.patch.object(cores, "usable_cores", return_value=3):
-        np.testing.assert_array_equal(PackedAffine(affine, threads=3).run(x), found)
+    with mock.patch.object(cores, "usable_cores", return_value=3):
+        shared = PackedAffine(affine, threads=3)
+    shared._native.parallel_rows = 1
+    np.testing.assert_array_equal(shared.run(x), found)
     assert_same_part(pickle.loads(pickle.dumps(packed)).affine, affine)
 
 

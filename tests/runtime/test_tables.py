@@ -35,8 +35,7 @@ def test_every_row_is_found(isa, rng, kind):
     """With the stored results spoilt, a row that was looked up shows."""
     table = {"random": normal(rng, 300, 37), "one-hot": np.eye(37, dtype="f"), "repeated": np.zeros((9, 37), "f")}[kind]
     packed = PackedNetwork(with_table(random_network(rng, 37, 5, 1), table))
-    packed._arena._memory.flags.writeable = True
-    packed._layers[0][0]._table._results.read()[:] = np.nan
+    packed._native.spoil_tables()
     assert np.isnan(packed.run(table[None])[0]).all()
     assert np.isfinite(packed.run(table[None] + 1)[0]).all()
 

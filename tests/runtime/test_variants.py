@@ -26,8 +26,8 @@ from random_networks import (
 import leanlstm
 from leanlstm import Engine, Recipe
 from leanlstm.compress.narrow import cut, why_not_narrowed, widened
-from leanlstm.core import Activation, Variant, reference
-from leanlstm.core.variant import ACTIVATIONS, PLAIN_ACTIVATIONS
+from leanlstm.core import LSTM, Activation, Variant, reference
+from leanlstm.core.variant import ACTIVATIONS
 
 IN_ONNX = {
     "Sigmoid": (),
@@ -49,12 +49,12 @@ EVERYTHING = {"clip": 0.8, "peepholes": True, "coupled": True}
 
 
 def in_each_place(name):
-    return [(*PLAIN_ACTIVATIONS[:place], EXAMPLES[name], *PLAIN_ACTIVATIONS[place + 1 :]) for place in range(3)]
+    return [(*LSTM.activations[:place], EXAMPLES[name], *LSTM.activations[place + 1 :]) for place in range(3)]
 
 
 def run_onnx_runtime(cell, x, state):
     onnx, onnxruntime = pytest.importorskip("onnx"), pytest.importorskip("onnxruntime")
-    variant, names = cell.variant or Variant(), {name.lower(): name for name in IN_ONNX}
+    variant, names = cell.effective_variant, {name.lower(): name for name in IN_ONNX}
 
     def reordered(values):
         return np.concatenate([np.split(values, 4)[gate] for gate in (0, 3, 1, 2)])[None]
@@ -123,6 +123,8 @@ def test_a_nan_shows_in_its_own_row_only(isa, rng, name):
 def test_with_any_maps_mask_and_schedule(isa, network, activations, batch, threads, seed, data):
     rng = np.random.default_rng(seed)
     clip, peepholes, coupled = rng.random(3) < 0.5
+    peepholes, coupled = (peepholes, coupled) if network.kind is LSTM else (False, False)
+    activations = activations[: len(network.kind.activations)]
     network = varied(rng, network, activations, clip=0.7 if clip else None, peepholes=peepholes, coupled=coupled)
     x, state, mask = normal(rng, 3, batch, network.inputs), random_state(rng, network, batch), rng.random((3, batch))
     packed = pack_with_any_schedule(network, threads, data)
@@ -187,12 +189,15 @@ def test_a_variant_that_changes_nothing_is_none(rng):
         (lambda _: Activation("gelu"), "'gelu' is not one of"),
         (lambda _: Activation("elu", np.nan), "alpha of elu must be finite"),
         (lambda _: Activation("elu", 1, 2), "elu takes no beta"),
-        (lambda _: Variant(("sigmoid", "tanh", "tanh")), "three of Activation"),
-        (lambda _: Variant(clip=0), "positive"),
-        (lambda _: Variant(clip="1"), "must be a number"),
-        (lambda _: Variant(coupled="no"), "true or false"),
-        (lambda _: Variant(peepholes=np.ones((4, 19), np.float32)), r"shape \(3, units\)"),
-        (lambda cell: replace(cell, variant=Variant(peepholes=np.ones((3, 5), np.float32))), "peepholes for 5"),
+        (lambda _: Variant(("sigmoid", "tanh", "tanh")), "a tuple of Activation"),
+        (lambda _: Variant(LSTM.activations, clip=0), "positive"),
+        (lambda _: Variant(LSTM.activations, clip="1"), "must be a number"),
+        (lambda _: Variant(LSTM.activations, coupled="no"), "true or false"),
+        (lambda _: Variant(LSTM.activations, peepholes=np.ones((4, 19), np.float32)), r"shape \(3, units\)"),
+        (
+            lambda cell: replace(cell, variant=Variant(LSTM.activations, peepholes=np.ones((3, 5), np.float32))),
+            "peepholes for 5",
+        ),
     ],
 )
 def test_what_makes_no_sense_is_refused(rng, make, message):

@@ -14,10 +14,10 @@ class Call:
 
     Attributes:
         x: float32. (steps, batch, inputs), padded with zeros, for a network; (rows, inputs) for an affine map.
-        state: (h, c), each (cells, batch, width) with rows in the order of `x`; None for zeros.
+        state: h and any c, each (cells, batch, width) with rows in the order of `x`; None for zeros.
         lengths: The steps that count in each row; None when all do.
     """
 
     x: Array
-    state: tuple[Array, Array] | None = None
+    state: tuple[Array, ...] | None = None
     lengths: Array | None = None

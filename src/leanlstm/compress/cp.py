@@ -1,13 +1,13 @@
 """Canonical polyadic decomposition over the gate axis: W[g, j, k] = Σ_r a[g, r] b[j, r] c[k, r].
 
-Alternating least squares, written out for four gates. A general tensor library forms a Khatri-Rao product of
+Alternating least squares, written out for a few gates. A general tensor library forms a Khatri-Rao product of
 units x inputs x rank values in every sweep, gigabytes for a large layer; here a sweep is eight matrix products.
 """
 
 import numpy as np
 
 from leanlstm.compress.svd import input_root
-from leanlstm.core import GATES, Dense, Diagonal, LinearMap
+from leanlstm.core import Dense, Diagonal, LinearMap
 from leanlstm.core.arrays import Array
 
 MOST_SWEEPS = 200
@@ -17,12 +17,12 @@ SETTLED = 2e-3  # a sweep that removes less than this share of the squared error
 PENALTY = 0.02
 
 
-def fit_cp(matrix: Array, rank: int, gram: Array | None = None) -> LinearMap:
-    """`matrix` is (4 x units, inputs). With `gram`, the mean of x xᵀ, the error on such inputs is what counts."""
+def fit_cp(matrix: Array, rank: int, gram: Array | None = None, *, gates: int) -> LinearMap:
+    """`matrix` is (gates x units, inputs). With `gram`, the mean of x xᵀ, the error on such inputs is what counts."""
     root = input_root(gram)
     seen = (matrix if root is None else matrix @ root).astype(np.float32)
     size = float(np.linalg.norm(seen)) or 1.0
-    target = (seen / size).reshape(GATES, -1, seen.shape[1])
+    target = (seen / size).reshape(gates, -1, seen.shape[1])
     a, b, c = _first_guess(target, rank)
     error = 1.0
     for _ in range(MOST_SWEEPS):
@@ -39,15 +39,15 @@ def fit_cp(matrix: Array, rank: int, gram: Array | None = None) -> LinearMap:
             break
     share = np.sqrt(size * np.linalg.norm(weights, axis=0))
     first = (c if root is None else np.linalg.solve(root.T, c)) * share
-    last = Dense((b * share).astype(np.float32), each_gate=True)
+    last = Dense((b * share).astype(np.float32), each_gate=gates)
     return LinearMap((Dense(first.T.astype(np.float32)), Diagonal(a), last))
 
 
 def _first_guess(target: Array, rank: int) -> tuple[Array, Array, Array]:
     """Random mixtures of the target's own rows, which already lie where its energy is."""
     random = np.random.default_rng(0)
-    _, units, inputs = target.shape
-    a, b = (_unit(random.standard_normal((count, rank), np.float32)) for count in (GATES, units))
+    gates, units, inputs = target.shape
+    a, b = (_unit(random.standard_normal((count, rank), np.float32)) for count in (gates, units))
     c = np.einsum("gkr,gr->kr", target.transpose(0, 2, 1) @ b, a)
     return a, b, _unit(_unit(c) + 1e-3 * random.standard_normal((inputs, rank), np.float32))
 

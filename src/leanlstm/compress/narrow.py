@@ -3,10 +3,11 @@
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
-from leanlstm.core import GATES, Affine, Cell, Dense, LinearMap, Network, Part, Sparse, Units, Variant
+from leanlstm.core import Affine, Cell, Dense, Kind, LinearMap, Network, Part, Sparse, Units, Variant
 from leanlstm.core.arrays import Array
 from leanlstm.core.network import cell_name
 
@@ -15,14 +16,14 @@ Edit = Callable[[Array], Array]
 CLOSED = -200.0  # a bias at which a sigmoid is exactly 0 in float32
 
 
-def gate_rows(units: Array, width: int) -> Array:
-    """The rows of those units' four gates."""
-    return (width * np.arange(GATES)[:, None] + units).ravel()
+def gate_rows(kind: Kind, units: Array, width: int) -> Array:
+    """The rows of all those units' gates."""
+    return (width * np.arange(kind.gate_count)[:, None] + units).ravel()
 
 
-def closing_rows(units: Array, width: int) -> Array:
-    """The rows of their forget and output gates. With those closed, no state that is passed in can show."""
-    return gate_rows(units, width).reshape(GATES, -1)[1::2].ravel()
+def closing_rows(kind: Kind, units: Array, width: int) -> Array:
+    """The rows of those of their gates with which closed no state that is passed in can show."""
+    return gate_rows(kind, units, width).reshape(kind.gate_count, -1)[np.isin(kind.gates, kind.closing)].ravel()
 
 
 def side_by_side(units: list[Array], width: int) -> Array:
@@ -66,7 +67,7 @@ def cut_like(part: Part, narrow: Part) -> Part:
 def why_not_narrowed(cell: Cell) -> str | None:
     if cell.projection is not None:
         return "it has a projection"
-    if cell.variant is not None and not cell.variant.rests_at_zero:
+    if cell.variant is not None and not cell.kind.rests_at_zero(cell.variant):
         return "its activations are not zero at zero, so a unit with no weights cannot stand for a removed one"
     return None
 
@@ -99,7 +100,7 @@ def widened(part: Part, *, closed: bool = False) -> Part:
 
 def _closed(cell: Cell, kept: Array) -> Cell:
     bias = np.array(cell.bias if cell.gate_bias is None else cell.gate_bias)
-    bias[closing_rows(np.setdiff1d(np.arange(cell.hidden), kept), cell.hidden)] = CLOSED
+    bias[closing_rows(cell.kind, np.setdiff1d(np.arange(cell.hidden), kept), cell.hidden)] = CLOSED
     return replace(cell, bias=bias) if cell.gate_bias is None else replace(cell, gate_bias=bias)
 
 
@@ -121,9 +122,10 @@ def without_unused_units(network: Network) -> Network:
 
 def _is_used(cell: Cell) -> Array:
     maps, bias = ([cell.input, cell.recurrent], cell.bias) if cell.gate is None else ([cell.gate], cell.gate_bias)
-    offsets = np.asarray(bias) - CLOSED * (np.arange(GATES).repeat(cell.hidden) % 2)
+    offsets = np.asarray(bias) - CLOSED * np.isin(cell.kind.gates, cell.kind.closing).repeat(cell.hidden)
     computes = np.column_stack([offsets, *(linear_map.dense() for linear_map in maps)]).any(axis=1)
-    return np.logical_or(np.reshape(computes, (GATES, -1)).any(axis=0), cell.recurrent.dense().any(axis=0))
+    used = np.reshape(computes, (-1, cell.hidden)).any(axis=0) | cell.recurrent.dense().any(axis=0)
+    return used if cell.recurrent_bias is None else used | (cell.recurrent_bias != 0)
 
 
 def _spread(places: Array, width: int, array: Array) -> Array:
@@ -147,15 +149,19 @@ def _edited(
         width, chosen = width_of(layer[0]), [edits(cell, cell_name(index, cell)) for cell in layer]
         cells = []
         for cell, (places, units) in zip(layer, chosen, strict=True):
-            rows, own = partial(move, gate_rows(places, width), GATES * width), partial(move, places, width)
-            variant = _moved_variant(cell.variant, own)
+            gates, own = cell.kind.gate_count, partial(move, places, width)
+            rows = partial(move, gate_rows(cell.kind, places, width), gates * width)
+            sums = rows if cell.gate is None else None
+            changes: dict[str, Any] = {"input": _moved(cell.input, sums, inputs), "units": units}
+            changes |= {"recurrent": _moved(cell.recurrent, sums, own), "variant": _moved_variant(cell.variant, own)}
+            if cell.recurrent_bias is not None:
+                changes["recurrent_bias"] = own(cell.recurrent_bias)
             if cell.gate is None or cell.gate_bias is None:
-                maps = _moved(cell.input, rows, inputs), _moved(cell.recurrent, rows, own)
-                cells.append(Cell(*maps, rows(cell.bias), reverse=cell.reverse, units=units, variant=variant))
+                changes["bias"] = rows(cell.bias)
             else:
-                maps = _moved(cell.input, None, inputs), _moved(cell.recurrent, None, own)
-                gate = LinearMap((Sparse(rows(cell.gate.dense()), gates=True),))
-                cells.append(Cell(*maps, cell.bias, None, cell.reverse, gate, rows(cell.gate_bias), units, variant))
+                changes["gate"] = LinearMap((Sparse(rows(cell.gate.dense()), gates=gates),))
+                changes["gate_bias"] = rows(cell.gate_bias)
+            cells.append(replace(cell, **changes))
         layers.append(tuple(cells))
         inputs = partial(move, side_by_side([places for places, _ in chosen], width), len(layer) * width)
     return replace(network, layers=tuple(layers))

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from leanlstm.compress.svd import RIDGE, row_weights
-from leanlstm.core import GATES, Dense, Sparse
+from leanlstm.core import LSTM, Dense, Sparse
 from leanlstm.core.arrays import Array
 from leanlstm.core.blocks import block_sums, padded_rows, per_weight
 
@@ -25,7 +25,7 @@ def blocks_at(density: float, blocks: int) -> int:
 
 
 def prune(
-    factor: Dense, density: float, *, gates: bool, gram: Array | None = None, importance: Array | None = None
+    factor: Dense, density: float, *, gates: int, gram: Array | None = None, importance: Array | None = None
 ) -> Sparse:
     """Keeps the share `density` of the blocks: the largest or, with `gram`, those that add the most on such inputs.
 
@@ -43,7 +43,7 @@ def prune(
     return Sparse(values, gates=gates)
 
 
-def _make_up(values: Array, missing: Array, kept: Array, gram: Array, gates: bool) -> None:
+def _make_up(values: Array, missing: Array, kept: Array, gram: Array, gates: int) -> None:
     """Least squares, for each row of blocks, on the inputs that it still reads."""
     for numbers in padded_rows(np.arange(1, len(values) + 1), gates):
         rows = numbers[numbers > 0] - 1
@@ -62,7 +62,7 @@ def rewire(sizes: Array, pulls: Array, count: int, done: float) -> Array:
     return largest(np.where(stay, np.inf, pulls), count)
 
 
-def sparse_if_mostly_zero(factor: Dense, *, gates: bool) -> Dense:
+def sparse_if_mostly_zero(factor: Dense, *, gates: int) -> Dense:
     """The same numbers, in whichever form is faster."""
     sparse = Sparse(factor.values, factor.scales, gates=gates)
     return sparse if 0 < sparse.density <= MOST_DENSITY else factor
@@ -70,12 +70,14 @@ def sparse_if_mostly_zero(factor: Dense, *, gates: bool) -> Dense:
 
 def block_diagonal(stacked: Array) -> Sparse:
     """An H-LSTM's (4 x units, width) as (4 x units, 4 x width), in which each gate reads its own quarter."""
-    values = np.zeros((GATES, len(stacked) // GATES, GATES, stacked.shape[1]), stacked.dtype)
-    for gate, own in enumerate(np.split(stacked, GATES)):
+    gates = LSTM.gate_count
+    values = np.zeros((gates, len(stacked) // gates, gates, stacked.shape[1]), stacked.dtype)
+    for gate, own in enumerate(np.split(stacked, gates)):
         values[gate, :, gate] = own
-    return Sparse(values.reshape(len(stacked), -1), gates=True)
+    return Sparse(values.reshape(len(stacked), -1), gates=gates)
 
 
 def diagonal_blocks(matrix: Array) -> Array:
     """The reverse of `block_diagonal`."""
-    return np.concatenate([np.split(rows, GATES, axis=1)[gate] for gate, rows in enumerate(np.split(matrix, GATES))])
+    gates = LSTM.gate_count
+    return np.concatenate([np.split(rows, gates, axis=1)[gate] for gate, rows in enumerate(np.split(matrix, gates))])

@@ -6,7 +6,7 @@ import numpy as np
 
 from leanlstm.compress.compensation import round_with_compensation
 from leanlstm.compress.four_bits import to_int4
-from leanlstm.core import GATES, Dense, Dynamic, Sparse
+from leanlstm.core import Dense, Dynamic, Sparse
 from leanlstm.core.arrays import Array
 from leanlstm.core.blocks import per_weight
 from leanlstm.core.factors import DYNAMIC_LIMIT, INT8_LIMIT, INT8_PAIR_LIMIT, pair_sums
@@ -23,7 +23,7 @@ def quantise(factor: Dense, precision: str, gram: Array | None = None) -> Dense:
     matrix = factor.matrix()
     factor = factor.holding(matrix) if isinstance(factor, Dynamic) else factor
     if gram is not None and factor.each_gate:
-        gram = np.einsum("gigj->ij", gram.reshape(GATES, matrix.shape[1], GATES, -1))
+        gram = np.einsum("gigj->ij", gram.reshape(factor.each_gate, matrix.shape[1], factor.each_gate, -1))
     if precision == "int4":
         return to_int4(factor, matrix, gram)
     if precision == "dynamic":

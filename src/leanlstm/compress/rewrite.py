@@ -9,9 +9,9 @@ from leanlstm.compress.cp import fit_cp
 from leanlstm.compress.prune import block_diagonal, prune
 from leanlstm.compress.quantise import quantise
 from leanlstm.compress.svd import Spectrum
-from leanlstm.core import GATES, Affine, Dense, Factor, LinearMap, Part, Recipe, maps_of, with_maps
+from leanlstm.core import LSTM, Affine, Dense, Factor, LinearMap, Network, Part, Recipe, maps_of, with_maps
 from leanlstm.core.arrays import Array
-from leanlstm.core.network import PartT, gate_maps
+from leanlstm.core.network import PartT, gates_of
 
 
 def is_split(part: Part, name: str) -> bool:
@@ -19,18 +19,18 @@ def is_split(part: Part, name: str) -> bool:
     return not isinstance(part, Affine) and name.endswith(".gate")
 
 
-def shrinks(linear_map: LinearMap, recipe: Recipe, gates: bool) -> bool:
+def shrinks(linear_map: LinearMap, recipe: Recipe, gates: int) -> bool:
     """Whether the recipe's rank leaves the map with fewer weights."""
     if recipe.rank is None:
         return False
-    outputs = GATES + linear_map.outputs // GATES if gates and recipe.decomposition == "cp" else linear_map.outputs
+    outputs = gates + linear_map.outputs // gates if gates > 1 and recipe.decomposition == "cp" else linear_map.outputs
     return recipe.rank * (outputs + linear_map.inputs) < sum(factor.weights for factor in linear_map.factors)
 
 
 def check_rank(parts: Iterable[Part], recipe: Recipe) -> None:
     """Refuses a rank that would do nothing at all. Maps that already have it count as having taken it."""
     maps = [
-        (found, key in gate_maps(part))
+        (found, gates_of(part)[key])
         for part in parts
         for key, found in maps_of(part).items()
         if not is_split(part, key)
@@ -43,11 +43,11 @@ def check_rank(parts: Iterable[Part], recipe: Recipe) -> None:
     raise ValueError(f"rank {recipe.rank} makes no map of this model smaller; {remedy}")
 
 
-def rewrite_map(linear_map: LinearMap, recipe: Recipe, gram: Array | None = None, *, gates: bool = False) -> LinearMap:
+def rewrite_map(linear_map: LinearMap, recipe: Recipe, gram: Array | None = None, *, gates: int = 0) -> LinearMap:
     """`gram` is the mean of x xᵀ over sample inputs; with it, the rewrite minimises the error on such inputs."""
     if recipe.rank is not None and shrinks(linear_map, recipe, gates):
-        if gates and recipe.decomposition == "cp":
-            factored = fit_cp(linear_map.dense(), recipe.rank, gram)
+        if gates > 1 and recipe.decomposition == "cp":
+            factored = fit_cp(linear_map.dense(), recipe.rank, gram, gates=gates)
         else:
             factored = Spectrum(linear_map.dense(), gram).truncated(recipe.rank)
         linear_map = replace(factored, table=linear_map.table)
@@ -57,14 +57,14 @@ def rewrite_map(linear_map: LinearMap, recipe: Recipe, gram: Array | None = None
 
 
 def prune_map(
-    linear_map: LinearMap, density: float, gram: Array | None = None, importance: Array | None = None, *, gates: bool
+    linear_map: LinearMap, density: float, gram: Array | None = None, importance: Array | None = None, *, gates: int
 ) -> LinearMap:
     """Prunes each factor, but for the two of CP that belong to the gates."""
     factors: list[Factor] = []
     for factor in linear_map.factors:
         last = len(factors) == len(linear_map.factors) - 1
         if isinstance(factor, Dense) and not factor.each_gate:
-            factor = prune(factor, density, gates=gates and last, gram=gram, importance=importance if last else None)
+            factor = prune(factor, density, gates=gates * last, gram=gram, importance=importance if last else None)
         factors.append(factor)
         if gram is not None and not last:
             gram = factor.after(factor.after(gram).T)
@@ -87,6 +87,11 @@ def rewrite_part(part: PartT, recipe: Recipe, prefix: str = "") -> PartT:
         raise TypeError(f"the recipe must be a Recipe, such as Recipe(precision='int8'), not {recipe!r}")
     if isinstance(part, Affine):
         part = replace(part, preview=None)  # the recipe is for the exact map
+    if isinstance(part, Network) and part.kind is not LSTM and recipe.precision == "dynamic":
+        raise ValueError(
+            f"{prefix or 'the network'} is a {part.kind.family}, and dynamic precision watches the cell state of an "
+            "LSTM; use int8 or int4"
+        )
     rewritten = {}
     for name, linear_map in maps_of(part, prefix).items():
         own = recipe
@@ -99,10 +104,11 @@ def rewrite_part(part: PartT, recipe: Recipe, prefix: str = "") -> PartT:
         elif recipe.precision == "dynamic" and linear_map.by_gate:
             linear_map = LinearMap(tuple(map(Dense, linear_map.two_factors())))
         if is_split(part, name):  # about three quarters of it are zero to begin with
-            whole = block_diagonal(np.ones((linear_map.outputs, linear_map.inputs // GATES), np.float32)).density
+            ones = np.ones((linear_map.outputs, linear_map.inputs // LSTM.gate_count), np.float32)
+            whole = block_diagonal(ones).density
             own = Recipe(recipe.precision, density=(recipe.density or 1) * whole if recipe.prunes else None)
         try:
-            rewritten[name] = rewrite_map(linear_map, own, gates=name in gate_maps(part, prefix))
+            rewritten[name] = rewrite_map(linear_map, own, gates=gates_of(part, prefix)[name])
         except ValueError as error:
             raise ValueError(f"{name or 'the map'}: {error}") from None
     return with_maps(part, rewritten, prefix)

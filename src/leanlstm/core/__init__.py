@@ -1,6 +1,6 @@
-"""Framework-neutral types, the file format and the reference arithmetic. NumPy only."""
+"""Framework-neutral types, the file format and the reference arithmetic. They need NumPy and no framework."""
 
-from leanlstm.core.blocks import GATES
+from leanlstm.core.cells import GRU, LSTM, Kind
 from leanlstm.core.factors import PRECISIONS, Dense, Diagonal, Dynamic, Factor, Sparse
 from leanlstm.core.linear_map import Affine, LinearMap, Preview, Units, shares_projection
 from leanlstm.core.network import Cell, Network, Part, maps_of, qualified, with_maps
@@ -10,7 +10,8 @@ from leanlstm.core.state import State
 from leanlstm.core.variant import Activation, Variant
 
 __all__ = [
-    "GATES",
+    "GRU",
+    "LSTM",
     "PRECISIONS",
     "Activation",
     "Affine",
@@ -19,6 +20,7 @@ __all__ = [
     "Diagonal",
     "Dynamic",
     "Factor",
+    "Kind",
     "LinearMap",
     "Network",
     "Part",

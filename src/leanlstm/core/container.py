@@ -1,14 +1,17 @@
-"""What model files and checkpoints share: safetensors with a version, a JSON manifest and a checksum."""
+"""What model files and checkpoints share: safetensors with a version, a JSON manifest and a checksum.
+
+Python writes them, and the native loader reads and checks them.
+"""
 
 import hashlib
 import json
 from collections.abc import Mapping
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple, TypeAlias
 
 import numpy as np
 import safetensors.numpy
-from safetensors import SafetensorError
 
+from leanlstm import _native
 from leanlstm.core.arrays import Array
 
 DTYPES = (
@@ -17,8 +20,10 @@ DTYPES = (
 )
 
 SIZE_BYTES = 8  # a safetensors file opens with the size of its JSON header
-MAX_HEADER_BYTES = 100_000_000  # safetensors' own limit
 PICKLE_MAGIC = (b"PK\x03\x04", b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")  # torch.save wraps its own in a zip
+
+Buffers: TypeAlias = dict[str, tuple[str, Any, Any]]
+"""Arrays as the extension takes and gives them: by name, the type, the shape and the bytes."""
 
 
 class FormatError(ValueError):
@@ -40,47 +45,19 @@ class Format(NamedTuple):
 
     def unseal(self, file: BinaryIO) -> tuple[Any, dict[str, Array]]:
         """The parsed manifest and the arrays, or a ValueError with the reason."""
-        # Read, not mapped: a mapped file that another process truncates ends this one with a bus error.
-        head = file.read(SIZE_BYTES + 1)
-        head += file.read(self._header_size(head) - 1)
-        metadata = self._metadata(head)
-        try:
-            arrays = safetensors.numpy.load(head + file.read())
-        except (SafetensorError, KeyError, ValueError) as error:  # KeyError: a type that NumPy lacks
-            raise ValueError(f"it is damaged or cut short ({error})") from None
-        if checksum(metadata["manifest"], arrays) != metadata["sha256"]:
-            raise ValueError("it is damaged: its checksum does not match its contents")
-        return json.loads(metadata["manifest"]), arrays
+        container = _native.Container(file, *self)
+        arrays = from_buffers(container.arrays())
+        return json.loads(container.manifest), {name: array.copy() for name, array in arrays.items()}
 
-    def _header_size(self, start: bytes) -> int:
-        size = int.from_bytes(start[:SIZE_BYTES], "little")
-        if start[SIZE_BYTES:] == b"{" and 0 < size <= MAX_HEADER_BYTES:
-            return size
-        if not start:
-            raise ValueError("it is empty")
-        if start.startswith(PICKLE_MAGIC):
-            raise ValueError(
-                f"it is a pickle or a zip archive, as torch.save writes, and to open one can run code; {self.remedy}"
-            )
-        raise ValueError("it is not a safetensors file, or its start is damaged")
 
-    def _metadata(self, head: bytes) -> dict[str, str]:
-        """The header's metadata, once it shows the file to be of this format and of a version that this code reads."""
-        try:
-            metadata = json.loads(head[SIZE_BYTES:]).get("__metadata__")
-        except ValueError:
-            raise ValueError("its header is damaged or cut short") from None
-        if not isinstance(metadata, dict) or metadata.get("format") != self.name:
-            raise ValueError(f"it is a safetensors file, but not one that {self.writer} wrote; {self.remedy}")
-        version = metadata.get("version")
-        if not isinstance(version, str) or not version.isdecimal() or int(version) < 1:
-            raise ValueError(f"it is damaged: its format version is {version!r}")
-        if int(version) > self.version:
-            raise ValueError(f"it has format version {version}, newer than version {self.version}; upgrade leanlstm")
-        for key in ("manifest", "sha256"):
-            if not isinstance(metadata.get(key), str):
-                raise ValueError(f"it is damaged: its header lacks {key!r}")
-        return metadata
+def to_buffers(arrays: Mapping[str, Array]) -> Buffers:
+    storable = {name: _storable(name, array) for name, array in arrays.items()}
+    return {name: (each.dtype.name, each.shape, each.reshape(-1).view(np.uint8)) for name, each in storable.items()}
+
+
+def from_buffers(buffers: Buffers) -> dict[str, Array]:
+    """Read-only views."""
+    return {name: np.frombuffer(data, dtype).reshape(shape) for name, (dtype, shape, data) in buffers.items()}
 
 
 def checksum(manifest: str, arrays: Mapping[str, Array]) -> str:

@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from leanlstm.core.arrays import Array, frozen
-from leanlstm.core.blocks import BLOCK_INPUTS, BLOCK_OUTPUTS, GATES, as_blocks, grid_shape
+from leanlstm.core.blocks import BLOCK_INPUTS, BLOCK_OUTPUTS, as_blocks, grid_shape
+from leanlstm.core.cells import LSTM
 from leanlstm.core.detector import Detector
 
 PRECISIONS = ("float32", "float16", "int8", "int4")  # that any map can have; a recurrent one can also be "dynamic"
@@ -48,6 +49,11 @@ def from_nibbles(nibbles: Array) -> tuple[Array, Array]:
     return (nibbles & 15).astype(np.int8) - 8, (nibbles >> 4).astype(np.int8) - 8
 
 
+def _check_count(gates: object) -> None:
+    if type(gates) is not int or gates < 0:
+        raise TypeError(f"the gates of a factor are a count, or 0 for none, not {gates!r}")
+
+
 @dataclass(frozen=True, eq=False)
 class Dense:
     """A matrix `values` of shape (outputs, inputs), whose dtype is its precision.
@@ -58,16 +64,17 @@ class Dense:
     With `steps`, int8 (outputs, groups of 32 inputs), it is int4: each value is its group's step times a level from
     -8 to 7, and only those are stored. Its arithmetic is int8's.
 
-    With `each_gate`, the four gates share the matrix: each applies it to its own quarter of the inputs, as a row.
+    With `each_gate`, so many gates share the matrix: each applies it to its own share of the inputs, as a row.
     """
 
     values: Array
     scales: Array | None = None
-    each_gate: bool = False
+    each_gate: int = 0
     steps: Array | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "values", frozen(self.values, "weights", ("float32", "float16", "int8"), 2))
+        _check_count(self.each_gate)
         if (self.scales is None) == (self.values.dtype == np.int8) or (self.scales is None and self.steps is not None):
             raise ValueError("int8 weights need scales, and other weights take none")
         if self.scales is None:
@@ -83,6 +90,11 @@ class Dense:
             raise ValueError(f"each pair of neighbouring int8 weights must sum to within ±{INT8_PAIR_LIMIT}")
         if self.values.shape[1] > INT8_MAX_INPUTS:
             raise ValueError(f"an int8 factor reads at most {INT8_MAX_INPUTS} inputs, not {self.inputs}")
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # The first release had flags in place of these counts, as it knew only the LSTM.
+        flags = {key: flag for key in ("each_gate", "gates") if isinstance(flag := state.get(key), bool | np.bool_)}
+        vars(self).update(state | {key: LSTM.gate_count * int(flag) for key, flag in flags.items()})
 
     def _check_steps(self, steps: Array) -> None:
         object.__setattr__(self, "steps", steps := frozen(steps, "steps", ("int8",), 2))
@@ -137,7 +149,7 @@ class Dense:
 
     @property
     def _copies(self) -> int:
-        return GATES if self.each_gate else 1
+        return self.each_gate or 1
 
     def matrix(self) -> Array:
         """`values` with their scales, in float32. Read it; do not write to it."""
@@ -153,13 +165,14 @@ class Dense:
 class Sparse(Dense):
     """A matrix of which files and engines hold only the blocks that are not all zero.
 
-    With `gates`, its outputs are the four gates of a cell, and its rows of blocks start afresh at each.
+    With `gates`, its outputs are so many gates of a cell, and its rows of blocks start afresh at each.
     """
 
-    gates: bool = False
+    gates: int = 0
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        _check_count(self.gates)
         grid_shape(self.values.shape, self.gates)
         if self.each_gate:
             raise ValueError("a factor that the gates share cannot be sparse")
@@ -213,14 +226,12 @@ class Dynamic(Dense):
 
 @dataclass(frozen=True, eq=False)
 class Diagonal:
-    """A diagonal for each gate, float32 `values` of shape (4, inputs): four scaled copies of the input, end to end."""
+    """A diagonal for each gate, float32 `values` (gates, inputs): scaled copies of the input, end to end."""
 
     values: Array
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "values", frozen(self.values, "diagonals", ("float32",), 2))
-        if len(self.values) != GATES:
-            raise ValueError(f"there must be a diagonal for each of the {GATES} gates, not {len(self.values)}")
 
     @property
     def precision(self) -> str:

@@ -1,19 +1,21 @@
 """The file format: safetensors with a version, a manifest and a checksum. See docs/file-format.md.
 
-Reading parses JSON and copies numbers. It runs no code and needs no framework.
+The native loader reads and checks a file. That runs no code from it, and needs no framework.
 """
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
+from leanlstm import _native
 from leanlstm.core.arrays import Array
 from leanlstm.core.atomic import PathLike, write_atomically
-from leanlstm.core.container import Format, FormatError
-from leanlstm.core.limits import check_growth
-from leanlstm.core.manifest import Builder, Describer, check_fields
+from leanlstm.core.cells import Kind
+from leanlstm.core.container import Format, FormatError, from_buffers, to_buffers
+from leanlstm.core.manifest import Builder, Describer, Entry, kind_of
 from leanlstm.core.network import Part
 
 MODEL = Format("leanlstm", 1, "leanlstm", "load it into its model, then use leanlstm.accelerate and leanlstm.save")
@@ -46,44 +48,55 @@ def write_archive(archive: Archive, path: PathLike) -> None:
     tensors = {name: f"tensors/{name}" for name in archive.tensors}
     named = describer.arrays | {tensors[name]: tensor for name, tensor in archive.tensors.items()}
     try:
-        check_growth([parts, tensors], {name: each for name, each in named.items() if hasattr(each, "nbytes")})
-    except ValueError as error:
-        raise ValueError(f"the model is not saved, since it could not be loaded: {error}") from None
-    try:
         manifest = json.dumps({"parts": parts, "tensors": tensors, "notes": archive.notes}, allow_nan=False)
     except (TypeError, ValueError) as error:
         raise type(error)(f"the notes cannot be saved as JSON: {error}") from None
+    try:
+        _native.check_limits(manifest, to_buffers(named))
+    except ValueError as error:
+        raise ValueError(f"the model is not saved, since it could not be loaded: {error}") from None
     write_atomically(path, MODEL.seal(manifest, named))
+
+
+class ModelFile:
+    """A file that has passed every check, as the native loader holds it. See `read_archive` for the errors."""
+
+    def __init__(self, path: PathLike) -> None:
+        self._path = path
+        with self._reading():
+            if os.path.isdir(path):
+                raise ValueError("it is a directory; give the path of a file that leanlstm.save wrote")
+            with open(path, "rb") as file:
+                self.native = _native.ModelFile(file)
+            self._manifest = json.loads(self.native.manifest)
+        self.entries: dict[str, Entry] = self._manifest["parts"]
+
+    @property
+    def kinds(self) -> dict[str, Kind]:
+        """Of its networks, by name."""
+        return {name: kind_of(each["layers"][0][0]) for name, each in self.entries.items() if each["kind"] == "network"}
+
+    def archive(self) -> Archive:
+        parts = {}
+        built: dict[str, Part] = {}
+        with self._reading():
+            arrays = from_buffers(self.native.arrays())
+            for name, entry in self.entries.items():
+                text = json.dumps(entry)
+                parts[name] = built[text] = built.get(text) or Builder(arrays).part(entry)
+            tensors = {name: arrays[key].copy() for name, key in self._manifest["tensors"].items()}
+        return Archive(parts, tensors, self._manifest["notes"])
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
+        except (ValueError, TypeError, LookupError) as error:
+            raise FormatError(f"cannot load {os.fspath(self._path)}: {error}") from None
+        except RecursionError:
+            raise FormatError(f"cannot load {os.fspath(self._path)}: its JSON is nested too deeply") from None
 
 
 def read_archive(path: PathLike) -> Archive:
     """Reads what `write_archive` wrote, or raises `FormatError` with the reason. A missing file is an `OSError`."""
-    try:
-        if os.path.isdir(path):
-            raise ValueError("it is a directory; give the path of a file that leanlstm.save wrote")
-        with open(path, "rb") as file:
-            return _build(*MODEL.unseal(file))
-    except (ValueError, TypeError) as error:
-        raise FormatError(f"cannot load {os.fspath(path)}: {error}") from None
-    except RecursionError:
-        raise FormatError(f"cannot load {os.fspath(path)}: its JSON is nested too deeply") from None
-
-
-def _build(manifest: Any, arrays: Mapping[str, Array]) -> Archive:
-    sections = ("parts", "tensors", "notes")
-    check_fields(manifest, "the manifest", required=sections)
-    for section in sections:
-        if not isinstance(manifest[section], dict):
-            raise ValueError(f"the manifest's {section!r} must be a JSON object")
-    check_growth([manifest["parts"], manifest["tensors"]], arrays)
-    builder = Builder(arrays)
-    parts = {}
-    built: dict[str, Part] = {}
-    for name, entry in manifest["parts"].items():
-        try:
-            text = json.dumps(entry)
-            parts[name] = built[text] = built.get(text) or builder.part(entry)
-        except (ValueError, TypeError) as error:
-            raise ValueError(f"in part {name!r}, {error}") from None
-    tensors = {name: builder.array(key).copy() for name, key in manifest["tensors"].items()}
-    return Archive(parts, tensors, manifest["notes"])
+    return ModelFile(path).archive()

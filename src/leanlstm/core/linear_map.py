@@ -33,6 +33,8 @@ class LinearMap:
         kinds = ["diagonal" if isinstance(f, Diagonal) else "each" if f.each_gate else "dense" for f in self.factors]
         if set(kinds) != {"dense"} and kinds != ["dense", "diagonal", "each"]:
             raise ValueError("diagonals must stand between one dense factor and one that the gates share")
+        if self.by_gate and len(self.factors[1].values) != getattr(self.factors[2], "each_gate", 0):
+            raise ValueError("there must be a diagonal for each of the gates that share the last factor")
         if any(
             (isinstance(factor, Sparse) and factor.gates) or isinstance(factor, Dynamic) for factor in self.factors[:-1]
         ):
@@ -71,12 +73,12 @@ class LinearMap:
         grids = [factor.kept for factor in self.factors if isinstance(factor, Sparse)]
         return sum(int(grid.sum()) for grid in grids) / sum(grid.size for grid in grids) if grids else None
 
-    def check_outputs(self, what: str, *, gates: bool) -> None:
-        """Refuses a form that is laid out for gates where the outputs are none, and the reverse."""
+    def check_outputs(self, what: str, *, gates: int) -> None:
+        """Refuses a form that is laid out for another number of gates than the outputs are, which may be 0."""
         last = self.factors[-1]
-        if ((self.by_gate or isinstance(last, Dynamic)) and not gates) or (
-            isinstance(last, Sparse) and last.gates != gates
-        ):
+        assert isinstance(last, Dense)
+        laid_out_for = last.gates if isinstance(last, Sparse) else last.each_gate or gates
+        if laid_out_for != gates or (isinstance(last, Dynamic) and not gates):
             raise ValueError(f"{what} puts out {'the' if gates else 'no'} gates, but its last factor says otherwise")
 
     @property
@@ -166,7 +168,7 @@ class Affine:
         for linear_map in [self.map] if self.preview is None else [self.map, self.preview.map]:
             if linear_map.by_gate or linear_map.table is not None:
                 raise ValueError("a map that stands alone has neither gates nor a table")
-            linear_map.check_outputs("a map that stands alone", gates=False)
+            linear_map.check_outputs("a map that stands alone", gates=0)
         if self.preview is None:
             return
         if (self.preview.map.outputs, self.preview.map.inputs) != (self.map.outputs, self.map.inputs):

@@ -1,4 +1,4 @@
-"""An LSTM as plain values: layers of cells, each made of linear maps."""
+"""A recurrent network as plain values: layers of cells, each made of linear maps."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -7,7 +7,7 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 
 from leanlstm.core.arrays import Array, frozen
-from leanlstm.core.blocks import GATES
+from leanlstm.core.cells import LSTM, Kind
 from leanlstm.core.factors import Dynamic
 from leanlstm.core.linear_map import Affine, LinearMap, Units, shares_projection
 from leanlstm.core.variant import Variant
@@ -20,10 +20,13 @@ OUTPUT_OPTIONS = {
 
 @dataclass(frozen=True, eq=False)
 class Cell:
-    """One direction of one layer. Its gates are `input(x) + recurrent(h) + bias`; `projection` then maps h.
+    """One direction of one layer. Its `kind` makes the next state from `input(x) + bias` and `recurrent(h)`.
 
-    In an H-LSTM that sum is a hidden layer, and the gates are `gate(relu(sum)) + gate_bias`.
-    A `variant` that differs in nothing from the plain cell becomes None.
+    `recurrent_bias` is added to the last gate's recurrent sum, if the kind has one. A `variant` that differs in nothing
+    from the plain cell becomes None.
+
+    Only an LSTM has a `projection`, which maps h, or a `gate` map. With that it is an H-LSTM: the sum of the two
+    products is a hidden layer, and the gates are `gate(relu(sum)) + gate_bias`.
     """
 
     input: LinearMap
@@ -35,20 +38,24 @@ class Cell:
     gate_bias: Array | None = None
     units: Units | None = None
     variant: Variant | None = None
+    kind: Kind = LSTM
+    recurrent_bias: Array | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "bias", frozen(self.bias, "a bias", ("float32",), 1))
         sizes = (self.input.outputs, self.recurrent.outputs, len(self.bias))
-        if len(set(sizes)) > 1 or sizes[0] % GATES:
-            raise ValueError(f"input map, recurrent map and bias must give four gates of one width, not {sizes} values")
+        if len(set(sizes)) > 1 or sizes[0] % self.kind.gate_count:
+            gates = f"{self.kind.gate_count} gate(s) of one width"
+            raise ValueError(f"input map, recurrent map and bias must give {gates}, not {sizes} values")
         self._check_gate()
         self._check_variant()
+        self._check_kind()
         if self.projection is not None and self.projection.inputs != self.hidden:
             raise ValueError(f"the projection reads {self.projection.inputs} values of a cell with {self.hidden} units")
         if self.projection is not None and (self.projection.by_gate or self.projection.table is not None):
             raise ValueError("a projection has neither gates nor a table")
         for role, linear_map in self.maps().items():
-            linear_map.check_outputs(f"the {role} map", gates=self.puts_out_gates(role))
+            linear_map.check_outputs(f"the {role} map", gates=self.gates_of(role))
             if role != "input" and linear_map.table is not None:
                 raise ValueError("only an input map can have a table")
             if role != "recurrent" and isinstance(linear_map.factors[-1], Dynamic):
@@ -64,7 +71,8 @@ class Cell:
         if self.gate is None or self.gate_bias is None:
             return
         object.__setattr__(self, "gate_bias", frozen(self.gate_bias, "a bias", ("float32",), 1))
-        if (self.gate.inputs, self.gate.outputs) != (len(self.bias), len(self.gate_bias)) or self.gate.outputs % GATES:
+        shape = len(self.bias), len(self.gate_bias)
+        if (self.gate.inputs, self.gate.outputs) != shape or self.gate.outputs % self.kind.gate_count:
             raise ValueError(f"the gate map must turn {len(self.bias)} values into four gates, each with its bias")
 
     def _check_variant(self) -> None:
@@ -74,13 +82,45 @@ class Cell:
             raise TypeError(f"a cell's variant must be a Variant, not {type(self.variant).__name__}")
         if (peepholes := self.variant.peepholes) is not None and peepholes.shape[1] != self.hidden:
             raise ValueError(f"a cell with {self.hidden} units cannot have peepholes for {peepholes.shape[1]}")
-        if not self.variant.differences:
+        if len(self.variant.activations) != len(self.kind.activations):
+            raise ValueError(f"a variant of this {self.kind.family} needs {len(self.kind.activations)} activation(s)")
+        if not self.variant.differences(self.kind.activations):
             object.__setattr__(self, "variant", None)
+
+    def _check_kind(self) -> None:
+        kind, variant = self.kind, self.effective_variant
+        only_for_lstms = {
+            "projection": self.projection,
+            "gate map": self.gate,
+            "dynamic precision": self.dynamic,
+            "peepholes": variant.peepholes is not None,
+            "coupled gates": variant.coupled,
+        }
+        if kind is not LSTM and (found := [name for name, present in only_for_lstms.items() if present]):
+            raise ValueError(f"a {kind.family} has no {found[0]}; only an LSTM does")
+        if self.recurrent_bias is not None:
+            object.__setattr__(self, "recurrent_bias", frozen(self.recurrent_bias, "a bias", ("float32",), 1))
+        if (0 if self.recurrent_bias is None else len(self.recurrent_bias)) != self.hidden * kind.has_recurrent_bias:
+            has = "a" if kind.has_recurrent_bias else "no"
+            raise ValueError(f"a cell of kind {kind.name!r} has {has} recurrent bias for each unit")
+
+    @property
+    def effective_variant(self) -> Variant:
+        """Its variant, or one that describes the plain cell."""
+        return self.variant or Variant(self.kind.activations)
+
+    @property
+    def bias_pair(self) -> tuple[Array, Array]:
+        """A bias for each of its two products, as frameworks hold them. The first takes all that it can."""
+        second = np.zeros_like(self.bias)
+        if self.recurrent_bias is not None:
+            second[-self.hidden :] = self.recurrent_bias
+        return self.bias, second
 
     @property
     def hidden(self) -> int:
         """The units that it computes."""
-        return (self.gate or self.recurrent).outputs // GATES
+        return (self.gate or self.recurrent).outputs // self.kind.gate_count
 
     @property
     def outputs(self) -> int:
@@ -98,9 +138,9 @@ class Cell:
         return np.arange(self.hidden) if self.units is None else self.units.places
 
     @property
-    def state_widths(self) -> tuple[int, int]:
-        """Of h and of c, as its host sees them."""
-        return self.width if self.projection is None else self.outputs, self.width
+    def state_widths(self) -> tuple[int, ...]:
+        """Of h and of any c, as its host sees them."""
+        return (self.width if self.projection is None else self.outputs, self.width)[: len(self.kind.state)]
 
     @property
     def dynamic(self) -> Dynamic | None:
@@ -112,8 +152,9 @@ class Cell:
         roles = {"input": self.input, "recurrent": self.recurrent, "gate": self.gate, "projection": self.projection}
         return {role: linear_map for role, linear_map in roles.items() if linear_map is not None}
 
-    def puts_out_gates(self, role: str) -> bool:
-        return role in (("input", "recurrent") if self.gate is None else ("gate",))
+    def gates_of(self, role: str) -> int:
+        """How many gates that map puts out; 0 if its outputs are something else."""
+        return self.kind.gate_count * (role in (("input", "recurrent") if self.gate is None else ("gate",)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -143,6 +184,8 @@ class Network:
             for cell in layer:
                 if cell.input.inputs != width:
                     raise ValueError(f"layer {index} reads {cell.input.inputs} values, but is given {width}")
+                if cell.kind.family != first.kind.family:
+                    raise ValueError(f"layer {index} has another kind of cell than layer 0")
                 if cell.state_widths != first.state_widths:
                     raise ValueError(f"layer {index} differs in width from layer 0, so they cannot share a state")
                 if cell.hidden != layer[0].hidden:
@@ -160,6 +203,11 @@ class Network:
             raise ValueError("processing_order needs a last layer that runs in reverse")
 
     @property
+    def kind(self) -> Kind:
+        """That of its first cell. The others are of the same family."""
+        return self.layers[0][0].kind
+
+    @property
     def inputs(self) -> int:
         return self.layers[0][0].input.inputs
 
@@ -174,8 +222,8 @@ class Network:
 
     @property
     def peculiarities(self) -> list[str]:
-        """What sets it apart from PyTorch's kind of LSTM, as messages name it."""
-        found = [each for _, cell in self.cells() if cell.variant is not None for each in cell.variant.differences]
+        """What sets it apart from the plain network of its kind, as messages name it."""
+        found = [each for _, cell in self.cells() for each in cell.effective_variant.differences(cell.kind.activations)]
         return [*dict.fromkeys(found), *(name for option, name in OUTPUT_OPTIONS.items() if getattr(self, option))]
 
     def cells(self) -> Iterator[tuple[str, Cell]]:
@@ -191,10 +239,9 @@ class Network:
         before, this = self.layers[layer - 1 : layer + 1]
         return len(before) == len(this) == 1 and shares_projection(before[0].recurrent, this[0].input)
 
-    def state_shapes(self, batch: int) -> tuple[tuple[int, int, int], tuple[int, int, int]]:
-        """The shapes of h and of c: (cells, batch, width), as in PyTorch."""
-        count, (h, c) = sum(map(len, self.layers)), self.layers[0][0].state_widths
-        return (count, batch, h), (count, batch, c)
+    def state_shapes(self, batch: int) -> tuple[tuple[int, int, int], ...]:
+        """The shapes of h and of any c: (cells, batch, width), as in PyTorch."""
+        return tuple((sum(map(len, self.layers)), batch, width) for width in self.layers[0][0].state_widths)
 
 
 Part: TypeAlias = Network | Affine
@@ -219,10 +266,11 @@ def maps_of(part: Part, prefix: str = "") -> dict[str, LinearMap]:
     return {qualified(prefix, name, role): found for name, cell in part.cells() for role, found in cell.maps().items()}
 
 
-def gate_maps(part: Part, prefix: str = "") -> set[str]:
-    """The names of the maps that put out the four gates."""
-    cells = () if isinstance(part, Affine) else part.cells()
-    return {qualified(prefix, name, role) for name, cell in cells for role in cell.maps() if cell.puts_out_gates(role)}
+def gates_of(part: Part, prefix: str = "") -> dict[str, int]:
+    """How many gates each of `maps_of` puts out; 0 for one whose outputs are something else."""
+    if isinstance(part, Affine):
+        return {prefix: 0}
+    return {qualified(prefix, name, role): cell.gates_of(role) for name, cell in part.cells() for role in cell.maps()}
 
 
 def with_maps(part: PartT, maps: Mapping[str, LinearMap], prefix: str = "") -> PartT:

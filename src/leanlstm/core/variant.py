@@ -55,9 +55,6 @@ class Activation:
         return _DEFINITIONS[self.name][1](x, self.alpha, self.beta)
 
 
-PLAIN_ACTIVATIONS = Activation("sigmoid"), Activation("tanh"), Activation("tanh")
-
-
 @dataclass(frozen=True, eq=False)
 class Variant:
     """How a cell turns its gates into its new state, if not in the plain way. The meanings are ONNX Runtime's.
@@ -65,21 +62,21 @@ class Variant:
     >>> Variant((Activation("hardsigmoid", 0.2, 0.5), Activation("tanh"), Activation("tanh")), clip=3.0)
 
     Args:
-        activations: of the three gates, of the candidate, and of the cell on its way out.
+        activations: as many as the kind has: of the gates, of the candidate, and of an LSTM's cell on its way out.
         clip: the limit on what the gates' and the candidate's activations are given, peepholes included.
-        peepholes: float32, (3, units), for the input, forget and output gates. The last sees the new cell.
-        coupled: the forget gate is 1 less the input gate.
+        peepholes: of an LSTM; float32, (3, units), for the input, forget and output gates. The last sees the new cell.
+        coupled: an LSTM's forget gate is 1 less the input gate.
     """
 
-    activations: tuple[Activation, Activation, Activation] = PLAIN_ACTIVATIONS
+    activations: tuple[Activation, ...]
     clip: float | None = None
     peepholes: Array | None = None
     coupled: bool = False
 
     def __post_init__(self) -> None:
         given = self.activations
-        if not isinstance(given, tuple | list) or [type(each) for each in given] != [Activation] * 3:
-            raise TypeError(f"a variant needs three of Activation (gates, candidate, cell), not {given!r}")
+        if not isinstance(given, tuple | list) or {type(each) for each in given} != {Activation}:
+            raise TypeError(f"a variant needs a tuple of Activation, not {given!r}")
         object.__setattr__(self, "activations", tuple(given))
         if self.clip is not None:
             object.__setattr__(self, "clip", _number(self.clip, "clip"))
@@ -93,21 +90,16 @@ class Variant:
             raise TypeError(f"coupled must be true or false, not {self.coupled!r}")
         object.__setattr__(self, "coupled", bool(self.coupled))
 
-    @property
-    def differences(self) -> list[str]:
-        """From the plain cell, as messages name them."""
+    def activate(self, which: int, sums: Array) -> Array:
+        """One of its activations, after the clip."""
+        return self.activations[which](sums if self.clip is None else np.clip(sums, -self.clip, self.clip))
+
+    def differences(self, plain: tuple[Activation, ...]) -> list[str]:
+        """From the cell that has the `plain` activations and nothing else, as messages name them."""
         found = {
-            f"the activations {', '.join(each.name for each in self.activations)}": (
-                self.activations != PLAIN_ACTIVATIONS
-            ),
+            f"the activations {', '.join(each.name for each in self.activations)}": self.activations != plain,
             "clipping": self.clip is not None,
             "peepholes": self.peepholes is not None,
             "coupled input and forget gates": self.coupled,
         }
         return [name for name, present in found.items() if present]
-
-    @property
-    def rests_at_zero(self) -> bool:
-        """Whether a unit with no weights keeps a state of zero, and so can stand for one that was removed."""
-        gate, candidate, out = (float(each(np.zeros(()))) for each in self.activations)
-        return gate * candidate == 0 and gate * out == 0

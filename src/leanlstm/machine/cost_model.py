@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from leanlstm.core import LSTM, Kind
 from leanlstm.machine.description import Machine
 
 FLOAT_BYTES = 4
@@ -42,12 +43,14 @@ class Sketch:
         role: "input", "recurrent" or "projection" in a cell; "output" for a map that stands alone.
         table: the entries of its table, if its results are looked up.
         exact: if the blocks are a preview, the outputs of each row that are then computed exactly.
+        kind: of the cell that it is in.
     """
 
     role: str
     blocks: tuple[Block, ...]
     table: int = 0
     exact: int = 0
+    kind: Kind = LSTM
 
     @property
     def nbytes(self) -> int:

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from leanlstm.core import GATES, Affine, Cell, Dense, Diagonal, Dynamic, Factor, LinearMap, Network, Preview, Sparse
+from leanlstm.core import LSTM, Affine, Cell, Dense, Diagonal, Dynamic, Factor, LinearMap, Network, Preview, Sparse
 from leanlstm.core.arrays import Array
 from leanlstm.core.blocks import grid_shape, per_weight
 from leanlstm.core.detector import Detector
@@ -26,20 +26,22 @@ def time_maps(machine: Machine, sketches: list[Sketch], steps: int, batch: int, 
     rows = min(batch, MOST_ROWS * 4)
     length = min(steps, max(LEAST_STEPS, MOST_ROWS // rows))
     role, first, last = sketches[0].role, sketches[0].blocks[0], sketches[0].blocks[-1]
-    gates = GATES * first.inputs if role == "projection" else last.outputs * last.copies
+    kind = sketches[0].kind
+    gates = kind.gate_count * first.inputs if role == "projection" else last.outputs * last.copies
     least = Sketch("output", (Block(1, 1, "float32"),))
     if role in ("input", "projection"):
-        least = Sketch("input", (Block(gates, 1, "float32"),))
+        least = Sketch("input", (Block(gates, 1, "float32"),), kind=kind)
     calls = {sketch: _call(sketch, length, rows, machine.threads, rng) for sketch in [*sketches, least]}
     times = race(calls, seconds=seconds, summary=min)  # races are compared with each other, and drift between them
     floor = times[least]
     if role == "recurrent":  # no cell runs without one, so the rest of a cell cannot be timed
-        floor += length * (machine.seconds_per_step + rows * gates // GATES * machine.seconds_per_unit_step)
+        units = gates / LSTM.gate_count  # of the LSTM that the machine was measured on, with as many activations
+        floor += length * (machine.seconds_per_step + rows * units * machine.seconds_per_unit_step)
     floor = min(floor, MOST_FLOOR * min(times[sketch] for sketch in sketches))
     return {sketch: (times[sketch] - floor) * steps * batch / (length * rows) for sketch in sketches}
 
 
-def _factor(block: Block, gates: bool, rng: np.random.Generator) -> Dense:
+def _factor(block: Block, gates: int, rng: np.random.Generator) -> Dense:
     shape, scales, steps = (block.outputs, block.inputs), None, None
     values = rng.integers(-4, 4, shape, np.int8) * np.int8(2)
     if block.precision.startswith("float"):
@@ -51,7 +53,7 @@ def _factor(block: Block, gates: bool, rng: np.random.Generator) -> Dense:
     if block.precision == "int4":
         steps = np.full(steps_shape(block.outputs, block.inputs), 2 if block.density is None else 1, np.int8)
     if block.density is None:
-        return Dense(values, scales, block.copies > 1, steps)
+        return Dense(values, scales, block.copies if block.copies > 1 else 0, steps)
     kept = per_weight(rng.random(grid_shape(shape, gates)) < block.density, shape, gates)
     return Sparse(values * kept, scales, steps=steps, gates=gates)
 
@@ -63,11 +65,17 @@ def _call(sketch: Sketch, steps: int, batch: int, threads: int, rng: np.random.G
     def narrow(outputs: int, inputs: int) -> LinearMap:
         return LinearMap((Dense(noise(1, inputs)), Dense(noise(outputs, 1))))
 
+    def cell_of(input: LinearMap, recurrent: LinearMap, projection: LinearMap | None = None) -> Cell:
+        own_bias = noise(input.outputs // gates) if sketch.kind.has_recurrent_bias else None
+        return Cell(input, recurrent, noise(input.outputs), projection, kind=sketch.kind, recurrent_bias=own_bias)
+
+    gates = sketch.kind.gate_count
     factors: list[Factor] = []
     for block in sketch.blocks:
         if block.copies > 1:
-            factors.append(Diagonal(noise(GATES, block.inputs)))
-        factors.append(_factor(block, block is sketch.blocks[-1] and sketch.role in ("input", "recurrent"), rng))
+            factors.append(Diagonal(noise(block.copies, block.inputs)))
+        puts_out_gates = block is sketch.blocks[-1] and sketch.role in ("input", "recurrent")
+        factors.append(_factor(block, gates * puts_out_gates, rng))
     timed = LinearMap(tuple(factors), noise(sketch.table, factors[0].inputs) if sketch.table else None)
     outputs, inputs = timed.outputs, timed.inputs
     x = noise(steps, batch, inputs) if timed.table is None else rng.choice(timed.table, (steps, batch))
@@ -78,13 +86,12 @@ def _call(sketch: Sketch, steps: int, batch: int, threads: int, rng: np.random.G
             affine = Affine(LinearMap.of(noise(outputs, inputs)), None, Preview(timed, sketch.exact))
         return partial(PackedAffine(affine, threads=threads).run, x)
     if sketch.role == "input":
-        cell = Cell(timed, narrow(outputs, outputs // GATES), noise(outputs))
+        cell = cell_of(timed, narrow(outputs, outputs // gates))
     elif sketch.role == "recurrent":
-        projection = None if outputs == GATES * inputs else narrow(inputs, outputs // GATES)
-        cell = Cell(LinearMap.of(noise(outputs, 1)), timed, noise(outputs), projection)
+        projection = None if outputs == gates * inputs else narrow(inputs, outputs // gates)
+        cell = cell_of(LinearMap.of(noise(outputs, 1)), timed, projection)
     else:
-        gates = GATES * inputs
-        cell = Cell(LinearMap.of(noise(gates, 1)), narrow(gates, outputs), noise(gates), timed)
+        cell = cell_of(LinearMap.of(noise(gates * inputs, 1)), narrow(gates * inputs, outputs), timed)
     if sketch.role != "input":
         x = noise(steps, batch, 1)
     return partial(PackedNetwork(Network(((cell,),)), threads=threads).run, x)

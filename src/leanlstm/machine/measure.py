@@ -6,8 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from leanlstm.core import PRECISIONS, Affine, Cell, Dense, LinearMap, Network
-from leanlstm.core.blocks import GATES
+from leanlstm.core import LSTM, PRECISIONS, Affine, Cell, Dense, LinearMap, Network
 from leanlstm.core.factors import steps_shape
 from leanlstm.machine.cost_model import FLOAT_BYTES
 from leanlstm.machine.description import Level, Machine
@@ -112,7 +111,11 @@ def _shared_levels(second: Level, reported: int, threads: int) -> list[Level]:
 def _cell_costs(multiply_adds_per_second: float, threads: int, seconds: float) -> tuple[float, float, float]:
     """Seconds per unit and step, per step and per call, on a cell so narrow that its products are a small part."""
     units, steps, rows = 16, 128, 48
-    cell = Cell(_map(GATES * units, 1), _map(GATES * units, units), np.zeros(GATES * units, np.float32))
+    cell = Cell(
+        _map(LSTM.gate_count * units, 1),
+        _map(LSTM.gate_count * units, units),
+        np.zeros(LSTM.gate_count * units, np.float32),
+    )
     packed = PackedNetwork(Network(((cell,),)), threads=threads)
     shapes = {"call": (1, 1, 1), "steps": (1 + steps, 1, 1), "rows": (steps, rows, 1)}
     calls = {name: partial(packed.run, np.ones(shape, np.float32)) for name, shape in shapes.items()}

@@ -4,14 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from leanlstm.core import Cell, LinearMap, Network
+from leanlstm.core import LSTM, Cell, Kind, LinearMap, Network
 from leanlstm.core.arrays import Array
-from leanlstm.core.blocks import GATES
 
 
 @dataclass(frozen=True)
 class Shape:
-    """An LSTM's sizes, and those of one call to it."""
+    """A network's sizes, and those of one call to it."""
 
     inputs: int
     hidden: int
@@ -26,19 +25,21 @@ class Shape:
 
     @property
     def weights(self) -> int:
+        """As an LSTM."""
         widths = self.inputs + (self.layers - 1) * self.hidden * self.directions + self.layers * self.hidden
-        return GATES * self.hidden * widths * self.directions
+        return LSTM.gate_count * self.hidden * widths * self.directions
 
-    def random_network(self, rng: np.random.Generator) -> Network:
+    def random_network(self, rng: np.random.Generator, kind: Kind = LSTM) -> Network:
         """A network of this shape, with weights as large as PyTorch's initial ones."""
 
         def uniform(*shape: int) -> Array:
             return (2 * rng.random(shape, np.float32) - 1) * self.hidden**-0.5
 
         def cell(inputs: int, reverse: bool) -> Cell:
-            gates = GATES * self.hidden
+            gates = kind.gate_count * self.hidden
             maps = LinearMap.of(uniform(gates, inputs)), LinearMap.of(uniform(gates, self.hidden))
-            return Cell(*maps, bias=uniform(gates), reverse=reverse)
+            bias, own_bias = uniform(gates), uniform(self.hidden) if kind.has_recurrent_bias else None
+            return Cell(*maps, bias, reverse=reverse, kind=kind, recurrent_bias=own_bias)
 
         widths = [self.inputs] + [self.hidden * self.directions] * (self.layers - 1)
         reverses = (False, True)[: self.directions]

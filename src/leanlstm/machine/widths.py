@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from leanlstm.core import GATES, Cell, Dense, LinearMap, Network
+from leanlstm.core import LSTM, Cell, Dense, LinearMap, Network
 from leanlstm.machine import cache
 from leanlstm.machine.timing import race
 from leanlstm.runtime import PackedNetwork
@@ -59,7 +59,11 @@ def time_widths(widths: Iterable[int], threads: int = 1) -> dict[int, float]:
 
     x, calls = rng.standard_normal((STEPS, 1, INPUTS), np.float32), {}
     for width in widths:
-        cell = Cell(linear(GATES * width, INPUTS), linear(GATES * width, width), np.zeros(GATES * width, np.float32))
+        cell = Cell(
+            linear(LSTM.gate_count * width, INPUTS),
+            linear(LSTM.gate_count * width, width),
+            np.zeros(LSTM.gate_count * width, np.float32),
+        )
         calls[width] = partial(PackedNetwork(Network(((cell,),)), threads=threads).run, x)
     # Neighbours differ by less than a busy machine drifts, so each gets many short turns, and its best counts.
     times = race(calls, seconds=SECONDS_PER_WIDTH * len(calls), rounds=ROUNDS, summary=min)

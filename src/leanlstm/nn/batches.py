@@ -1,15 +1,17 @@
-"""Training batches as `fit` reads them."""
+"""Training batches as `fit` and the search's fine-tuning read them."""
 
-import inspect
+import random
 from collections.abc import Iterable, Iterator, Mapping, Sized
 from itertools import islice
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence
 from torch.utils.data import DataLoader, IterableDataset, TensorDataset
 
+from leanlstm.adapters.errors import RecoveryError
+from leanlstm.adapters.pytorch.memory import seeded
 from leanlstm.nn.carried import random_state, set_random_state
 from leanlstm.nn.fingerprints import digest
 
@@ -98,30 +100,61 @@ class Batches:
     def _checked(self, *, watch: bool) -> Iterator[tuple[Any, Any]]:
         empty = True
         for batch in self._train:
-            if not isinstance(batch, tuple | list) or len(batch) != 2:
-                size = f" of {len(batch)}" if isinstance(batch, tuple | list) else ""
-                raise TypeError(f"each batch must be a pair (input, target), not a {type(batch).__name__}{size}")
+            pair = as_pair(batch)
             if empty and watch:
                 self.first = digest(batch)
             empty = False
-            yield batch[0], batch[1]
+            yield pair
         if empty:
             raise ValueError(f"train is exhausted: a new pass over it gave no batches; {RE_ITERABLE}")
 
 
-def call(model: nn.Module, inputs: Any) -> Any:
-    if isinstance(inputs, Mapping):
-        return model(**inputs)
-    if isinstance(inputs, tuple) and not isinstance(inputs, PackedSequence):
-        return model(*inputs)
-    if isinstance(inputs, list) and _required_arguments(model) > 1:  # a DataLoader turns tuples into lists
-        return model(*inputs)
-    return model(inputs)
+class EndlessBatches:
+    """Goes through `train` again and again or, without it, through `inputs` in shuffled order with no targets.
+
+    Attributes:
+        count: the batches in one pass, once that is known. They are not counted beforehand, as a pass may have no end.
+    """
+
+    def __init__(self, inputs: list[Any], train: Iterable[Any] | None, seed: int) -> None:
+        self._inputs, self._train, self._random = inputs, train, random.Random(seed)
+        self.count = len(inputs) if train is None else None
+        self._passes = 0
+        self._left: Iterator[tuple[Any, Any]] = iter(())
+
+    def take(self) -> tuple[Any, Any]:
+        # A shuffling loader draws from the global generators, which are the user's.
+        with seeded(self._random.getrandbits(32)):
+            if (batch := next(self._left, None)) is None:
+                self._left, self._passes = self._one_pass(), self._passes + 1
+                batch = next(self._left, None)
+        if batch is not None:
+            return batch
+        if self._passes == 1 and self._train is not None:
+            raise ValueError("train= holds no batches: it is empty, or reads an iterator that was already exhausted")
+        raise RecoveryError("train= was exhausted after one pass; it must give its batches on every pass")
+
+    def _one_pass(self) -> Iterator[tuple[Any, Any]]:
+        if self._train is None:
+            yield from ((sample, None) for sample in self._random.sample(self._inputs, len(self._inputs)))
+            return
+        taken = 0
+        for batch in self._train:
+            taken += 1
+            yield as_pair(batch)
+        self.count = taken or self.count
 
 
-def _required_arguments(model: nn.Module) -> int:
-    found = inspect.signature(model.forward).parameters.values()
-    return sum(each.default is each.empty and each.kind <= each.POSITIONAL_OR_KEYWORD for each in found)
+class BatchError(TypeError, ValueError):
+    """`fit` has raised the one base and `optimize` the other, so programs may catch either."""
+
+
+def as_pair(batch: Any) -> tuple[Any, Any]:
+    """The input, which `samples.bind` turns into a call, and the target."""
+    if not isinstance(batch, tuple | list) or len(batch) != 2:
+        size = f" of {len(batch)} items" if isinstance(batch, tuple | list) else ""
+        raise BatchError(f"each batch of train must be a pair (input, target), not a {type(batch).__name__}{size}")
+    return batch[0], batch[1]
 
 
 def target_size(target: Any) -> int:

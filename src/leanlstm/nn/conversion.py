@@ -1,27 +1,33 @@
-"""Turns the LSTMs inside a model into trainable layers, and their matrices into factors."""
+"""Turns the LSTMs and GRUs inside a model into trainable layers, and their matrices into factors."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
 from torch import nn
 
+from leanlstm.adapters.patterns import Patterns, lossy_choice
 from leanlstm.adapters.pytorch.classes import extend, own_class, reaches_stock_forward, retract
 from leanlstm.adapters.pytorch.convert import uninstall
-from leanlstm.adapters.pytorch.factored import FactoredLSTM, hold, stored_names
+from leanlstm.adapters.pytorch.factored import Factored, hold, stored_names
+from leanlstm.adapters.pytorch.fronts import stock_class
 from leanlstm.adapters.pytorch.holders import copy_model, find_modules, find_ties
 from leanlstm.adapters.pytorch.keeping import Keeping
 from leanlstm.adapters.pytorch.obstacles import PLAIN_TENSORS
+from leanlstm.adapters.pytorch.stock import kind_of
+from leanlstm.adapters.pytorch.survey import matching
 from leanlstm.adapters.pytorch.weights import label, to_array, to_tensor
 from leanlstm.compress.svd import Spectrum
 from leanlstm.core import qualified
 from leanlstm.core.arrays import Array
-from leanlstm.nn.layer import LSTM
+from leanlstm.nn.layer import GRU, LSTM
 from leanlstm.nn.ranks import check_rank, shrunk_by
 
 Model = TypeVar("Model")
+
+TRAINABLE: dict[Any, type] = {nn.LSTM: LSTM, nn.GRU: GRU}
 
 
 def convert(
@@ -31,21 +37,25 @@ def convert(
     memory: str = "full",
     budget: int | None = None,
     skip: bool | float = False,
+    include: Patterns = None,
 ) -> Model:
-    """A copy of `model` in which every torch.nn.LSTM is a `leanlstm.nn.LSTM`, with its class, hooks and attributes.
+    """A copy of `model` whose LSTMs and GRUs are those of `leanlstm.nn`, with their classes, hooks and attributes.
 
     >>> small = convert(model, rank=32)  # then train it, to win back what the rank lost
 
     Args:
-        model: a torch.nn.LSTM, or any object that holds some.
+        model: a torch.nn.LSTM or GRU, or any object that holds some.
         rank: every matrix that this rank makes smaller becomes the two factors of its truncated SVD.
         memory, budget, skip: as for `LSTM`. Each layer gets the whole budget.
+        include: shell-style patterns of module names; only these layers are converted. Without it, a GRU beside an
+            LSTM stays as it is if any of the options is not exact.
 
     Raises:
-        ValueError: if there is no LSTM, the rank makes nothing smaller, or a matrix cannot become factors.
+        ValueError: if there is no such layer, the rank makes nothing smaller, or a matrix cannot become factors.
     """
     converted = trainable_copy(model)
-    layers = extend_layers(converted)
+    exact = rank is None and memory in ("full", "recompute") and not skip
+    layers = extend_layers(converted, include, exact=exact)
     for layer in layers.values():
         vars(layer)["_keeping"] = Keeping(memory, budget, skip)
     if rank is not None:
@@ -66,26 +76,40 @@ def trainable_copy(model: Model) -> Model:
     return duplicate
 
 
-def extend_layers(model: object) -> dict[str, nn.LSTM]:
-    """Converts the LSTMs where they stand, and returns them by name."""
-    layers = {names[0]: module for module, names in find_modules(model).items() if isinstance(module, nn.LSTM)}
-    if not layers:
-        raise ValueError("found no nn.LSTM to convert; LSTM cells, GRUs and scripted or quantized layers cannot be")
+def chosen_layers(model: object, include: Patterns, *, exact: bool = False) -> dict[str, nn.RNNBase]:
+    """The LSTMs and GRUs that a change applies to, by name. See `lossy_choice` for one that is not `exact`."""
+    modules = find_modules(model)
+    named = set(modules) if include is None else matching(modules, include, "include")
+    layers: dict[str, Any] = {
+        names[0]: module for module, names in modules.items() if module in named and stock_class(module) in TRAINABLE
+    }
+    if include is not None or exact:
+        return layers
+    kinds = {name: kind_of(layer) for name, layer in layers.items()}
+    return {name: layers[name] for name in lossy_choice(kinds, None, lambda _: set())}
+
+
+def extend_layers(model: object, include: Patterns = None, *, exact: bool = False) -> dict[str, nn.RNNBase]:
+    """Converts those where they stand, and returns them by name."""
+    if not (layers := chosen_layers(model, include, exact=exact)):
+        raise ValueError(
+            "found no nn.LSTM or nn.GRU to convert; cells, plain RNNs and scripted or quantized layers cannot be"
+        )
     for name, layer in layers.items():
         try:
-            extend(layer, LSTM)
+            extend(layer, TRAINABLE[stock_class(layer)])
         except TypeError as error:
             raise ValueError(f"the class of {label(name)} cannot be extended ({error})") from error
     return layers
 
 
 @contextmanager
-def on_our_kernels(model: object) -> Iterator[None]:
-    """Stock LSTMs train on the fused path inside, and are stock again afterwards."""
-    stock = [each for each in find_modules(model) if isinstance(each, nn.LSTM) and not isinstance(each, FactoredLSTM)]
+def on_our_kernels(model: object, include: Patterns) -> Iterator[None]:
+    """Stock layers train on the fused path inside, and are stock again afterwards."""
+    stock = [each for each in chosen_layers(model, include).values() if not isinstance(each, Factored)]
     for layer in stock:
         with suppress(TypeError):  # a class that cannot be extended trains as it is
-            extend(layer, LSTM)
+            extend(layer, TRAINABLE[stock_class(layer)])
     try:
         yield
     finally:
@@ -94,12 +118,13 @@ def on_our_kernels(model: object) -> Iterator[None]:
 
 
 def check_factorable(
-    model: object, layers: Mapping[str, nn.LSTM], matrices: Mapping[str, list[str]], change: str = "become factors"
+    model: object, layers: Mapping[str, nn.RNNBase], matrices: Mapping[str, list[str]], change: str = "become factors"
 ) -> None:
     """Refuses whatever the `change` would silently undo. `matrices` lists, by layer, those that it is for."""
     ties = find_ties(find_modules(model))
     for name, layer in layers.items():
-        if matrices[name] and ("forward" in vars(layer) or not reaches_stock_forward(own_class(layer), nn.LSTM)):
+        stock: Any = stock_class(layer)
+        if matrices[name] and ("forward" in vars(layer) or not reaches_stock_forward(own_class(layer), stock)):
             raise ValueError(f"{label(name)} cannot {change}: its forward must call super().forward")
         for key in (key for matrix in matrices[name] for key in stored_names(layer, matrix)):
             weight, full_name = layer._parameters.get(key), qualified(name, key)
@@ -114,14 +139,14 @@ def check_factorable(
             raise ValueError(f"{full_name} cannot {change}: {problem}")
 
 
-def finite_values(layer: nn.LSTM, name: str, matrix: str) -> Array:
+def finite_values(layer: nn.RNNBase, name: str, matrix: str) -> Array:
     values = to_array(getattr(layer, matrix))
     if not np.isfinite(values).all():
         raise ValueError(f"{qualified(name, matrix)} holds NaN or infinity; weights must be finite")
     return values
 
 
-def factorise(layer: nn.LSTM, matrix: str, values: Array, rank: int) -> None:
+def factorise(layer: nn.RNNBase, matrix: str, values: Array, rank: int) -> None:
     """Makes `matrix` the two factors of the truncated SVD of `values`."""
     down, up = (to_tensor(factor.values) for factor in Spectrum(values).truncated(rank).factors)
     # A direction that `values` lack is zero in both factors, where neither would ever get a gradient.

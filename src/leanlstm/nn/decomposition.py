@@ -8,9 +8,12 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pack_padded_sequence
 
 from leanlstm.adapters.calls import Call
+from leanlstm.adapters.patterns import Patterns
 from leanlstm.adapters.pytorch.capture import tapped
-from leanlstm.adapters.pytorch.factored import has_factors, layers_of, matrices_of, shape_of
+from leanlstm.adapters.pytorch.cells import layers_of
+from leanlstm.adapters.pytorch.factored import has_factors, matrices_of, shape_of
 from leanlstm.adapters.pytorch.operators import run_layers
+from leanlstm.adapters.pytorch.stock import zero_state
 from leanlstm.adapters.pytorch.weights import cell_suffixes, live_weights
 from leanlstm.compress.svd import Spectrum
 from leanlstm.core import qualified
@@ -24,8 +27,8 @@ SAVING = 3  # the factors take at most a third of the multiply-adds of the matri
 class Decomposition:
     """Stands for the matrices of `model` that are to become factors: the trainable ones, in layers that have none."""
 
-    def __init__(self, model: nn.Module) -> None:
-        layers = extend_layers(model)
+    def __init__(self, model: nn.Module, include: Patterns = None) -> None:
+        layers = extend_layers(model, include)
         matrices = {name: _trainable_dense(layer) for name, layer in layers.items()}
         check_factorable(model, layers, matrices)
         self._layers = {name: layer for name, layer in layers.items() if matrices[name]}
@@ -66,7 +69,7 @@ class Decomposition:
         return f"ranks: {listed}; {after:,} multiply-adds a step in place of {before:,}"
 
 
-def _trainable_dense(layer: nn.LSTM) -> list[str]:
+def _trainable_dense(layer: nn.RNNBase) -> list[str]:
     if has_factors(layer) or not any(weight.requires_grad for weight in layer.parameters()):
         return []
     weights = {matrix: layer._parameters.get(matrix) for matrix in matrices_of(layer)}
@@ -74,20 +77,17 @@ def _trainable_dense(layer: nn.LSTM) -> list[str]:
 
 
 @torch.no_grad()
-def _inputs_of_matrices(layer: nn.LSTM, call: Call) -> Iterator[tuple[str, Tensor]]:
+def _inputs_of_matrices(layer: nn.RNNBase, call: Call) -> Iterator[tuple[str, Tensor]]:
     """Repeats `call` a layer at a time, for the rows that each input and recurrent matrix reads."""
     x = torch.from_numpy(call.x)
     lengths = torch.full(x.shape[1:2], len(x)) if call.lengths is None else torch.from_numpy(call.lengths)
     rows, batch_sizes, order, _ = pack_padded_sequence(x, lengths, enforce_sorted=False)
     directions, width = 1 + layer.bidirectional, layer.proj_size or layer.hidden_size
-    if call.state is None:
-        h, c = (x.new_zeros(layer.num_layers * directions, len(lengths), n) for n in (width, layer.hidden_size))
-    else:
-        h, c = (torch.from_numpy(half)[:, order] for half in call.state)
+    states = [torch.from_numpy(each)[:, order] for each in call.state or ()] or zero_state(layer, x, len(lengths))
     stack = layers_of(layer, [weight.to("cpu", torch.float32) for weight in live_weights(layer).values()])
     for index, suffixes in enumerate(cell_suffixes(layer)):
         cells = slice(index * directions, (index + 1) * directions)
-        outputs, _, _ = run_layers(stack[index : index + 1], rows, batch_sizes, h[cells], c[cells])
+        outputs, *_ = run_layers(stack[index : index + 1], rows, batch_sizes, [each[cells] for each in states])
         for suffix, own in zip(suffixes.values(), outputs.split(width, 1), strict=True):
             yield f"weight_ih{suffix}", rows
             yield f"weight_hh{suffix}", own

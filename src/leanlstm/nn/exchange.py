@@ -5,12 +5,16 @@ from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
-from torch._C._distributed_c10d import GradBucket
-from torch.distributed.algorithms.ddp_comm_hooks import default_hooks, powerSGD_hook
 from torch.nn.parallel import DistributedDataParallel
 
 from leanlstm.nn.link import RANK, rate_of
 from leanlstm.nn.team import Team
+
+if torch.distributed.is_available():  # some builds lack it, and one worker needs none of this
+    from torch.distributed import GradBucket  # type: ignore[attr-defined]
+    from torch.distributed.algorithms.ddp_comm_hooks import default_hooks, powerSGD_hook
+else:
+    GradBucket = Any  # type: ignore[misc,assignment]
 
 ONE_BUCKET = 1 << 20  # MB; compressed buckets cannot overlap, and each costs three exchanges
 

@@ -11,14 +11,16 @@ import numpy as np
 import torch
 from torch import nn
 
+from leanlstm.adapters.patterns import Patterns
 from leanlstm.adapters.pytorch.factored import has_factors
 from leanlstm.adapters.pytorch.weights import label
-from leanlstm.compress.prune import blocks_at, cubic, largest, rewire
+from leanlstm.compress.prune import blocks_at, largest
 from leanlstm.core.arrays import Array
 from leanlstm.core.blocks import BLOCK_INPUTS, BLOCK_OUTPUTS
 from leanlstm.machine.widths import next_good_width
 from leanlstm.nn.conversion import check_factorable, extend_layers
-from leanlstm.nn.masks import LayerMasks, Matrix
+from leanlstm.nn.masks import LayerMasks
+from leanlstm.nn.pruning import Matrix, Plan, Pruner, prune_gradually
 from leanlstm.nn.team import Team
 
 T = TypeVar("T")
@@ -33,12 +35,9 @@ REWIRINGS = 40  # in all the pruning of blocks
 WATCHED_STEPS = 8  # whose gradients are summed before each change
 LEAST_STEPS = 20
 
-Plan = Iterator[float]
-"""Makes a change, and then gives the share of the steps at which to make the next."""
 
-
-class GrowPrune:
-    """Holds the dormant weights of a model's LSTMs at zero, and changes which those are as training goes on.
+class GrowPrune(Pruner):
+    """Holds the dormant weights of a model's recurrent layers at zero, and changes which those are as training goes on.
 
     Args:
         share: of the weights, to keep. Without it, cuts go on while `score` holds, and one that lowers it is undone.
@@ -52,22 +51,19 @@ class GrowPrune:
         score: Callable[[], float] | None,
         note: Callable[[str], None],
         team: Team,
+        include: Patterns = None,
     ) -> None:
         if steps < LEAST_STEPS:
             raise ValueError(f"grow_prune needs at least {LEAST_STEPS} steps, and epochs x batches is {steps}")
-        self._model, self._steps, self._score, self._note = model, steps, score, note
+        self._model, self._score, self._note, self._team = model, score, note, team
         self._share = UNJUDGED_SHARE if share is None and score is None else share
-        self._layers = [LayerMasks(layer) for layer in _trainable_layers(model)]
-        self._masked = [each for layer in self._layers for each in layer.masked.values()]
-        self._before = sum(each.mask.numel() for each in self._masked if each.mask.ndim == 2)
-        self._plan, self._done, self._due, self._changes = self._four_stages(), 0, 0, 0
-        self._team, self.finished = team, False
+        self._layers = [LayerMasks(layer) for layer in _trainable_layers(model, include)]
+        masked = [each for layer in self._layers for each in layer.masked.values()]
+        super().__init__(masked, self._four_stages(), steps, WATCHED_STEPS)
+        self._before = sum(each.mask.numel() for each in masked if each.mask.ndim == 2)
         self._decisions: list[Any] = []
         self._recalled: list[Any] = []
         self._before_cut: tuple[list[torch.Tensor], list[dict[str, Array]]] | None = None
-
-    def start(self) -> None:
-        self._catch_up()
 
     def state(self) -> dict[str, Any]:
         masks = [(each.mask, each.gradient, each.closed) for each in self._masked]
@@ -76,7 +72,7 @@ class GrowPrune:
 
     @torch.no_grad()
     def resume(self, saved: dict[str, Any], done: int) -> None:
-        """In place of `start`. It brings the plan to where it was, which spoils the weights: load them afterwards."""
+        """It brings the plan to where it was, which spoils the weights: load them afterwards."""
         note, self._note, self._recalled = self._note, lambda line: None, list(saved["decisions"])
         while self._changes < saved["changes"] and not self.finished:
             self._change()
@@ -88,45 +84,10 @@ class GrowPrune:
         for layer, units in zip(self._layers, saved["units"], strict=True):
             layer.units = units
 
-    @torch.no_grad()
-    def before_update(self) -> None:
-        for each in self._masked:
-            if (gradient := each.parameter.grad) is not None:
-                if not self.finished and self._due - self._done <= WATCHED_STEPS:
-                    each.gradient += gradient
-                gradient *= each.mask
-
-    def after_update(self) -> None:
-        self._done += 1
-        self._catch_up()
-
-    def finish(self) -> None:
-        """Makes the changes that are left, if the batches ran out early."""
-        self._done = self._steps
-        self._catch_up()
-
-    @torch.no_grad()
-    def _catch_up(self) -> None:
-        self._hold_at_zero()
-        while not self.finished and self._done >= self._due:
-            self._change()
-            self._hold_at_zero()
-            for each in self._masked if self._due > self._done else ():
-                each.gradient.zero_()
-
-    def _change(self) -> None:
-        due = next(self._plan, None)
-        self.finished, self._due = due is None, math.ceil((due or 0) * self._steps)
-        self._changes += 1
-
     def _decide(self, find: Callable[[], T]) -> T:
         """For whatever steers the plan and could come out otherwise in another worker, or after a restart."""
         self._decisions.append(self._recalled.pop(0) if self._recalled else self._team.agree(find()))
         return self._decisions[-1]
-
-    def _hold_at_zero(self) -> None:
-        for each in self._masked:
-            each.hold()
 
     def _four_stages(self) -> Plan:
         yield from self._grow()
@@ -148,12 +109,12 @@ class GrowPrune:
     def _grow(self) -> Plan:
         random = np.random.default_rng(self._decide(lambda: int(torch.randint(2**31, ()))))
         for matrix in self._matrices():
-            matrix.keep(random.random(_awake(matrix).shape) < SEED_DENSITY)
+            matrix.keep(random.random(matrix.awake.shape) < SEED_DENSITY)
         for due in np.linspace(0, GROWN, GROWTHS + 1)[1:]:
             yield due
             for matrix in self._matrices():
                 pulls = matrix.energies(matrix.masked.gradient)
-                matrix.keep(_awake(matrix) | largest(pulls, blocks_at(GROWTH_SHARE, pulls.size)))
+                matrix.keep(matrix.awake | largest(pulls, blocks_at(GROWTH_SHARE, pulls.size)))
         self._note(f"grown: {self._weights():,} of {self._before:,} weights")
 
     def _drop_units(self, share: float, _: float, end: float) -> Plan:
@@ -168,7 +129,7 @@ class GrowPrune:
             layer.widen(self._decide(partial(next_good_width, narrow, layer.layer.hidden_size)))
             self._note(f"width: {layer.layer.hidden_size} units cut to {narrow}, and grown to {layer.width}")
         for matrix in self._matrices():
-            matrix.keep(_awake(matrix))  # the units have moved up, so the blocks lie differently
+            matrix.keep(matrix.awake)  # the units have moved up, so the blocks lie differently
 
     def _drop_blocks(self, share: float, start: float, end: float) -> Plan:
         weights = int((1 - share) * self._decide(self._weights))
@@ -177,16 +138,10 @@ class GrowPrune:
 
     def _prune_to(self, weights: int, start: float, end: float, turns: int) -> Plan:
         """All matrices end at one density, since their weights' sizes cannot be compared."""
-        grids = [_awake(matrix) for matrix in self._matrices()]
+        grids = [matrix.awake for matrix in self._matrices()]
         firsts = self._decide(lambda: [float(grid.mean()) for grid in grids])
         density = weights / (BLOCK_OUTPUTS * BLOCK_INPUTS * sum(grid.size for grid in grids))
-        for done in np.linspace(0, 1, turns + 1)[1:]:
-            yield start + done * (end - start)
-            # Found anew each turn: a resume may have put other units in place since the last.
-            for matrix, grid, first in zip(self._matrices(), grids, firsts, strict=True):
-                count = max(1, int(cubic(first, density, done) * grid.size))
-                sizes, pulls = (matrix.energies(each) for each in (matrix.masked.parameter, matrix.masked.gradient))
-                matrix.keep(rewire(sizes, pulls, count, done))
+        yield from prune_gradually(self._matrices, [(first, density) for first in firsts], start, end, turns)
 
     def _while_score_holds(self, cut: Callable[[float, float, float], Plan], share: float, edges: Array) -> Plan:
         assert self._score is not None
@@ -212,16 +167,14 @@ class GrowPrune:
         return sum(int(matrix.energies(matrix.masked.mask).sum()) for matrix in self._matrices())
 
 
-def _awake(matrix: Matrix) -> Array:
-    return matrix.energies(matrix.masked.mask) > 0
-
-
-def _trainable_layers(model: nn.Module) -> list[nn.LSTM]:
+def _trainable_layers(model: nn.Module, include: Patterns) -> list[nn.RNNBase]:
     layers = {
-        name: layer for name, layer in extend_layers(model).items() if any(p.requires_grad for p in layer.parameters())
+        name: layer
+        for name, layer in extend_layers(model, include).items()
+        if any(p.requires_grad for p in layer.parameters())
     }
     if not layers:
-        raise ValueError("grow_prune needs an LSTM that can be trained, and all are frozen")
+        raise ValueError("grow_prune needs an LSTM or a GRU that can be trained, and all are frozen")
     for name, layer in layers.items():
         if has_factors(layer):
             raise ValueError(

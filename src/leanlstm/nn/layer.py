@@ -1,19 +1,87 @@
-"""The trainable layer."""
+"""The trainable layers."""
 
 import warnings
+from collections.abc import Sequence
 from itertools import chain
 from numbers import Integral
 from typing import Any
 
-from torch import nn
+import torch
+from torch import Tensor, nn
+from torch.nn.utils.rnn import PackedSequence
 
-from leanlstm.adapters.pytorch.factored import FactoredLSTM, is_deep, is_factored, reshape, shape_of
+from leanlstm.adapters.pytorch.cells import layers_of
+from leanlstm.adapters.pytorch.factored import FactoredGRU, FactoredLSTM, is_deep, is_factored, reshape, shape_of
 from leanlstm.adapters.pytorch.keeping import Keeping
-from leanlstm.core import GATES
+from leanlstm.adapters.pytorch.obstacles import kernel_obstacle, transform_obstacle
+from leanlstm.adapters.pytorch.operators import PLAIN, call_as_layer, run_layers
+from leanlstm.adapters.pytorch.stock import States, kind_of
 from leanlstm.nn.ranks import check_rank, shrunk_by
 
 
-class LSTM(FactoredLSTM):
+class Trainable(nn.RNNBase):
+    """Runs on our training kernels where they can, and keeps what its memory mode says."""
+
+    _keeping: Keeping = PLAIN
+
+    def _compute(self, input: Any, hx: Any) -> Any:
+        keeping = self._keeping
+        weights: list[Any] = self._flat_weights
+        if not keeping.is_plain and (transform := transform_obstacle()):
+            if torch.is_grad_enabled() and not torch.compiler.is_compiling():
+                keeping.warn_once(f"memory= and skip= do not work under {transform}")
+            keeping = PLAIN
+        x = input.data if isinstance(input, PackedSequence) else input
+        states = hx if isinstance(hx, tuple | list) else () if hx is None else (hx,)
+        if is_deep(self) or not (keeping.is_plain and kernel_obstacle([x, *states, *weights])):
+            return call_as_layer(self, layers_of(self, weights), input, hx, self.dropout * self.training, keeping)
+        return super()._compute(input, hx)  # type: ignore[misc]
+
+    def _run_with(self, weights: Sequence[Tensor], x: Tensor, sizes: Tensor | None, states: States) -> Sequence[Tensor]:
+        """For the backward pass of an accelerated layer."""
+        return run_layers(layers_of(self, weights), x, sizes, states)
+
+    def _take_rank(self, rank: int | None) -> None:
+        if rank is not None:
+            rank = check_rank([self], rank)
+            for name in shrunk_by(self, rank):
+                reshape(self, name, rank)
+
+    def extra_repr(self) -> str:
+        return super().extra_repr() + str(self._keeping)
+
+
+class GRU(Trainable, FactoredGRU):
+    """A torch.nn.GRU, with its arguments and behaviour, that trains in less memory and may be of low rank.
+
+    >>> layer = GRU(128, 256, 2, rank=32)
+    >>> y, h = layer(x)
+
+    `rank`, `memory`, `budget` and `skip` are as for `LSTM`.
+    """
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        *arguments: Any,
+        rank: int | None = None,
+        memory: str = "full",
+        budget: int | None = None,
+        skip: bool | float = False,
+        **options: Any,
+    ):
+        if options.pop("gate_hidden", None) is not None:
+            raise ValueError("gate_hidden makes an H-LSTM, and a GRU has no such form")
+        keeping = Keeping(memory, budget, skip)
+        super().__init__(input_size, hidden_size, *arguments, **options)
+        self._keeping = keeping
+        self._take_rank(rank)
+        if rank is not None:
+            self.reset_parameters()
+
+
+class LSTM(Trainable, FactoredLSTM):
     """A torch.nn.LSTM, with its arguments and behaviour, that trains in less memory and may be of low rank.
 
     >>> layer = LSTM(128, 256, 2, rank=32)
@@ -56,10 +124,7 @@ class LSTM(FactoredLSTM):
         self._keeping = keeping
         if gate_hidden is not None:
             self._deepen(gate_hidden)
-        if rank is not None:
-            rank = check_rank([self], rank)
-            for name in shrunk_by(self, rank):
-                reshape(self, name, rank)
+        self._take_rank(rank)
         if (rank, gate_hidden) != (None, None):
             self.reset_parameters()
 
@@ -80,16 +145,16 @@ class LSTM(FactoredLSTM):
     def _deepen(self, width: int) -> None:
         if isinstance(width, bool) or not isinstance(width, Integral) or width < 1:
             raise ValueError(f"gate_hidden must be a whole number of at least 1, or None, not {width!r}")
-        old = dict(self._parameters)
+        old, gates = dict(self._parameters), kind_of(self).gate_count
         self._parameters.clear()
         for names in self._all_weights:
             like: Any = old[names[0]]
             suffix = names[0].removeprefix("weight_ih")
             shapes = {name: tuple(old[name].shape) for name in names}
-            shapes |= {name: (GATES * width, *shape[1:]) for name, shape in shapes.items() if "_hr_" not in name}
-            shapes[f"gate_weight{suffix}"] = GATES * self.hidden_size, width
+            shapes |= {name: (gates * width, *shape[1:]) for name, shape in shapes.items() if "_hr_" not in name}
+            shapes[f"gate_weight{suffix}"] = gates * self.hidden_size, width
             if self.bias:
-                shapes[f"gate_bias{suffix}"] = (GATES * self.hidden_size,)
+                shapes[f"gate_bias{suffix}"] = (gates * self.hidden_size,)
             self._parameters.update({name: nn.Parameter(like.new_empty(shape)) for name, shape in shapes.items()})
             names[:] = shapes
         self._flat_weights_names = list(chain(*self._all_weights))

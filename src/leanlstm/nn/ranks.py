@@ -19,13 +19,13 @@ def highest_rank(outputs: int, inputs: int) -> int:
     return (outputs * inputs - 1) // (outputs + inputs)
 
 
-def shrunk_by(layer: nn.LSTM, rank: int) -> list[str]:
+def shrunk_by(layer: nn.RNNBase, rank: int) -> list[str]:
     """The matrices that `rank` makes smaller than they are."""
     held = ranks_of(layer)
     return [name for name in matrices_of(layer) if rank < held.get(name, highest_rank(*shape_of(layer, name)) + 1)]
 
 
-def check_rank(layers: Iterable[nn.LSTM], rank: int) -> int:
+def check_rank(layers: Iterable[nn.RNNBase], rank: int) -> int:
     """Refuses a rank that would do nothing at all. Matrices that already have it count as having taken it."""
     checked = Recipe(rank=rank).rank
     assert checked is not None
@@ -36,7 +36,7 @@ def check_rank(layers: Iterable[nn.LSTM], rank: int) -> int:
     )
     if checked > most:
         remedy = f"the highest rank possible is {most}" if most else "they are too small to factorise"
-        raise ValueError(f"rank {checked} makes none of the LSTM matrices smaller; {remedy}")
+        raise ValueError(f"rank {checked} makes none of the recurrent layers' matrices smaller; {remedy}")
     return checked
 
 

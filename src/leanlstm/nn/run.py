@@ -5,23 +5,26 @@ from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from dataclasses import asdict, dataclass
 from functools import cached_property
+from itertools import chain, repeat
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from leanlstm.adapters.pytorch.factored import DOWN, FactoredLSTM, ranks_of, reshape
+from leanlstm.adapters.pytorch.factored import DOWN, Factored, ranks_of, reshape
+from leanlstm.adapters.pytorch.samples import bind
 from leanlstm.core import qualified
 from leanlstm.nn import carried, link, trees
-from leanlstm.nn.batches import Batches, call, target_size
+from leanlstm.nn.batches import Batches, target_size
 from leanlstm.nn.best import Best
 from leanlstm.nn.checkpoints import Checkpoints, Saved
 from leanlstm.nn.decomposition import Decomposition
 from leanlstm.nn.exchange import Exchange
 from leanlstm.nn.grow_prune import GrowPrune
 from leanlstm.nn.identity import Identity
+from leanlstm.nn.loop import Diverged, train_steps
 from leanlstm.nn.progress import Display
-from leanlstm.nn.stepping import Diverged, Phase, trainable
+from leanlstm.nn.stepping import Phase, trainable
 from leanlstm.nn.team import Team
 
 WARM_UP = 0.25  # the share of all steps that is taken at full rank
@@ -51,7 +54,7 @@ class Run:
     new_phase: Callable[..., Phase]
     compress: bool | None
     pending: Decomposition | None
-    pruning: GrowPrune | None
+    pruner: GrowPrune | None
     best: Best | None
     team: Team
     checkpoints: Checkpoints | None
@@ -68,8 +71,8 @@ class Run:
             return
         self.follow_leader(trained=False)
         self._begin_phase(self._least_rate())
-        if self.pruning is not None:
-            self.pruning.start()
+        if self.pruner is not None:
+            self.pruner.catch_up(0)
         if self.batches.watches_first:
             self._origin = self.batches.state()
         self.open_epoch()
@@ -104,7 +107,7 @@ class Run:
 
     @property
     def has_final_form(self) -> bool:
-        return not self.warming_up and (self.pruning is None or self.pruning.finished)
+        return not self.warming_up and (self.pruner is None or self.pruner.finished)
 
     def open_epoch(self) -> None:
         self._order = None if self.checkpoints is None else self.batches.state()
@@ -115,19 +118,24 @@ class Run:
         """Makes one pass, or the rest of it, and returns its mean loss."""
         self.model.train()
         place, left = self.place, self._left or self.batches.open(self.place.epoch)
-        while self._step(next(left, None)):
+        for _ in train_steps(self, chain(left, repeat(None))):  # a worker that has run out waits for the others
+            self._finish_step()
             self.display.advance(place.done, f"{title}, warming up" if self.warming_up else title)
         assert place.first_loss is not None
         if (mean := place.losses / place.position) > RUNAWAY * max(abs(place.first_loss), 1):
             raise Diverged(f"the loss rose from {place.first_loss:.4g} to {mean:.4g}")
         if last:
             self._switch()  # still to come only if `train` gave far fewer batches than it promised
-            if self.pruning is not None:
-                self.pruning.finish()
+            if self.pruner is not None:
+                self.pruner.finish()
         self.place = Place(place.epoch + 1, place.done, first_loss=place.first_loss)
         return mean
 
-    def _step(self, batch: Any) -> bool:
+    @property
+    def progress(self) -> int:
+        return self.place.done + 1
+
+    def backward(self, batch: Any) -> bool:
         """False if no worker had a batch left."""
         place, team = self.place, self.team
         if self.warming_up and place.done >= self._switch_at and team.sums(batch is not None)[0]:
@@ -145,21 +153,23 @@ class Run:
             raise Diverged(f"the loss is {mean}")
         # DDP takes the plain mean of the workers, and one process would take that of all their targets.
         loss = loss if loss is None or size * team.size == total else loss * (size * team.size / total)
-        self._phase.step(loss, None if self.pruning is None else self.pruning.before_update)
-        if self.pruning is not None:
-            self.pruning.after_update()
+        self.updater.backward(loss)
+        self._outcome = mean, saves
+        return True
+
+    def _finish_step(self) -> None:
+        place, (mean, saves) = self.place, self._outcome
         place.done, place.position, place.losses = place.done + 1, place.position + 1, place.losses + mean
         place.first_loss = mean if place.first_loss is None else place.first_loss
         if self.best is not None and self.has_final_form:
             self.best.note_step()
         if saves:
             self._save()
-        return True
 
     def _loss_on(self, inputs: Any, target: Any) -> Tensor:
         watcher = self.pending if self.place.done >= self._switch_at - WATCHED_STEPS else None
         with nullcontext() if watcher is None else watcher.watching():
-            output = call(self.model, inputs)
+            output = bind(self.model, inputs)()
         loss = self.loss(output, target)
         if not isinstance(loss, Tensor) or loss.numel() != 1:
             found = f"one of shape {tuple(loss.shape)}" if isinstance(loss, Tensor) else type(loss).__name__
@@ -177,7 +187,7 @@ class Run:
     def _begin_phase(self, least_rate: float | None) -> None:
         exchange = None if self.team.size == 1 else Exchange(trainable(self.model), self.team, least_rate)
         steps = max(self._switch_at, 1) if self.warming_up else self.steps - self._first_step
-        self._phase = self.new_phase(steps, last=not self.warming_up, exchange=exchange)
+        self.updater = self.new_phase(steps, last=not self.warming_up, exchange=exchange)
 
     def _least_rate(self) -> float | None:
         if self.team.size == 1 or self.compress is not None:
@@ -190,23 +200,23 @@ class Run:
     def _costs(self) -> link.Costs:
         return link.measure(self.team, trainable(self.model)[0].device)
 
-    def _layers(self) -> dict[str, FactoredLSTM]:
-        return {name: each for name, each in self.model.named_modules() if isinstance(each, FactoredLSTM)}
+    def _layers(self) -> dict[str, Factored]:
+        return {name: each for name, each in self.model.named_modules() if isinstance(each, Factored)}
 
     def _save(self) -> None:
         if self.checkpoints is None:
             return
-        exchange = self._phase.exchange
+        exchange = self.updater.exchange
         shared = {
             "place": asdict(self.place),
             "steps": self.steps,
             "switched": not self.warming_up,
             "factored": {name: list(ranks_of(layer)) for name, layer in self._layers().items()},
             "parameters": dict(self.model.named_parameters()),
-            "optimizer": self._phase.state(),
+            "optimizer": self.updater.state(),
             "compress": (self.compress, exchange and exchange.least_rate),
             "best": self.best and self.best.state(),
-            "pruning": self.pruning and self.pruning.state(),
+            "pruning": self.pruner and self.pruner.state(),
         }
         own = {
             "model": carried.model_state(self.model),
@@ -239,8 +249,8 @@ class Run:
                     reshape(layer, matrix, len(shared["parameters"][qualified(name, matrix + DOWN)]))
         if self.pending is not None:
             self.pending.grams = own["grams"]
-        if self.pruning is not None:
-            self.pruning.resume(shared["pruning"], place.done)
+        if self.pruner is not None:
+            self.pruner.resume(shared["pruning"], place.done)
         for name, parameter in self.model.named_parameters():
             if (values := shared["parameters"][name]).shape != parameter.shape:
                 raise ValueError(f"its {name} has shape {tuple(values.shape)}, not {tuple(parameter.shape)}")
@@ -248,7 +258,7 @@ class Run:
         if self.best is not None:
             self.best.resume(shared["best"])
         self._resume_phase(saved)
-        identity.compare_optimizers(shared["optimizer"]["first_groups"], self._phase.first_groups)
+        identity.compare_optimizers(shared["optimizer"]["first_groups"], self.updater.first_groups)
         carried.set_model_state(self.model, own["model"])
         self._order = own["order"]
         first = own.get("first") if self.batches.watches_first else None
@@ -276,8 +286,8 @@ class Run:
         alike = len(saved.workers) == self.team.size
         self._begin_phase(old_rate if alike and asked == self.compress else self._least_rate())
         taken = max(0, self.place.done - self._first_step)
-        self._phase.resume(saved.shared["optimizer"], taken, same_length=saved.shared["steps"] == self.steps)
-        exchange, states = self._phase.exchange, [worker["exchange"] for worker in saved.workers]
+        self.updater.resume(saved.shared["optimizer"], taken, same_length=saved.shared["steps"] == self.steps)
+        exchange, states = self.updater.exchange, [worker["exchange"] for worker in saved.workers]
         if exchange is None or old_rate is None or exchange.least_rate is None:
             return
         state = states[self.team.rank % len(states)]

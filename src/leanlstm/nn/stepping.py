@@ -22,10 +22,6 @@ WEIGHT_DECAY = 0.05
 RISE = 0.15  # the share of a phase over which the default schedule reaches the optimiser's rate
 
 
-class Diverged(RuntimeError):
-    """Training cannot go on."""
-
-
 def default_optimizer(parameters: list[nn.Parameter]) -> Optimizer:
     fused = all(each.is_floating_point() and each.device.type in ("cpu", "cuda") for each in parameters)
     return torch.optim.AdamW(parameters, LEARNING_RATE, weight_decay=WEIGHT_DECAY, fused=fused)
@@ -61,12 +57,12 @@ class Phase:
         last: bool,
         exchange: Exchange | None,
     ) -> None:
-        self._parameters, self.exchange = trainable(model), exchange
-        self._steps_left, self._clip = steps, math.inf if clip is None else clip
-        self._optimizer = (optimizer or default_optimizer)(list(self._parameters))
+        self.parameters, self.exchange = trainable(model), exchange
+        self._steps_left, self.clip = steps, math.inf if clip is None else clip
+        self._optimizer = (optimizer or default_optimizer)(list(self.parameters))
         if not isinstance(self._optimizer, Optimizer):
             raise TypeError(f"optimizer(parameters) must return an Optimizer, not {type(self._optimizer).__name__}")
-        own = {id(each) for each in self._parameters}
+        own = {id(each) for each in self.parameters}
         held = [each for group in self._optimizer.param_groups for each in group["params"] if each.requires_grad]
         if not held or any(id(each) not in own for each in held):
             raise ValueError(
@@ -83,18 +79,14 @@ class Phase:
                 f"not {type(self._schedule).__name__}"
             )
 
-    def step(self, loss: Tensor | None, before_update: Callable[[], None] | None = None) -> None:
+    def backward(self, loss: Tensor | None) -> None:
         if self.exchange is not None:
             self.exchange.backward(loss)
         elif loss is not None:
             loss.backward()
-        if before_update is not None:
-            before_update()
-        if not nn.utils.clip_grad_norm_(self._parameters, self._clip).isfinite():
-            raise Diverged("a gradient is NaN or infinite")
+
+    def update(self, norm: float) -> None:
         self._optimizer.step()
-        for each in self._parameters:
-            each.grad = None
         self._advance()
 
     def state(self) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, nn
 
+from leanlstm.adapters.patterns import Patterns, listed
 from leanlstm.adapters.pytorch.convert import refresh_hooked_weights
 from leanlstm.core.atomic import PathLike
 from leanlstm.nn.batches import Batches
@@ -21,9 +22,10 @@ from leanlstm.nn.conversion import on_our_kernels, trainable_copy
 from leanlstm.nn.decomposition import Decomposition
 from leanlstm.nn.grow_prune import GrowPrune
 from leanlstm.nn.identity import Identity, describe
+from leanlstm.nn.loop import Diverged
 from leanlstm.nn.progress import Display
 from leanlstm.nn.run import Run
-from leanlstm.nn.stepping import Diverged, OptimizerFactory, Phase, ScheduleFactory
+from leanlstm.nn.stepping import OptimizerFactory, Phase, ScheduleFactory
 from leanlstm.nn.team import joined
 
 Model = TypeVar("Model", bound=nn.Module)
@@ -43,8 +45,9 @@ def fit(
     decompose: bool = True,
     grow_prune: bool | float = False,
     compress: bool | None = None,
+    include: Patterns = None,
 ) -> Model:
-    """A trained copy of `model`, in eval mode, whose LSTMs by default need at most a third of their multiply-adds.
+    """A trained copy of `model`, in eval mode, whose LSTMs or GRUs need a third of their multiply-adds by default.
 
     >>> model = fit(Model(), loader, torch.nn.functional.cross_entropy, epochs=6, score=accuracy)
     >>> fast = leanlstm.accelerate(model)  # runs the factors
@@ -52,7 +55,7 @@ def fit(
     Under torchrun, each worker passes its own share of the batches, and all get the same weights back.
 
     Args:
-        model: a module that holds torch.nn.LSTMs. Layers that have factors already keep their ranks.
+        model: a module that holds torch.nn.LSTMs or GRUs. Layers that have factors already keep their ranks.
         train: re-iterable (input, target) batches. An input is a tensor, a tuple (positional) or a dict (keywords).
         loss: loss(output, target), a tensor of one element.
         epochs: passes over `train`, the warm-up included.
@@ -70,6 +73,8 @@ def fit(
             keep. With True, cuts go on while `score` holds; without one, a tenth is kept.
         compress: whether workers exchange gradients at low rank. By default they do where that saves time on
             their link, and never with `decompose=False`.
+        include: shell-style patterns of the names of the layers to factorise or prune. By default those are the LSTMs
+            or, in a model that has none, the GRUs. All other weights are trained as they are.
 
     Raises:
         RuntimeError: if `score` raises, a worker is lost, or training diverges. If an earlier epoch can be
@@ -86,9 +91,10 @@ def fit(
     compress = False if compress is None and not decompose else compress
     model = trainable_copy(model)
     chosen = {"epochs": int(epochs), "decompose": decompose, "grow_prune": grow_prune, "score": score is not None}
-    settings = _settings(model, chosen)
+    include = None if include is None else listed(include)
+    settings = _settings(model, chosen if include is None else chosen | {"include": include})
     job = {} if checkpoint is None else describe(model, clip, loss=loss, score=score, schedule=schedule)
-    plain = on_our_kernels(model) if not decompose and not grow_prune else nullcontext()
+    plain = on_our_kernels(model, include) if not decompose and not grow_prune else nullcontext()
     cuda = any(each.is_cuda for each in model.parameters())
 
     with torch.inference_mode(False), torch.enable_grad(), plain, joined(cuda=cuda) as team:
@@ -103,8 +109,8 @@ def fit(
             if grow_prune:
                 share = None if grow_prune is True else float(grow_prune)
                 judge = None if best is None else partial(_score_in_training, model, best)
-                pruning = GrowPrune(model, steps, share, judge, display.note, team)
-            pending = (Decomposition(model) or None) if decompose and not grow_prune else None
+                pruning = GrowPrune(model, steps, share, judge, display.note, team, include)
+            pending = (Decomposition(model, include) or None) if decompose and not grow_prune else None
             files = None
             if checkpoint is not None:
                 files = Checkpoints(checkpoint, settings, Identity(job, batches, int(epochs), team), team)

@@ -28,14 +28,18 @@ def readable(x: object, name: str, axes: tuple[str, ...] | None, features: int) 
     return np.array(x, np.float32, order="C")
 
 
-def copy_of_state(state: object, shapes: tuple[Shape, Shape]) -> tuple[Array, Array]:
-    """A contiguous (h, c) for a call to update in place."""
+def copy_of_state(state: object, shapes: list[Shape]) -> tuple[Array, Array | None]:
+    """A contiguous (h, c) for a call to update in place. With one of `shapes`, c is None."""
     if state is None:
-        return np.zeros(shapes[0], np.float32), np.zeros(shapes[1], np.float32)
-    if not isinstance(state, tuple | list) or len(state) != 2:
+        return np.zeros(shapes[0], np.float32), np.zeros(shapes[1], np.float32) if shapes[1:] else None
+    listed = list(state) if isinstance(state, tuple | list) else [state]
+    if len(shapes) == 1:
+        if not listed or listed[2:] or any(each is not None for each in listed[1:]):
+            raise TypeError(f"this kind of cell has no c, so the state must be h alone, of shape {shapes[0]}")
+        return _copy_of_half(listed[0], "h", shapes[0]), None
+    if len(listed) != 2:
         raise TypeError(f"the state must be a pair (h, c) of shapes {shapes[0]} and {shapes[1]}, not {describe(state)}")
-    h, c = state
-    return _copy_of_half(h, "h", shapes[0]), _copy_of_half(c, "c", shapes[1])
+    return _copy_of_half(listed[0], "h", shapes[0]), _copy_of_half(listed[1], "c", shapes[1])
 
 
 def copy_of_detector(state: object, shape: Shape) -> Array:

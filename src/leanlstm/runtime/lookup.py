@@ -1,4 +1,4 @@
-"""`look_up(ids, table, entries, width)` gives rows of a float32 table at an address, as a tensor; see tensors.h."""
+"""`look_up(ids, weight)` gives rows of a framework's float32 tensor; see native/bindings/python/tensors.h."""
 
 from leanlstm import _native
 

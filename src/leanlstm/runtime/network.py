@@ -5,14 +5,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from leanlstm import _native
-from leanlstm.core import Network, State, maps_of
+from leanlstm.core import Network, State
 from leanlstm.core.arrays import Array
 from leanlstm.core.detector import memory_shape
+from leanlstm.core.manifest import Entry, kind_of
 from leanlstm.core.outputs import repeated
-from leanlstm.runtime import schedule
+from leanlstm.core.state import StateLike
 from leanlstm.runtime.arguments import Shape, copy_of_detector, copy_of_state, live_steps, readable, whole_numbers
-from leanlstm.runtime.cell import PackedCell
 from leanlstm.runtime.packed import Packed
 from leanlstm.runtime.stream import Stream
 
@@ -22,10 +21,6 @@ FLOAT32 = np.dtype(np.float32)
 class PackedNetwork(Packed):
     """A network ready to run. State is passed in and out, so any number of threads may call one at once."""
 
-    def __init__(self, network: Network, *, threads: int = 1) -> None:
-        super().__init__(threads)
-        self._pack(network)
-
     @property
     def network(self) -> Network:
         """The weights, unpacked anew."""
@@ -34,7 +29,7 @@ class PackedNetwork(Packed):
     def run(
         self,
         x: Array,
-        state: tuple[Array, Array] | None = None,
+        state: StateLike | None = None,
         lengths: ArrayLike | None = None,
         mask: ArrayLike | None = None,
     ) -> tuple[Array, State]:
@@ -43,6 +38,7 @@ class PackedNetwork(Packed):
         Args:
             x: float32, (steps, batch, inputs).
             state: (h, c), each float32 of (layers x directions, batch, width) as in PyTorch; zeros by default.
+                For a GRU or a plain RNN it is h alone, or a `State`.
             lengths: how many steps each row has.
             mask: (steps, batch), false on steps to leave out. There, as past a row's length, the row keeps its
                 state, puts out zeros and is not affected by `x`. A network from Keras may repeat its last output.
@@ -58,8 +54,8 @@ class PackedNetwork(Packed):
                 if state is None:
                     h, c = copy_of_state(None, self._state_shapes(batch))
                 else:
-                    h, c = state
-                    h, c = h.copy(), c.copy()
+                    h, c = (state, None) if type(state) is np.ndarray else state
+                    h, c = h.copy(), None if c is None else c.copy()  # type: ignore[union-attr]
             except (AttributeError, TypeError, ValueError):
                 pass
             else:
@@ -77,7 +73,7 @@ class PackedNetwork(Packed):
             y = repeated(y, live, self._ends_in_reverse)
         return np.ascontiguousarray(y[::-1] if self._processing_order else y), own
 
-    def stream(self, state: tuple[Array, Array] | None = None) -> Stream:
+    def stream(self, state: StateLike | None = None) -> Stream:
         """A new stream, which carries its own state from call to call."""
         if self._looks_ahead:
             raise ValueError(
@@ -85,9 +81,7 @@ class PackedNetwork(Packed):
             )
         return Stream(self, state)
 
-    def run_packed(
-        self, data: Array, batch_sizes: ArrayLike, state: tuple[Array, Array] | None = None
-    ) -> tuple[Array, State]:
+    def run_packed(self, data: Array, batch_sizes: ArrayLike, state: StateLike | None = None) -> tuple[Array, State]:
         """`run` without padding: `data`, (rows, inputs), holds the first `batch_sizes[t]` rows of each step in turn."""
         if self._processing_order:
             raise ValueError("a packed sequence cannot hold outputs in processing order; use run with lengths")
@@ -101,49 +95,34 @@ class PackedNetwork(Packed):
         assert accepted
         return y, own
 
-    def run_tensors(self, x: Any, h: Any, c: Any, batch_first: bool) -> tuple[Any, Any, Any] | None:
-        """As torch.nn.LSTM, on a framework's tensors; None if they cannot be read directly or do not fit."""
+    def run_tensors(self, x: Any, h: Any, c: Any, batch_first: bool) -> tuple[Any, ...] | None:
+        """y, h and any c, for a framework's tensors; None if they cannot be read directly or do not fit."""
         return self._native.run_tensors(x, h, c, batch_first)
 
-    def step_tensors(self, x: Any, h: Any, c: Any) -> tuple[Any, Any] | None:
-        """Likewise as torch.nn.LSTMCell."""
+    def step_tensors(self, x: Any, h: Any, c: Any) -> tuple[Any, ...] | None:
+        """Likewise h and any c, after one step."""
         return self._native.step_tensors(x, h, c)
 
     def __repr__(self) -> str:
-        sizes = f"{self._inputs} inputs, {len(self._layers)} x {self._hidden} units, {self.nbytes:,} bytes"
+        units = f"{len(self._entry['layers'])} x {self._widths[-1]} {self._kind.family} units"
+        sizes = f"{self._inputs} inputs, {units}, {self.nbytes:,} bytes"
         return f"<{type(self).__name__}: {sizes}, {self.isa}, {self.threads} thread(s)>"
 
     def _own_state(self, state: object, batch: int) -> State:
         """A checked copy, for a call to update in place."""
         h, c = copy_of_state(state, self._state_shapes(batch))
-        return State.of(h, c, copy_of_detector(state, memory_shape(*c.shape)) if self._is_dynamic else None)
+        memory = memory_shape(self._cells, batch, self._widths[-1])
+        return State.of(h, c, copy_of_detector(state, memory) if self._is_dynamic else None)
 
-    def _state_shapes(self, batch: int) -> tuple[Shape, Shape]:
-        return (self._cells, batch, self._cell_outputs), (self._cells, batch, self._hidden)
+    def _state_shapes(self, batch: int) -> list[Shape]:
+        return [(self._cells, batch, width) for width in self._widths]
 
-    def _pack(self, part: Network) -> None:
-        self._inputs, self._outputs, self._looks_ahead = part.inputs, part.outputs, part.looks_ahead
-        (self._cells, _, self._cell_outputs), (_, _, self._hidden) = part.state_shapes(1)
-        self._is_dynamic = any(cell.dynamic for _, cell in part.cells())
-        self._repeats_output, self._processing_order = part.repeats_output, part.processing_order
-        self._ends_in_reverse = part.layers[-1][0].reverse
+    def _adopt(self, entry: Entry, native: Any) -> None:
+        super()._adopt(entry, native)
+        cells = [cell for layer in entry["layers"] for cell in layer]
+        self._kind, self._cells = kind_of(cells[0]), len(cells)
+        self._widths: tuple[int, ...] = (native.h_width, native.c_width)[: len(self._kind.state)]
+        self._looks_ahead, self._ends_in_reverse = any(cell["reverse"] for cell in cells), cells[-1]["reverse"]
+        self._is_dynamic = any(cell["recurrent"][-1]["kind"] == "dynamic" for cell in cells)
+        self._repeats_output, self._processing_order = entry.get("repeats_output"), entry.get("processing_order")
         self._is_direct = not (self._is_dynamic or self._processing_order)
-        self._layers: list[list[PackedCell]] = []
-        for index, layer in enumerate(part.layers):
-            giver, gives = (
-                self._layers[-1][0] if part.takes_projection(index) else None,
-                part.takes_projection(index + 1),
-            )
-            self._layers.append([PackedCell(cell, self._isa, self._arena, giver, gives) for cell in layer])
-        self._arena.seal()
-        self._native = _native.Network(
-            self.isa,
-            [[cell.native() for cell in layer] for layer in self._layers],
-            self._usable_threads,
-            schedule.parallel_rows(list(maps_of(part).values())),
-            schedule.span_rows(part),
-        )
-
-    def _unpack(self) -> Network:
-        layers = tuple(tuple(cell.unpack() for cell in layer) for layer in self._layers)
-        return Network(layers, self._repeats_output, self._processing_order)

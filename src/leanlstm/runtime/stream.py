@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 
 from leanlstm.core import State
 from leanlstm.core.arrays import Array
+from leanlstm.core.state import StateLike
 from leanlstm.runtime.arguments import describe, readable
 
 if TYPE_CHECKING:
@@ -22,7 +23,7 @@ class Stream:
     independent, and may run on different threads; one stream belongs to one thread at a time.
     """
 
-    def __init__(self, engine: "PackedNetwork", state: tuple[Array, Array] | None = None) -> None:
+    def __init__(self, engine: "PackedNetwork", state: StateLike | None = None) -> None:
         self._engine = engine
         self._state: State | None = None
         self.restore(state)
@@ -73,13 +74,13 @@ class Stream:
 
     __copy__ = copy
 
-    def restore(self, saved: "Stream | tuple[Array, Array] | None") -> None:
+    def restore(self, saved: "Stream | StateLike | None") -> None:
         """Goes back to an earlier `copy()` or `state`."""
         state = saved._state if isinstance(saved, Stream) else saved
         if state is None:
             self._state = None
             return
-        shape: tuple[int, ...] = getattr(state[0], "shape", ()) if isinstance(state, tuple | list) and state else ()
+        shape: tuple[int, ...] = getattr(state[0] if isinstance(state, tuple | list) and state else state, "shape", ())
         self._state = self._engine._own_state(state, shape[1] if len(shape) == 3 else 1)
 
 

@@ -9,16 +9,19 @@ from typing import NamedTuple
 import numpy as np
 
 from leanlstm import _native
-from leanlstm.core import GATES
+from leanlstm.core import Kind
 from leanlstm.core.arrays import Array
 from leanlstm.runtime.isa import InstructionSet, active_instruction_set
 
+SUMS = 4  # of a unit: the input's product adds to the first of them, and the recurrent one to the last
 CHUNK_ROWS = 256  # enough for a matrix product to outweigh reading the weights
 LEAST_CHUNK_STEPS = 8  # the full tape keeps c once a chunk
 PARALLEL_WORK = 1 << 22  # multiply-adds in a chunk; less is over before the threads have met
 
 
 class Weights(NamedTuple):
+    """The rows of each matrix are the sums that it adds to, in their order. `bias` has all the sums."""
+
     input: Array
     recurrent: Array
     bias: Array | None
@@ -46,10 +49,14 @@ class Carried(NamedTuple):
 
 
 class CellPasses:
-    """Both passes of one call. Without feedback, `u` is `h` in whatever they take and give."""
+    """Both passes of one call. Without feedback, `u` is `h` in whatever they take and give.
 
-    def __init__(self, starts: Array, hidden: int, *, reverse: bool, threads: int) -> None:
+    A kind of cell without a c takes its first h there as well, and gives the two shares of that gradient apart.
+    """
+
+    def __init__(self, kind: Kind, starts: Array, hidden: int, *, reverse: bool, threads: int) -> None:
         self._starts, self._hidden, self._reverse, self._threads = starts, hidden, reverse, threads
+        self._kind = kind
         self._isa: InstructionSet = active_instruction_set()
         self._batch, self._width = int(starts[1]), self._padded(hidden)
         self._chunk_steps = chunk_steps(self._batch)
@@ -60,9 +67,9 @@ class CellPasses:
         gates = marks = compact = None
         if tape == "full":
             chunks = -(-(len(self._starts) - 1) // self._chunk_steps)
-            gates, marks = _aligned(len(x), GATES * self._width), _aligned(chunks * self._batch, self._width)
+            gates, marks = _aligned(len(x), SUMS * self._width), _aligned(chunks * self._batch, self._width)
         elif tape == "compact":
-            compact = np.empty((len(x), _native.compact_bytes(self._width)), np.uint8)
+            compact = np.empty((len(x), _native.compact_bytes(self._kind.name, self._width)), np.uint8)
         fed = h if weights.feedback is None else _aligned(len(x), u.shape[1])
         record = Record(x, h, fed, u, gates, marks, compact)
         state = self._carry(weights, None, u, c)
@@ -80,7 +87,7 @@ class CellPasses:
         found = {"x": _aligned(*record.x.shape)} if "x" in wanted else {}
         shapes = {name: each.shape for name, each in weights._asdict().items() if name in wanted and each is not None}
         for name, (rows, *columns) in shapes.items():
-            rows = rows if name == "feedback" else GATES * self._width
+            rows = rows if name == "feedback" else rows // self._hidden * self._width
             found[name] = _aligned(rows, self._padded(columns[0]), zeroed=True) if columns else np.zeros(rows, "f")
         last_u = given.get("last_h" if weights.feedback is None else "last_u")
         carried = self._carry(weights, given.get("last_h"), last_u, given.get("last_c"))
@@ -89,25 +96,26 @@ class CellPasses:
         for name, shape in shapes.items():
             values = found[name]
             if name != "feedback":
-                values = values.reshape(GATES, self._width, -1)[:, : self._hidden]
+                values = values.reshape(len(values) // self._width, self._width, -1)[:, : self._hidden]
             found[name] = np.ascontiguousarray(values[..., : shape[1]] if shape[1:] else values).reshape(shape)
         return found, self._unpadded(carried, record.u.shape[1])
 
     def _arguments(
         self, weights: Weights, record: Record, carried: Carried, more: dict[str, Array | None]
-    ) -> tuple[str, bool, int, int, dict[str, Array | None]]:
+    ) -> tuple[str, str, bool, int, int, dict[str, Array | None]]:
         arrays = record._asdict() | more | {f"carried_{name}": each for name, each in carried._asdict().items()}
         for name, each in weights._asdict().items():
             arrays[name] = each if name == "feedback" or each is None else self._with_padded_units(each)
         work = min(len(record.x), self._chunk_steps * self._batch) * (weights.input.size + weights.recurrent.size)
         threads = max(1, min(self._threads, 2 * work // PARALLEL_WORK))
-        return self._isa.name, self._reverse, self._chunk_steps, threads, arrays | {"starts": self._starts}
+        arrays["starts"] = self._starts
+        return self._isa.name, self._kind.name, self._reverse, self._chunk_steps, threads, arrays
 
     def _with_padded_units(self, values: Array) -> Array:
         if self._width == self._hidden:
             return np.ascontiguousarray(values)
-        padded = np.zeros((GATES, self._width, *values.shape[1:]), np.float32)
-        padded[:, : self._hidden] = values.reshape(GATES, self._hidden, *values.shape[1:])
+        padded = np.zeros((len(values) // self._hidden, self._width, *values.shape[1:]), np.float32)
+        padded[:, : self._hidden] = values.reshape(-1, self._hidden, *values.shape[1:])
         return padded.reshape(-1, *values.shape[1:])
 
     def _carry(self, weights: Weights, h: Array | None, u: Array | None, c: Array | None) -> Carried:
@@ -133,11 +141,13 @@ def chunk_steps(batch: int) -> int:
     return max(LEAST_CHUNK_STEPS, CHUNK_ROWS // batch)
 
 
-def tape_bytes(tape: str, hidden: int) -> int:
+def tape_bytes(kind: Kind, tape: str, hidden: int) -> int:
     """For one row and step, at most."""
     lanes = active_instruction_set().lanes
     width = -(-hidden // lanes) * lanes
-    return _native.compact_bytes(width) if tape == "compact" else 4 * GATES * width + 4 * width // LEAST_CHUNK_STEPS
+    if tape == "compact":
+        return _native.compact_bytes(kind.name, width)
+    return 4 * SUMS * width + 4 * width // LEAST_CHUNK_STEPS
 
 
 def _aligned(rows: int, columns: int, *, zeroed: bool = False) -> Array:

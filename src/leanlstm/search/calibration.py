@@ -11,7 +11,7 @@ import numpy as np
 
 from leanlstm.adapters.calls import Call
 from leanlstm.compress.narrow import side_by_side
-from leanlstm.core import Affine, Cell, Network, Part, qualified
+from leanlstm.core import LSTM, Affine, Cell, Network, Part, qualified
 from leanlstm.core.arrays import Array
 from leanlstm.runtime import PackedNetwork
 from leanlstm.search.clock import Clock, OutOfTimeError, within
@@ -62,7 +62,7 @@ class Observer:
         for layer, packed in self._layers[name]:
             count = len(layer)
             cells = slice(first, first + count)
-            state = None if call.state is None else (call.state[0][cells], call.state[1][cells])
+            state = None if call.state is None else [each[cells] for each in call.state]
             y, _ = packed.run(x, state, call.lengths)
             if layer[0].units is not None:
                 y = np.take(y, side_by_side([cell.places for cell in layer], layer[0].width), axis=-1)
@@ -97,8 +97,9 @@ def calibrate(
         sites[name].gram = total / max(counts[name], 1)
     for name, call in observer.longest.items():
         # A host that carries the state hands back a bare pair, which would restart the detector at every call.
-        if sites[name].gates and sites[name].part not in observer.given_state and len(call.x) > 1:
-            sites[name].watched = call
+        site = sites[name]
+        if site.kind is LSTM and site.gates and site.part not in observer.given_state and len(call.x) > 1:
+            site.watched = call
     return used
 
 

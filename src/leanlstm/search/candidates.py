@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from leanlstm.compress import shrinks
-from leanlstm.core import PRECISIONS, Plan
+from leanlstm.core import LSTM, PRECISIONS, Plan
 from leanlstm.core.plan import Choice
 from leanlstm.search.job import Job
 from leanlstm.search.sites import EXACT, Site
@@ -32,7 +32,7 @@ def candidates(site: Site, job: Job) -> list[Choice]:
         return found
     if site.watched is not None and job.allows("precision") and site.original.density is None:
         found.append(Choice("dynamic"))
-    kinds = [kind for kind in ("svd", "cp") if job.allows(kind) and (site.gates or kind == "svd")]
+    kinds = [kind for kind in ("svd", "cp") if job.allows(kind) and (site.gates > 1 or kind == "svd")]
     most = min(site.original.inputs, site.original.outputs)
     factored = [
         Choice(precision, rank, kind) for kind in kinds for rank in RANKS if rank <= most for precision in precisions
@@ -75,12 +75,14 @@ def _problem(site: Site, choice: Choice, given: Mapping[str, Choice], tables: bo
     outputs, inputs = site.original.outputs, site.original.inputs
     if site.role == "gate" and (choice.rank is not None or choice.prunes):
         return "an H-LSTM's gate map takes only a precision"
+    if choice.precision == "dynamic" and site.kind is not LSTM:
+        return f"dynamic precision watches the cell state of an LSTM, which a {site.kind.family} lacks"
     if choice.precision == "dynamic" and (site.role != "recurrent" or not site.gates):
         return "only the recurrent map of a plain LSTM can be dynamic"
     if choice.precision == "dynamic" and site.gram is not None and site.watched is None:
         return "the model carries this layer's state itself, or calls it a step at a time, which restarts the detector"
-    if choice.decomposition == "cp" and not site.gates:
-        return "only a map that puts out the four gates has a CP decomposition"
+    if choice.decomposition == "cp" and site.gates < 2:
+        return "only a map that puts out several gates has a CP decomposition"
     if choice.rank not in (None, site.original.rank) and not shrinks(site.original, choice, site.gates):
         return f"at that rank a map of {outputs} x {inputs} is no smaller"
     if choice.exact is not None and (site.role != "output" or choice.exact > outputs):

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from leanlstm.adapters.calls import Call
-from leanlstm.core import GATES, Dense, Sparse
+from leanlstm.core import Dense, Sparse
 from leanlstm.core.plan import Choice
 from leanlstm.machine import Machine, cost_model
 from leanlstm.machine.cost_model import Block, Sketch
@@ -43,13 +43,13 @@ def sketch_of(site: Site, choice: Choice) -> Sketch:
                 len(f.values),
                 f.values.shape[1],
                 precision,
-                GATES if f.each_gate else 1,
+                f.each_gate or 1,
                 f.density if isinstance(f, Sparse) else None,
             )
             for f in dense
         ]
     else:
-        copies = GATES if choice.decomposition == "cp" else 1
+        copies = site.gates if choice.decomposition == "cp" else 1
         blocks = [Block(choice.rank, inputs, precision), Block(outputs // copies, choice.rank, precision, copies)]
     for index, block in enumerate(blocks):
         if (precision == "int4" and block.copies > 1) or (precision == "dynamic" and index < len(blocks) - 1):
@@ -59,7 +59,8 @@ def sketch_of(site: Site, choice: Choice) -> Sketch:
     if choice.shared and site.role == "input":
         del blocks[0]  # the layer below has computed it
     entries = len(site.table) if choice.table and site.table is not None else 0
-    return Sketch("recurrent" if site.role == "gate" else site.role, tuple(blocks), entries, choice.exact or 0)
+    role = "recurrent" if site.role == "gate" else site.role
+    return Sketch(role, tuple(blocks), entries, choice.exact or 0, site.kind)
 
 
 class Costs:

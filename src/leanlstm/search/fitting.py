@@ -102,7 +102,7 @@ class Fitter:
             return self._sources[site.name]
         elif choice.decomposition == "cp":
             with self._step("cp", site, choice.rank + inputs / 50):
-                found = fit_cp(self._sources[site.name].dense(), choice.rank, gram)
+                found = fit_cp(self._sources[site.name].dense(), choice.rank, gram, gates=site.gates)
         else:
             return self._truncated(site, readers, choice.rank)
         if choice.precision != "float16":

@@ -6,7 +6,7 @@ from itertools import pairwise
 from typing import TypeAlias
 
 from leanlstm.adapters.calls import Call
-from leanlstm.core import Affine, LinearMap, Part, qualified
+from leanlstm.core import LSTM, Affine, Kind, LinearMap, Part, qualified
 from leanlstm.core.arrays import Array
 from leanlstm.core.plan import Choice
 
@@ -22,7 +22,8 @@ class Site:
 
     Attributes:
         role: "input", "recurrent", "gate" or "projection" in a cell; "output" for a map that stands alone.
-        gates: whether it puts out the four gates.
+        gates: how many it puts out, or 0.
+        kind: of its cell.
         partner: the map that reads the same h: the next layer's input map, or the last layer's recurrent one.
         gram: the mean of x xᵀ over the inputs that calibration saw.
         importance: per output, how much the model's result depends on it.
@@ -37,7 +38,8 @@ class Site:
     part: str
     role: str
     original: LinearMap
-    gates: bool = False
+    gates: int = 0
+    kind: Kind = LSTM
     partner: str | None = None
     gram: Array | None = None
     importance: Array | None = None
@@ -57,7 +59,7 @@ def find_sites(parts: Mapping[str, Part]) -> dict[str, Site]:
         cells = [qualified(name, cell_name) for cell_name, _ in part.cells()]
         for prefix, (_, cell) in zip(cells, part.cells(), strict=True):
             for role, found in cell.maps().items():
-                sites[f"{prefix}.{role}"] = Site(f"{prefix}.{role}", name, role, found, cell.puts_out_gates(role))
+                sites[f"{prefix}.{role}"] = Site(f"{prefix}.{role}", name, role, found, cell.gates_of(role), cell.kind)
         for lower, upper in () if part.looks_ahead else pairwise(cells):
             recurrent, following = sites[f"{lower}.recurrent"], sites[f"{upper}.input"]
             recurrent.partner, following.partner = following.name, recurrent.name

@@ -5,13 +5,13 @@ import numpy as np
 from leanlstm.adapters.keras.hdf5 import Hdf5, Place
 from leanlstm.adapters.keras.layouts import Held
 from leanlstm.adapters.keras.settings import CellSettings, Direction, UnsupportedError
-from leanlstm.core import GATES, Cell, LinearMap, Network
+from leanlstm.core import LSTM, Cell, LinearMap, Network
 
 
 def check_is_lstm(file: Hdf5, held: Held) -> None:
     for weights in (*held.forward, *held.backward):
         shapes = [file.shape(each) for each in weights]
-        if len(shapes) < 2 or len(shapes[1]) != 2 or shapes[1][1] != GATES * shapes[1][0]:
+        if len(shapes) < 2 or len(shapes[1]) != 2 or shapes[1][1] != LSTM.gate_count * shapes[1][0]:
             raise UnsupportedError(f"it is recurrent, but its weights of shapes {shapes} are not an LSTM's")
     if held.extra:
         raise UnsupportedError(f"it has the weight {held.extra[0]!r}, which an LSTM lacks")
@@ -54,7 +54,7 @@ def _cell(file: Hdf5, weights: list[Place], settings: CellSettings, reverse: boo
     kernel, recurrent, *bias = map(file.floats, weights)
     # Keras's order of gates is ours. In CuDNN's layout each gate's block holds, row by row, a (units, inputs) matrix.
     maps = [
-        np.concatenate([block.reshape(units, -1) for block in np.hsplit(each, GATES)]) if cudnn else each.T
+        np.concatenate([block.reshape(units, -1) for block in np.hsplit(each, LSTM.gate_count)]) if cudnn else each.T
         for each in (kernel, recurrent)
     ]
     total = bias[0].reshape(-1, gates).sum(axis=0) if bias else np.zeros(gates, np.float32)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from leanlstm.adapters.keras.hdf5 import Hdf5, Place
 from leanlstm.adapters.keras.layouts import DIRECTIONS
 from leanlstm.adapters.keras.source import Source, read_index
-from leanlstm.core import GATES
+from leanlstm.core import LSTM
 
 SHARD_NAME = re.compile(r".*_(\d{5})\.weights\.h5")
 WITH_WEIGHTS = re.compile(r"(dense|einsum_dense|embedding|(depthwise_|separable_)?conv\dd|batch_normalization)(_\d+)?")
@@ -120,5 +120,5 @@ def _is_stock_cell(file: Hdf5, place: Place) -> bool:
     if len(place) < 2 or place[-1] != "cell" or (*place, "cells") in file.groups:
         return False
     shape = file.shape(recurrent) if (recurrent := (*place, "vars", "1")) in file.datasets else ()
-    is_lstm = len(shape) == 2 and shape[1] == GATES * shape[0]
+    is_lstm = len(shape) == 2 and shape[1] == LSTM.gate_count * shape[0]
     return is_lstm or bool(STOCK_CELL.fullmatch(file.text((*place, "vars"), "name") or ""))

@@ -7,9 +7,9 @@ from leanlstm.adapters.inspection import Entry, Inspection, describe
 from leanlstm.adapters.onnx import duel
 from leanlstm.adapters.onnx.session import Session
 from leanlstm.adapters.onnx.survey import survey
-from leanlstm.adapters.patterns import Patterns
+from leanlstm.adapters.patterns import Patterns, listed, lossy_choice
 from leanlstm.compress import check_rank, rewrite_part
-from leanlstm.core import Part, Recipe, maps_of
+from leanlstm.core import Network, Part, Recipe, maps_of
 from leanlstm.core.atomic import PathLike
 
 LEAST_SPEED_UP = 0.97
@@ -17,13 +17,15 @@ LEAST_SPEED_UP = 0.97
 
 def accelerate(path: PathLike, recipe: Recipe | None, *, threads: int, include: Patterns, exclude: Patterns) -> Session:
     """Nodes that `include` names go into the engine untimed."""
+    include = None if include is None else listed(include)  # it is read twice, and may be an iterator
     found = survey(path, include, exclude)
     found.require_lstm()
     networks, skipped = found.networks, dict(found.skipped)
     if recipe is not None:
-        check_rank(networks.values(), recipe)
+        chosen = lossy_choice({name: each.kind for name, each in networks.items()}, include, found.named_by)
+        check_rank([networks[name] for name in chosen], recipe)
         rewritten = cache(partial(rewrite_part, recipe=recipe))  # nodes may share a network
-        networks = {name: rewritten(network) for name, network in networks.items()}
+        networks |= {name: rewritten(networks[name]) for name in chosen}
     sizes = duel.fixed_sizes(found.model) if include is None else {}
     for name, target in found.targets.items() if include is None else ():
         speed = duel.speed_up(found.model, target, networks[name], sizes.get(target.node.input[0], []), threads)
@@ -54,8 +56,9 @@ def inspect(model: PathLike | Session) -> Inspection:
 
 
 def _kind(part: Part) -> str:
-    first, *rest = maps_of(part).values()
-    return f"LSTM({part.inputs}, {first.outputs // 4}{', bidirectional' if rest[1:] else ''})"
+    assert isinstance(part, Network)
+    first, *rest = part.layers[0]
+    return f"{first.kind.family}({part.inputs}, {first.hidden}{', bidirectional' if rest else ''})"
 
 
 def _bytes(part: Part) -> int:

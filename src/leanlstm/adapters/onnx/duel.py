@@ -1,4 +1,4 @@
-"""Times one LSTM node in ONNX Runtime and in the engine, each alone in a session."""
+"""Times one recurrent node in ONNX Runtime and in the engine, each alone in a session."""
 
 from functools import partial
 
@@ -30,8 +30,10 @@ def fixed_sizes(model: ModelProto) -> dict[str, list[int]]:
 
 def speed_up(model: ModelProto, target: Target, network: Network, sizes: list[int], threads: int) -> float:
     """How many times as fast as the original node `network` runs, on an X of about these `sizes`."""
-    node = NodeProto(op_type="LSTM", name="node", output=["Y"], attribute=target.node.attribute)
+    node = NodeProto(op_type=target.node.op_type, name="node", output=["Y"], attribute=target.node.attribute)
     node.input.extend(role if role == "X" or role in target.weights else "" for role in INPUTS)
+    while not node.input[-1]:  # a GRU or an RNN takes fewer
+        node.input.pop()
     weights = [numpy_helper.from_array(values, role) for role, values in target.weights.items()]
     x = helper.make_tensor_value_info("X", TensorProto.FLOAT, None)
     single = Survey(

@@ -15,7 +15,7 @@ from leanlstm.adapters.onnx.feeds import Feeder, Feeds, Input, inputs_of
 from leanlstm.adapters.onnx.session import Session
 from leanlstm.adapters.onnx.standard import graph_of_network, graph_of_session
 from leanlstm.adapters.onnx.variations import other_values
-from leanlstm.core import Network
+from leanlstm.core import Network, State
 from leanlstm.core.atomic import PathLike, write_atomically
 from leanlstm.runtime import PackedNetwork
 
@@ -61,18 +61,18 @@ def export_session(session: Session, path: PathLike, sample: Any) -> None:
 
 
 def export_network(network: Network, path: PathLike, sample: Any) -> None:
-    """`sample` is x, or (x, (h, c))."""
+    """`sample` is x, or (x, state)."""
     plain = unrounded(network)
     assert isinstance(plain, Network)
     exact, rng = PackedNetwork(plain), np.random.default_rng(0)
 
     def outputs(engine: PackedNetwork, x: Any, state: Any = None) -> list[Any]:
-        y, (h, c) = engine.run(x, state)
-        return [y, h, c]
+        y, last = engine.run(x, state)
+        return [y, *last.arrays]
 
     def trial(label: str, x: Any, state: Any = None, *, real: bool = False) -> Trial:
         expected = outputs(exact, x, state)
-        feeds = {"x": x} if state is None else dict(zip(("x", "h0", "c0"), (x, *state), strict=True))
+        feeds = {"x": x} | ({} if state is None else dict(zip(("h0", "c0"), State.join([state]).arrays, strict=False)))
         return Trial(label, feeds, expected, outputs(PackedNetwork(network), x, state) if real else None)
 
     trials = []

@@ -1,22 +1,38 @@
-"""The standard LSTM node: as a network, and in the one layout that ONNX Runtime runs."""
+"""The standard recurrent nodes: as networks, and in the one layout that ONNX Runtime runs."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from onnx import NodeProto, helper
 
 from leanlstm.adapters.onnx.graphs import Placed, attributes, padded, splice
-from leanlstm.core import GATES, Cell, LinearMap, Network
+from leanlstm.core import Cell, Kind, LinearMap, Network
 from leanlstm.core.arrays import Array
-from leanlstm.core.variant import ACTIVATIONS, PLAIN_ACTIVATIONS, Activation, Variant
+from leanlstm.core.cells import GRU, GRU_RESET_FIRST, LSTM
+from leanlstm.core.variant import ACTIVATIONS, Activation, Variant
 
 INPUTS = ("X", "W", "R", "B", "sequence_lens", "initial_h", "initial_c", "P")
 WEIGHTS = ("W", "R", "B", "P")
 DIRECTIONS = {b"forward": [False], b"reverse": [True], b"bidirectional": [False, True]}
-KNOWN = {"activation_alpha", "activation_beta", "activations", "clip", "direction", "hidden_size", "input_forget"}
-FROM_ONNX_GATES = [0, 2, 3, 1]  # it has input, output, forget, candidate
+KNOWN = {"activation_alpha", "activation_beta", "activations", "clip", "direction", "hidden_size"}
 FROM_ONNX_PEEPHOLES = [0, 2, 1]
+
+
+class Operator(NamedTuple):
+    """`kinds` go by the value of the attribute `switch`, if it has one. `gates` are in the standard's order."""
+
+    kinds: tuple[Kind, ...]
+    gates: tuple[str, ...]
+    attributes: frozenset[str] = frozenset()
+    switch: str = ""
+
+
+# The standard names each as we name its family.
+OPERATORS = {
+    "LSTM": Operator((LSTM,), ("input", "output", "forget", "candidate"), frozenset({"input_forget"})),
+    "GRU": Operator((GRU_RESET_FIRST, GRU), ("update", "reset", "candidate"), switch="linear_before_reset"),
+}
 
 # The defaults of alpha and beta. None where the standard and ONNX Runtime disagree, so that the node must give it.
 PARAMETERS: dict[str, tuple[float | None, ...]] = {
@@ -29,6 +45,10 @@ PARAMETERS: dict[str, tuple[float | None, ...]] = {
 }
 
 
+def is_recurrent(placed: Placed) -> bool:
+    return any(map(placed.is_standard, OPERATORS))
+
+
 def inputs_of(node: NodeProto) -> dict[str, str]:
     """The names of the values that it is given, by their role."""
     return {role: name for role, name in zip(INPUTS, node.input, strict=False) if name}
@@ -36,25 +56,28 @@ def inputs_of(node: NodeProto) -> dict[str, str]:
 
 def network_of(node: NodeProto, weights: dict[str, Array]) -> Network:
     """Raises ValueError, with the reason, for a node that the engine cannot run."""
-    given = attributes(node)
-    if unknown := given.keys() - KNOWN:
+    given, operator = attributes(node), OPERATORS[node.op_type]
+    kind = operator.kinds[bool(given.pop(operator.switch, 0))]
+    if any(node.input[len(INPUTS) if kind is LSTM else INPUTS.index("initial_c") :]):
+        raise ValueError(f"it has more inputs than the standard's {node.op_type}")
+    if unknown := given.keys() - KNOWN - operator.attributes:
         raise ValueError(f"it has the attribute {min(map(str, unknown))}, which leanlstm does not know")
     if (ways := DIRECTIONS.get(given.get("direction", b"forward"))) is None:
         raise ValueError(f"its direction is {given['direction']!r}, which the standard lacks")
-    hidden = _checked_units(weights, len(ways), given.get("hidden_size"))
-    activations = _activations(given, len(ways))
+    hidden = _checked_units(kind, weights, len(ways), given.get("hidden_size"))
+    activations = _activations(kind, given, len(ways))
     cells = []
     for way, reverse in enumerate(ways):
         own = {role: values[way] for role, values in weights.items()}
         peepholes = own["P"].reshape(3, hidden)[FROM_ONNX_PEEPHOLES] if "P" in own and own["P"].any() else None
         clip = given.get("clip", np.inf)
         options = None if clip == np.inf else clip, peepholes, bool(given.get("input_forget"))
-        functions: Any = tuple(activations[3 * way : 3 * way + 3])
-        plain = functions == PLAIN_ACTIVATIONS and options[0] is None and peepholes is None and not options[2]
-        bias = own.get("B", np.zeros(2 * GATES * hidden, np.float32)).reshape(2, -1).sum(0)
-        maps = LinearMap.of(_in_our_order(own["W"])), LinearMap.of(_in_our_order(own["R"]))
-        variant = None if plain else Variant(functions, *options)
-        cells.append(Cell(*maps, _in_our_order(bias), reverse=reverse, variant=variant))
+        count = len(kind.activations)
+        variant = Variant(tuple(activations[count * way : count * (way + 1)]), *options)
+        biases = own.get("B", np.zeros(2 * kind.gate_count * hidden, np.float32)).reshape(2, -1)
+        input, recurrent, *pair = (kind.reordered(each, operator.gates) for each in (own["W"], own["R"], *biases))
+        maps, (bias, own_bias) = (LinearMap.of(input), LinearMap.of(recurrent)), kind.merged_biases(*pair)
+        cells.append(Cell(*maps, bias, reverse=reverse, variant=variant, kind=kind, recurrent_bias=own_bias))
     return Network((tuple(cells),))
 
 
@@ -77,15 +100,11 @@ def put_steps_first(placed: Placed, prefix: str) -> None:
     splice(placed.graph, node, before, after)
 
 
-def _in_our_order(values: Array) -> Array:
-    return values.reshape(GATES, -1, *values.shape[1:])[FROM_ONNX_GATES].reshape(values.shape)
-
-
-def _checked_units(weights: dict[str, Array], ways: int, declared: int | None) -> int:
+def _checked_units(kind: Kind, weights: dict[str, Array], ways: int, declared: int | None) -> int:
     if not {"W", "R"} <= weights.keys() or any(np.ndim(weights[role]) != 3 or not weights[role].size for role in "WR"):
         raise ValueError("it lacks a W or an R of three dimensions")
     hidden = weights["R"].shape[2] if declared is None else declared
-    rows = GATES * hidden
+    rows = kind.gate_count * hidden
     shapes = {"W": (rows, weights["W"].shape[2]), "R": (rows, hidden), "B": (2 * rows,), "P": (3 * hidden,)}
     for role, values in weights.items():
         if values.dtype != np.float32:
@@ -97,12 +116,12 @@ def _checked_units(weights: dict[str, Array], ways: int, declared: int | None) -
     return hidden
 
 
-def _activations(given: dict[str, Any], ways: int) -> Sequence[Activation]:
+def _activations(kind: Kind, given: dict[str, Any], ways: int) -> Sequence[Activation]:
     names = [each.decode(errors="replace").lower() for each in given.get("activations", ())]
     if not names:
-        return PLAIN_ACTIVATIONS * ways
-    if len(names) != 3 * ways:
-        raise ValueError(f"it names {len(names)} activations, and needs {3 * ways}")
+        return kind.activations * ways
+    if len(names) != len(kind.activations) * ways:
+        raise ValueError(f"it names {len(names)} activations, and needs {len(kind.activations) * ways}")
     if unknown := [name for name in names if name not in ACTIVATIONS]:
         raise ValueError(f"it has the activation {unknown[0]!r}, which the standard lacks")
     # Each list has values only for the activations that take one.

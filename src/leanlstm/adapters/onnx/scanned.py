@@ -1,12 +1,12 @@
-"""A cell that the LSTM operator cannot express, spelled out inside a Scan, which runs at any length."""
+"""An LSTM cell that the LSTM operator cannot express, spelled out inside a Scan, which runs at any length."""
 
 from onnx import TensorProto, helper
 
 from leanlstm.adapters.onnx.builder import Builder, float_value
 from leanlstm.adapters.onnx.nodes import PARAMETERS
 from leanlstm.adapters.onnx.products import matrices_of, multiply
-from leanlstm.core import GATES, Cell
-from leanlstm.core.variant import Activation, Variant
+from leanlstm.core import Cell
+from leanlstm.core.variant import Activation
 
 # As the standard spells them, both in the LSTM's attribute and as operators.
 SPELLINGS = {
@@ -58,7 +58,7 @@ def write_scan(graph: Builder, cell: Cell, x: str, lengths: str, h: str, c: str)
 
 
 def _step(body: Builder, cell: Cell, total: str, h: str, c: str) -> tuple[str, str]:
-    variant = cell.variant or Variant()
+    variant = cell.effective_variant
     gate, candidate, out = variant.activations
 
     def clipped(value: str) -> str:
@@ -73,7 +73,7 @@ def _step(body: Builder, cell: Cell, total: str, h: str, c: str) -> tuple[str, s
     total = body.add("Add", total, multiply(body, h, matrices_of(cell.recurrent)))
     if cell.gate is not None:
         total = multiply(body, body.add("Relu", total), matrices_of(cell.gate), cell.gate_bias)
-    i, f, g, o = body.add_several("Split", GATES, total, axis=1)
+    i, f, g, o = body.add_several("Split", cell.kind.gate_count, total, axis=1)
     admitted = opened(i, 0, c)
     kept = body.add("Sub", body.floats(1), admitted) if variant.coupled else opened(f, 1, c)
     c = body.add("Add", body.add("Mul", kept, c), body.add("Mul", admitted, _activate(body, candidate, clipped(g))))

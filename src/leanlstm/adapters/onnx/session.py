@@ -39,7 +39,7 @@ class Session(onnxruntime.InferenceSession):  # type: ignore[misc]
         self.ports = {name: Port(pack(part)) for name, part in (parts or {}).items()}
         nodes = [placed.node for placed in walk(model.graph) if placed.node.domain == DOMAIN]
         if sorted(node.name for node in nodes) != sorted(self.ports):
-            raise ValueError(f"its graph has the nodes {[node.name for node in nodes]}, for the LSTMs {[*self.ports]}")
+            raise ValueError(f"its graph has the nodes {[node.name for node in nodes]}, for the parts {[*self.ports]}")
         for node in nodes:
             node.ClearField("attribute")
             node.attribute.append(helper.make_attribute("port", self.ports[node.name].number))
@@ -64,7 +64,7 @@ class Session(onnxruntime.InferenceSession):  # type: ignore[misc]
 
     def pack(self, part: Part) -> PackedNetwork:
         if not isinstance(part, Network) or part.repeats_output or part.processing_order:
-            raise ValueError("only an LSTM with ONNX's order of outputs, and zeros on masked steps, can be a node")
+            raise ValueError("only a network with ONNX's order of outputs, and zeros on masked steps, can be a node")
         return PackedNetwork(part, threads=self.threads)
 
     def call(self, feeds: Mapping[str, Any], outputs: list[str] | None = None) -> list[Array]:
@@ -78,7 +78,7 @@ class Session(onnxruntime.InferenceSession):  # type: ignore[misc]
         return _unpickled, (self.graph, self.parts, self.skipped, self.threads)
 
     def __repr__(self) -> str:
-        return f"<Session: {len(self.ports)} LSTM node(s) in the engine, {self.threads} thread(s)>"
+        return f"<Session: {len(self.ports)} node(s) in the engine, {self.threads} thread(s)>"
 
 
 def _unpickled(graph: bytes, parts: dict[str, Part], skipped: dict[str, str], threads: int) -> Session:

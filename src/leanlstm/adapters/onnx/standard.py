@@ -42,12 +42,12 @@ def graph_of_trace(content: bytes, parts: Mapping[str, Part]) -> ModelProto:
 
 
 def graph_of_network(network: Network) -> ModelProto:
-    """h0 and c0 have initializers of zeros, which make them optional."""
-    graph, shapes = Builder("lstm"), dict(zip("hc", network.state_shapes(1), strict=True))
+    """h0 and any c0 have initializers of zeros, which make them optional."""
+    graph, shapes = Builder("lstm"), dict(zip(network.kind.state, network.state_shapes(1), strict=True))
     one = graph.integers([1])
     rows = graph.join([one, graph.pick(graph.add("Shape", "x"), [1], 0), one], 0)
     y, *state = write_network(graph, network, "x", "", *(graph.add("Expand", f"{name}0", rows) for name in shapes))
-    for value, name in zip([side_by_side(graph, y, len(network.layers[-1])), *state], "yhc", strict=True):
+    for value, name in zip([side_by_side(graph, y, len(network.layers[-1])), *state], ["y", *shapes], strict=True):
         graph.give(value, name)
     inputs = [float_value("x", ["steps", "batch", network.inputs])]
     outputs = [float_value("y", ["steps", "batch", network.outputs])]
@@ -76,10 +76,10 @@ def _standardise(model: ModelProto, parts: Mapping[str, Part], *, joined: bool =
         if isinstance(part, Affine):
             values = [write_affine(graph, part, node.input[0])]
         else:
-            values = write_network(graph, part, *padded(node.input, 4))
+            values = write_network(graph, part, *padded(node.input, 4)[: 2 + len(part.kind.state)])
             if joined:
                 values[0] = side_by_side(graph, values[0], len(part.layers[-1]))
-        for value, name in zip(values, node.output, strict=True):
+        for value, name in zip(values, node.output, strict=False):  # a kind without a c leaves one unused
             graph.give(value, name)
         splice(placed.graph, node, graph.nodes, ())
         placed.graph.node.remove(node)

@@ -1,4 +1,4 @@
-"""Finds a graph's LSTM nodes, and says why whatever else looks like one is left alone."""
+"""Finds a graph's recurrent nodes, and says why whatever else looks like one is left alone."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from onnx import ModelProto, NodeProto, TensorProto, helper
 
 from leanlstm.adapters.onnx.constants import evaluate
 from leanlstm.adapters.onnx.graphs import Placed, drop_unused, padded, walk
-from leanlstm.adapters.onnx.nodes import WEIGHTS, inputs_of, network_of, put_steps_first
+from leanlstm.adapters.onnx.nodes import WEIGHTS, inputs_of, is_recurrent, network_of, put_steps_first
 from leanlstm.adapters.onnx.reading import read_model
 from leanlstm.adapters.onnx.session import Session
 from leanlstm.adapters.patterns import Patterns, listed
@@ -19,7 +19,7 @@ from leanlstm.core import Network, Part
 from leanlstm.core.arrays import Array
 from leanlstm.core.atomic import PathLike
 from leanlstm.core.container import FormatError
-from leanlstm.runtime.port import DOMAIN
+from leanlstm.runtime.port import DOMAIN, OPERATOR
 
 SPELLED_OUT = (
     "is an LSTM cell spelled out as matrix products and gates, which is left as it is; export the model again with an "
@@ -31,7 +31,6 @@ IN_A_LOOP = (
 )
 OTHERS = {
     "DynamicQuantizeLSTM": "is already quantised by ONNX Runtime; pass the float model",
-    "GRU": "is a GRU, and only LSTMs are converted; it runs as before",
     "RNN": "is a plain RNN, and only LSTMs are converted; it runs as before",
     "AttnLSTM": "is an LSTM with attention inside, which the engine lacks; it runs as before",
 }
@@ -49,7 +48,7 @@ class Target(NamedTuple):
 
 @dataclass(frozen=True)
 class Survey:
-    """In `model`, every LSTM node has layout 0 and a name of its own."""
+    """In `model`, every recurrent node has layout 0 and a name of its own."""
 
     model: ModelProto
     targets: dict[str, Target]
@@ -60,10 +59,14 @@ class Survey:
     def networks(self) -> dict[str, Network]:
         return {name: target.network for name, target in self.targets.items()}
 
+    def named_by(self, pattern: str) -> set[str]:
+        return matching([*self.targets, *self.skipped], pattern, "include")
+
     def require_lstm(self) -> None:
         if not self.targets:
             reasons = "".join(f"\n  {name}: {reason}" for name, reason in self.skipped.items())
-            raise ValueError(f"found no LSTM node to convert{'. Skipped:' if reasons else ' in the graph'}{reasons}")
+            ending = f". Skipped:{reasons}" if reasons else " in the graph"
+            raise ValueError(f"found no LSTM node, nor a GRU or RNN node, to convert{ending}")
 
     def session(self, parts: Mapping[str, Part], threads: int) -> Session:
         """With these nodes in the engine, faster or not."""
@@ -74,7 +77,7 @@ class Survey:
         model, chosen = ModelProto(), set(names)
         model.CopyFrom(self.model)
         for placed in list(walk(model.graph)):
-            if placed.is_standard("LSTM") and placed.node.name in chosen:
+            if is_recurrent(placed) and placed.node.name in chosen:
                 make_operator(placed, self.targets[placed.node.name].network)
         if chosen:
             model.opset_import.append(helper.make_opsetid(DOMAIN, 1))
@@ -108,7 +111,7 @@ def matching(names: list[str], patterns: Patterns, option: str) -> set[str]:
         if not isinstance(pattern, str):
             raise TypeError(f"{option}= takes patterns of node names, such as '*encoder*', not {pattern!r}")
         if not (own := {name for name in names if name == pattern or fnmatchcase(name, pattern)}) and names:
-            raise ValueError(f"{option}={pattern!r} matches no LSTM node; they are {', '.join(names)}")
+            raise ValueError(f"{option}={pattern!r} matches no recurrent node; they are {', '.join(names)}")
         found |= own
     return found
 
@@ -118,15 +121,16 @@ def make_operator(placed: Placed, network: Network) -> None:
     outputs = [name or f"{node.name}/unused_{index}" for index, name in enumerate(padded(node.output, 3))]
     for field in ("input", "output", "attribute"):
         node.ClearField(field)
-    node.domain = DOMAIN
+    node.domain, node.op_type = DOMAIN, OPERATOR
     node.input.extend(given.get(role, "") for role in ("X", "sequence_lens", "initial_h", "initial_c"))
     node.output.extend(outputs)
     # ONNX Runtime cannot infer these for an operator that it does not know, and simplifies less without them.
     cells, _, hidden = network.state_shapes(1)[0]
     described = {each.name for each in (*placed.graph.value_info, *placed.graph.output)}
-    for name, steps in zip(outputs, ([None], [], []), strict=False):
+    c_width = hidden * (len(network.kind.state) > 1)
+    for name, steps, width in zip(outputs, ([None], [], []), (hidden, hidden, c_width), strict=False):
         if name not in described:
-            shape = [*steps, cells, None, hidden]
+            shape = [*steps, cells, None, width]
             placed.graph.value_info.append(helper.make_tensor_value_info(name, TensorProto.FLOAT, shape))
 
 
@@ -144,7 +148,7 @@ def _look(model: ModelProto) -> tuple[dict[str, Target], dict[str, str]]:
 
     for placed in nodes:
         node = placed.node
-        if placed.is_standard("LSTM"):
+        if is_recurrent(placed):
             node.name = name = name_of(node)
             put_steps_first(placed, f"leanlstm/{name}")
             try:
@@ -165,8 +169,12 @@ def _target(model: ModelProto, placed: Placed, earlier: Iterable[Target]) -> Tar
     values, sources = evaluate(model, placed.scope, list(names.values()))
     weights = dict(zip(names, values, strict=True))
     for other in earlier:
-        alike = other.node.attribute == placed.node.attribute and other.weights.keys() == weights.keys()
-        if alike and all(np.array_equal(other.weights[role], weights[role]) for role in weights):
+        alike = (other.node.op_type, other.node.attribute) == (placed.node.op_type, placed.node.attribute)
+        if (
+            alike
+            and other.weights.keys() == weights.keys()
+            and all(np.array_equal(other.weights[role], weights[role]) for role in weights)
+        ):
             return Target(placed.node, other.weights, other.network, sources, placed.inside)
     return Target(placed.node, weights, network_of(placed.node, weights), sources, placed.inside)
 

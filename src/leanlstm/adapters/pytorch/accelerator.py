@@ -9,7 +9,7 @@ import numpy as np
 from torch import Tensor, nn
 
 from leanlstm.adapters.inspection import describe
-from leanlstm.adapters.pytorch.factored import FactoredLSTM, is_deep, stored_names
+from leanlstm.adapters.pytorch.factored import Factored, is_deep, stored_names
 from leanlstm.adapters.pytorch.watch import LOCK, Watch, digest
 from leanlstm.adapters.pytorch.weights import (
     differing_weights,
@@ -65,7 +65,7 @@ class Accelerator:
         # Plain float32 maps follow from the weights, so there is nothing to remember. `form` names all else.
         # So do the units and blocks that a layer of our own leaves out.
         plain = all(len(m.factors) == 1 and m.factors[0].precision == "float32" for m in maps_of(part).values())
-        inferred = plain and isinstance(module, FactoredLSTM) and not conversion.checked
+        inferred = plain and isinstance(module, Factored) and not conversion.checked
         self._plan: Packed | None = None if self.form == "float32" or inferred else self.packed
         plain_form = "leanlstm.nn.convert" if is_deep(module) else "leanlstm.restore"
         self._remedy = f"Change the weights of {plain_form}(model), then accelerate or optimize that"
@@ -172,5 +172,5 @@ class Accelerator:
 
 def _arrays(part: Part) -> list[Any]:
     cells = () if isinstance(part, Affine) else part.cells()
-    biases = [bias for _, cell in cells for bias in (cell.bias, cell.gate_bias)]
+    biases = [bias for _, cell in cells for bias in (cell.bias, cell.recurrent_bias, cell.gate_bias)]
     return [factor.values for linear_map in maps_of(part).values() for factor in linear_map.factors] + biases

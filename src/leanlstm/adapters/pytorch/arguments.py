@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
 from leanlstm.adapters.pytorch.obstacles import dtype_name
+from leanlstm.adapters.pytorch.stock import kind_of, state_shapes
 from leanlstm.core.arrays import Array
 from leanlstm.runtime import PackedAffine, PackedNetwork
 
@@ -15,7 +16,7 @@ class ArgumentError(ValueError, RuntimeError):
     """PyTorch raises either base for a bad argument, so code written for the stock module may catch either."""
 
 
-def check_input(module: nn.LSTM | nn.LSTMCell, x: Tensor, dimensions: tuple[int, ...]) -> None:
+def check_input(module: nn.RNNBase | nn.RNNCellBase, x: Tensor, dimensions: tuple[int, ...]) -> None:
     if x.ndim not in dimensions or x.shape[-1] != module.input_size:
         raise ArgumentError(
             f"expected an input of {' or '.join(map(str, dimensions))} dimensions whose last is "
@@ -23,36 +24,36 @@ def check_input(module: nn.LSTM | nn.LSTMCell, x: Tensor, dimensions: tuple[int,
         )
 
 
-def checked_state(hx: Any, *shapes: tuple[int, ...]) -> tuple[Any, Any]:
-    """`hx` as (h, c) with these two shapes, or as (None, None)."""
+def checked_state(hx: Any, shapes: list[tuple[int, ...]]) -> tuple[Any, Any]:
+    """`hx` as (h, c) with these shapes. What it or the kind of cell lacks is None."""
     if hx is None:
         return None, None
-    if not isinstance(hx, tuple | list) or len(hx) != 2 or not all(isinstance(half, Tensor) for half in hx):
+    given = hx if shapes[1:] else [hx]
+    if not isinstance(given, tuple | list) or [isinstance(half, Tensor) for half in given] != [True] * len(shapes):
         found = ", ".join(map(_describe, hx)) if isinstance(hx, tuple | list) else _describe(hx)
-        raise ArgumentError(f"expected the state as two tensors of shapes {shapes[0]} and {shapes[1]}, got {found}")
-    for name, half, shape in zip("hc", hx, shapes, strict=True):
+        wanted = "two tensors of shapes" if shapes[1:] else "one tensor of shape"
+        raise ArgumentError(f"expected the state as {wanted} {' and '.join(map(str, shapes))}, got {found}")
+    for name, half, shape in zip("hc", given, shapes, strict=False):
         if half.shape != shape or half.dtype is not torch.float32 or not half.is_cpu:
             raise ArgumentError(f"expected the state's {name} as float32 of shape {shape}, got {_describe(half)}")
-    return hx[0], hx[1]
+    return given[0], given[1] if shapes[1:] else None
 
 
-def lstm_state(module: nn.LSTM, input: Tensor | PackedSequence, hx: Any) -> tuple[Any, Any]:
-    """Checks the arguments of an nn.LSTM, and returns its state."""
+def layer_state(module: nn.RNNBase, input: Tensor | PackedSequence, hx: Any) -> tuple[Any, Any]:
+    """Checks the arguments of a layer, and returns its state."""
     if isinstance(input, PackedSequence):
         check_input(module, input.data, (2,))
         rows: tuple[int, ...] = (int(input.batch_sizes[0]),)
     else:
         check_input(module, input, (2, 3))
         rows = () if input.ndim == 2 else (input.shape[0 if module.batch_first else 1],)
-    leading = (module.num_layers * (1 + module.bidirectional), *rows)
-    return checked_state(hx, (*leading, module.proj_size or module.hidden_size), (*leading, module.hidden_size))
+    return checked_state(hx, state_shapes(module, *rows))
 
 
-def cell_state(module: nn.LSTMCell, x: Tensor, hx: Any) -> tuple[Any, Any]:
-    """Checks the arguments of an nn.LSTMCell, and returns its state."""
+def cell_state(module: nn.RNNCellBase, x: Tensor, hx: Any) -> tuple[Any, Any]:
+    """Checks the arguments of a cell, and returns its state."""
     check_input(module, x, (1, 2))
-    shape = (*x.shape[:-1], module.hidden_size)
-    return checked_state(hx, shape, shape)
+    return checked_state(hx, [(*x.shape[:-1], module.hidden_size)] * len(kind_of(module).state))
 
 
 def run_sequence(packed: PackedNetwork, x: Tensor, h: Any, c: Any, batch_first: bool) -> tuple[Tensor, ...]:
@@ -60,19 +61,16 @@ def run_sequence(packed: PackedNetwork, x: Tensor, h: Any, c: Any, batch_first: 
     if (outputs := packed.run_tensors(x, h, c, batch_first)) is not None:
         return outputs
     if x.ndim == 2:
-        state = None if h is None else (h.numpy()[:, None], c.numpy()[:, None])
-        y, state = packed.run(x.numpy()[:, None], state)
-        return _tensors(y[:, 0], *(half[:, 0] for half in state))
-    state = None if h is None else (h.numpy(), c.numpy())
-    y, state = packed.run(x.numpy().swapaxes(0, 1) if batch_first else x.numpy(), state)
-    return _tensors(y.swapaxes(0, 1) if batch_first else y, *state)
+        y, state = packed.run(x.numpy()[:, None], [each[:, None] for each in _arrays(h, c)] or None)
+        return _tensors(y[:, 0], *(half[:, 0] for half in state.arrays))
+    y, state = packed.run(x.numpy().swapaxes(0, 1) if batch_first else x.numpy(), _arrays(h, c) or None)
+    return _tensors(y.swapaxes(0, 1) if batch_first else y, *state.arrays)
 
 
 def run_packed(packed: PackedNetwork, data: Tensor, batch_sizes: Tensor, h: Any, c: Any) -> tuple[Tensor, ...]:
     """The state's rows go in and come out in the packed order, longest first."""
-    start = None if h is None else (_dense(h).numpy(), _dense(c).numpy())
-    y, state = packed.run_packed(_dense(data).numpy(), batch_sizes.numpy(), start)
-    return _tensors(y, *state)
+    y, state = packed.run_packed(_dense(data).numpy(), batch_sizes.numpy(), _arrays(h, c) or None)
+    return _tensors(y, *state.arrays)
 
 
 def run_step(packed: PackedNetwork, x: Tensor, h: Any, c: Any) -> tuple[Tensor, ...]:
@@ -80,9 +78,9 @@ def run_step(packed: PackedNetwork, x: Tensor, h: Any, c: Any) -> tuple[Tensor, 
     if (outputs := packed.step_tensors(x, h, c)) is not None:
         return outputs
     rows = len(x) if x.ndim == 2 else 1
-    start = None if h is None else (h.numpy().reshape(1, rows, -1), c.numpy().reshape(1, rows, -1))
+    start = [each.reshape(1, rows, -1) for each in _arrays(h, c)] or None
     _, state = packed.run(x.numpy().reshape(1, rows, -1), start)
-    return _tensors(*(half.reshape(*x.shape[:-1], -1) for half in state))
+    return _tensors(*(half.reshape(*x.shape[:-1], -1) for half in state.arrays))
 
 
 def run_affine(packed: PackedAffine, x: Tensor) -> Tensor:
@@ -93,6 +91,10 @@ def run_affine(packed: PackedAffine, x: Tensor) -> Tensor:
 
 def _dense(tensor: Any) -> Any:
     return None if tensor is None else tensor.detach().resolve_neg().contiguous()
+
+
+def _arrays(*states: Any) -> list[Array]:
+    return [_dense(each).numpy() for each in states if each is not None]
 
 
 def _tensors(*arrays: Array) -> tuple[Tensor, ...]:

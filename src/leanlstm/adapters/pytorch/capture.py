@@ -8,21 +8,19 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence, pad_packed_sequence
 
 from leanlstm.adapters.calls import Call
-from leanlstm.adapters.pytorch.fronts import FastLinear, FastLSTM, FastLSTMCell, temporary_fronts
+from leanlstm.adapters.pytorch.fronts import Front, fronts_with, temporary_fronts
+from leanlstm.adapters.pytorch.stock import kind_of, states_of
 from leanlstm.adapters.pytorch.weights import to_array
 from leanlstm.core.arrays import Array
 
 RECORDS = "_leanlstm_calls"
 
 
-def _state(hx: Any, cells: int, rows: int) -> tuple[Array, Array] | None:
-    if hx is None:
-        return None
-    h, c = (to_array(half).reshape(cells, rows, -1) for half in hx)
-    return h, c
+def _state(module: nn.Module, hx: Any, cells: int, rows: int) -> tuple[Array, ...] | None:
+    return tuple(to_array(each).reshape(cells, rows, -1) for each in states_of(kind_of(module), hx)) or None
 
 
-def _lstm_call(module: nn.LSTM, input: Tensor | PackedSequence, hx: Any) -> Call:
+def _layer_call(module: Any, input: Tensor | PackedSequence, hx: Any) -> Call:
     lengths = None
     if isinstance(input, PackedSequence):
         x, counts = pad_packed_sequence(input)
@@ -31,30 +29,30 @@ def _lstm_call(module: nn.LSTM, input: Tensor | PackedSequence, hx: Any) -> Call
         x = input[:, None]
     else:
         x = input.transpose(0, 1) if module.batch_first else input
-    return Call(to_array(x), _state(hx, module.num_layers * (1 + module.bidirectional), x.shape[1]), lengths)
+    return Call(to_array(x), _state(module, hx, module.num_layers * (1 + module.bidirectional), x.shape[1]), lengths)
 
 
 # Each records after the call, which has then checked the arguments and, being stock or ours, has not changed them.
 
 
-class TappedLSTM(FastLSTM):
+class TappedLayer(Front):
     def forward(self, input: Any, hx: Any = None) -> Any:
         output = super().forward(input, hx)
         if input.data.numel():
-            vars(self)[RECORDS].append(_lstm_call(self, input, hx))
+            vars(self)[RECORDS].append(_layer_call(self, input, hx))
         return output
 
 
-class TappedLSTMCell(FastLSTMCell):
+class TappedCell(Front):
     def forward(self, input: Any, hx: Any = None) -> Any:
         output = super().forward(input, hx)
         if input.numel():
-            x = to_array(input).reshape(1, -1, self.input_size)
-            vars(self)[RECORDS].append(Call(x, _state(hx, 1, x.shape[1])))
+            x = to_array(input).reshape(1, -1, input.shape[-1])
+            vars(self)[RECORDS].append(Call(x, _state(self, hx, 1, x.shape[1])))
         return output
 
 
-class TappedLinear(FastLinear):
+class TappedLinear(Front):
     def forward(self, input: Any) -> Any:
         output = super().forward(input)
         if input.numel():
@@ -62,7 +60,7 @@ class TappedLinear(FastLinear):
         return output
 
 
-TAPS = {nn.LSTM: TappedLSTM, nn.LSTMCell: TappedLSTMCell, nn.Linear: TappedLinear}
+TAPS = fronts_with(TappedLayer, TappedCell, TappedLinear)
 
 
 @contextmanager

@@ -6,12 +6,11 @@ from itertools import accumulate
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor
-from torch.nn import functional
+from torch import Tensor, nn
 
-from leanlstm.core import GATES
-
-_operators: Any = torch._VF
+from leanlstm.adapters.pytorch.factored import DOWN, UP, product
+from leanlstm.adapters.pytorch.stock import States, kind_of, layer_operator
+from leanlstm.core import LSTM, Kind
 
 
 class CellTensors(NamedTuple):
@@ -29,24 +28,35 @@ class CellTensors(NamedTuple):
     input_down: Tensor | None = None
     recurrent_down: Tensor | None = None
     places: Tensor | None = None
+    kind: Kind = LSTM
 
     def weights(self) -> list[Tensor]:
-        return [each for each in (*self[:2], *self.biases, *self[3:-1]) if each is not None]
+        return [each for each in (*self[:2], *self.biases, *self[3:-2]) if each is not None]
 
     def holding(self, weights: Sequence[Tensor]) -> "CellTensors":
         """The same cell with other `weights`."""
         left = iter(weights)
         first: Any = next(left), next(left), tuple(next(left) for _ in self.biases)
-        rest: Any = [None if each is None else next(left) for each in self[3:-1]]
-        return CellTensors(*first, *rest)._replace(places=self.places)
+        rest: Any = [None if each is None else next(left) for each in self[3:-2]]
+        return CellTensors(*first, *rest)._replace(places=self.places, kind=self.kind)
 
     def multiplied_out(self) -> "CellTensors":
         maps = product(self.input, self.input_down), product(self.recurrent, self.recurrent_down)
         return self._replace(input=maps[0], recurrent=maps[1], input_down=None, recurrent_down=None)
 
 
-def product(up: Tensor, down: Tensor | None) -> Tensor:
-    return up if down is None else (up @ down).to(up.dtype)  # under autocast too, it has the other weights' type
+def layers_of(layer: nn.RNNBase, stored: Sequence[Any]) -> list[list[CellTensors]]:
+    """The weights that it stores, by layer and direction."""
+    held, cells = dict(zip(layer._flat_weights_names, stored, strict=True)), []
+    for names in layer._all_weights:
+        own: dict[str, Any] = {name.rpartition("_l")[0]: held.get(name, held.get(name + UP)) for name in names}
+        downs = {name.rpartition("_l")[0]: held.get(name + DOWN) for name in names}
+        biases = (own["bias_ih"], own["bias_hh"]) if layer.bias else ()
+        projection = product(own["weight_hr"], downs["weight_hr"]) if layer.proj_size else None
+        rest = own.get("gate_weight"), own.get("gate_bias"), downs["weight_ih"], downs["weight_hh"]
+        cells.append(CellTensors(own["weight_ih"], own["weight_hh"], biases, projection, *rest, kind=kind_of(layer)))
+    directions = 1 + layer.bidirectional
+    return [cells[first : first + directions] for first in range(0, len(cells), directions)]
 
 
 class Steps:
@@ -74,8 +84,8 @@ class Steps:
         return starts[present.sum(0)[rows] - 1 - steps] + rows
 
 
-def operator_cell(cell: CellTensors, x: Tensor, steps: Steps, h: Tensor, c: Tensor, reverse: bool) -> Sequence[Tensor]:
-    """The outputs, and the last h and c."""
+def operator_cell(cell: CellTensors, x: Tensor, steps: Steps, states: States, reverse: bool) -> Sequence[Tensor]:
+    """The outputs, and the last states."""
     padded = steps.sizes[-1] == steps.batch
     if reverse:
         order = None if padded else steps.reversal().to(x.device)
@@ -83,46 +93,13 @@ def operator_cell(cell: CellTensors, x: Tensor, steps: Steps, h: Tensor, c: Tens
         def turned(rows: Tensor) -> Tensor:
             return rows.unflatten(0, (len(steps), -1)).flip(0).flatten(0, 1) if order is None else rows[order]
 
-        y, h, c = operator_cell(cell, turned(x), steps, h, c, False)
-        return turned(y), h, c
-    state = h[None].contiguous(), c[None].contiguous()
-    shared = state, cell.multiplied_out().weights(), bool(cell.biases), 1, 0.0, torch.is_grad_enabled(), False
-    if padded:
-        y, h, c = _operators.lstm(x.unflatten(0, (len(steps), steps.batch)), *shared, False)
-    else:
-        y, h, c = _operators.lstm(x, torch.tensor(steps.sizes, device="cpu"), *shared)
-    return y.flatten(0, -2), h[0], c[0]
-
-
-def deep_steps(
-    sums: Tensor,
-    steps: Steps,
-    h: Tensor,
-    c: Tensor,
-    reverse: bool,
-    kept: Tensor | None,
-    recurrent: Tensor,
-    gate: Tensor,
-    gate_bias: Tensor | None,
-    projection: Tensor | None = None,
-) -> Sequence[Tensor]:
-    """The same for an H-LSTM, from the `sums` of its input map. `kept` multiplies its hidden layer, for dropout."""
-    masks = [None] * len(steps) if kept is None else kept.split(steps.sizes)
-    turns = list(zip(sums.split(steps.sizes), masks, strict=True))
-    recurrent, gate = recurrent.T, gate.unflatten(0, (GATES, -1)).mT
-    bias = gate.new_zeros(()) if gate_bias is None else gate_bias.view(GATES, 1, -1)
-    outputs = []
-    for from_input, scales in turns[::-1] if reverse else turns:
-        count = len(from_input)
-        live_h, live_c = (h, c) if count == len(h) else (h[:count], c[:count])
-        hidden = torch.addmm(from_input, live_h, recurrent).relu()
-        hidden = hidden if scales is None else hidden * scales
-        i, f, g, o = torch.baddbmm(bias, hidden.unflatten(1, (GATES, -1)).transpose(0, 1), gate)
-        new_c = torch.addcmul(f.sigmoid() * live_c, i.sigmoid(), g.tanh())
-        new_h = o.sigmoid() * new_c.tanh()
-        outputs.append(new_h if projection is None else functional.linear(new_h, projection))
-        h, c = resumed(outputs[-1], h), resumed(new_c, c)
-    return torch.cat(outputs[::-1] if reverse else outputs), h, c
+        y, *last = operator_cell(cell, turned(x), steps, states, False)
+        return turned(y), *last
+    sizes = None if padded else torch.tensor(steps.sizes, device="cpu")
+    x, states = x.unflatten(0, (len(steps), steps.batch)) if padded else x, [each[None].contiguous() for each in states]
+    settings = cell.multiplied_out().weights(), bool(cell.biases), 1, 0.0, torch.is_grad_enabled(), False
+    y, *last = layer_operator(cell.kind, x, sizes, states, *settings)
+    return y.flatten(0, -2), *(each[0] for each in last)
 
 
 def resumed(fresh: Tensor, state: Tensor) -> Tensor:

@@ -7,16 +7,16 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, nn
 
-from leanlstm.adapters.patterns import Patterns
+from leanlstm.adapters.patterns import Patterns, listed, lossy_choice
 from leanlstm.adapters.pytorch.accelerator import Accelerator, Conversion
 from leanlstm.adapters.pytorch.classes import Slipped, own_class, retract, slip_in
-from leanlstm.adapters.pytorch.factored import FactoredLSTM, hold, is_deep, ranks_of
+from leanlstm.adapters.pytorch.factored import Factored, hold, is_deep, ranks_of
 from leanlstm.adapters.pytorch.fronts import FRONTS, accelerator_of, stock_class
 from leanlstm.adapters.pytorch.holders import copy_model, find_modules
 from leanlstm.adapters.pytorch.obstacles import dtype_name
+from leanlstm.adapters.pytorch.stock import RECURRENT, kind_of
 from leanlstm.adapters.pytorch.survey import survey
 from leanlstm.adapters.pytorch.weights import (
-    RECURRENT,
     differing_weights,
     effective_weights,
     follow_ranks,
@@ -140,11 +140,11 @@ def current_part(module: nn.Module, name: str) -> Part:
 
 
 def network_of(module: object) -> Network:
-    """The network of one nn.LSTM or nn.LSTMCell, accelerated or not."""
+    """The network of one recurrent layer or cell, accelerated or not."""
     if not isinstance(module, RECURRENT):
         raise TypeError(
-            f"expected a torch.nn.LSTM, an LSTMCell or a Network, not {type(module).__name__}. "
-            "For a model that holds an LSTM, pass that layer or use leanlstm.accelerate"
+            f"expected a torch.nn.LSTM, GRU or RNN, one of their cells, or a Network, not {type(module).__name__}. "
+            "For a model that holds one, pass that layer or use leanlstm.accelerate"
         )
     if (reason := survey(module).skipped.get("")) is not None:
         raise ValueError(f"this {own_class(module).__name__} cannot become an engine: {reason}")
@@ -160,18 +160,21 @@ def accelerate(
     model: T, recipe: Recipe | None, *, threads: int, include: Patterns, exclude: Patterns, inplace: bool
 ) -> T:
     target = model if inplace else copy_model(model)
+    include = None if include is None else listed(include)  # it is read twice, and may be an iterator
     found = survey(target, include, exclude)
     found.require_lstm()
     conversion = Conversion(threads)
     parts = {name: current_part(module, name) for name, module in found.targets.items()}
+    kinds = {names[0]: kind_of(module) for module, names in found.modules.items() if isinstance(module, RECURRENT)}
+    spared = kinds.keys() - lossy_choice(kinds, include, found.named_by)
     if recipe is not None:
-        check_rank(parts.values(), recipe)
+        check_rank([part for name, part in parts.items() if name not in spared], recipe)
     with all_or_nothing(found.targets.values()):
         for name, module in found.targets.items():
             part, earlier = parts[name], accelerator_of(module)
-            if recipe is not None:
+            if recipe is not None and name not in spared:
                 part = rewrite_part(part, recipe, name)
-            elif earlier is not None:
+            elif earlier is not None and recipe is None:
                 conversion.checked |= earlier.conversion.checked
             install(module, part, name, found.ties, conversion)
     return target
@@ -188,7 +191,7 @@ def restore(model: T, *, inplace: bool) -> T:
     with all_or_nothing(module for module in modules if stock_class(module) or isinstance(module, Slipped)):
         for module in modules:
             uninstall(module)
-            if isinstance(module, FactoredLSTM):
+            if isinstance(module, Factored):
                 for matrix in ranks_of(module):
                     hold(module, matrix, [getattr(module, matrix)])
                 retract(module)

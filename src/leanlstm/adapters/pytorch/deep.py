@@ -11,12 +11,15 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from leanlstm.adapters.pytorch.cells import CellTensors, Steps, deep_steps
+from leanlstm.adapters.pytorch.cells import CellTensors, Steps, resumed
 from leanlstm.adapters.pytorch.replay import gradients_by_replay
-from leanlstm.core import GATES
+from leanlstm.adapters.pytorch.stock import States
+from leanlstm.core import LSTM
+
+GATES = LSTM.gate_count
 
 
-class Job(NamedTuple):
+class DeepCall(NamedTuple):
     steps: Steps
     reverse: bool
     kept: Tensor | None
@@ -31,20 +34,51 @@ class Job(NamedTuple):
 
 
 def deep_cell(
-    cell: CellTensors, x: Tensor, steps: Steps, h: Tensor, c: Tensor, reverse: bool, kept: Tensor | None, by_hand: bool
+    cell: CellTensors, x: Tensor, steps: Steps, states: States, reverse: bool, kept: Tensor | None, by_hand: bool
 ) -> Sequence[Tensor]:
     """The outputs, and the last h and c. `kept` multiplies the hidden layer, for dropout."""
-    cell, job = cell.multiplied_out(), Job(steps, reverse, kept)
+    cell, job = cell.multiplied_out(), DeepCall(steps, reverse, kept)
     sums = functional.linear(x, cell.input, torch.add(*cell.biases) if cell.biases else None)
-    inputs = sums, h, c, cell.recurrent, cell.gate, cell.gate_bias
+    inputs = sums, *states, cell.recurrent, cell.gate, cell.gate_bias
     if by_hand and cell.projection is None:
         return DeepCell.apply(job, *inputs)
-    return job.in_operators(*inputs, cell.projection)
+    return job.in_operators(sums, states[0], states[1], *inputs[3:], cell.projection)
+
+
+def deep_steps(
+    sums: Tensor,
+    steps: Steps,
+    h: Tensor,
+    c: Tensor,
+    reverse: bool,
+    kept: Tensor | None,
+    recurrent: Tensor,
+    gate: Tensor,
+    gate_bias: Tensor | None,
+    projection: Tensor | None = None,
+) -> Sequence[Tensor]:
+    """The same in PyTorch's operators alone, from the `sums` of its input map."""
+    masks = [None] * len(steps) if kept is None else kept.split(steps.sizes)
+    turns = list(zip(sums.split(steps.sizes), masks, strict=True))
+    recurrent, gate = recurrent.T, gate.unflatten(0, (GATES, -1)).mT
+    bias = gate.new_zeros(()) if gate_bias is None else gate_bias.view(GATES, 1, -1)
+    outputs = []
+    for from_input, scales in turns[::-1] if reverse else turns:
+        count = len(from_input)
+        live_h, live_c = (h, c) if count == len(h) else (h[:count], c[:count])
+        hidden = torch.addmm(from_input, live_h, recurrent).relu()
+        hidden = hidden if scales is None else hidden * scales
+        i, f, g, o = torch.baddbmm(bias, hidden.unflatten(1, (GATES, -1)).transpose(0, 1), gate)
+        new_c = torch.addcmul(f.sigmoid() * live_c, i.sigmoid(), g.tanh())
+        new_h = o.sigmoid() * new_c.tanh()
+        outputs.append(new_h if projection is None else functional.linear(new_h, projection))
+        h, c = resumed(outputs[-1], h), resumed(new_c, c)
+    return torch.cat(outputs[::-1] if reverse else outputs), h, c
 
 
 class DeepCell(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, job: Job, sums: Tensor, h: Tensor, c: Tensor, *weights: Any) -> tuple[Tensor, ...]:
+    def forward(ctx: Any, job: DeepCall, sums: Tensor, h: Tensor, c: Tensor, *weights: Any) -> tuple[Tensor, ...]:
         recurrent, gate, gate_bias = weights
         recurrent, gate = recurrent.T.contiguous(), _by_gate(gate, 0).mT.contiguous()
         bias = gate.new_zeros(()) if gate_bias is None else gate_bias.view(GATES, 1, -1)
@@ -72,7 +106,7 @@ class DeepCell(torch.autograd.Function):
         *inputs, hidden, gates, old_h, old_c, tanh_c = ctx.saved_tensors
         # Neither a second derivative nor batched gradients can be written in place.
         if torch.is_grad_enabled() or any(map(torch._C._functorch.is_legacy_batchedtensor, given)):
-            return None, *gradients_by_replay(Job.in_operators, job, inputs, needed, given)
+            return None, *gradients_by_replay(DeepCall.in_operators, job, inputs, needed, given)
         recurrent, gate, (i, f, g, o) = inputs[3], _by_gate(inputs[4], 0), gates
         # These two start as each step's slopes, and the loop multiplies them by the gradients that arrive.
         d_gates = torch.stack([g * i * (1 - i), old_c * f * (1 - f), i * (1 - g * g), tanh_c * o * (1 - o)])

@@ -31,8 +31,9 @@ from leanlstm.adapters.pytorch.open_values import varied_samples
 from leanlstm.adapters.pytorch.padding import ExplicitPadding
 from leanlstm.adapters.pytorch.placeholders import TRACED
 from leanlstm.adapters.pytorch.samples import check_finite, leaves
+from leanlstm.adapters.pytorch.stock import CELLS, RECURRENT, kind_of
 from leanlstm.adapters.pytorch.survey import survey
-from leanlstm.adapters.pytorch.weights import RECURRENT, effective_weights, label
+from leanlstm.adapters.pytorch.weights import effective_weights, label
 from leanlstm.core.arrays import Array
 from leanlstm.core.atomic import PathLike
 from leanlstm.runtime.port import DOMAIN
@@ -176,10 +177,11 @@ def _trace(flat: Flattened, axes: Mapping[str, Mapping[int, str]]) -> bytes:
 
 def _advice(looped: list[str], modules: Mapping[str, nn.Module]) -> str:
     if looped:
-        kind = "LSTMCell" if isinstance(modules[looped[0]], nn.LSTMCell) else "LSTM"
+        family = kind_of(modules[looped[0]]).family
+        kind = f"{family}Cell" if isinstance(modules[looped[0]], CELLS) else family
         return (
             f". The {kind} {label(looped[0])} is called in a Python loop, which a trace unrolls to the sample's "
-            "length; export one step with its state, or give the whole sequence to an nn.LSTM"
+            f"length; export one step with its state, or give the whole sequence to an nn.{family}"
         )
     return (
         ". A trace keeps the sample's value of len(x), int(...) and Python's loops and branches; "

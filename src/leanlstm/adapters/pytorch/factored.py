@@ -1,4 +1,4 @@
-"""An nn.LSTM that may hold any of its matrices as two factors: `weight = weight_up @ weight_down`.
+"""A recurrent layer that may hold any of its matrices as two factors: `weight = weight_up @ weight_down`.
 
 Its lists of flat weights name what it stores, factors and all. So PyTorch moves and copies the factors, and an
 accelerator watches them, as they would any other weights. The products exist only while they are needed.
@@ -10,37 +10,24 @@ from typing import Any, NoReturn
 
 import torch
 from torch import Tensor, nn
-from torch.nn.utils.rnn import PackedSequence
 
-from leanlstm.adapters.pytorch.cells import CellTensors, product
 from leanlstm.adapters.pytorch.classes import Innermost
-from leanlstm.adapters.pytorch.keeping import Keeping
-from leanlstm.adapters.pytorch.obstacles import kernel_obstacle, transform_obstacle
-from leanlstm.adapters.pytorch.operators import PLAIN, Layers, call_as_lstm
+from leanlstm.adapters.pytorch.stock import kind_of
 
 DOWN, UP = "_down", "_up"
 
 
-class FactoredLSTM(Innermost, nn.LSTM):
-    """Needs no attribute that an nn.LSTM lacks, so that any can become one by a change of class."""
-
-    _keeping: Keeping = PLAIN
+class Factored(nn.RNNBase):
+    """Needs no attribute that a stock layer lacks, so that any can become one by a change of class."""
 
     def forward(self, input: Any, hx: Any = None) -> Any:
         self._update_flat_weights()
-        keeping = self._keeping
-        weights: list[Any] = self._flat_weights
-        if not keeping.is_plain and (transform := transform_obstacle()):
-            if torch.is_grad_enabled() and not torch.compiler.is_compiling():
-                keeping.warn_once(f"memory= and skip= do not work under {transform}")
-            keeping = PLAIN
-        x = input.data if isinstance(input, PackedSequence) else input
-        if is_deep(self) or not (keeping.is_plain and kernel_obstacle([x, *(() if hx is None else hx), *weights])):
-            return call_as_lstm(self, layers_of(self, weights), input, hx, self.dropout * self.training, keeping)
-        if not has_factors(self):
-            return super().forward(input, hx)
-        stock_forward: Any = nn.LSTM.forward
-        return stock_forward(_WithOperands(self), input, hx)
+        return self._compute(input, hx)
+
+    def _compute(self, input: Any, hx: Any) -> Any:
+        """In PyTorch's operator. Trainable layers override this, since their `forward` would hide an engine's."""
+        stock_forward: Any = super().forward
+        return stock_forward.__func__(_WithOperands(self), input, hx) if has_factors(self) else stock_forward(input, hx)
 
     def __getattr__(self, name: str) -> Any:
         if is_factored(self, name):
@@ -78,17 +65,26 @@ class FactoredLSTM(Innermost, nn.LSTM):
         super()._load_from_state_dict(state_dict, prefix, *rest, **options)
 
     def __prepare_scriptable__(self) -> NoReturn:
-        raise RuntimeError("torch.jit.script cannot compile a leanlstm.nn.LSTM; script leanlstm.restore(model)")
+        family = kind_of(self).family
+        raise RuntimeError(f"torch.jit.script cannot compile a leanlstm.nn.{family}; script leanlstm.restore(model)")
 
     def extra_repr(self) -> str:
         ranks = ranks_of(self)
-        return super().extra_repr() + (f", ranks={ranks}" if ranks else "") + str(self._keeping)
+        return super().extra_repr() + (f", ranks={ranks}" if ranks else "")
+
+
+class FactoredLSTM(Innermost, Factored, nn.LSTM):
+    pass
+
+
+class FactoredGRU(Innermost, Factored, nn.GRU):
+    pass
 
 
 class _WithOperands:
-    """What nn.LSTM.forward is given for `self`. The layer itself does not change, so threads may share it."""
+    """What the stock `forward` is given for `self`. The layer itself does not change, so threads may share it."""
 
-    def __init__(self, layer: nn.LSTM) -> None:
+    def __init__(self, layer: nn.RNNBase) -> None:
         self._layer = layer
         self._flat_weights = operands(layer, layer._flat_weights)
 
@@ -109,13 +105,13 @@ def is_deep(module: nn.Module) -> bool:
 
 
 def dropout_obstacle(module: nn.Module) -> str | None:
-    lstm = isinstance(module, nn.LSTM) and (module.num_layers > 1 or is_deep(module))
-    drops = lstm and module.training and module.dropout
+    has_place = isinstance(module, nn.RNNBase) and (module.num_layers > 1 or is_deep(module))
+    drops = has_place and module.training and module.dropout
     return "active dropout (call eval() to switch it off)" if drops else None
 
 
 def has_factors(module: nn.Module) -> bool:
-    return isinstance(module, FactoredLSTM) and any(name.endswith(DOWN) for name in module._flat_weights_names)
+    return isinstance(module, Factored) and any(name.endswith(DOWN) for name in module._flat_weights_names)
 
 
 def stored_names(module: nn.Module, name: str) -> tuple[str, ...]:
@@ -123,8 +119,8 @@ def stored_names(module: nn.Module, name: str) -> tuple[str, ...]:
     return (name + DOWN, name + UP) if is_factored(module, name) else (name,)
 
 
-def matrices_of(layer: nn.LSTM) -> list[str]:
-    """The names that the layer's matrices have in a stock LSTM."""
+def matrices_of(layer: nn.RNNBase) -> list[str]:
+    """The names that the layer's matrices have in a stock one."""
     return [name for name in chain(*layer._all_weights) if name.startswith("weight")]
 
 
@@ -134,11 +130,15 @@ def shape_of(layer: nn.Module, name: str) -> tuple[int, int]:
     return getattr(layer, names[-1]).shape[0], getattr(layer, names[0]).shape[1]
 
 
-def ranks_of(layer: nn.LSTM) -> dict[str, int]:
+def ranks_of(layer: nn.RNNBase) -> dict[str, int]:
     return {name: len(getattr(layer, name + DOWN)) for name in matrices_of(layer) if is_factored(layer, name)}
 
 
-def operands(layer: nn.LSTM, stored: Sequence[Any]) -> list[Tensor]:
+def product(up: Tensor, down: Tensor | None) -> Tensor:
+    return up if down is None else (up @ down).to(up.dtype)  # under autocast too, it has the other weights' type
+
+
+def operands(layer: nn.RNNBase, stored: Sequence[Any]) -> list[Tensor]:
     """The weights that PyTorch's operator takes, from those that the layer stores."""
     if not has_factors(layer):
         return list(stored)
@@ -149,21 +149,7 @@ def operands(layer: nn.LSTM, stored: Sequence[Any]) -> list[Tensor]:
     ]
 
 
-def layers_of(layer: nn.LSTM, stored: Sequence[Any]) -> Layers:
-    """Those that it stores, by layer and direction."""
-    held, cells = dict(zip(layer._flat_weights_names, stored, strict=True)), []
-    for names in layer._all_weights:
-        own: dict[str, Any] = {name.rpartition("_l")[0]: held.get(name, held.get(name + UP)) for name in names}
-        downs = {name.rpartition("_l")[0]: held.get(name + DOWN) for name in names}
-        biases = (own["bias_ih"], own["bias_hh"]) if layer.bias else ()
-        projection = product(own["weight_hr"], downs["weight_hr"]) if layer.proj_size else None
-        rest = own.get("gate_weight"), own.get("gate_bias"), downs["weight_ih"], downs["weight_hh"]
-        cells.append(CellTensors(own["weight_ih"], own["weight_hh"], biases, projection, *rest))
-    directions = 1 + layer.bidirectional
-    return [cells[first : first + directions] for first in range(0, len(cells), directions)]
-
-
-def hold(layer: nn.LSTM, name: str, values: Sequence[Tensor]) -> None:
+def hold(layer: nn.RNNBase, name: str, values: Sequence[Tensor]) -> None:
     """Replaces the matrix `name` with new parameters: one, or its two factors in the order that they are applied."""
     old = stored_names(layer, name)
     if computed := [key for key in old if layer._parameters.get(key) is None]:
@@ -184,7 +170,7 @@ def hold(layer: nn.LSTM, name: str, values: Sequence[Tensor]) -> None:
     layer._init_flat_weights()
 
 
-def reshape(layer: nn.LSTM, name: str, rank: int | None) -> None:
+def reshape(layer: nn.RNNBase, name: str, rank: int | None) -> None:
     """Gives a matrix the form of `rank` (None for dense) if it has another. Its values are then still to be set."""
     if ranks_of(layer).get(name) != rank:
         outputs, inputs = shape_of(layer, name)
@@ -192,7 +178,7 @@ def reshape(layer: nn.LSTM, name: str, rank: int | None) -> None:
         hold(layer, name, [zeros(outputs, inputs)] if rank is None else [zeros(rank, inputs), zeros(outputs, rank)])
 
 
-def _adopt_shapes(layer: nn.LSTM, name: str, down: Tensor | None, up: Tensor | None, dense: Tensor | None) -> None:
+def _adopt_shapes(layer: nn.RNNBase, name: str, down: Tensor | None, up: Tensor | None, dense: Tensor | None) -> None:
     """Takes the form in which a state dict holds a matrix. One that does not fit is left for PyTorch to report."""
     outputs, inputs = shape_of(layer, name)
     if down is not None and up is not None:

@@ -1,4 +1,4 @@
-"""The classes whose `forward` runs the engine in place of PyTorch's operator.
+"""Fronts: the classes whose `forward` stands in front of a stock module's, and runs the engine in its place.
 
 Each `forward` begins with the common case, written out in line, because a call of one step takes a few
 microseconds and every Python call adds to it. Whatever that does not take goes on to `_forward_checked`.
@@ -16,7 +16,7 @@ from leanlstm.adapters.pytorch import arguments
 from leanlstm.adapters.pytorch.accelerator import Accelerator
 from leanlstm.adapters.pytorch.classes import Slipped, slip_in
 from leanlstm.adapters.pytorch.factored import dropout_obstacle
-from leanlstm.adapters.pytorch.gradients import replay_cell, replay_linear, replay_lstm
+from leanlstm.adapters.pytorch.gradients import replay_cell, replay_layer, replay_linear
 from leanlstm.adapters.pytorch.obstacles import (
     PLAIN_TENSORS,
     any_mode,
@@ -25,6 +25,7 @@ from leanlstm.adapters.pytorch.obstacles import (
     tensor_obstacle,
 )
 from leanlstm.adapters.pytorch.replay import attach
+from leanlstm.adapters.pytorch.stock import as_hx, kind_of, states_of
 from leanlstm.adapters.pytorch.watch import LOCK
 from leanlstm.adapters.pytorch.weights import live_weights, weight_names
 
@@ -40,7 +41,7 @@ warn_slow._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
 class Front(Slipped, nn.Module):
-    """What the three fronts share. With no accelerator, as when its class is called afresh, a front is stock."""
+    """What all fronts share. With no accelerator, as when its class is called afresh, a front is stock."""
 
     _leanlstm: Accelerator | None = None
 
@@ -48,7 +49,7 @@ class Front(Slipped, nn.Module):
         """The up-to-date packed weights and the module's own; or else what keeps this call from the engine."""
         if obstacle := mode_obstacle() or dropout_obstacle(self) or tensor_obstacle([x]):
             return obstacle
-        for half in hx if isinstance(hx, tuple | list) else ():
+        for half in hx if isinstance(hx, tuple | list) else (hx,):
             if isinstance(half, Tensor) and type(half) not in PLAIN_TENSORS:
                 return f"a state of type {type(half).__name__}"
         if (untouched := accelerator.watch.quiet(self)) is not None:
@@ -89,7 +90,83 @@ class Front(Slipped, nn.Module):
         return super().extra_repr() + ("" if self._leanlstm is None else f", leanlstm={self._leanlstm.form!r}")
 
 
-class FastLSTM(Front, nn.LSTM):
+class FastLayer(Front):
+    """For a kind of cell whose state is a bare h."""
+
+    def forward(self, input: Any, hx: Any = None) -> Any:
+        if is_dynamo_compiling() or compile_hook() is not None:
+            return self._forward_stock("torch.compile", input, hx)
+        accelerator = self._leanlstm
+        if (
+            accelerator is not None
+            and type(input) is Tensor
+            and (hx is None or type(hx) is Tensor)
+            and not (self.training and self.dropout)
+            and not any_mode()
+            and (weights := accelerator.watch.quiet(self)) is not None
+            and (outputs := accelerator.packed.run_tensors(input, hx, None, self.batch_first)) is not None
+        ):
+            if is_grad_enabled():
+                return attach(outputs, replay_layer, (self, self.batch_first, None), input, hx, None, *weights)
+            return outputs
+        return self._forward_checked(input, hx)
+
+    def _forward_checked(self: Any, input: Any, hx: Any) -> Any:
+        ragged = isinstance(input, PackedSequence)
+        x = input.data if ragged else input
+        chosen = None if self._leanlstm is None else self._choose_engine(self._leanlstm, x, hx)
+        if not isinstance(chosen, tuple):
+            return self._forward_stock(chosen, input, hx)
+        packed, weights = chosen
+        h, c = arguments.layer_state(self, input, hx)
+        if not x.numel():
+            return self._forward_stock(None, input, hx)
+        if not ragged:
+            outputs = arguments.run_sequence(packed, x, h, c, self.batch_first)
+        else:
+            if hx is not None:
+                h, c, *_ = *states_of(kind_of(self), self.permute_hidden(hx, input.sorted_indices)), None
+            outputs = arguments.run_packed(packed, x, input.batch_sizes, h, c)
+        if is_grad_enabled():
+            settings = (self, self.batch_first, input.batch_sizes if ragged else None)
+            outputs = attach(outputs, replay_layer, settings, x, h, c, *weights)
+        y, last = outputs[0], as_hx(outputs[1:])
+        if ragged:
+            return PackedSequence(y, *input[1:]), self.permute_hidden(last, input.unsorted_indices)
+        return y, last
+
+
+class FastCell(Front):
+    """Likewise."""
+
+    def forward(self, input: Any, hx: Any = None) -> Any:
+        if is_dynamo_compiling() or compile_hook() is not None:
+            return self._forward_stock("torch.compile", input, hx)
+        accelerator = self._leanlstm
+        if (
+            accelerator is not None
+            and type(input) is Tensor
+            and (hx is None or type(hx) is Tensor)
+            and not any_mode()
+            and (weights := accelerator.watch.quiet(self)) is not None
+            and (outputs := accelerator.packed.step_tensors(input, hx, None)) is not None
+        ):
+            return (attach(outputs, replay_cell, self, input, hx, None, *weights) if is_grad_enabled() else outputs)[0]
+        return self._forward_checked(input, hx)
+
+    def _forward_checked(self: Any, input: Any, hx: Any) -> Any:
+        chosen = None if self._leanlstm is None else self._choose_engine(self._leanlstm, input, hx)
+        if not isinstance(chosen, tuple):
+            return self._forward_stock(chosen, input, hx)
+        packed, weights = chosen
+        h, c = arguments.cell_state(self, input, hx)
+        if not input.numel():
+            return self._forward_stock(None, input, hx)
+        outputs = arguments.run_step(packed, input, h, c)
+        return as_hx(attach(outputs, replay_cell, self, input, h, c, *weights) if is_grad_enabled() else outputs)
+
+
+class FastLSTM(FastLayer, nn.LSTM):
     def forward(self, input: Any, hx: Any = None) -> Any:
         if is_dynamo_compiling() or compile_hook() is not None:
             return self._forward_stock("torch.compile", input, hx)
@@ -109,36 +186,12 @@ class FastLSTM(Front, nn.LSTM):
                 outputs = accelerator.packed.run_tensors(input, h, c, self.batch_first)
                 if outputs is not None:
                     if is_grad_enabled():
-                        outputs = attach(outputs, replay_lstm, (self, self.batch_first, None), input, h, c, *weights)
+                        outputs = attach(outputs, replay_layer, (self, self.batch_first, None), input, h, c, *weights)
                     return outputs[0], outputs[1:]
         return self._forward_checked(input, hx)
 
-    def _forward_checked(self, input: Any, hx: Any) -> Any:
-        ragged = isinstance(input, PackedSequence)
-        x = input.data if ragged else input
-        chosen = None if self._leanlstm is None else self._choose_engine(self._leanlstm, x, hx)
-        if not isinstance(chosen, tuple):
-            return self._forward_stock(chosen, input, hx)
-        packed, weights = chosen
-        h, c = arguments.lstm_state(self, input, hx)
-        if not x.numel():
-            return self._forward_stock(None, input, hx)
-        if not ragged:
-            outputs = arguments.run_sequence(packed, x, h, c, self.batch_first)
-        else:
-            if hx is not None:
-                h, c = self.permute_hidden((h, c), input.sorted_indices)
-            outputs = arguments.run_packed(packed, x, input.batch_sizes, h, c)
-        if is_grad_enabled():
-            settings = (self, self.batch_first, input.batch_sizes if ragged else None)
-            outputs = attach(outputs, replay_lstm, settings, x, h, c, *weights)
-        y, h, c = outputs
-        if ragged:
-            return PackedSequence(y, *input[1:]), self.permute_hidden((h, c), input.unsorted_indices)
-        return y, (h, c)
 
-
-class FastLSTMCell(Front, nn.LSTMCell):
+class FastLSTMCell(FastCell, nn.LSTMCell):
     def forward(self, input: Any, hx: Any = None) -> Any:
         if is_dynamo_compiling() or compile_hook() is not None:
             return self._forward_stock("torch.compile", input, hx)
@@ -157,20 +210,17 @@ class FastLSTMCell(Front, nn.LSTMCell):
                 outputs = accelerator.packed.step_tensors(input, h, c)
                 if outputs is not None:
                     if is_grad_enabled():
-                        return attach(outputs, replay_cell, self.hidden_size, input, h, c, *weights)
+                        return attach(outputs, replay_cell, self, input, h, c, *weights)
                     return outputs
         return self._forward_checked(input, hx)
 
-    def _forward_checked(self, input: Any, hx: Any) -> Any:
-        chosen = None if self._leanlstm is None else self._choose_engine(self._leanlstm, input, hx)
-        if not isinstance(chosen, tuple):
-            return self._forward_stock(chosen, input, hx)
-        packed, weights = chosen
-        h, c = arguments.cell_state(self, input, hx)
-        if not input.numel():
-            return self._forward_stock(None, input, hx)
-        outputs = arguments.run_step(packed, input, h, c)
-        return attach(outputs, replay_cell, self.hidden_size, input, h, c, *weights) if is_grad_enabled() else outputs
+
+class FastGRU(FastLayer, nn.GRU):
+    pass
+
+
+class FastGRUCell(FastCell, nn.GRUCell):
+    pass
 
 
 class FastLinear(Front, nn.Linear):
@@ -199,7 +249,15 @@ class FastLinear(Front, nn.Linear):
         return attach((y,), replay_linear, None, input, *weights)[0] if is_grad_enabled() else y
 
 
-FRONTS: dict[type[nn.Module], type[Front]] = {nn.LSTM: FastLSTM, nn.LSTMCell: FastLSTMCell, nn.Linear: FastLinear}
+FRONTS: dict[Any, type[Front]] = {
+    front.__bases__[-1]: front for front in (FastLSTM, FastLSTMCell, FastGRU, FastGRUCell, FastLinear)
+}
+
+
+def fronts_with(layer: type[Front], cell: type[Front], linear: type[Front]) -> dict[Any, type[Front]]:
+    """As `FRONTS`, each with the `forward` of one of these before its own."""
+    first = {FastLayer: layer, FastCell: cell, Front: linear}
+    return {stock: type(front.__name__, (first[front.__bases__[0]], front), {}) for stock, front in FRONTS.items()}
 
 
 def stock_class(module: nn.Module) -> type[nn.Module] | None:

@@ -8,14 +8,19 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from leanlstm.adapters.pytorch.cells import CellTensors, Steps, operator_cell, product
+from leanlstm.adapters.pytorch.cells import CellTensors, Steps, operator_cell
+from leanlstm.adapters.pytorch.factored import product
 from leanlstm.adapters.pytorch.replay import gradients_by_replay
+from leanlstm.adapters.pytorch.stock import States
+from leanlstm.core import GRU, LSTM, Kind
 from leanlstm.runtime.training import CellPasses, Record, Weights
 
+FUSED_KINDS = (LSTM, GRU)
 INPUTS = ("x", "h", "c", *Weights._fields)
 
 
-class Job(NamedTuple):
+class FusedCall(NamedTuple):
+    kind: Kind
     steps: Steps
     reverse: bool
     tape: str | None
@@ -23,33 +28,41 @@ class Job(NamedTuple):
 
 
 def fused_cell(
-    cell: CellTensors, x: Tensor, steps: Steps, h: Tensor, c: Tensor, reverse: bool, tape: str
+    cell: CellTensors, x: Tensor, steps: Steps, states: States, reverse: bool, tape: str
 ) -> Sequence[Tensor]:
-    """The outputs, and the last h and c. `tape` is "full" or "compact"."""
-    learns = torch.is_grad_enabled() and any(each.requires_grad for each in (x, h, c, *cell.weights()))
-    job = Job(steps, reverse, tape if learns else None, cell.projection is not None)
+    """The outputs, and the last states. `tape` is "full" or "compact"."""
+    learns = torch.is_grad_enabled() and any(each.requires_grad for each in (x, *states, *cell.weights()))
+    job = FusedCall(cell.kind, steps, reverse, tape if learns else None, cell.projection is not None)
     x = x if cell.input_down is None else functional.linear(x, cell.input_down)
     recurrent, feedback = cell.recurrent, cell.recurrent_down
     if job.projects:
         recurrent, feedback = product(recurrent, feedback), cell.projection
-    bias = torch.add(*cell.biases) if cell.biases else None
-    return FusedCell.apply(job, x, h, c, cell.input, recurrent, bias, feedback)
+    # A gate whose two sums stay apart has its input's before all others, and its recurrent one after them.
+    apart = _rows_apart(cell.kind, states[-1])
+    input, bias = cell.input.roll(apart, 0) if apart else cell.input, None
+    if cell.biases:
+        bias = functional.pad(cell.biases[0].roll(apart), (0, apart)) + functional.pad(cell.biases[1], (apart, 0))
+    return FusedCell.apply(job, x, states[0], states[-1], input, recurrent, bias, feedback)
+
+
+def _rows_apart(kind: Kind, c: Tensor) -> int:
+    return c.shape[1] * kind.has_recurrent_bias
 
 
 class FusedCell(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, job: Job, x: Tensor, h: Tensor, c: Tensor, *weights: Any) -> tuple[Tensor, ...]:
+    def forward(ctx: Any, job: FusedCall, x: Tensor, h: Tensor, c: Tensor, *weights: Any) -> tuple[Tensor, ...]:
         feedback = weights[-1]
         u = h if feedback is None or job.projects else h @ feedback.T
         starts = np.array(job.steps.starts, np.int64)
-        passes = CellPasses(starts, c.shape[1], reverse=job.reverse, threads=torch.get_num_threads())
+        passes = CellPasses(job.kind, starts, c.shape[1], reverse=job.reverse, threads=torch.get_num_threads())
         record, last = passes.forward(Weights(*map(_array, weights)), _array(x), _array(u), _array(c), job.tape)
         hs, us, *tapes = (None if each is None else torch.from_numpy(each) for each in (*record[1:3], *record[4:]))
         ctx.job, ctx.passes = job, passes
         ctx.set_materialize_grads(False)
         ctx.save_for_backward(x, h, c, *weights, hs, hs if feedback is None else us, u, *tapes)
         y: Any = us if job.projects else hs
-        return y, torch.from_numpy(last.u if job.projects else last.h), torch.from_numpy(last.c)
+        return y, *map(torch.from_numpy, (last.u if job.projects else last.h, last.c)[: len(job.kind.state)])
 
     @staticmethod
     def backward(ctx: Any, *given: Any) -> tuple[Tensor | None, ...]:
@@ -58,13 +71,15 @@ class FusedCell(torch.autograd.Function):
         if torch.is_grad_enabled():  # a second derivative is to follow
             return None, *gradients_by_replay(_in_operators, job, inputs, needed, given)
         if torch._C._functorch.is_legacy_batchedtensor(next((g for g in given if g is not None), saved[0])):
-            raise RuntimeError("leanlstm.nn.LSTM cannot take batched gradients; use torch.func.jacrev or vmap")
+            raise RuntimeError(
+                f"leanlstm.nn.{job.kind.family} cannot take batched gradients; use torch.func.jacrev or vmap"
+            )
         x, h, _, *weights = inputs
         names = ("u", "last_u", "last_c") if job.projects else ("h", "last_h", "last_c")
         arrays, first = ctx.passes.backward(
             Weights(*map(_array, weights)),
             Record(*map(_array, (x, *kept))),
-            dict(zip(names, map(_array, given), strict=True)),
+            dict(zip(names, map(_array, given), strict=False)),
             [name for name, need in zip(INPUTS, needed, strict=True) if need],
         )
         found = {name: torch.from_numpy(each) for name, each in (arrays | {"h": first.u, "c": first.c}).items()}
@@ -75,11 +90,13 @@ class FusedCell(torch.autograd.Function):
         return None, *(found[name] if need else None for name, need in zip(INPUTS, needed, strict=True))
 
 
-def _in_operators(job: Job, x: Tensor, h: Tensor, c: Tensor, *weights: Any) -> Sequence[Tensor]:
+def _in_operators(job: FusedCall, x: Tensor, h: Tensor, c: Tensor, *weights: Any) -> Sequence[Tensor]:
     input, recurrent, bias, feedback = weights
-    cell = CellTensors(input, recurrent, () if bias is None else (bias, torch.zeros_like(bias)))
+    apart, rows = _rows_apart(job.kind, c), len(input)
+    biases = () if bias is None else (bias[:rows].roll(-apart), functional.pad(bias[rows:], (rows - apart, 0)))
+    cell = CellTensors(input.roll(-apart, 0), recurrent, biases, kind=job.kind)
     cell = cell._replace(projection=feedback) if job.projects else cell._replace(recurrent_down=feedback)
-    return operator_cell(cell, x, job.steps, h, c, job.reverse)
+    return operator_cell(cell, x, job.steps, (h, c)[: len(job.kind.state)], job.reverse)
 
 
 def _array(tensor: Tensor | None) -> Any:

@@ -9,14 +9,12 @@ from typing import Any, Self, TypeVar
 import numpy as np
 import torch
 from torch import nn
-from torch.nn.utils.rnn import PackedSequence
 
 from leanlstm.adapters.calls import KEPT_PACKED, LARGEST_EMBEDDING, Call
 from leanlstm.adapters.outputs import Outputs
 from leanlstm.adapters.patterns import Patterns, listed
 from leanlstm.adapters.pytorch import samples
 from leanlstm.adapters.pytorch.accelerator import Conversion
-from leanlstm.adapters.pytorch.batches import Batches
 from leanlstm.adapters.pytorch.capture import tapped
 from leanlstm.adapters.pytorch.classes import slip_in
 from leanlstm.adapters.pytorch.convert import Snapshot, all_or_nothing, install, uninstall
@@ -24,11 +22,13 @@ from leanlstm.adapters.pytorch.holders import copy_model
 from leanlstm.adapters.pytorch.idle import SHORTCUTS, take_shortcuts
 from leanlstm.adapters.pytorch.memory import Memory, global_generators, seeded
 from leanlstm.adapters.pytorch.obstacles import tensor_obstacle
+from leanlstm.adapters.pytorch.stock import RECURRENT
 from leanlstm.adapters.pytorch.survey import Survey, survey
 from leanlstm.adapters.pytorch.trainer import Trainer
-from leanlstm.adapters.pytorch.weights import RECURRENT, effective_weights, label, read_part, to_array
+from leanlstm.adapters.pytorch.weights import effective_weights, label, read_part, to_array
 from leanlstm.core import Part
 from leanlstm.core.arrays import Array
+from leanlstm.nn.batches import EndlessBatches
 
 T = TypeVar("T")
 
@@ -38,7 +38,7 @@ class TorchHost:
 
     Attributes:
         parts: The float32 originals, by module name.
-        small_parts: Likewise for the linear layers that are worth taking only because they may read a narrowed LSTM.
+        small_parts: Likewise for the linear layers that are worth taking only because they may read a narrowed layer.
         computed: The parts with a weight that is no plain parameter, and so could not be padded with zeros.
         skipped: The modules that are left alone, each with the reason.
         model: The working model, in eval mode. It computes with the parts last given to `use`.
@@ -241,7 +241,7 @@ class TorchHost:
         scored: bool,
     ) -> Trainer:
         """Fine-tunes parts on `train` or, without it, on the unlabelled `inputs`."""
-        return Trainer(self, self._survey.targets, Batches(inputs, train, seed), loss, scored)
+        return Trainer(self, self._survey.targets, EndlessBatches(inputs, train, seed), loss, scored)
 
     def size(self, sample: Any) -> int:
         """How many elements the sample holds."""
@@ -339,13 +339,7 @@ class TorchHost:
         return output
 
     def _bind(self, sample: Any) -> Callable[[], Any]:
-        if self._call is not None:
-            return partial(self._call, self.model, sample)
-        if isinstance(sample, Mapping):
-            return partial(self.model, **sample)
-        if isinstance(sample, tuple) and not isinstance(sample, PackedSequence):
-            return partial(self.model, *sample)
-        return partial(self.model, sample)
+        return samples.bind(self.model, sample) if self._call is None else partial(self._call, self.model, sample)
 
 
 def _are_equal(one: Outputs, other: Outputs) -> bool:
@@ -355,7 +349,7 @@ def _are_equal(one: Outputs, other: Outputs) -> bool:
 
 
 def _with_small_readers(usual: Survey, generous: Survey) -> Survey:
-    """Adds the linear layers that take as many inputs as some LSTM puts out."""
+    """Adds the linear layers that take as many inputs as some recurrent layer puts out."""
     recurrent: list[Any] = [module for module in usual.targets.values() if isinstance(module, RECURRENT)]
     widths = {module.hidden_size * (1 + getattr(module, "bidirectional", False)) for module in recurrent}
     targets = {name: m for name, m in generous.targets.items() if name in usual.targets or m.in_features in widths}

@@ -8,8 +8,9 @@ from leanlstm.adapters.pytorch.factored import dropout_obstacle, ranks_of, store
 from leanlstm.adapters.pytorch.fronts import accelerator_of
 from leanlstm.adapters.pytorch.holders import find_slots
 from leanlstm.adapters.pytorch.obstacles import tensor_obstacle
+from leanlstm.adapters.pytorch.stock import LAYERS, RECURRENT
 from leanlstm.adapters.pytorch.survey import Survey, survey
-from leanlstm.adapters.pytorch.weights import RECURRENT, effective_weights, matrix_names
+from leanlstm.adapters.pytorch.weights import effective_weights, matrix_names
 from leanlstm.core import qualified
 
 
@@ -18,7 +19,7 @@ def inspect(model: object) -> Inspection:
     targets, skipped = found.targets, found.skipped
     if not any(isinstance(module, RECURRENT) for module in targets.values()):
         targets = {name: module for name, module in targets.items() if accelerator_of(module) is not None}
-        alone = "linear layers are converted only beside an LSTM"
+        alone = "linear layers are converted only beside an LSTM, a GRU or an RNN"
         skipped = skipped | dict.fromkeys((name for name in found.targets if name not in targets), alone)
     entries = tuple(_entry(name, module, found) for name, module in targets.items())
     return Inspection(entries, skipped, _tensor_bytes(found))
@@ -31,7 +32,7 @@ def _entry(name: str, module: nn.Module, found: Survey) -> Entry:
     notes = [] if obstacle is None else [f"runs in PyTorch's own operators, for {obstacle}"]
     if len(found.modules[module]) > 1:
         notes.append(f"is also {', '.join(found.modules[module][1:])}")
-    if isinstance(module, nn.LSTM) and (ranks := ranks_of(module)):
+    if isinstance(module, LAYERS) and (ranks := ranks_of(module)):
         notes.append(f"holds factors: {', '.join(f'{matrix} of rank {rank}' for matrix, rank in ranks.items())}")
     for key in (key for matrix in matrix_names(module).values() for key in stored_names(module, matrix)):
         if module._parameters.get(key) is None:

@@ -1,4 +1,4 @@
-"""What a layer keeps for its backward pass: the `memory`, `budget` and `skip` of `leanlstm.nn.LSTM`."""
+"""What a layer keeps for its backward pass: the `memory`, `budget` and `skip` of the trainable layers."""
 
 import math
 import warnings
@@ -13,7 +13,6 @@ from leanlstm.adapters.pytorch.cells import CellTensors, Steps
 from leanlstm.adapters.pytorch.skipping import Skipper
 from leanlstm.adapters.pytorch.spans import recomputed, run_spans
 from leanlstm.adapters.pytorch.stacks import Stack
-from leanlstm.core import GATES
 from leanlstm.runtime.training import tape_bytes
 
 MEMORIES = ("full", "compact", "recompute", "auto")
@@ -88,7 +87,7 @@ class Call(NamedTuple):
 def span_steps(steps: Steps, cells: Iterable[CellTensors]) -> int:
     """Beyond the root of the length, longer spans cost more in tape than they save in states."""
     root = math.isqrt(len(steps) // 2) + 1
-    rows = max(SPAN_ROWS, GATES * SPAN_VALUES // sum(len(cell.input) for cell in cells))
+    rows = max(SPAN_ROWS, SPAN_VALUES // sum(len(cell.input) // cell.kind.gate_count for cell in cells))
     return max(root, min(-(-rows // steps.batch), -(-len(steps) // LEAST_SPANS)))
 
 
@@ -103,11 +102,12 @@ def kept_bytes(memory: str, cells: Sequence[CellTensors], call: Call, *, fused: 
     rows, size, length = call.steps.starts[-1], cells[0].input.element_size(), span_steps(call.steps, cells)
     tapes = outputs = masks = states = 0
     for cell in cells:
-        hidden = len(cell.input if cell.gate is None else cell.gate) // 4
+        hidden = len(cell.input if cell.gate is None else cell.gate) // cell.kind.gate_count
         width = hidden if cell.projection is None else len(cell.projection)
         between = sum(len(each) for each in (cell.input_down, cell.recurrent_down, cell.projection) if each is not None)
         if fused:
-            tapes += tape_bytes("compact" if memory == "compact" else "full", hidden) + size * (hidden + between)
+            tapes += tape_bytes(cell.kind, "compact" if memory == "compact" else "full", hidden)
+            tapes += size * (hidden + between)
         else:
             tapes += size * (OPERATOR_VALUES * hidden + (0 if cell.gate is None else 3 * len(cell.input)))
         tapes += size * width * call.dropout

@@ -9,8 +9,7 @@ from leanlstm.adapters.pytorch.classes import Slipped
 from leanlstm.adapters.pytorch.obstacles import any_mode, compile_hook, tensor_obstacle
 from leanlstm.runtime import look_up
 
-# Asking for a writable pointer would cast suspicion on a linear layer that is tied to the embedding; see watch.py.
-_address = getattr(Tensor, "const_data_ptr", None)
+HAS_READ_ONLY_POINTER = hasattr(Tensor, "const_data_ptr")
 
 
 class FastEmbedding(Slipped, nn.Embedding):
@@ -22,14 +21,12 @@ class FastEmbedding(Slipped, nn.Embedding):
         weight = self._parameters.get("weight")
         if (
             weight is not None
-            and _address is not None
+            and HAS_READ_ONLY_POINTER
             and type(input) is Tensor
             and self.max_norm is None
             and not (is_grad_enabled() or any_mode() or tensor_obstacle((weight,)))
-            and weight.is_contiguous()
             and not weight.is_neg()
-            and len(shape := weight.shape) == 2
-            and (rows := look_up(input, _address(weight), *shape)) is not None
+            and (rows := look_up(input, weight)) is not None
         ):
             return rows
         return super().forward(input)

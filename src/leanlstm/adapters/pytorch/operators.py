@@ -8,82 +8,78 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
 from leanlstm.adapters.pytorch.cells import CellTensors, Steps
+from leanlstm.adapters.pytorch.fused import FUSED_KINDS
 from leanlstm.adapters.pytorch.keeping import Call, Keeping
 from leanlstm.adapters.pytorch.obstacles import kernel_obstacle
 from leanlstm.adapters.pytorch.stacks import Level, Mask, Stack
-
-_operators: Any = torch._VF
+from leanlstm.adapters.pytorch.stock import States, as_hx, cell_operator, states_of, zero_state
 
 Layers = Sequence[Sequence[CellTensors]]
 
 PLAIN = Keeping()
 
 
-def call_as_lstm(
-    module: nn.LSTM, layers: Layers, input: Any, hx: Any, dropout: float = 0.0, keeping: Keeping = PLAIN
+def call_as_layer(
+    module: nn.RNNBase, layers: Layers, input: Any, hx: Any, dropout: float = 0.0, keeping: Keeping = PLAIN
 ) -> Any:
     """What `module` would return, were `layers` its weights."""
+    kind = layers[0][0].kind
+    states = states_of(kind, hx)
+    if hx is not None and (len(states) != len(kind.state) or not all(isinstance(each, Tensor) for each in states)):
+        raise RuntimeError(f"expected the state as {' and '.join(kind.state)}, each a tensor, got {type(hx).__name__}")
     if isinstance(input, PackedSequence):
-        state = zero_state(module, input.data, int(input.batch_sizes[0])) if hx is None else hx
-        module.check_forward_args(input.data, state, input.batch_sizes)
-        h, c = module.permute_hidden(state, input.sorted_indices)
-        y, h, c = run_layers(layers, input.data, input.batch_sizes, h, c, dropout, keeping)
-        return PackedSequence(y, *input[1:]), module.permute_hidden((h, c), input.unsorted_indices)
+        hx = as_hx(states or zero_state(module, input.data, int(input.batch_sizes[0])))
+        module.check_forward_args(input.data, hx, input.batch_sizes)
+        states = states_of(kind, module.permute_hidden(hx, input.sorted_indices))
+        y, *last = run_layers(layers, input.data, input.batch_sizes, states, dropout, keeping)
+        return PackedSequence(y, *input[1:]), module.permute_hidden(as_hx(last), input.unsorted_indices)
     if input.ndim not in (2, 3):
         raise ValueError(f"expected an input of 2 or 3 dimensions, got shape {tuple(input.shape)}")
-    if hx is not None and (len(hx) != 2 or any(half.ndim != input.ndim for half in hx)):
-        shapes = " and ".join(str(tuple(half.shape)) for half in hx)
-        raise RuntimeError(f"an input of shape {tuple(input.shape)} needs h and c of as many dimensions, not {shapes}")
+    if any(each.ndim != input.ndim for each in states):
+        shapes, names = " and ".join(str(tuple(each.shape)) for each in states), " and ".join(kind.state)
+        raise RuntimeError(f"an input of shape {tuple(input.shape)} needs {names} of as many dimensions, not {shapes}")
     if input.ndim == 2:
-        axis, state = 0 if module.batch_first else 1, hx and [half[:, None] for half in hx]
-        y, (h, c) = call_as_lstm(module, layers, input.unsqueeze(axis), state, dropout, keeping)
-        return y.squeeze(axis), (h[:, 0], c[:, 0])
+        axis, hx = 0 if module.batch_first else 1, as_hx([each[:, None] for each in states])
+        y, hx = call_as_layer(module, layers, input.unsqueeze(axis), hx, dropout, keeping)
+        return y.squeeze(axis), as_hx([each[:, 0] for each in states_of(kind, hx)])
     x = input.transpose(0, 1) if module.batch_first else input
-    state = zero_state(module, x, x.shape[1]) if hx is None else hx
-    module.check_forward_args(input, state, None)
+    states = states or zero_state(module, x, x.shape[1])
+    module.check_forward_args(input, as_hx(states), None)
     if not len(x):
         raise RuntimeError(f"expected at least one step, got an input of shape {tuple(input.shape)}")
-    y, h, c = run_layers(layers, x, None, state[0], state[1], dropout, keeping)
-    return y.transpose(0, 1) if module.batch_first else y, (h, c)
+    y, *last = run_layers(layers, x, None, states, dropout, keeping)
+    return y.transpose(0, 1) if module.batch_first else y, as_hx(last)
 
 
-def call_as_cell(module: nn.LSTMCell, cell: CellTensors, input: Tensor, hx: Any) -> tuple[Tensor, Tensor]:
+def call_as_cell(module: nn.RNNCellBase, cell: CellTensors, input: Tensor, hx: Any) -> Any:
     """`cell` has no factors."""
-    x = input.reshape(-1, module.input_size)
-    state = [x.new_zeros(len(x), module.hidden_size)] * 2 if hx is None else [half.reshape(len(x), -1) for half in hx]
-    found = _operators.lstm_cell(x, [_own(cell, half) for half in state], *cell.weights())
-    h, c = (_padded(cell, half, module.hidden_size).reshape(*input.shape[:-1], -1) for half in found)
-    return h, c
-
-
-def zero_state(module: nn.LSTM, like: Tensor, rows: int) -> tuple[Tensor, Tensor]:
-    cells = module.num_layers * (1 + module.bidirectional)
-    h, c = (
-        like.new_zeros(cells, rows, width) for width in (module.proj_size or module.hidden_size, module.hidden_size)
-    )
-    return h, c
+    x, width = input.reshape(-1, module.input_size), module.hidden_size
+    states = [each.reshape(len(x), -1) for each in states_of(cell.kind, hx)]
+    states = states or [x.new_zeros(len(x), width)] * len(cell.kind.state)
+    found = cell_operator(cell.kind, x, [_own(cell, each) for each in states], cell.weights())
+    return as_hx([_padded(cell, each, width).reshape(*input.shape[:-1], -1) for each in found])
 
 
 def run_layers(
     layers: Layers,
     x: Tensor,
     batch_sizes: Tensor | None,
-    h: Tensor,
-    c: Tensor,
+    states: States,
     dropout: float = 0.0,
     keeping: Keeping = PLAIN,
-) -> tuple[Tensor, Tensor, Tensor]:
-    """`x` is (steps, batch, inputs) or, with `batch_sizes`, packed rows. State and output have the host's width."""
+) -> tuple[Tensor, ...]:
+    """y and the last states, at the host's width. `x` is (steps, batch, inputs) or, with `batch_sizes`, packed rows."""
     steps = Steps([x.shape[1]] * len(x) if batch_sizes is None else batch_sizes.tolist())
     cells, rows, ways = [cell for layer in layers for cell in layer], x.flatten(0, -2), len(layers[0])
-    obstacle = kernel_obstacle([x, h, c, *(weight for cell in cells for weight in cell.weights())])
-    obstacle = obstacle or (None if len(rows) else "an empty batch")
+    kind, count, width = cells[0].kind, len(states), states[-1].shape[-1]
+    obstacle = kernel_obstacle([x, *states, *(weight for cell in cells for weight in cell.weights())])
+    obstacle = obstacle or (None if len(rows) else "an empty batch") or (None if kind in FUSED_KINDS else kind.family)
     memory = "full"
     if torch.is_grad_enabled() and len(rows):
         lacking = obstacle or (None if cells[0].gate is None else "H-LSTM")
         memory = keeping.choose(cells, Call(steps, ways == 2, dropout > 0), lacking)
     tape = None if obstacle else "compact" if memory == "compact" else "full"
-    state = [_own(cell, half) for cell, *halves in zip(cells, h, c, strict=True) for half in halves]
+    state = [_own(cell, each) for cell, *own in zip(cells, *states, strict=True) for each in own]
     last: list[Tensor] = []
     # With one direction, a span of steps can go through all the layers before the next begins.
     for group in [range(len(layers))] if ways == 1 else [range(index, index + 1) for index in range(len(layers))]:
@@ -95,17 +91,16 @@ def run_layers(
                 Level(cell, mask, _hidden_mask(cell, rows, dropout)) for cell, mask in zip(own, masks, strict=True)
             ]
             stack, done = Stack(levels, steps, bool(way), tape), len(last)
-            y, *ends = (keeping if len(rows) else PLAIN).run(
-                memory, done, stack, rows, state[done : done + 2 * len(own)]
+            y, *own_last = (keeping if len(rows) else PLAIN).run(
+                memory, done, stack, rows, state[done : done + count * len(own)]
             )
-            outputs.append(_padded(own[-1], y, c.shape[-1]) if group[-1] == len(layers) - 1 else y)
-            last += ends
+            outputs.append(_padded(own[-1], y, width) if group[-1] == len(layers) - 1 else y)
+            last += own_last
         rows = outputs[0] if ways == 1 else torch.cat(outputs, -1)
-    h, c = (
-        torch.stack([_padded(cell, half, c.shape[-1]) for cell, half in zip(cells, last[first::2], strict=True)])
-        for first in (0, 1)
-    )
-    return rows.unflatten(0, x.shape[:-1]), h, c
+    ends = [
+        [_padded(cell, each, width) for cell, each in zip(cells, last[at::count], strict=True)] for at in range(count)
+    ]
+    return rows.unflatten(0, x.shape[:-1]), *map(torch.stack, ends)
 
 
 def _inputs(cell: CellTensors) -> int:

@@ -1,17 +1,18 @@
 """Fronts that leave one node in a trace for each call, which the ONNX adapter then writes in standard operators.
 
-PyTorch's own export of an LSTM knows neither narrowed layers nor factors, and refuses a projection.
+PyTorch's own export of a recurrent layer knows neither narrowed layers nor factors, and refuses a projection.
 """
 
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.jit._trace import is_tracing
 from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence, pad_packed_sequence
 
 from leanlstm.adapters.pytorch.accelerator import Accelerator
-from leanlstm.adapters.pytorch.fronts import FastLinear, FastLSTM, FastLSTMCell, Front
+from leanlstm.adapters.pytorch.fronts import Front, fronts_with
+from leanlstm.adapters.pytorch.stock import as_hx, kind_of, states_of
 from leanlstm.adapters.pytorch.weights import to_array
 from leanlstm.runtime.port import DOMAIN
 
@@ -23,10 +24,10 @@ def _typed(value: Any, sizes: list[int | None]) -> Any:
 
 class _Network(torch.autograd.Function):
     @staticmethod
-    def forward(_: Any, accelerator: Accelerator, x: Tensor, lengths: Any, h: Any, c: Any) -> tuple[Tensor, ...]:
-        state = None if h is None else (to_array(h), to_array(c))
-        y, state = accelerator.packed.run(to_array(x), state, None if lengths is None else lengths.numpy())
-        return tuple(map(torch.from_numpy, (y, *state)))
+    def forward(_: Any, accelerator: Accelerator, x: Tensor, lengths: Any, *states: Tensor) -> tuple[Tensor, ...]:
+        given = [to_array(each) for each in states] or None
+        y, state = accelerator.packed.run(to_array(x), given, None if lengths is None else lengths.numpy())
+        return tuple(map(torch.from_numpy, (y, *state.arrays)))
 
     @staticmethod
     def symbolic(graph: Any, accelerator: Accelerator, *inputs: Any) -> tuple[Any, ...]:
@@ -34,8 +35,8 @@ class _Network(torch.autograd.Function):
             return graph.op("prim::Constant").setType(torch._C.OptionalType.ofTensor())
 
         given = [absent() if each is None else each for each in inputs]
-        y, *state = graph.op(f"{DOMAIN}::Network", *given, part_s=accelerator.name, outputs=3)
         network = accelerator.packed.network
+        y, *state = graph.op(f"{DOMAIN}::Network", *given, part_s=accelerator.name, outputs=1 + len(network.kind.state))
         shapes = [[cells, None, width] for cells, _, width in network.state_shapes(1)]
         return _typed(y, [None, None, network.outputs]), *map(_typed, state, shapes)
 
@@ -51,43 +52,43 @@ class _Affine(torch.autograd.Function):
         return _typed(y, [*[None] * (dimensions - 1), accelerator.packed.affine.map.outputs])
 
 
-class TracedLSTM(FastLSTM):
+class TracedLayer(Front):
     def forward(self, input: Any, hx: Any = None) -> Any:
         if not is_tracing():
             return super().forward(input, hx)
         if isinstance(input, PackedSequence):
             return self._trace_packed(input, hx)
+        states = states_of(kind_of(self), hx)
         if input.dim() == 2:
-            state = (None, None) if hx is None else (half.unsqueeze(1) for half in hx)
-            y, h, c = (each.squeeze(1) for each in _Network.apply(self._leanlstm, input.unsqueeze(1), None, *state))
-            return y, (h, c)
-        x = input.transpose(0, 1) if self.batch_first else input
-        y, h, c = _Network.apply(self._leanlstm, x, None, *(hx or (None, None)))
-        return y.transpose(0, 1) if self.batch_first else y, (h, c)
+            x, *states = (each.unsqueeze(1) for each in (input, *states))
+            y, *last = (each.squeeze(1) for each in _Network.apply(self._leanlstm, x, None, *states))
+            return y, as_hx(last)
+        y, *last = _Network.apply(self._leanlstm, input.transpose(0, 1) if self.batch_first else input, None, *states)
+        return y.transpose(0, 1) if self.batch_first else y, as_hx(last)
 
-    def _trace_packed(self, input: PackedSequence, hx: Any) -> Any:
+    def _trace_packed(self: Any, input: PackedSequence, hx: Any) -> Any:
         # ONNX has no packed form. The exporter cancels this padding against the model's packing, and the reverse.
         x, lengths = pad_packed_sequence(PackedSequence(input.data, input.batch_sizes))
-        state = (None, None) if hx is None else self.permute_hidden(hx, input.sorted_indices)
-        y, h, c = _Network.apply(self._leanlstm, x, lengths.int(), *state)
+        states = [] if hx is None else states_of(kind_of(self), self.permute_hidden(hx, input.sorted_indices))
+        y, *last = _Network.apply(self._leanlstm, x, lengths.int(), *states)
         packed = pack_padded_sequence(y, lengths)
         output = PackedSequence(packed.data, packed.batch_sizes, input.sorted_indices, input.unsorted_indices)
-        return output, self.permute_hidden((h, c), input.unsorted_indices)
+        return output, self.permute_hidden(as_hx(last), input.unsorted_indices)
 
 
-class TracedLSTMCell(FastLSTMCell):
+class TracedCell(Front):
     def forward(self, input: Any, hx: Any = None) -> Any:
         if not is_tracing():
             return super().forward(input, hx)
         batched = input.dim() == 2
-        x, *state = (each[None] if batched else each[None, None] for each in (input, *(hx or ())))
-        _, *last = _Network.apply(self._leanlstm, x, None, *(state or (None, None)))
-        return tuple(half[0] if batched else half[0, 0] for half in last)
+        x, *states = (each[None] if batched else each[None, None] for each in (input, *states_of(kind_of(self), hx)))
+        _, *last = _Network.apply(self._leanlstm, x, None, *states)
+        return as_hx([each[0] if batched else each[0, 0] for each in last])
 
 
-class TracedLinear(FastLinear):
+class TracedLinear(Front):
     def forward(self, input: Any) -> Any:
         return _Affine.apply(self._leanlstm, input.dim(), input) if is_tracing() else super().forward(input)
 
 
-TRACED: dict[Any, type[Front]] = {nn.LSTM: TracedLSTM, nn.LSTMCell: TracedLSTMCell, nn.Linear: TracedLinear}
+TRACED = fronts_with(TracedLayer, TracedCell, TracedLinear)

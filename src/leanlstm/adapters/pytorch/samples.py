@@ -1,11 +1,14 @@
 """The arrays inside a model's inputs and outputs, however they are nested."""
 
-from collections.abc import Iterator, Mapping
+import inspect
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.utils.rnn import PackedSequence
 
 from leanlstm.adapters.outputs import Outputs, named_arrays
 from leanlstm.adapters.pytorch.holders import detached_copy, is_open, slots_of
@@ -72,3 +75,19 @@ def private_copy(sample: Any) -> Any:
             f"a sample holds a {type(sample).__name__} that cannot be copied ({error}); "
             "every trial needs its own copy, so give data only, and bring the rest in through call="
         ) from error
+
+
+def bind(model: Any, sample: Any) -> Callable[[], Any]:
+    """The call of `model` that a sample or the input of a batch stands for."""
+    if isinstance(sample, Mapping):
+        return partial(model, **sample)
+    if isinstance(sample, tuple) and not isinstance(sample, PackedSequence):
+        return partial(model, *sample)
+    if isinstance(sample, list) and _required_arguments(model) > 1:  # a DataLoader turns tuples into lists
+        return partial(model, *sample)
+    return partial(model, sample)
+
+
+def _required_arguments(model: Any) -> int:
+    found = inspect.signature(model.forward if isinstance(model, torch.nn.Module) else model).parameters.values()
+    return sum(each.default is each.empty and each.kind <= each.POSITIONAL_OR_KEYWORD for each in found)

@@ -40,36 +40,36 @@ def recomputed(
     stack: Stack, x: Tensor, state: Sequence[Tensor], again: Runner = Stack.run, veto: Veto | None = None
 ) -> Sequence[Tensor]:
     """`Stack.run`, keeping only its inputs. The backward pass repeats it with `again`."""
-    return Recomputed.apply(Job(stack, again, veto, _autocast_as_now(x.device.type)), x, *state, *stack.weights())
+    return Recomputed.apply(Span(stack, again, veto, _autocast_as_now(x.device.type)), x, *state, *stack.weights())
 
 
-class Job(NamedTuple):
+class Span(NamedTuple):
     stack: Stack
     again: Runner
     veto: Veto | None
     autocast: Callable[[], AbstractContextManager[object]]
 
     def replay(self, x: Tensor, *rest: Tensor) -> Sequence[Tensor]:
-        halves = 2 * len(self.stack.levels)
+        halves = self.stack.state_count
         with self.autocast():
             return self.again(self.stack.holding(rest[halves:]), x, rest[:halves])
 
 
 class Recomputed(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, job: Job, x: Tensor, *rest: Tensor) -> tuple[Tensor, ...]:
+    def forward(ctx: Any, job: Span, x: Tensor, *rest: Tensor) -> tuple[Tensor, ...]:
         ctx.job = job
         ctx.set_materialize_grads(False)
         ctx.save_for_backward(x, *rest)
-        return tuple(each.detach() for each in job.stack.run(x, rest[: 2 * len(job.stack.levels)]))
+        return tuple(each.detach() for each in job.stack.run(x, rest[: job.stack.state_count]))
 
     @staticmethod
     def backward(ctx: Any, *given: Tensor | None) -> tuple[Tensor | None, ...]:
         job, saved, needed = ctx.job, ctx.saved_tensors, ctx.needs_input_grad[1:]
         if job.veto is None or torch.is_grad_enabled() or not job.veto(given):
-            return None, *gradients_by_replay(Job.replay, job, saved, needed, given)
+            return None, *gradients_by_replay(Span.replay, job, saved, needed, given)
         # The weights get gradients from the other spans, but the first state has only this one.
-        halves = 2 * len(job.stack.levels)
+        halves = job.stack.state_count
         return None, None, *map(torch.zeros_like, saved[1 : 1 + halves]), *[None] * (len(saved) - 1 - halves)
 
 

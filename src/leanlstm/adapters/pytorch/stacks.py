@@ -48,17 +48,22 @@ class Stack(NamedTuple):
     reverse: bool
     tape: str | None
 
+    @property
+    def state_count(self) -> int:
+        return sum(len(level.cell.kind.state) for level in self.levels)
+
     def run(self, x: Tensor, state: Sequence[Tensor]) -> tuple[Tensor, ...]:
-        """The outputs and then the last state, which like `state` is h and c of each cell in turn."""
+        """The outputs and then the last state, which like `state` is the states of each cell in turn."""
         last: list[Tensor] = []
-        for (cell, on_input, on_hidden), h, c in zip(self.levels, state[::2], state[1::2], strict=True):
-            call = cell, x if on_input is None else on_input.apply(x), self.steps, h, c, self.reverse
+        for cell, on_input, on_hidden in self.levels:
+            own = state[len(last) : len(last) + len(cell.kind.state)]
+            call = cell, x if on_input is None else on_input.apply(x), self.steps, own, self.reverse
             if cell.gate is not None:
                 kept = None if on_hidden is None else on_hidden.kept.to(x.dtype) * on_hidden.scale
-                x, h, c = deep_cell(*call, kept, by_hand=self.tape is not None)
+                x, *own = deep_cell(*call, kept, by_hand=self.tape is not None)
             else:
-                x, h, c = operator_cell(*call) if self.tape is None else fused_cell(*call, self.tape)
-            last += h, c
+                x, *own = operator_cell(*call) if self.tape is None else fused_cell(*call, self.tape)
+            last += own
         return x, *last
 
     def span(self, first: int, end: int) -> "Stack":

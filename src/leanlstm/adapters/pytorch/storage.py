@@ -13,7 +13,7 @@ as it is. The archive's notes, under "torch", hold what is needed to put them to
 """
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 import numpy as np
@@ -30,13 +30,14 @@ from leanlstm.adapters.pytorch.convert import (
     refresh_hooked_weights,
     uninstall,
 )
-from leanlstm.adapters.pytorch.factored import FactoredLSTM, matrices_of, ranks_of, reshape, stored_names
+from leanlstm.adapters.pytorch.factored import Factored, matrices_of, ranks_of, reshape, stored_names
 from leanlstm.adapters.pytorch.fronts import accelerator_of, stock_class
 from leanlstm.adapters.pytorch.holders import Slot, copy_model, find_modules, find_slots
 from leanlstm.adapters.pytorch.idle import take_shortcuts
 from leanlstm.adapters.pytorch.obstacles import PLAIN_TENSORS, dtype_name
+from leanlstm.adapters.pytorch.stock import LAYERS, RECURRENT
 from leanlstm.adapters.pytorch.survey import survey
-from leanlstm.adapters.pytorch.weights import RECURRENT, dense_weights, label, matrix_names, to_array, to_tensor
+from leanlstm.adapters.pytorch.weights import dense_weights, label, matrix_names, to_array, to_tensor
 from leanlstm.core import Affine, Part, qualified
 from leanlstm.core.arrays import Array
 from leanlstm.core.container import DTYPES
@@ -74,7 +75,7 @@ def to_archive(model: object) -> Archive:
         "raw": {name: [dtype_name(t), list(t.shape)] for name, t in stored.items() if dtype_name(t) not in DTYPES},
         "extra_state": {name: value for name, value in extra_state.items() if not isinstance(value, Tensor)},
         "stock": stock,
-        "ranks": {name: ranks_of(module) for name, module in modules.items() if isinstance(module, FactoredLSTM)},
+        "ranks": {name: ranks_of(module) for name, module in modules.items() if isinstance(module, Factored)},
         "eval": [name for name, module in modules.items() if not module.training],
         "broken_ties": {name: each.broken_ties for name, each in accelerators.items()},
         "checked": any(each.conversion.checked for each in accelerators.values()),
@@ -139,14 +140,19 @@ def _decode(array: Array, raw: tuple[str, list[int]] | None) -> Tensor:
     return to_tensor(array).view(dtype).reshape(raw[1]).clone()
 
 
-def from_archive(archive: Archive, like: T, *, threads: int, inplace: bool) -> T:
-    """`like`, or a copy of it, with every weight from `archive`."""
+def from_archive(
+    archive: Archive, like: T, *, threads: int, inplace: bool, trainable: Callable[[Any], type | None]
+) -> T:
+    """`like`, or a copy of it, with every weight from `archive`.
+
+    `trainable(stock class)` gives the class that a layer becomes if it has to hold factors, or None if it cannot.
+    """
     model = like if inplace else copy_model(like)
     all_names = find_modules(model)
     modules = {names[0]: module for module, names in all_names.items()}
     notes = archive.notes.get("torch", {})
     with torch.inference_mode(False), all_or_nothing(all_names):
-        _adopt_ranks(modules, notes.get("ranks", {}))
+        _adopt_ranks(modules, notes.get("ranks", {}), trainable)
         values = {name: _decode(array, notes.get("raw", {}).get(name)) for name, array in archive.tensors.items()}
         extra_state = notes.get("extra_state", {}) | {
             name: values.pop(key) for name in modules if (key := qualified(name, EXTRA_STATE)) in values
@@ -176,13 +182,15 @@ def from_archive(archive: Archive, like: T, *, threads: int, inplace: bool) -> T
     return model
 
 
-def _adopt_ranks(modules: Mapping[str, nn.Module], saved: Mapping[str, Mapping[str, int]]) -> None:
-    """Makes each LSTM hold as factors just those matrices that the saved one did."""
+def _adopt_ranks(
+    modules: Mapping[str, nn.Module], saved: Mapping[str, Mapping[str, int]], trainable: Callable[[Any], type | None]
+) -> None:
+    """Makes each layer hold as factors just those matrices that the saved one did."""
     for name, module in modules.items():
         ranks = saved.get(name, {})
-        if isinstance(module, nn.LSTM) and ranks != ranks_of(module):
+        if isinstance(module, LAYERS) and ranks != ranks_of(module) and (layer := trainable(stock_class(module))):
             uninstall(module)
-            extend(module, FactoredLSTM)
+            extend(module, layer)
             for matrix in matrices_of(module):
                 reshape(module, matrix, ranks.get(matrix))
 
@@ -192,7 +200,9 @@ def _values_of_parts(modules: Mapping[str, nn.Module], parts: Mapping[str, Part]
     for name, part in parts.items():
         module = modules.get(name)
         if module is None or stock_class(module) is None or isinstance(module, nn.Linear) != isinstance(part, Affine):
-            raise _mismatch(f"it lacks the file's {'linear layer' if isinstance(part, Affine) else 'LSTM'}", [name])
+            raise _mismatch(
+                f"it lacks the file's {'linear layer' if isinstance(part, Affine) else part.kind.family}", [name]
+            )
         for key, array in dense_weights(module, part, name).items():
             if module._parameters.get(key) is not None:
                 values[qualified(name, key)] = to_tensor(array)

@@ -10,14 +10,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from leanlstm.adapters.pytorch.cells import CellTensors, product
-from leanlstm.adapters.pytorch.fronts import FastLinear, FastLSTM, FastLSTMCell, temporary_fronts
-from leanlstm.adapters.pytorch.operators import call_as_cell, call_as_lstm
+from leanlstm.adapters.pytorch.cells import CellTensors
+from leanlstm.adapters.pytorch.factored import product
+from leanlstm.adapters.pytorch.fronts import Front, fronts_with, temporary_fronts
+from leanlstm.adapters.pytorch.operators import call_as_cell, call_as_layer
+from leanlstm.adapters.pytorch.stock import LAYERS
 from leanlstm.adapters.pytorch.weights import to_array, to_tensor
-from leanlstm.compress.four_bits import grid, nearest
-from leanlstm.compress.quantise import int8_scales, quantise_like
+from leanlstm.compress.quantise import quantise_like
 from leanlstm.core import (
-    GATES,
     Affine,
     Cell,
     Dense,
@@ -26,35 +26,16 @@ from leanlstm.core import (
     LinearMap,
     Network,
     Part,
-    Sparse,
     maps_of,
     with_maps,
 )
-from leanlstm.core.factors import per_input
+from leanlstm.nn.quantisation import as_rounded
 
 STUDENT = "_leanlstm_student"
 
 
 def _values(factor: Factor) -> Any:
     return factor.matrix() if isinstance(factor, Dense) else factor.values
-
-
-def _as_rounded(weight: Tensor, factor: Factor) -> Tensor:
-    """The values that rounding will give, with the gradient of the unrounded ones. Dynamic precision counts as int8."""
-    if factor.precision == "float32":
-        return weight
-    with torch.no_grad():
-        matrix = weight.detach().numpy()
-        if factor.precision == "float16":
-            rounded = weight.half().float()
-        elif factor.precision == "int4":
-            scales, steps = grid(matrix, sparse=isinstance(factor, Sparse))
-            rounded = torch.from_numpy(nearest(matrix, scales[:, None] * per_input(steps, matrix.shape[1])))
-        else:
-            sizes = torch.from_numpy(int8_scales(matrix))[:, None]
-            rounded = (weight / sizes).round() * sizes
-        change = rounded - weight
-    return weight + change
 
 
 class TrainedMap:
@@ -68,13 +49,13 @@ class TrainedMap:
             self.tensors[0] = known.setdefault(f"{first.shape}".encode() + first.tobytes(), self.tensors[0])
 
     def rounded(self) -> list[Tensor]:
-        return [_as_rounded(tensor, f) for tensor, f in zip(self.tensors, self.source.factors, strict=True)]
+        return [as_rounded(tensor, f) for tensor, f in zip(self.tensors, self.source.factors, strict=True)]
 
     def pair(self) -> tuple[Tensor, Tensor | None]:
         """The last matrix and, if there are several, the product of those before it."""
         *earlier, last = self.rounded()
         if self.source.by_gate:
-            last = (last * earlier.pop()[:, None]).reshape(GATES * len(last), -1)
+            last = (last * earlier.pop()[:, None]).flatten(0, 1)
         return last, reduce(lambda down, up: up @ down, earlier) if earlier else None
 
     def finished(self) -> LinearMap:
@@ -132,8 +113,8 @@ class NetworkStudent:
         self._layers = [[next(cells) for _ in layer] for layer in self._network.layers]
 
     def __call__(self, input: Any, hx: Any = None) -> Any:
-        if isinstance(self._module, nn.LSTM):
-            return call_as_lstm(self._module, self._layers, input, hx)
+        if isinstance(self._module, LAYERS):
+            return call_as_layer(self._module, self._layers, input, hx)
         return call_as_cell(self._module, self._layers[0][0], input, hx)
 
     def finished(self) -> Network:
@@ -145,20 +126,33 @@ class NetworkStudent:
 
     def _tensors(self, name: str, cell: Cell) -> CellTensors:
         pairs, own = {role: self.maps[f"{name}.{role}"].pair() for role in cell.maps()}, self._biases_of[name]
-        biases = (own["bias"], torch.zeros_like(own["bias"])) if own else ()
+        biases: tuple[Tensor, ...] = ()
+        if own:
+            last = own.get("recurrent_bias", own["bias"][:0].detach())
+            biases = own["bias"], functional.pad(last, (len(own["bias"]) - len(last), 0))
         projection, gate = (product(*pairs[role]) if role in pairs else None for role in ("projection", "gate"))
         if gate is not None:
-            gate = torch.cat([rows.chunk(GATES, 1)[index] for index, rows in enumerate(gate.chunk(GATES))])
+            gates = cell.kind.gate_count
+            gate = torch.cat([rows.chunk(gates, 1)[index] for index, rows in enumerate(gate.chunk(gates))])
         places = None if cell.units is None else to_tensor(cell.places).long()
         (input, input_down), (recurrent, recurrent_down) = pairs["input"], pairs["recurrent"]
         tensors = CellTensors(
-            input, recurrent, biases, projection, gate, own.get("gate_bias"), input_down, recurrent_down, places
+            input,
+            recurrent,
+            biases,
+            projection,
+            gate,
+            own.get("gate_bias"),
+            input_down,
+            recurrent_down,
+            places,
+            cell.kind,
         )
-        return tensors if isinstance(self._module, nn.LSTM) else tensors.multiplied_out()
+        return tensors if isinstance(self._module, LAYERS) else tensors.multiplied_out()
 
 
 def _biases(cell: Cell) -> dict[str, Any]:
-    return {"bias": cell.bias} | ({} if cell.gate_bias is None else {"gate_bias": cell.gate_bias})
+    return {key: bias for key in ("bias", "recurrent_bias", "gate_bias") if (bias := getattr(cell, key)) is not None}
 
 
 Student = AffineStudent | NetworkStudent
@@ -168,22 +162,12 @@ def student_of(part: Part, module: nn.Module) -> Student:
     return AffineStudent(part) if isinstance(part, Affine) else NetworkStudent(part, module)
 
 
-class TaughtLSTM(FastLSTM):
-    def forward(self, input: Any, hx: Any = None) -> Any:
-        return vars(self)[STUDENT](input, hx)
+class Taught(Front):
+    def forward(self, *inputs: Any, **named: Any) -> Any:
+        return vars(self)[STUDENT](*inputs, **named)
 
 
-class TaughtLSTMCell(FastLSTMCell):
-    def forward(self, input: Any, hx: Any = None) -> Any:
-        return vars(self)[STUDENT](input, hx)
-
-
-class TaughtLinear(FastLinear):
-    def forward(self, input: Any) -> Any:
-        return vars(self)[STUDENT](input)
-
-
-TAUGHT = {nn.LSTM: TaughtLSTM, nn.LSTMCell: TaughtLSTMCell, nn.Linear: TaughtLinear}
+TAUGHT = fronts_with(Taught, Taught, Taught)
 
 
 @contextmanager

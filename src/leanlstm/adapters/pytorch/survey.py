@@ -13,7 +13,8 @@ from leanlstm.adapters.pytorch.factored import stored_names
 from leanlstm.adapters.pytorch.fronts import FRONTS, accelerator_of, stock_class
 from leanlstm.adapters.pytorch.holders import find_modules, find_ties
 from leanlstm.adapters.pytorch.obstacles import PLAIN_TENSORS
-from leanlstm.adapters.pytorch.weights import RECURRENT, effective_weights, label, matrix_names
+from leanlstm.adapters.pytorch.stock import RECURRENT
+from leanlstm.adapters.pytorch.weights import effective_weights, label, matrix_names
 from leanlstm.core import qualified
 
 WIDE_LINEAR = 16_384  # weights; below this, the engine saves a linear layer too little to be worth rounding it
@@ -32,18 +33,22 @@ class Survey:
     def by_name(self) -> dict[str, nn.Module]:
         return {names[0]: module for module, names in self.modules.items()}
 
+    def named_by(self, pattern: str) -> set[str]:
+        return {self.modules[module][0] for module in matching(self.modules, pattern, "include")}
+
     def require_lstm(self) -> None:
         if not any(isinstance(module, RECURRENT) for module in self.targets.values()):
             reasons = "".join(f"\n  {label(name)}: {reason}" for name, reason in self.skipped.items())
-            raise ValueError(f"found no nn.LSTM or nn.LSTMCell to convert{'. Skipped:' if reasons else ''}{reasons}")
+            ending = f". Skipped:{reasons}" if reasons else ""
+            raise ValueError(f"found no nn.LSTM or nn.LSTMCell to convert, nor a GRU or RNN{ending}")
 
 
 def survey(
     model: object, include: Patterns = None, exclude: Patterns = None, *, least_linear: int = WIDE_LINEAR
 ) -> Survey:
     modules = find_modules(model)
-    included = set(modules) if include is None else _matching(modules, include, "include")
-    excluded = set() if exclude is None else _matching(modules, exclude, "exclude")
+    included = set(modules) if include is None else matching(modules, include, "include")
+    excluded = set() if exclude is None else matching(modules, exclude, "exclude")
     read_only = {module.out_proj for module in modules if isinstance(module, nn.MultiheadAttention)}
     targets, skipped = {}, {}
     for module, (name, *_) in modules.items():
@@ -65,7 +70,7 @@ def survey(
     return Survey(modules, targets, skipped, find_ties(modules))
 
 
-def _matching(modules: dict[nn.Module, list[str]], patterns: Patterns, option: str) -> set[nn.Module]:
+def matching(modules: dict[nn.Module, list[str]], patterns: Patterns, option: str) -> set[nn.Module]:
     """The modules that a shell-style pattern names, and all that lie inside those."""
     paths = {
         module: {path for name in names for path in accumulate(name.split("."), qualified)}
@@ -78,7 +83,7 @@ def _matching(modules: dict[nn.Module, list[str]], patterns: Patterns, option: s
         found = {module for module in modules if any(fnmatchcase(path, pattern) for path in paths[module])}
         if not found:
             known = ", ".join(label(names[0]) for module, names in modules.items() if stock_class(module))
-            raise ValueError(f"{option}={pattern!r} matches no module; the LSTMs and linear layers are {known}")
+            raise ValueError(f"{option}={pattern!r} matches no module; the recurrent and linear layers are {known}")
         matched |= found
     return matched
 
@@ -90,10 +95,10 @@ def _foreign(module: nn.Module) -> str | None:
             return "is TorchScript (scripted or traced); load its weights into the eager model and pass that"
         return None
     kind = type(module)
-    if kind.__module__.startswith("torch.ao.nn.quant") and kind.__name__ in ("LSTM", "LSTMCell", "Linear"):
+    if kind.__module__.startswith("torch.ao.nn.quant") and kind.__name__ in (stock.__name__ for stock in FRONTS):
         return "is already quantized by PyTorch; pass the float model, with Recipe(precision='int8') for int8"
-    if isinstance(module, nn.RNNBase | nn.RNNCellBase) or kind.__name__ in ("GRU", "GRUCell"):
-        return f"is a {kind.__name__}, and only LSTMs are converted; it runs as before, or train an nn.LSTM instead"
+    if isinstance(module, nn.RNNBase | nn.RNNCellBase):
+        return f"is a {kind.__name__}, and none of PyTorch's LSTM, GRU and RNN or their cells; it runs as before"
     return None
 
 

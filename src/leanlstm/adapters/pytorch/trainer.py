@@ -2,25 +2,27 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from functools import partial
 from time import perf_counter
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from leanlstm.adapters.errors import RecoveryError
-from leanlstm.adapters.pytorch.batches import Batches
 from leanlstm.adapters.pytorch.distillation import Teacher, output_gradients
-from leanlstm.adapters.pytorch.pruning import Pruner
 from leanlstm.adapters.pytorch.samples import floating_tensors, private_copy
 from leanlstm.adapters.pytorch.student import Student, TrainedMap, standing_in, student_of
 from leanlstm.adapters.pytorch.weights import to_array
+from leanlstm.compress.prune import blocks_at
 from leanlstm.core import Part, Sparse, qualified
 from leanlstm.core.arrays import Array
-
-if TYPE_CHECKING:
-    from leanlstm.adapters.pytorch.host import TorchHost
+from leanlstm.nn.batches import EndlessBatches
+from leanlstm.nn.loop import Diverged, train_steps
+from leanlstm.nn.pruning import Masked, Matrix, Pruner, prune_gradually
 
 MOST_STEPS, MOST_PASSES = 3000, 40  # in one round; beyond either, more time brings little but overfitting
 MOST_PROBES = 64  # batches on which importance and divergence are measured
@@ -31,6 +33,20 @@ LEAST_BIAS_SIZE = 0.1
 LABEL_SHARE = 0.2  # of the target; the original's output is the rest
 MOMENT_SHARES = (0.1, 0.01)  # of each new gradient in Adam's running mean, and of its square
 CLIP = 2.0  # times the usual norm of a gradient
+PRUNED_BY, PRUNING_TURNS = 0.6, 20  # the first is a share of a round; the rest trains the final blocks
+TICKS = 1000  # in which the pruner counts a round, whose number of steps the clock decides
+
+
+class WorkingModel(Protocol):
+    """The user's model, whose parts can be exchanged."""
+
+    parts: dict[str, Part]
+
+    def use(self, parts: Mapping[str, Part]) -> None: ...
+
+    def calling(
+        self, sample: Any, within: AbstractContextManager[None] | None = None
+    ) -> AbstractContextManager[Any]: ...
 
 
 class Trainer:
@@ -44,9 +60,9 @@ class Trainer:
 
     def __init__(
         self,
-        host: "TorchHost",
+        host: WorkingModel,
         modules: Mapping[str, nn.Module],
-        batches: Batches,
+        batches: EndlessBatches,
         loss: Callable[[Any, Any], Any] | None,
         scored: bool,
     ) -> None:
@@ -120,21 +136,14 @@ class Trainer:
             sizes = {t: _size(t) for student in students.values() for m in student.maps.values() for t in m.tensors}
             sizes |= {b: max(_size(b), LEAST_BIAS_SIZE) for student in students.values() for b in student.biases}
             rate = min(max(RATE_PER_ERROR * error, RATES[0]), RATES[1]) / caution
-            adam = _Adam(sizes)
-            pruners = {
-                tensor: Pruner(tensor, factor, densities.get(name))
-                for name, trained in self._maps(students).items()
-                for tensor, factor in zip(trained.tensors, trained.source.factors, strict=True)
-                if isinstance(factor, Sparse)
-            }
-            for step, done in enumerate(_steps(seconds - (perf_counter() - start), self._most_steps), 1):
-                pairs = zip(sizes, self._gradients(students, list(sizes)), strict=True)
-                gradients = [pruners[tensor].masked(found) if tensor in pruners else found for tensor, found in pairs]
-                adam.step(gradients, rate * min(step / WARM_UP_STEPS, 1) * (1 - done))
-                for pruner in pruners.values():
-                    pruner.after_step(done)
-            for pruner in pruners.values():
-                pruner.after_step(1)
+            pruner = _pruner(self._maps(students), densities)
+            task = _Round(_Adam(sizes), pruner, rate, partial(self._gradients, students))
+            try:
+                for _ in train_steps(task, _steps(seconds - (perf_counter() - start), self._most_steps)):
+                    pass
+            except Diverged as problem:
+                raise RecoveryError(f"it diverged: {problem} at step {task.steps}; check loss= and train=") from None
+            pruner.finish()
         try:
             return {name: students[self._modules[name]].finished() for name in parts}
         except ValueError as problem:
@@ -193,23 +202,60 @@ class _Adam:
     """Steps in proportion to each tensor's size. Not torch.optim's, whose first use spends seconds on imports."""
 
     def __init__(self, sizes: Mapping[Tensor, float]) -> None:
+        self.parameters, self.rate, self.clip = list(sizes), 0.0, math.inf
         self._sizes, self._count, self._usual_norm = sizes, 0, 0.0
         self._moments = [(torch.zeros_like(tensor), torch.zeros_like(tensor)) for tensor in sizes]
 
     @torch.no_grad()
-    def step(self, gradients: Sequence[Tensor], rate: float) -> None:
+    def update(self, norm: float) -> None:
         self._count += 1
-        norm = math.hypot(*(float(gradient.norm()) for gradient in gradients))
-        if not math.isfinite(norm):
-            raise RecoveryError(f"it diverged: the gradient was {norm} at step {self._count}; check loss= and train=")
-        clipped = min(norm, CLIP * self._usual_norm or norm)
-        self._usual_norm += (clipped - self._usual_norm) * max(0.1, 1 / self._count)
+        self._usual_norm += (min(norm, self.clip) - self._usual_norm) * max(0.1, 1 / self._count)
+        self.clip = CLIP * self._usual_norm or math.inf
         fast, slow = (share / (1 - (1 - share) ** self._count) for share in MOMENT_SHARES)
-        for (tensor, size), gradient, (mean, square) in zip(self._sizes.items(), gradients, self._moments, strict=True):
-            gradient = gradient * (clipped / (norm or 1))
-            mean.lerp_(gradient, fast)
-            square.lerp_(gradient.square_(), slow)
-            tensor.addcdiv_(mean, square.sqrt().add_(1e-15), value=-rate * size)
+        for (tensor, size), (mean, square) in zip(self._sizes.items(), self._moments, strict=True):
+            assert tensor.grad is not None
+            mean.lerp_(tensor.grad, fast)
+            square.lerp_(tensor.grad.square(), slow)
+            tensor.addcdiv_(mean, square.sqrt().add_(1e-15), value=-self.rate * size)
+
+
+@dataclass
+class _Round:
+    """A task for the training loop. `gradients` takes the next batch itself, so the loop hands it the share done."""
+
+    updater: _Adam
+    pruner: Pruner
+    rate: float
+    gradients: Callable[[list[Tensor]], Sequence[Tensor]]
+    steps: int = 0
+    progress: int = 0
+
+    def backward(self, done: float) -> bool:
+        self.steps, self.progress = self.steps + 1, int(TICKS * done)
+        self.updater.rate = self.rate * min(self.steps / WARM_UP_STEPS, 1) * (1 - done)
+        for tensor, gradient in zip(self.updater.parameters, self.gradients(self.updater.parameters), strict=True):
+            tensor.grad = gradient.clone()  # autograd may give one tensor twice, or an expanded one
+        return True
+
+
+def _pruner(maps: Mapping[str, TrainedMap], densities: Mapping[str, float]) -> Pruner:
+    """Sparse factors keep their blocks, unless they have a lower density to reach."""
+    masked: dict[Tensor, Masked] = {}
+    thinned: list[Matrix] = []
+    ranges = []
+    for name, trained in maps.items():
+        for tensor, factor in zip(trained.tensors, trained.source.factors, strict=True):
+            if isinstance(factor, Sparse) and tensor not in masked:
+                masked[tensor] = Masked(tensor)
+                matrix = Matrix(masked[tensor], np.arange(factor.outputs), np.arange(factor.inputs), factor.gates)
+                matrix.keep(factor.kept)
+                if (last := blocks_at(densities.get(name, 1), factor.kept.size)) < factor.kept.sum():
+                    thinned.append(matrix)
+                    ranges.append((factor.density, (last + 0.5) / factor.kept.size))  # the schedule rounds down
+    plan = prune_gradually(lambda: thinned, ranges, 0, PRUNED_BY, PRUNING_TURNS if thinned else 0)
+    pruner = Pruner(list(masked.values()), plan, TICKS, watched=TICKS)
+    pruner.catch_up(0)
+    return pruner
 
 
 def _size(tensor: Tensor) -> float:

@@ -89,7 +89,7 @@ class Armed:
 
     weights: tuple[Tensor, ...]
     entries: tuple[tuple[int, str, Tensor, int, int | None, tuple[int, ...]], ...]  # see the loop in `quiet`
-    flat: bool  # nn.LSTM computes with a list of its own, which some hosts edit directly
+    flat: bool  # a layer computes with a list of its own, which some hosts edit directly
     shapes: tuple[tuple[Tensor, torch.Size], ...]
     absent: tuple[str, ...]
 
@@ -235,7 +235,7 @@ class Watch:
                     (index, name, tensor, places[name].address, places[name].version, places[name].stride)
                     for index, (name, tensor) in enumerate(weights.items())
                 ),
-                flat=isinstance(module, nn.LSTM),
+                flat=isinstance(module, nn.RNNBase),
                 # A linear layer that is cut short is still a valid one.
                 shapes=tuple((weights[name], places[name].shape) for name in weights if isinstance(module, nn.Linear)),
                 absent=tuple(name for name in weight_names(module) if name not in weights),

@@ -11,14 +11,14 @@ from torch.nn.utils.prune import BasePruningMethod
 from torch.nn.utils.spectral_norm import SpectralNorm
 from torch.nn.utils.weight_norm import WeightNorm
 
-from leanlstm.adapters.pytorch.factored import FactoredLSTM, is_factored, reshape, stored_names
+from leanlstm.adapters.pytorch.factored import Factored, is_factored, reshape, stored_names
+from leanlstm.adapters.pytorch.stock import CELLS, LAYERS, kind_of
 from leanlstm.compress.narrow import widened, without_unused_units
 from leanlstm.compress.prune import block_diagonal, diagonal_blocks, sparse_if_mostly_zero
 from leanlstm.core import Affine, Cell, Dense, LinearMap, Network, Part, maps_of, qualified, with_maps
 from leanlstm.core.arrays import Array
-from leanlstm.core.network import gate_maps
+from leanlstm.core.network import gates_of
 
-RECURRENT = (nn.LSTM, nn.LSTMCell)
 ROLES = {"input": "weight_ih", "recurrent": "weight_hh", "gate": "gate_weight", "projection": "weight_hr"}
 
 
@@ -35,7 +35,7 @@ def to_tensor(array: Array) -> Tensor:
 
 def cell_suffixes(module: nn.Module) -> list[dict[str, str]]:
     """For each layer, its cells' names and the ending of their weights' names."""
-    if not isinstance(module, nn.LSTM):
+    if not isinstance(module, LAYERS):
         return [{"l0": ""}]
     directions = ("", "_reverse") if module.bidirectional else ("",)
     return [{f"l{layer}{way}": f"_l{layer}{way}" for way in directions} for layer in range(module.num_layers)]
@@ -43,9 +43,9 @@ def cell_suffixes(module: nn.Module) -> list[dict[str, str]]:
 
 def weight_names(module: nn.Module) -> list[str]:
     """In the order that PyTorch's operator takes them, with factors in place of their product. A bias may be None."""
-    if isinstance(module, nn.LSTM):
+    if isinstance(module, LAYERS):
         return module._flat_weights_names
-    return ["weight_ih", "weight_hh", "bias_ih", "bias_hh"] if isinstance(module, nn.LSTMCell) else ["weight", "bias"]
+    return ["weight_ih", "weight_hh", "bias_ih", "bias_hh"] if isinstance(module, CELLS) else ["weight", "bias"]
 
 
 def matrix_names(module: nn.Module) -> dict[str, str]:
@@ -65,7 +65,7 @@ def matrix_names(module: nn.Module) -> dict[str, str]:
 def live_weights(module: nn.Module) -> dict[str, Tensor]:
     """The tensors that the stock `forward` would use, were it entered now."""
     names = weight_names(module)
-    if isinstance(module, nn.LSTM):
+    if isinstance(module, LAYERS):
         module._update_flat_weights()
         found = module._flat_weights
     else:
@@ -116,15 +116,13 @@ def read_part(module: nn.Module, weights: Mapping[str, Tensor], name: str) -> Pa
     A layer of our own may have been grown and pruned, so its unused units and blocks of zeros are left out.
     """
     part = read_whole(module, weights, name)
-    if not isinstance(module, FactoredLSTM) or not isinstance(part, Network):
+    if not isinstance(module, Factored) or not isinstance(part, Network):
         return part
     part = without_unused_units(part)
     whole = {key: found.factors[0] for key, found in maps_of(part).items() if len(found.factors) == 1}
     plain = {key: factor for key, factor in whole.items() if type(factor) is Dense}
-    gates = gate_maps(part)
-    return with_maps(
-        part, {key: LinearMap((sparse_if_mostly_zero(f, gates=key in gates),)) for key, f in plain.items()}
-    )
+    gates = gates_of(part)
+    return with_maps(part, {key: LinearMap((sparse_if_mostly_zero(f, gates=gates[key]),)) for key, f in plain.items()})
 
 
 def read_whole(module: nn.Module, weights: Mapping[str, Tensor], name: str) -> Part:
@@ -144,10 +142,11 @@ def read_whole(module: nn.Module, weights: Mapping[str, Tensor], name: str) -> P
     def cell(suffix: str) -> Cell:
         maps = {role: chains[stem + suffix] for role, stem in ROLES.items() if stem + suffix in chains}
         zeros = np.zeros(maps["input"].outputs, np.float32)
-        bias = arrays.get(f"bias_ih{suffix}", zeros) + arrays.get(f"bias_hh{suffix}", zeros)
+        kind = kind_of(module)
+        bias, own_bias = kind.merged_biases(*(arrays.get(stem + suffix, zeros) for stem in ("bias_ih", "bias_hh")))
         shared = maps["input"], maps["recurrent"], bias, maps.get("projection"), suffix.endswith("_reverse")
         if "gate" not in maps:
-            return Cell(*shared)
+            return Cell(*shared, kind=kind, recurrent_bias=own_bias)
         gate = LinearMap((block_diagonal(maps["gate"].dense()),))
         return Cell(*shared, gate, arrays.get(f"gate_bias{suffix}", np.zeros(gate.outputs, np.float32)))
 
@@ -159,7 +158,7 @@ def follow_ranks(module: nn.Module, part: Part) -> None:
     maps = maps_of(part)
     for key, matrix in matrix_names(module).items():
         if is_factored(module, matrix) and key in maps:
-            assert isinstance(module, nn.LSTM)
+            assert isinstance(module, LAYERS)
             first, *rest = maps[key].factors
             reshape(module, matrix, first.outputs if rest else None)
 
@@ -177,15 +176,20 @@ def _stored_values(module: nn.Module, matrix: str, linear_map: LinearMap) -> dic
 
 def whole_form(module: nn.Module, part: Part) -> Part:
     """`part` at the module's own width. In a layer of our own, `read_part` will find the removed units again."""
-    return widened(part, closed=isinstance(module, FactoredLSTM) and module.bias)
+    return widened(part, closed=isinstance(module, Factored) and module.bias)
 
 
 def dense_weights(module: nn.Module, part: Part, name: str) -> dict[str, Array]:
-    """The values with which `module` computes what `part` does, unaided. Of two biases, the first takes the sum."""
+    """The values with which `module` computes what `part` does, unaided. See `Cell.bias_pair`."""
+    if isinstance(part, Network) and (other := {cell.kind for _, cell in part.cells()} - {kind_of(module)}):
+        raise ValueError(
+            f"{label(name)} has cells of the kind {kind_of(module).name!r}, and the network for it has "
+            f"{other.pop().name!r}; load it without like=, as an Engine"
+        )
     if isinstance(part, Network) and part.peculiarities:
         raise ValueError(
-            f"the network for {label(name)} has {' and '.join(part.peculiarities)}, which PyTorch's LSTM lacks; "
-            "load it without like=, as an Engine"
+            f"the network for {label(name)} has {' and '.join(part.peculiarities)}, "
+            f"which PyTorch's {part.kind.family} lacks; load it without like=, as an Engine"
         )
     part = whole_form(module, part)
     maps, names = maps_of(part), matrix_names(module)
@@ -199,9 +203,9 @@ def dense_weights(module: nn.Module, part: Part, name: str) -> dict[str, Array]:
     suffixes = {cell: suffix for layer in cell_suffixes(module) for cell, suffix in layer.items()}
     for key, cell in part.cells():
         if module.bias:
-            dense[f"bias_ih{suffixes[key]}"], dense[f"bias_hh{suffixes[key]}"] = cell.bias, np.zeros_like(cell.bias)
+            dense[f"bias_ih{suffixes[key]}"], dense[f"bias_hh{suffixes[key]}"] = cell.bias_pair
             dense |= {} if cell.gate_bias is None else {f"gate_bias{suffixes[key]}": cell.gate_bias}
-        elif cell.bias.any() or np.any(cell.gate_bias):
+        elif np.any(cell.bias_pair) or np.any(cell.gate_bias):
             raise ValueError(f"{label(name)} has no biases, but the network that is meant for it has")
     return dense
 
@@ -215,7 +219,8 @@ def differing_weights(module: nn.Module, part: Part, weights: Mapping[str, Tenso
         raise ValueError(f"{label(name)} has weights of shapes {shapes[0]}, and cannot take {shapes[1]}")
     for first in [key for key in wanted if key.startswith("bias_ih")]:
         second = first.replace("_ih", "_hh")
-        if np.array_equal(held[first] + held[second], wanted[first]):
+        merged = (kind_of(module).merged_biases(each[first], each[second]) for each in (held, wanted))
+        if all(map(np.array_equal, *merged)):
             del wanted[first], wanted[second]
     return {key: array for key, array in wanted.items() if not np.array_equal(array, held[key])}
 

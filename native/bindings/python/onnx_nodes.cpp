@@ -1,0 +1,51 @@
+#include "bindings/onnxruntime/operator.h"
+#include "bindings/python/module.h"
+
+namespace nb = nanobind;
+
+namespace leanlstm {
+namespace {
+
+// A session may outlive this, and must then find no network.
+struct OwnedSlot {
+  std::shared_ptr<NodeSlot> slot = open_slot();
+
+  OwnedSlot() = default;
+  OwnedSlot(const OwnedSlot&) = delete;
+  ~OwnedSlot() { slot->network = nullptr; }
+};
+
+template <class T>
+nb::bytes bytes_of(const std::vector<T>& values) {
+  return nb::bytes(values.data(), values.size() * sizeof(T));
+}
+
+void plug(OwnedSlot& self, const Network& network) {
+  if (network.layers.size() != 1 || network.h_width() != network.layers[0][0].width) {
+    throw nb::value_error("a recurrent node has one layer, and no projection");
+  }
+  self.slot->network = &network;
+}
+
+nb::list untap(OwnedSlot& self) {
+  nb::list calls;
+  for (const auto& [steps, batch, x, h, c, lengths] : self.slot->calls) {
+    calls.append(nb::make_tuple(steps, batch, bytes_of(x), bytes_of(h), bytes_of(c), bytes_of(lengths)));
+  }
+  self.slot->calls.clear();
+  self.slot->taps = false;
+  return calls;
+}
+
+}  // namespace
+
+void bind_onnx(nb::module_& module) {
+  nb::class_<OwnedSlot>(module, "NodeSlot")
+      .def(nb::init<>())
+      .def_prop_ro("number", [](const OwnedSlot& self) { return self.slot->number; })
+      .def("plug", plug)
+      .def("tap", [](OwnedSlot& self) { self.slot->taps = true; })
+      .def("untap", untap);
+}
+
+}  // namespace leanlstm

@@ -1,0 +1,65 @@
+// Applies a linear map, which is a chain of factors. Callers do not know what is in the chain: they hand over rows, and
+// then ask for the panels of the result that they want.
+#pragma once
+
+#include <vector>
+
+#include "executor/scratch.h"
+
+namespace leanlstm {
+
+struct Chain {
+  std::vector<Factor> factors;
+
+  bool empty() const { return factors.empty(); }
+  Index inputs() const { return factors.front().inputs; }
+  Index outputs() const { return factors.back().outputs; }
+};
+
+inline Index panel_count(const Kernels& kernels, Index outputs) {
+  return ceil_div(outputs, kPanelVectors * kernels.lanes);
+}
+
+// One thread's memory for applying chains, one at a time.
+class ChainRunner {
+ public:
+  // Makes room for `rows` rows. Nothing else here allocates.
+  void reserve(const Chain& chain, Index rows);
+
+  void start(const Kernels& kernels, const Chain& chain);
+  // Adds rows that lie `stride` floats apart.
+  void append(const float* rows, Index stride, Index count);
+  // The same as start and append, but float rows are read where they lie, so they must not change before `finish`.
+  void start_with(const Kernels& kernels, const Chain& chain, const float* rows, Index stride, Index count);
+  // Says that the chain just started was also applied a step ago.
+  void expect_warm() { warm_ = true; }
+  // Applies all factors but the last.
+  void advance();
+
+  // Applies some panels of the last factor; see Product.
+  void finish(Index first_panel, Index end_panel, bool backwards, const Addend& addend, float* out,
+              Index out_stride) const {
+    kernels_->multiply({factor_, operand_, rows_, first_panel, end_panel, backwards, addend, out, out_stride, warm_});
+  }
+
+  // Adds to one row of `out` the product with `other`, which reads its input as the last factor does.
+  void add_to_row(const Factor& other, Index row, Index first_panel, Index end_panel, bool backwards,
+                  float* out) const {
+    const Operand one{static_cast<const char*>(operand_.data) + row * operand_.stride, 0, operand_.scales + row};
+    kernels_->multiply({&other, one, 1, first_panel, end_panel, backwards, {out}, out, 0, warm_});
+  }
+
+ private:
+  void aim_at(const Factor& factor);
+  void take(const float* rows, Index stride, Index count);
+
+  const Kernels* kernels_ = nullptr;
+  const Factor *factor_ = nullptr, *last_ = nullptr;
+  Operand operand_{};
+  Index rows_ = 0;
+  bool warm_ = false;
+  Buffer<char> staged_;
+  Buffer<float> scales_, spread_, between_[2];
+};
+
+}  // namespace leanlstm

@@ -1,0 +1,109 @@
+#include "executor/network.h"
+
+#include <algorithm>
+
+namespace leanlstm {
+namespace {
+
+constexpr Index kKeptBytes = 16 << 20;  // what one long bidirectional call needed beyond this is given back
+
+// All the memory of a call belongs to the calling thread, the workers' too.
+struct Workspace {
+  Buffer<float> between_layers[2], memory;
+  std::vector<Recurrence> members;
+  std::vector<CellShare> shares;
+};
+
+// Threads go first to directions and then to rows, neither of which wait for each other, and last to slices of units.
+void run_layer(const Kernels& kernels, const std::vector<Cell>& layer, const CellShare& whole, Team& team,
+               Workspace& workspace) {
+  const Index cells = layer.size(), side_by_side = std::min(cells, team.size()), batch = whole.end_row;
+  std::vector<CellShare>& shares = workspace.shares;
+  Progress progress[kMaxThreads];
+  shares.clear();
+  for (Index index = 0; index < cells; ++index) {
+    const Cell& cell = layer[index];
+    const Index threads = team.size() / side_by_side;
+    const Index groups = std::clamp<Index>(batch / cell.thread_rows, 1, threads);
+    CellShare share = whole;
+    share.cell = &cell;
+    share.y.data += index * (share.y.cell_stride ? share.y.cell_stride : share.pads ? cell.h_width() : cell.outputs());
+    share.h += index * batch * cell.h_width();
+    share.c += index * batch * cell.c_width();
+    if (share.memory) share.memory += index * batch * kDetectorFields * cell.memory_stride();
+    const Index together = kernels.lanes * cell.groups_together(kernels.lanes);
+    share.slices = std::min({threads / groups, cell.max_slices, ceil_div(cell.hidden, together)});
+    for (Index group = 0; group < groups; ++group) {
+      share.first_row = batch * group / groups;
+      share.end_row = batch * (group + 1) / groups;
+      share.progress = progress + shares.size();
+      for (share.slice = 0; share.slice < share.slices; ++share.slice) {
+        share.progress[share.slice].steps.store(0, std::memory_order_relaxed);
+        workspace.members[shares.size()].reserve(share);
+        shares.push_back(share);
+      }
+    }
+    if (Index(index + 1) % side_by_side) continue;
+    team.run(shares.size(), [&](Index member) {
+      workspace.members[member].run(kernels, shares[member], workspace.members[member - shares[member].slice]);
+    });
+    shares.clear();
+  }
+}
+
+}  // namespace
+
+Index Network::cells() const {
+  Index count = 0;
+  for (const auto& layer : layers) count += layer.size();
+  return count;
+}
+
+void Network::run(const NetworkCall& call) const {
+  const Index batch = call.attendance.batch;
+  if (call.steps == 0 || batch == 0) return;
+  static thread_local Workspace own_workspace;
+  Workspace& workspace = own_workspace;
+  Team team(call.steps * batch >= parallel_rows ? threads : 1);
+  if (Index(workspace.members.size()) < team.size()) workspace.members.resize(team.size());
+
+  float* memory = call.memory;
+  const auto is_dynamic = [](auto& layer) { return !layer.front().lower.empty() || !layer.back().lower.empty(); };
+  if (!memory && std::any_of(layers.begin(), layers.end(), is_dynamic)) {
+    workspace.memory.reserve(cells() * batch * memory_per_row());
+    std::fill_n(memory = workspace.memory.data(), cells() * batch * memory_per_row(), 0.0f);
+  }
+
+  const bool looks_ahead = std::any_of(layers.begin(), layers.end(), [](auto& layer) { return layer.back().reverse; });
+  const Index spans = looks_ahead ? 1 : ceil_div(call.steps, std::max<Index>(1, span_rows / batch));
+  const Index span = ceil_div(call.steps, spans);
+  for (Index first = 0; first < call.steps; first += span) {
+    CellShare whole{};
+    whole.attendance = call.attendance;
+    whole.first_step = first;
+    whole.end_step = std::min(call.steps, first + span);
+    whole.end_row = batch;
+    whole.h = call.h;
+    whole.c = call.c;
+    whole.memory = memory;
+    whole.x = call.x;
+    for (std::size_t index = 0; index < layers.size(); ++index) {
+      const Index cells = layers[index].size(), stride = round_up(cells * layers[index][0].passed_on(), kLine / 4);
+      whole.y = call.y;
+      whole.pads = index + 1 == layers.size();
+      if (!whole.pads) {
+        Buffer<float>& buffer = workspace.between_layers[index % 2];
+        buffer.reserve(span * batch * stride);
+        whole.y = {buffer.data(), batch * stride, stride, first};
+      }
+      run_layer(*kernels, layers[index], whole, team, workspace);
+      whole.x = whole.y;
+      whole.h += cells * batch * h_width();
+      whole.c += cells * batch * c_width();
+      if (memory) whole.memory += cells * batch * memory_per_row();
+    }
+  }
+  for (Buffer<float>& buffer : workspace.between_layers) buffer.release_if_over(kKeptBytes);
+}
+
+}  // namespace leanlstm

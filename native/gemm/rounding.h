@@ -1,0 +1,32 @@
+// Rounds a row of activations to int8, exactly as core/reference.py does.
+#pragma once
+
+#include "gemm/formats.h"
+
+namespace leanlstm {
+namespace {
+
+constexpr float kInt8Limit = 127;
+constexpr std::int32_t kSmallestPeakBits = (127 - 100) << 23;  // 2^-100
+
+void round_row(const float* row, Index count, std::uint8_t* levels, float* scale) {
+  const Index whole = count / kLanes * kLanes;
+  const Floats rest = whole < count ? load_first(row + whole, count - whole) : Floats{};
+
+  // Compared as integers, a NaN is larger than any number, so it reaches the scale and through it the result.
+  Ints peaks = larger(Ints(rest) & 0x7fffffff, kSmallestPeakBits + Ints{});
+  for (Index at = 0; at < whole; at += kLanes) peaks = larger(peaks, load<Ints>(row + at) & 0x7fffffff);
+  const std::int32_t peak_bits = largest_lane(peaks);
+  const float peak = load<float>(&peak_bits);
+  const Floats inverse = splat(kInt8Limit / peak);
+
+  const auto emit = [&](Index at, Floats values) {
+    store_bytes(levels + at, Ints(Bits(to_nearest(values * inverse)) + kInputOffset));
+  };
+  for (Index at = 0; at < whole; at += kLanes) emit(at, load<Floats>(row + at));
+  if (whole < count) emit(whole, rest);
+  *scale = multiply_add(splat(peak), splat(0), splat(peak * (1 / kInt8Limit)))[0];  // infinity becomes NaN too
+}
+
+}  // namespace
+}  // namespace leanlstm

@@ -1,0 +1,140 @@
+#include "packer/parts.h"
+
+#include "packer/schedule.h"
+
+namespace leanlstm {
+namespace {
+
+constexpr Index kSlotsPerEntry = 2;  // of a memo; at half full, a search looks at two or three slots
+
+// The factors of `map` from `first` on, but for the `left` last.
+Chain chain_of(Packer& packer, const stored::Map& map, Gates gates = {}, std::size_t first = 0, std::size_t left = 0) {
+  Chain chain;
+  for (std::size_t at = first; at + left < map.factors.size(); ++at) {
+    chain.factors.push_back(packer.factor(map.factors[at], at + 1 == map.factors.size() ? gates : Gates{}));
+  }
+  return chain;
+}
+
+const std::int32_t* places_of(Packer& packer, const stored::Units& units) {
+  return units.places ? reinterpret_cast<const std::int32_t*>(packer.copy(*units.places)) : nullptr;
+}
+
+// Whether the first factor of this layer's input map is that of the recurrent map of the layer before.
+bool takes_projection(const stored::Network& network, std::size_t layer) {
+  if (layer == 0 || layer >= network.layers.size()) return false;
+  const auto &before = network.layers[layer - 1], &own = network.layers[layer];
+  const auto &one = before[0].recurrent.factors, &other = own[0].input.factors;
+  return before.size() == 1 && own.size() == 1 && one.size() > 1 && other.size() > 1 && !own[0].table &&
+         one[0].values == other[0].values && one[0].scales == other[0].scales && one[0].steps == other[0].steps &&
+         one[0].bits == other[0].bits && one[0].rows == other[0].rows;
+}
+
+void pack_recurrent(Packer& packer, const stored::Cell& stored, bool gives, Cell& cell) {
+  const Kind& kind = *stored.kind;
+  const stored::Matrix& last = stored.recurrent.factors.back();
+  const Gates first = stored.gate.empty() ? Gates{0, kind.gates - kind.later_gates, kind.gates} : Gates{};
+  if (gives) cell.shared.factors = {packer.factor(stored.recurrent.factors[0], {})};
+  cell.recurrent = chain_of(packer, stored.recurrent, {}, gives, 1);
+  if (kind.later_gates) {
+    std::vector<Factor>& factors = cell.later.factors = cell.shared.factors;
+    factors.insert(factors.end(), cell.recurrent.factors.begin(), cell.recurrent.factors.end());
+    factors.push_back(packer.factor(last, {first.count, kind.later_gates, kind.gates}));
+  }
+  if (kind.sums_apart) cell.recurrent_bias = packer.vector(stored.recurrent_bias, last.outputs(), first);
+  if (!last.detector) return cell.recurrent.factors.push_back(packer.factor(last, first));
+  const auto [upper, lower] = packer.planes(last, first);
+  cell.recurrent.factors.push_back(upper);
+  cell.lower.factors = {lower};
+  cell.detector = *last.detector;
+}
+
+// Its results come from the kernels that would otherwise compute them at each call.
+Memo memo_of(Packer& packer, const Kernels& kernels, const Array& table, const Cell& cell) {
+  const Index entries = table.shape[0], stride = round_up(cell.input.outputs(), kernels.lanes);
+  const bool overreads = cell.kind->sums_apart && cell.hidden % kernels.lanes;  // its last gate, as a whole vector
+  const Memo memo{entries,
+                  table.shape[1],
+                  packer.rows(table, 1),
+                  packer.zeros<float>(entries * stride + overreads * kernels.lanes),
+                  stride,
+                  packer.zeros<Memo::Slot>(kSlotsPerEntry * entries),
+                  kSlotsPerEntry * entries};
+  if (memo.keys) memo.fill(kernels, cell.input, cell.bias);
+  return memo;
+}
+
+// A shared projection of h is held by the cell that `gives` it, and left out by the one that `takes` it.
+Cell cell_of(Packer& packer, const Kernels& kernels, const stored::Cell& stored, bool takes, bool gives) {
+  const Gates gates = Gates::all(stored.kind->gates), sums = stored.gate.empty() ? gates : Gates{};
+  Cell cell{};
+  cell.kind = stored.kind;
+  cell.hidden = stored.hidden();
+  cell.width = stored.width();
+  cell.reverse = stored.reverse;
+  cell.input = chain_of(packer, stored.input, sums, takes);
+  pack_recurrent(packer, stored, gives, cell);
+  cell.gate = chain_of(packer, stored.gate, gates);
+  cell.projection = chain_of(packer, stored.projection);
+  cell.bias = packer.vector(stored.bias, stored.input.outputs(), sums);
+  if (stored.gate_bias) cell.gate_bias = packer.vector(stored.gate_bias, stored.gate.outputs(), gates);
+  cell.places = places_of(packer, stored.units);
+  cell.variant = stored.variant;
+  if (stored.peepholes) cell.variant->peepholes = packer.rows(*stored.peepholes, kernels.lanes);
+  if (stored.table) cell.memo = memo_of(packer, kernels, *stored.table, cell);
+  schedule(cell, stored);
+  return cell;
+}
+
+Network build(Packer& packer, const stored::Network& stored, const Kernels& kernels, Index threads) {
+  Network network{&kernels, {}, threads, 0, 0};
+  Index bytes = 0;
+  for (std::size_t index = 0; index < stored.layers.size(); ++index) {
+    const bool takes = takes_projection(stored, index), gives = takes_projection(stored, index + 1);
+    network.layers.emplace_back();
+    for (const stored::Cell& cell : stored.layers[index]) {
+      network.layers.back().push_back(cell_of(packer, kernels, cell, takes, gives));
+      bytes += cell.bytes();
+    }
+  }
+  network.parallel_rows = parallel_rows(bytes);
+  network.span_rows = span_rows(network);
+  return network;
+}
+
+Affine build(Packer& packer, const stored::Affine& stored, const Kernels& kernels, Index threads) {
+  const stored::Map& applied = stored.exact ? stored.preview : stored.map;
+  return {&kernels,
+          chain_of(packer, applied),
+          stored.bias ? packer.vector(stored.bias, applied.outputs(), {}) : nullptr,
+          stored.exact,
+          stored.exact ? packer.row_major(stored.map.factors[0]) : RowMajor{},
+          places_of(packer, stored.units),
+          stored.units.places ? stored.units.width : applied.inputs(),
+          threads,
+          parallel_rows(applied.bytes())};
+}
+
+template <class Runner, class Stored>
+Packed<Runner> counted_and_packed(const Stored& stored, const Kernels& kernels, Index threads,
+                                  std::shared_ptr<Memory> memory) {
+  Packer counter(kernels, nullptr), packer(kernels, memory.get());
+  build(counter, stored, kernels, threads);
+  memory->reserve(counter.bytes);
+  Runner runner = build(packer, stored, kernels, threads);
+  return {std::move(runner), std::move(memory), packer.bytes, std::move(packer.unpackings)};
+}
+
+}  // namespace
+
+Packed<Network> pack(const stored::Network& network, const Kernels& kernels, Index threads,
+                     std::shared_ptr<Memory> memory) {
+  return counted_and_packed<Network>(network, kernels, threads, std::move(memory));
+}
+
+Packed<Affine> pack(const stored::Affine& affine, const Kernels& kernels, Index threads,
+                    std::shared_ptr<Memory> memory) {
+  return counted_and_packed<Affine>(affine, kernels, threads, std::move(memory));
+}
+
+}  // namespace leanlstm
