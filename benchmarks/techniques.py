@@ -16,10 +16,10 @@ from report import heading, table
 from torch import nn
 
 import leanlstm
-from leanlstm.adapters.pytorch import TorchHost
 from leanlstm.compress import rewrite_part
 from leanlstm.core import LinearMap, Recipe, maps_of, with_maps
 from leanlstm.core.files import read_archive
+from leanlstm.search.hosts.pytorch import TorchHost
 
 STAGES = ("our kernels", "int8", "width", "rank, tables and sparsity")
 

@@ -3,11 +3,14 @@
 import importlib
 from typing import TYPE_CHECKING
 
+from leanlstm import moved as _moved
 from leanlstm.api import Engine, accelerate, export_onnx, inspect, load, optimize, read_keras, restore, save
 from leanlstm.core import LinearMap, Network, Plan, Recipe, State
-from leanlstm.core.container import FormatError
+from leanlstm.core.format.container import FormatError
 
 __version__ = "0.1.0"
+
+_moved.install()
 
 __all__ = [
     "Engine",

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any, TypeVar, overload
 from leanlstm.adapters.patterns import Patterns
 from leanlstm.compress import check_rank, rewrite_part
 from leanlstm.core import LSTM, Network, Plan, Recipe
-from leanlstm.core.atomic import PathLike
 from leanlstm.core.files import Archive, ModelFile, read_archive, write_archive
+from leanlstm.core.format.atomic import PathLike
 from leanlstm.runtime import PackedNetwork
 
 if TYPE_CHECKING:
@@ -186,14 +186,18 @@ def optimize(
     if _is_onnx(model):
         if train is not None:
             raise ValueError("train= needs a PyTorch model: an ONNX one cannot be fine-tuned")
-        host = _onnx(model, inplace=inplace).OnnxHost
-        trials = host(model, call=call, state=state, include=include, exclude=exclude, threads=threads)
+        _onnx(model, inplace=inplace)
+        from leanlstm.search.hosts.onnx import OnnxHost
+
+        trials = OnnxHost(model, call=call, state=state, include=include, exclude=exclude, threads=threads)
         return search.optimize(trials, job, clock)
     if state is not None:
         raise ValueError("state= names the inputs and outputs of an ONNX model; for a PyTorch one, carry it in call=")
-    host = _pytorch(model).TorchHost
-    with host(model, call=call, include=include, exclude=exclude, threads=threads, inplace=inplace) as trials:
-        return search.optimize(trials, job, clock)
+    _pytorch(model)
+    from leanlstm.search.hosts.pytorch import TorchHost
+
+    with TorchHost(model, call=call, include=include, exclude=exclude, threads=threads, inplace=inplace) as host:
+        return search.optimize(host, job, clock)
 
 
 def inspect(model: object) -> "Inspection":
@@ -238,9 +242,9 @@ def export_onnx(model: object, path: PathLike, sample: Any = None) -> None:
         _onnx().export_session(model, path, sample)
     else:
         _pytorch(model, "an Engine, a PyTorch model or a session that leanlstm made")
-        from leanlstm.adapters.pytorch import export
+        from leanlstm.adapters.pytorch.export import tracing
 
-        export.export_onnx(model, path, sample)
+        tracing.export_onnx(model, path, sample)
 
 
 def save(model: object, path: PathLike) -> None:
@@ -346,7 +350,7 @@ def _check_recipe(recipe: object) -> None:
 
 
 def _trainable(stock: type) -> type | None:
-    from leanlstm.nn.conversion import TRAINABLE
+    from leanlstm.nn.layers.conversion import TRAINABLE
 
     return TRAINABLE.get(stock)
 

@@ -15,7 +15,8 @@ from leanlstm.cli import bench_model, main, terminal
 from leanlstm.core import PRECISIONS
 from leanlstm.machine import measure
 from leanlstm.machine.timing import Laps
-from leanlstm.search import conclusion, run
+from leanlstm.search import run
+from leanlstm.search.stages import conclusion
 
 X = np.random.default_rng(0).standard_normal((9, 20, 3)).astype("f")
 OPTIMIZE = ("optimize", "model.onnx", "--samples", "x.npy", "--minutes", "0.02")

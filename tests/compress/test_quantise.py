@@ -4,7 +4,7 @@ from random_networks import BOTH, assert_same_map, normal, random_map, random_ne
 
 from leanlstm.compress import rewrite_map, rewrite_part
 from leanlstm.core import Affine, LinearMap, Recipe, maps_of
-from leanlstm.core.factors import pair_sums
+from leanlstm.core.maps.factors import pair_sums
 
 INT8 = Recipe(precision="int8")
 

@@ -8,7 +8,7 @@ import sys
 import pytest
 from fresh_process import run_python
 
-from leanlstm.core.atomic import write_atomically
+from leanlstm.core.format.atomic import write_atomically
 
 
 @pytest.fixture
@@ -52,7 +52,7 @@ def test_a_failure_leaves_the_old_file_and_no_litter(old, monkeypatch, step, fai
 def test_a_write_that_runs_out_of_room_half_way_leaves_the_old_file(old):
     code = """
         import resource, sys
-        from leanlstm.core.atomic import write_atomically
+        from leanlstm.core.format.atomic import write_atomically
         resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
         try:
             write_atomically(sys.argv[1], bytes(100_000))
@@ -81,7 +81,7 @@ def test_a_kill_during_a_write_leaves_the_old_file(old, step):
     before = old.read_bytes()
     code = f"""
 import os, signal, sys
-from leanlstm.core.atomic import write_atomically
+from leanlstm.core.format.atomic import write_atomically
 os.{step} = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
 write_atomically(sys.argv[1], b"new" * 100_000)
 """

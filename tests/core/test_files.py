@@ -10,8 +10,8 @@ from fresh_process import run_python
 from random_networks import BOTH, assert_same_part, normal, random_map, random_network
 
 from leanlstm.core import PRECISIONS, Affine, maps_of, reference
-from leanlstm.core.container import FormatError, checksum
 from leanlstm.core.files import MODEL, Archive, read_archive, write_archive
+from leanlstm.core.format.container import FormatError, checksum
 
 VERSION_1 = Path(__file__).parents[1] / "data" / "version-1.safetensors"
 

@@ -7,7 +7,7 @@ from fresh_process import run_python
 
 from leanlstm.core import Affine, LinearMap
 from leanlstm.core.files import MODEL, Archive, write_archive
-from leanlstm.core.linear_map import Units
+from leanlstm.core.maps.linear_map import Units
 
 DENSE = {"kind": "dense", "values": "w"}
 ARRAYS = {

@@ -60,7 +60,7 @@ def plan(rng, path):
 def checkpoint(rng, path):
     from frozen_job import FILE, Stopped, job
 
-    from leanlstm.nn.trees import CHECKPOINT
+    from leanlstm.nn.train.serialisation import CHECKPOINT
 
     path.write_bytes(changed_file(CHECKPOINT, FILE.read_bytes(), rng))
     with contextlib.suppress(Stopped), contextlib.redirect_stderr(io.StringIO()):

@@ -10,7 +10,7 @@ import pytest
 from keras_two import h5py, layer, random_weights, scoped, write
 
 from leanlstm.adapters.keras import read_keras
-from leanlstm.core.container import FormatError
+from leanlstm.core.format.container import FormatError
 
 KERNEL = "model_weights/lstm/lstm/kernel:0"
 

@@ -15,10 +15,10 @@ from torch.testing import assert_close
 
 import leanlstm
 from leanlstm import Engine, Recipe
-from leanlstm.adapters.pytorch import TorchHost
 from leanlstm.compress import rewrite_part
 from leanlstm.core import maps_of
 from leanlstm.nn import LSTM, convert
+from leanlstm.search.hosts.pytorch import TorchHost
 
 X = torch.linspace(-20, 20, 90).sin().reshape(3, 5, 6)
 INT8 = Recipe(precision="int8")

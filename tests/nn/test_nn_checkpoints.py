@@ -10,7 +10,8 @@ from torch.utils.data import BatchSampler, DataLoader, RandomSampler, TensorData
 from worker_jobs import remembering
 
 from leanlstm import FormatError
-from leanlstm.nn import checkpoints, fit, grow_prune, trees
+from leanlstm.nn import fit
+from leanlstm.nn.train import checkpoints, grow_prune, serialisation
 
 
 class Stopped(Exception):
@@ -122,7 +123,7 @@ def test_a_damaged_or_foreign_file_is_refused_and_kept(tmp_path):
         (good[: len(good) // 2], "cut short"),
         (flipped, "checksum"),
         (good.replace(b'"version":"1"', b'"version":"2"'), "upgrade"),
-        (trees.to_bytes({"settings": 3}), "damaged"),
+        (serialisation.to_bytes({"settings": 3}), "damaged"),
     ]:
         path.write_bytes(content)
         with pytest.raises(FormatError, match=message):
@@ -139,8 +140,8 @@ def test_a_path_that_cannot_be_written_fails_before_any_training(tmp_path):
 def test_every_kind_of_value_comes_back():
     tensors = [torch.tensor(2.0), torch.ones(2, 3).T.bfloat16(), torch.ones(0, 2), torch.tensor([1j]), torch.eye(2) > 0]
     plain = {1: (None, True, "a"), ("b", 2): [-math.inf, 0.1]}
-    found = trees.from_bytes(trees.to_bytes([tensors, plain]))
+    found = serialisation.from_bytes(serialisation.to_bytes([tensors, plain]))
     torch.testing.assert_close(found[0], tensors, rtol=0, atol=0)
     assert found[1] == plain
     with pytest.raises(TypeError, match="/rule is a function"):
-        trees.to_bytes({"rule": stop})
+        serialisation.to_bytes({"rule": stop})

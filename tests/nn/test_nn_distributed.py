@@ -12,7 +12,7 @@ import worker_jobs
 from torch import nn
 from torch.nn.functional import cross_entropy
 
-from leanlstm.nn.link import Costs
+from leanlstm.nn.distributed.bandwidth import Costs
 
 JOBS = "unequal nothing_to_compress unbroken measured pruned mismatched damaged given_up stalled drawn own_group"
 

@@ -11,7 +11,7 @@ from leanlstm.compress.prune import prune
 from leanlstm.compress.quantise import quantise
 from leanlstm.compress.units import Reader, drop_units, regrow_units
 from leanlstm.core import Dense
-from leanlstm.nn.quantisation import as_rounded
+from leanlstm.nn.train.quantisation import as_rounded
 
 
 @pytest.mark.parametrize("precision", ["float32", "float16", "int8", "int4"])
@@ -46,7 +46,7 @@ class Scaled(nn.Module):
 
 
 def test_both_take_the_batches_of_a_loader_whose_inputs_are_several(monkeypatch):
-    monkeypatch.setattr("leanlstm.adapters.pytorch.trainer.MOST_STEPS", 5)
+    monkeypatch.setattr("leanlstm.nn.train.fine_tuning.MOST_STEPS", 5)
     loader = DataLoader([((torch.randn(5, 3), torch.rand(1)), torch.randn(5, 16)) for _ in range(48)], 2)
     model = leanlstm.nn.fit(Scaled(), loader, nn.functional.mse_loss, epochs=1, decompose=False)
     plan = leanlstm.Plan({"lstm.l0.recurrent": leanlstm.Recipe(rank=1)})

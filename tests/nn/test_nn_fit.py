@@ -13,7 +13,7 @@ from torch.testing import assert_close
 
 import leanlstm
 from leanlstm.nn import LSTM, convert, fit
-from leanlstm.nn.ranks import Claim, share_budget
+from leanlstm.nn.layers.ranks import Claim, share_budget
 
 
 class Passes:

@@ -14,11 +14,12 @@ from torch.nn.functional import l1_loss, mse_loss, smooth_l1_loss
 from torch.utils.data import DataLoader, Dataset, TensorDataset
 
 from leanlstm import FormatError
-from leanlstm.nn import checkpoints, fingerprints, fit, trees
-from leanlstm.nn.batches import Batches
-from leanlstm.nn.identity import Identity, describe
-from leanlstm.nn.run import Run
-from leanlstm.nn.team import Team
+from leanlstm.nn import fit
+from leanlstm.nn.distributed.workers import Team
+from leanlstm.nn.train import checkpoints, fingerprints, serialisation
+from leanlstm.nn.train.batches import Batches
+from leanlstm.nn.train.identity import Identity, describe
+from leanlstm.nn.train.run import Run
 
 
 class Stopped(Exception):
@@ -221,9 +222,9 @@ def test_a_checkpoint_without_a_step_does_not_replace_the_weights(path):
 @finished_or_not
 def test_a_checkpoint_without_facts_is_held_to_its_length(path, steps):
     leave(path, steps=steps)
-    tree = trees.from_bytes(path.read_bytes())
+    tree = serialisation.from_bytes(path.read_bytes())
     del tree["job"], tree["workers"][0]["first"]
-    path.write_bytes(trees.to_bytes(tree))
+    path.write_bytes(serialisation.to_bytes(tree))
     assert_refused(shutil.copy(path, path.with_name("copy")), "batches", {"train": partial(listed, 40)})
     assert_state(job(path), job(None).state_dict())
 

@@ -84,7 +84,7 @@ class Recaller(nn.Module):
 
 @pytest.mark.parametrize(("options", "form"), [({}, "of rank"), ({"grow_prune": 0.2}, "of 64 units")])
 def test_fit_learns_and_the_engine_runs_what_it_made(options, form, tmp_path, monkeypatch):
-    monkeypatch.setattr("leanlstm.nn.grow_prune.next_good_width", lambda narrow, _: narrow + 2)
+    monkeypatch.setattr("leanlstm.nn.train.grow_prune.next_good_width", lambda narrow, _: narrow + 2)
     train = [(x, x[:-1]) for x in torch.randn(40, 6, 16, 4)]
     model = leanlstm.nn.fit(Recaller(), train, nn.functional.mse_loss, epochs=8, **options)
     x, target = train[0]

@@ -15,7 +15,8 @@ from torch.nn.functional import cross_entropy, mse_loss
 from torch.nn.parallel import DistributedDataParallel
 
 import leanlstm
-from leanlstm.nn import checkpoints, decomposition, fit
+from leanlstm.nn import fit
+from leanlstm.nn.train import checkpoints, decomposition
 
 RANK, WORKERS = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
 PLAIN_SGD = {"optimizer": partial(torch.optim.SGD, lr=0.5), "schedule": lambda optimizer, steps: None}

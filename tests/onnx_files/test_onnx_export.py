@@ -27,7 +27,7 @@ from leanlstm import Engine, LinearMap, Network, Recipe
 from leanlstm.adapters.onnx.nodes import OPERATORS
 from leanlstm.compress.narrow import cut
 from leanlstm.core import LSTM, Affine, Preview
-from leanlstm.core.linear_map import Units
+from leanlstm.core.maps.linear_map import Units
 from leanlstm.core.variant import Activation
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
@@ -176,12 +176,12 @@ def branching_file(rng, path, opset, ir_version):
 def test_a_session_gets_standard_nodes_back_in_its_own_opset(rng, path, opset, ir_version, form):
     source = branching_file(rng, path.with_name("source.onnx"), opset, ir_version)
     session = leanlstm.accelerate(source, Recipe(rank=4) if form == "factors" else None, include="*")
-    for port in session.ports.values() if form == "narrowed" else ():
+    for port in session.slots.values() if form == "narrowed" else ():
         port.plug(session.pack(narrowed(rng, port.engine.network)))
     leanlstm.export_onnx(session, path)
     assert [each.version for each in onnx.load(path).opset_import] == [opset]
     plain = leanlstm.restore(session)
-    assert not plain.ports
+    assert not plain.slots
     for flag in (True, False):
         feeds = {"x": normal(rng, 6, 3, 12), "h": normal(rng, 2, 3, 16), "lengths": np.int32([6, 0, 2])}
         feeds["flag"] = np.array(flag)
@@ -267,8 +267,8 @@ def test_sequences_may_be_packed_inside_the_model(path, layer):
 
 
 def test_narrow_layers_and_low_ranks_stay_and_a_preview_becomes_exact(rng, path):
-    from leanlstm.adapters.pytorch.accelerator import Conversion
-    from leanlstm.adapters.pytorch.convert import install
+    from leanlstm.adapters.pytorch.patching.accelerator import Conversion
+    from leanlstm.adapters.pytorch.patching.convert import install
 
     fast, places = Tagger().eval(), np.arange(0, 64, 4, dtype=np.int32)
     network = Engine(cut(Engine(fast.lstm).network, {"l0": places, "l1": places}), Recipe(rank=5)).network

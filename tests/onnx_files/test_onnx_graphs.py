@@ -26,7 +26,7 @@ from onnx_cases import (
 
 import leanlstm
 from leanlstm import FormatError, Recipe
-from leanlstm.adapters.onnx import duel
+from leanlstm.adapters.onnx import node_timing
 
 X, Y, FEEDS = value("x", ["steps", "batch", INPUTS]), value("y", [None] * 4), {"x": noise(6, 2, INPUTS)}
 
@@ -123,8 +123,8 @@ def test_nothing_to_convert_is_never_a_success(graph, reason, tmp_path):
 
 def test_a_node_that_measures_slower_stays_unless_it_is_included(tmp_path, monkeypatch):
     path = saved(model_of([lstm(name="a"), lstm("z", "b")], [X], [Y, value("z", [None] * 4)], weights()), tmp_path)
-    real, given = duel.speed_up, iter([0.5, 3.0])
-    monkeypatch.setattr(duel, "speed_up", lambda *arguments: next(given) if real(*arguments) > 0 else None)
+    real, given = node_timing.speed_up, iter([0.5, 3.0])
+    monkeypatch.setattr(node_timing, "speed_up", lambda *arguments: next(given) if real(*arguments) > 0 else None)
     with pytest.warns(UserWarning, match="a is left to ONNX Runtime, as the engine ran at 0.50 times"):
         session = leanlstm.accelerate(path)
     assert list(session.parts) == ["b"]

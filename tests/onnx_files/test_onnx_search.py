@@ -7,8 +7,8 @@ from onnx_cases import INPUTS, assert_same, noise, one_node, saved, stock
 
 import leanlstm
 from leanlstm import Plan, Recipe
-from leanlstm.adapters.onnx import OnnxHost
 from leanlstm.compress import rewrite_part
+from leanlstm.search.hosts.onnx import OnnxHost
 
 STATE = {"hn": "h", "cn": "c"}
 

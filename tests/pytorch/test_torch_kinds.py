@@ -143,8 +143,8 @@ def test_what_only_an_lstm_has_is_refused_by_name(make, tmp_path):
 
 @pytest.mark.parametrize("make", [*LAYERS.values(), *CELLS.values()])
 def test_a_plan_narrows_factorises_and_fine_tunes(make, monkeypatch):
-    monkeypatch.setattr("leanlstm.adapters.pytorch.trainer.MOST_STEPS", 40)
-    monkeypatch.setattr("leanlstm.search.conclusion.is_a_gain", lambda _: True)
+    monkeypatch.setattr("leanlstm.nn.train.fine_tuning.MOST_STEPS", 40)
+    monkeypatch.setattr("leanlstm.search.stages.conclusion.is_a_gain", lambda _: True)
     model, samples = Headed(make(16, 48), 48), list(torch.randn(36, 6, 4, 16))
     next(each for name, each in model.named_parameters() if "weight_hh" in name).data[:, 32:] = 0
     model.head.weight.data[:, 32:] = 0

@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 import leanlstm
-from leanlstm.adapters.pytorch.idle import take_shortcuts
+from leanlstm.adapters.pytorch.patching.no_ops import take_shortcuts
 
 IDS = torch.arange(24).view(4, 6) % 7
 

@@ -13,8 +13,9 @@ from torch import nn
 from torch_hosts import INT8, Tagger, assert_close, assert_same, run_fast, weights_of, words
 
 from leanlstm import Engine, Recipe, accelerate, inspect, restore
-from leanlstm.adapters.pytorch import TorchHost, watch
+from leanlstm.adapters.pytorch.patching import watch
 from leanlstm.core import Dense, LinearMap, with_maps
+from leanlstm.search.hosts.pytorch import TorchHost
 
 
 def optimiser_step(lstm):

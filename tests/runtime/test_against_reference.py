@@ -33,7 +33,7 @@ from random_networks import (
 )
 
 from leanlstm.core import Affine, Dense, LinearMap, Sparse, reference
-from leanlstm.core.factors import INT8_MAX_INPUTS
+from leanlstm.core.maps.factors import INT8_MAX_INPUTS
 from leanlstm.runtime import PackedAffine, PackedNetwork
 
 

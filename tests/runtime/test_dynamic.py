@@ -14,7 +14,7 @@ import leanlstm
 from leanlstm import Engine, Recipe
 from leanlstm.compress import rewrite_part
 from leanlstm.core import State, reference, with_maps
-from leanlstm.core.detector import (
+from leanlstm.core.maps.detector import (
     COUNT,
     PEAK,
     PHASE,

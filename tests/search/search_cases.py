@@ -4,9 +4,9 @@ import torch
 from torch import nn
 
 from leanlstm import search
-from leanlstm.adapters.pytorch import TorchHost
 from leanlstm.machine import Machine
 from leanlstm.machine.description import Level
+from leanlstm.search.hosts.pytorch import TorchHost
 
 
 def machine(cache_bytes=1 << 20, memory_rate=1e10, rate=5e10, int8_gain=4):

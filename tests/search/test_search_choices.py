@@ -73,10 +73,10 @@ def test_each_map_gets_the_rank_that_it_really_has():
 
 
 def test_one_projection_serves_the_recurrence_and_the_next_layer():
-    model, basis = Tagger(hidden=96, layers=2), torch.randn(16, 96) / 10
+    model, sized = Tagger(hidden=96, layers=2), torch.randn(16, 96) / 10
     with torch.no_grad():
         for weight in (model.lstm.weight_hh_l0, model.lstm.weight_ih_l1):
-            weight.copy_(torch.randn(384, 16) @ basis / 4)
+            weight.copy_(torch.randn(384, 16) @ sized / 4)
     chosen = forms(optimize(model, sequences(), max_error=1e-4, techniques=["svd"], machine=machine(rate=1e9)))
     assert chosen["lstm.l0.recurrent"] == chosen["lstm.l1.input"] == "float32 svd 16, shared"
 
@@ -207,7 +207,9 @@ def test_when_nothing_keeps_the_budget_the_original_comes_back_with_the_reason()
 
 
 def test_a_plan_that_is_no_faster_is_not_returned(monkeypatch):
-    monkeypatch.setattr("leanlstm.search.final_race.laps", lambda calls, **_: Laps({key: [1.0] * 9 for key in calls}))
+    monkeypatch.setattr(
+        "leanlstm.search.stages.final_race.laps", lambda calls, **_: Laps({key: [1.0] * 9 for key in calls})
+    )
     result = leanlstm.optimize(Tagger(), sequences(), techniques=["precision"], minutes=0.05)
     assert result.plan.maps == {}
     assert any("ran at 1.00 times its speed" in note for note in result.notes)

@@ -8,7 +8,7 @@ from torch.nn.functional import mse_loss
 
 import leanlstm
 from leanlstm import Engine, Plan, Recipe
-from leanlstm.core.detector import Detector, share_at_four_bits
+from leanlstm.core.maps.detector import Detector, share_at_four_bits
 from leanlstm.search.detectors import Tried
 
 RECURRENT = "lstm.l0.recurrent"

@@ -13,8 +13,8 @@ from leanlstm.search.judge import Judge, Trial
 def verdicts(*errors_and_drops):
     judge = Judge(None, Job(samples=[], score=len, max_drop=1), SimpleNamespace(seconds=[]))
     judge.original_score = 0.0
-    basis, selection = SimpleNamespace(narrowed={}), {"map": Choice("int8")}
-    judge.trials = [Trial(basis, selection, {}, Error.exactly(e), -drop, True) for e, drop in errors_and_drops]
+    sized, selection = SimpleNamespace(narrowed={}), {"map": Choice("int8")}
+    judge.trials = [Trial(sized, selection, {}, Error.exactly(e), -drop, True) for e, drop in errors_and_drops]
     return [judge.passes(trial) for trial in judge.trials]
 
 

@@ -10,7 +10,7 @@ from torch.nn.functional import cross_entropy
 
 import leanlstm
 from leanlstm import Plan, Recipe
-from leanlstm.core.container import FormatError
+from leanlstm.core.format.container import FormatError
 from leanlstm.core.plan import Choice
 
 VERSION_1 = Path(__file__).parents[1] / "data" / "plan-version-1.json"

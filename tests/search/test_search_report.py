@@ -12,7 +12,8 @@ import pytest
 from search_cases import Tagger, optimize, sequences
 
 from leanlstm.core import Plan, Recipe
-from leanlstm.search import Result, share, workshop
+from leanlstm.search import Result, state
+from leanlstm.search.stages import recurrent_share
 
 SCORE = {"before": 0.9, "after": 0.895, "max_drop": 0.01}
 
@@ -223,9 +224,9 @@ def test_a_search_states_the_share_of_the_lstm(report, monkeypatch, pause, timed
             time.sleep(pause)
         return model(x)
 
-    monkeypatch.setattr(workshop, "LONGEST_RACE", 0.08)
+    monkeypatch.setattr(state, "LONGEST_RACE", 0.08)
     if not timed:
-        monkeypatch.setattr(share, "FEWEST_CALLS", math.inf)
+        monkeypatch.setattr(recurrent_share, "FEWEST_CALLS", math.inf)
     samples = sequences(3, steps=2 if pause else 200, batch=1)
     result = optimize(Tagger(), samples, call=call, plan=Plan({"lstm.l0.input": Recipe()}))
     found = result.plan.measured["lstm_share"]

@@ -8,12 +8,13 @@ import torch
 from search_cases import Tagger, forms, optimize, sequences
 
 import leanlstm
-from leanlstm.adapters.pytorch import TorchHost
-from leanlstm.adapters.pytorch.trainer import Trainer
 from leanlstm.compress import rewrite_part
 from leanlstm.machine.timing import Laps
-from leanlstm.search import clock, conclusion, final_race
-from leanlstm.search.recovery import SETBACKS
+from leanlstm.nn.train.fine_tuning import Trainer
+from leanlstm.search import clock
+from leanlstm.search.hosts.pytorch import TorchHost
+from leanlstm.search.stages import conclusion, final_race
+from leanlstm.search.stages.recovery import SETBACKS
 
 
 def raced(monkeypatch, seconds, *, disturbed=False):

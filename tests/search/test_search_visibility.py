@@ -12,7 +12,7 @@ from leanlstm import Plan, Recipe
 
 @pytest.fixture(autouse=True)
 def brief_recovery(monkeypatch):
-    monkeypatch.setattr("leanlstm.adapters.pytorch.trainer.MOST_STEPS", 30)
+    monkeypatch.setattr("leanlstm.nn.train.fine_tuning.MOST_STEPS", 30)
 
 
 class Finished(Tagger):

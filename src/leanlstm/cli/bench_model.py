@@ -39,7 +39,7 @@ def run(args: argparse.Namespace) -> Report:
     if isinstance(found := models.open_saved(args.model, args.threads), dict):
         networks = {name: part for name, part in found.items() if isinstance(part, Network)}
         return _time_networks(args, networks, {}, saved=True)
-    models.require_lstm(args.model, found.ports, found.skipped)
+    models.require_lstm(args.model, found.slots, found.skipped)
     return _time_sessions(args, {SAVED: found})
 
 

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Literal
 
 from leanlstm.cli.common import NOTHING_DONE, CommandError
 from leanlstm.core import Network, Part
-from leanlstm.core.container import SIZE_BYTES
 from leanlstm.core.files import read_archive
+from leanlstm.core.format.container import SIZE_BYTES
 
 if TYPE_CHECKING:
     from leanlstm.adapters.onnx import Session

@@ -86,7 +86,7 @@ def run(args: argparse.Namespace) -> Report:
     given, names = _samples_and_names(args)
     exported = args.output.suffix.lower() == ".onnx"
     result = _search(args, given, state, plan, start, standard=exported)
-    faster, interrupted = bool(result.model.ports), INTERRUPTION in result.notes
+    faster, interrupted = bool(result.model.slots), INTERRUPTION in result.notes
     try:
         written = _write(args, result, faster=faster, exported=exported)
     except KeyboardInterrupt:  # the search is not lost for a moment's writing; a second one still ends it
@@ -122,7 +122,7 @@ def _search(
 ) -> "Result":
     """With `standard`, candidates are checked and timed as the very graph that would be exported."""
     from leanlstm import search
-    from leanlstm.adapters.onnx import OnnxHost
+    from leanlstm.search.hosts.onnx import OnnxHost
 
     options = {name: getattr(args, name) for name in ("max_error", "minutes", "techniques", "seed", "threads")}
     job = search.Job(samples=given, plan=plan, standard_onnx=standard, **options)

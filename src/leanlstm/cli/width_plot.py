@@ -6,7 +6,7 @@ from pathlib import Path
 
 from leanlstm.cli.common import CommandError
 from leanlstm.cli.outputs import check_outputs
-from leanlstm.core.atomic import write_atomically
+from leanlstm.core.format.atomic import write_atomically
 
 FORMATS = ("png", "svg", "pdf")
 

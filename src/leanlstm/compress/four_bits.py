@@ -7,8 +7,8 @@ import numpy as np
 from leanlstm.compress.compensation import round_with_compensation
 from leanlstm.core import Dense, Sparse
 from leanlstm.core.arrays import Array
-from leanlstm.core.blocks import per_weight
-from leanlstm.core.factors import INT4_GROUP, INT4_LEVELS, INT4_MOST_STEP, per_input
+from leanlstm.core.maps.blocks import per_weight
+from leanlstm.core.maps.factors import INT4_GROUP, INT4_LEVELS, INT4_MOST_STEP, per_input
 
 CLIPPINGS = (1.0, 0.9, 0.8)  # a finer step, at the cost of the few largest weights, often loses less
 

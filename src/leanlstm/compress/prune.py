@@ -7,7 +7,7 @@ import numpy as np
 from leanlstm.compress.svd import RIDGE, row_weights
 from leanlstm.core import LSTM, Dense, Sparse
 from leanlstm.core.arrays import Array
-from leanlstm.core.blocks import block_sums, padded_rows, per_weight
+from leanlstm.core.maps.blocks import block_sums, padded_rows, per_weight
 
 MOST_DENSITY = 0.5  # with more of its blocks, a matrix runs about as fast dense
 REGROWTH = 0.1  # of the kept blocks, exchanged at first in each turn of gradual pruning

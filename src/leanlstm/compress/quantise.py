@@ -8,8 +8,8 @@ from leanlstm.compress.compensation import round_with_compensation
 from leanlstm.compress.four_bits import to_int4
 from leanlstm.core import Dense, Dynamic, Sparse
 from leanlstm.core.arrays import Array
-from leanlstm.core.blocks import per_weight
-from leanlstm.core.factors import DYNAMIC_LIMIT, INT8_LIMIT, INT8_PAIR_LIMIT, pair_sums
+from leanlstm.core.maps.blocks import per_weight
+from leanlstm.core.maps.factors import DYNAMIC_LIMIT, INT8_LIMIT, INT8_PAIR_LIMIT, pair_sums
 
 
 def quantise(factor: Dense, precision: str, gram: Array | None = None) -> Dense:

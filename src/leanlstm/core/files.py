@@ -12,10 +12,10 @@ from typing import Any
 
 from leanlstm import _native
 from leanlstm.core.arrays import Array
-from leanlstm.core.atomic import PathLike, write_atomically
 from leanlstm.core.cells import Kind
-from leanlstm.core.container import Format, FormatError, from_buffers, to_buffers
-from leanlstm.core.manifest import Builder, Describer, Entry, kind_of
+from leanlstm.core.format.atomic import PathLike, write_atomically
+from leanlstm.core.format.container import Format, FormatError, from_buffers, to_buffers
+from leanlstm.core.format.manifest import Builder, Describer, Entry, kind_of
 from leanlstm.core.network import Part
 
 MODEL = Format("leanlstm", 1, "leanlstm", "load it into its model, then use leanlstm.accelerate and leanlstm.save")

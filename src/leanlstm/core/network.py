@@ -8,8 +8,8 @@ import numpy as np
 
 from leanlstm.core.arrays import Array, frozen
 from leanlstm.core.cells import LSTM, Kind
-from leanlstm.core.factors import Dynamic
-from leanlstm.core.linear_map import Affine, LinearMap, Units, shares_projection
+from leanlstm.core.maps.factors import Dynamic
+from leanlstm.core.maps.linear_map import Affine, LinearMap, Units, shares_projection
 from leanlstm.core.variant import Variant
 
 OUTPUT_OPTIONS = {

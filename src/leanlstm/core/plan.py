@@ -8,8 +8,8 @@ from numbers import Integral
 from pathlib import Path
 from typing import Any
 
-from leanlstm.core.atomic import PathLike, write_atomically
-from leanlstm.core.container import FormatError
+from leanlstm.core.format.atomic import PathLike, write_atomically
+from leanlstm.core.format.container import FormatError
 from leanlstm.core.recipe import Recipe
 
 FORMAT = "leanlstm-plan"

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from numbers import Integral, Real
 
-from leanlstm.core.factors import PRECISIONS
+from leanlstm.core.maps.factors import PRECISIONS
 
 DECOMPOSITIONS = ("svd", "cp")
 

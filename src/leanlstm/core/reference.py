@@ -3,9 +3,9 @@
 import numpy as np
 
 from leanlstm.core.arrays import Array
-from leanlstm.core.detector import memory_shape, watch, wide_units
-from leanlstm.core.factors import INT8_LIMIT, SMALLEST_PEAK, Dense, Diagonal, Factor
-from leanlstm.core.linear_map import Affine, LinearMap
+from leanlstm.core.maps.detector import memory_shape, watch, wide_units
+from leanlstm.core.maps.factors import INT8_LIMIT, SMALLEST_PEAK, Dense, Diagonal, Factor
+from leanlstm.core.maps.linear_map import Affine, LinearMap
 from leanlstm.core.network import Cell, Network
 from leanlstm.core.state import State, StateLike
 

@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
-from leanlstm.core.atomic import write_atomically
+from leanlstm.core.format.atomic import write_atomically
 from leanlstm.machine.description import Machine
 from leanlstm.machine.measure import measure
 from leanlstm.machine.system import cache_sizes, cpu_name

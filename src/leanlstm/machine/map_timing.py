@@ -7,9 +7,9 @@ import numpy as np
 
 from leanlstm.core import LSTM, Affine, Cell, Dense, Diagonal, Dynamic, Factor, LinearMap, Network, Preview, Sparse
 from leanlstm.core.arrays import Array
-from leanlstm.core.blocks import grid_shape, per_weight
-from leanlstm.core.detector import Detector
-from leanlstm.core.factors import steps_shape
+from leanlstm.core.maps.blocks import grid_shape, per_weight
+from leanlstm.core.maps.detector import Detector
+from leanlstm.core.maps.factors import steps_shape
 from leanlstm.machine.cost_model import DYNAMIC_SHARE, Block, Sketch
 from leanlstm.machine.description import Machine
 from leanlstm.machine.timing import race

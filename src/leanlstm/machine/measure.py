@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from leanlstm.core import LSTM, PRECISIONS, Affine, Cell, Dense, LinearMap, Network
-from leanlstm.core.factors import steps_shape
+from leanlstm.core.maps.factors import steps_shape
 from leanlstm.machine.cost_model import FLOAT_BYTES
 from leanlstm.machine.description import Level, Machine
 from leanlstm.machine.system import cache_sizes, cpu_name

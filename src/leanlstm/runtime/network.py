@@ -7,8 +7,8 @@ from numpy.typing import ArrayLike
 
 from leanlstm.core import Network, State
 from leanlstm.core.arrays import Array
-from leanlstm.core.detector import memory_shape
-from leanlstm.core.manifest import Entry, kind_of
+from leanlstm.core.format.manifest import Entry, kind_of
+from leanlstm.core.maps.detector import memory_shape
 from leanlstm.core.outputs import repeated
 from leanlstm.core.state import StateLike
 from leanlstm.runtime.arguments import Shape, copy_of_detector, copy_of_state, live_steps, readable, whole_numbers
@@ -54,8 +54,9 @@ class PackedNetwork(Packed):
                 if state is None:
                     h, c = copy_of_state(None, self._state_shapes(batch))
                 else:
-                    h, c = (state, None) if type(state) is np.ndarray else state
-                    h, c = h.copy(), None if c is None else c.copy()  # type: ignore[union-attr]
+                    given: Any = (state, None) if type(state) is np.ndarray else state
+                    h, c = given
+                    h, c = h.copy(), None if c is None else c.copy()
             except (AttributeError, TypeError, ValueError):
                 pass
             else:

@@ -5,9 +5,9 @@ from typing import Any, Self
 
 from leanlstm import _native
 from leanlstm.core import Part
-from leanlstm.core.container import from_buffers, to_buffers
 from leanlstm.core.files import ModelFile
-from leanlstm.core.manifest import Builder, Describer, Entry
+from leanlstm.core.format.container import from_buffers, to_buffers
+from leanlstm.core.format.manifest import Builder, Describer, Entry
 from leanlstm.runtime.cores import usable_threads
 from leanlstm.runtime.isa import active_instruction_set
 

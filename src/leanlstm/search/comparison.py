@@ -11,7 +11,7 @@ import numpy as np
 from leanlstm.adapters.outputs import Outputs
 from leanlstm.search.clock import OutOfTimeError, within
 from leanlstm.search.errors import Error, Tally, largest_of
-from leanlstm.search.host import Host
+from leanlstm.search.hosts.protocol import Host
 
 MOST_BYTES = 1 << 30  # of the original's outputs, kept to compare with
 LEAST_VALUES = 8  # fewer do not show how much an output varies

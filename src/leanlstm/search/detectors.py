@@ -9,7 +9,7 @@ import numpy as np
 from leanlstm.adapters.calls import Call
 from leanlstm.core import Cell, Dynamic, LinearMap, Network
 from leanlstm.core.arrays import Array
-from leanlstm.core.detector import Detector, share_at_four_bits
+from leanlstm.core.maps.detector import Detector, share_at_four_bits
 from leanlstm.runtime import PackedNetwork
 
 LEAST_SHARE = 0.55  # at 4 bits; with less, it would save too few bytes to pay for the detector

@@ -10,13 +10,13 @@ import numpy as np
 
 from leanlstm.core import Part
 from leanlstm.core.arrays import Array
-from leanlstm.search.basis import Basis
 from leanlstm.search.clock import OutOfTimeError
 from leanlstm.search.comparison import Comparison
 from leanlstm.search.errors import Error
-from leanlstm.search.host import Host
+from leanlstm.search.hosts.protocol import Host
 from leanlstm.search.job import Job
 from leanlstm.search.sites import Selection
+from leanlstm.search.sized_model import SizedModel
 
 SCORE_MARGIN = (0.2, 0.5)  # the least and the most of max_drop that is kept back for the score's noise
 NEIGHBOURHOOD = 2.0  # trials whose errors are within this factor of each other tell of each other's score
@@ -30,7 +30,7 @@ class ScoreError(ValueError):
 class Trial:
     """One checked model. `pace` is its time on the held-back samples as a share of the original's, taken roughly."""
 
-    basis: Basis
+    sized: SizedModel
     selection: Selection
     parts: Mapping[str, Part]
     error: Error
@@ -40,16 +40,16 @@ class Trial:
 
     @property
     def is_lossless(self) -> bool:
-        return not self.recovered and not self.basis.narrowed and all(c.is_lossless for c in self.selection.values())
+        return not self.recovered and not self.sized.narrowed and all(c.is_lossless for c in self.selection.values())
 
     @property
     def recovered(self) -> bool:
-        return self.was_trained or self.basis.trained
+        return self.was_trained or self.sized.trained
 
     @property
     def seconds(self) -> float:
         """What a request is expected to take."""
-        return self.basis.seconds(self.selection)
+        return self.sized.seconds(self.selection)
 
 
 class Judge:
@@ -81,11 +81,11 @@ class Judge:
         if job.error is not None and not math.isfinite(self.held_back.error(1).value):
             raise ValueError("error returned NaN or infinity for the original model's own outputs")
 
-    def check(self, basis: Basis, selection: Selection, parts: Mapping[str, Part], *, trained: bool) -> Trial:
+    def check(self, sized: SizedModel, selection: Selection, parts: Mapping[str, Part], *, trained: bool) -> Trial:
         """Of the model that the host is running, which has those `parts`."""
         error = self.held_back.error()
         pace = statistics.median(map(truediv, self.held_back.seconds, self.original_seconds))
-        trial = Trial(basis, selection, parts, error, self.score("a candidate"), trained, pace)
+        trial = Trial(sized, selection, parts, error, self.score("a candidate"), trained, pace)
         self.trials.append(trial)
         if not self.within_budget(trial):
             trial.parts = {}  # it can never be returned
@@ -128,7 +128,7 @@ class Judge:
             other
             for other in self.trials
             if other.was_trained == trial.was_trained and math.isfinite(self._drop(other))
-            if trial.was_trained or other.basis is trial.basis
+            if trial.was_trained or other.sized is trial.sized
             if other is trial or 0 < error / NEIGHBOURHOOD <= other.error.value <= error * NEIGHBOURHOOD < math.inf
         ]
         near.sort(key=lambda each: each.error.value)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from leanlstm.core import Plan
-from leanlstm.core.atomic import PathLike, write_atomically
+from leanlstm.core.format.atomic import PathLike, write_atomically
 from leanlstm.core.text import columns
 from leanlstm.search.report import page
 from leanlstm.search.wording import (

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from leanlstm.search.clock import within
-from leanlstm.search.host import Host
+from leanlstm.search.hosts.protocol import Host
 from leanlstm.search.job import Job
 
 MOST_SAMPLES = 4096  # an iterable may have no end

@@ -16,8 +16,8 @@ from leanlstm.adapters.keras.settings import UnsupportedError, directions_of
 from leanlstm.adapters.keras.shards import doubt_of_whole
 from leanlstm.adapters.keras.source import Source, check_is_file, opened
 from leanlstm.core import Network
-from leanlstm.core.atomic import PathLike
-from leanlstm.core.container import FormatError
+from leanlstm.core.format.atomic import PathLike
+from leanlstm.core.format.container import FormatError
 
 BY_WAY_OF_ONNX = (
     "To run the whole model, convert it to ONNX (model.export(path, format='onnx') in Keras 3, tf2onnx in Keras 2) "

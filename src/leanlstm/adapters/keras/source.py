@@ -13,7 +13,7 @@ from typing import IO, Any, NamedTuple
 
 from leanlstm.adapters.keras.hdf5 import Hdf5, most_unpacked
 from leanlstm.adapters.keras.index import Index
-from leanlstm.core.atomic import PathLike
+from leanlstm.core.format.atomic import PathLike
 
 HDF5_MAGIC, ZIP_MAGIC = b"\x89HDF\r\n\x1a\n", b"PK\x03\x04"
 WEIGHTS, INDEX, CONFIG, METADATA = "model.weights.h5", "model.weights.json", "config.json", "metadata.json"

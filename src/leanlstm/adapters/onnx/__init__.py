@@ -12,7 +12,6 @@ except ModuleNotFoundError as error:
 
 from leanlstm.adapters.onnx.conversion import accelerate, inspect
 from leanlstm.adapters.onnx.export import export_network, export_session
-from leanlstm.adapters.onnx.host import OnnxHost
 from leanlstm.adapters.onnx.session import Session
 from leanlstm.adapters.onnx.standard import restore
 from leanlstm.adapters.onnx.storage import from_archive, to_archive
@@ -20,7 +19,6 @@ from leanlstm.adapters.onnx.storage import from_archive, to_archive
 _onnxruntime.disable_telemetry_events()
 
 __all__ = [
-    "OnnxHost",
     "Session",
     "accelerate",
     "export_network",

@@ -4,13 +4,13 @@ import warnings
 from functools import cache, partial
 
 from leanlstm.adapters.inspection import Entry, Inspection, describe
-from leanlstm.adapters.onnx import duel
+from leanlstm.adapters.onnx import node_timing
 from leanlstm.adapters.onnx.session import Session
 from leanlstm.adapters.onnx.survey import survey
 from leanlstm.adapters.patterns import Patterns, listed, lossy_choice
 from leanlstm.compress import check_rank, rewrite_part
 from leanlstm.core import Network, Part, Recipe, maps_of
-from leanlstm.core.atomic import PathLike
+from leanlstm.core.format.atomic import PathLike
 
 LEAST_SPEED_UP = 0.97
 
@@ -26,9 +26,9 @@ def accelerate(path: PathLike, recipe: Recipe | None, *, threads: int, include: 
         check_rank([networks[name] for name in chosen], recipe)
         rewritten = cache(partial(rewrite_part, recipe=recipe))  # nodes may share a network
         networks |= {name: rewritten(networks[name]) for name in chosen}
-    sizes = duel.fixed_sizes(found.model) if include is None else {}
+    sizes = node_timing.fixed_sizes(found.model) if include is None else {}
     for name, target in found.targets.items() if include is None else ():
-        speed = duel.speed_up(found.model, target, networks[name], sizes.get(target.node.input[0], []), threads)
+        speed = node_timing.speed_up(found.model, target, networks[name], sizes.get(target.node.input[0], []), threads)
         if speed < LEAST_SPEED_UP:
             skipped[name] = (
                 f"is left to ONNX Runtime, as the engine ran at {speed:.2f} times its speed; include= forces it"
@@ -43,7 +43,7 @@ def accelerate(path: PathLike, recipe: Recipe | None, *, threads: int, include: 
 def inspect(model: PathLike | Session) -> Inspection:
     if isinstance(model, Session):
         entries = [
-            Entry(name, _kind(part), describe(part), True, _bytes(part), model.ports[name].engine.nbytes, ())
+            Entry(name, _kind(part), describe(part), True, _bytes(part), model.slots[name].engine.nbytes, ())
             for name, part in model.parts.items()
         ]
         return Inspection(tuple(entries), dict(model.skipped), len(model.graph), "the ONNX graph")

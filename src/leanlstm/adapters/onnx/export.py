@@ -16,7 +16,7 @@ from leanlstm.adapters.onnx.session import Session
 from leanlstm.adapters.onnx.standard import graph_of_network, graph_of_session
 from leanlstm.adapters.onnx.variations import other_values
 from leanlstm.core import Network, State
-from leanlstm.core.atomic import PathLike, write_atomically
+from leanlstm.core.format.atomic import PathLike, write_atomically
 from leanlstm.runtime import PackedNetwork
 
 # For made-up inputs: the first size that a graph leaves open in each, and the others.

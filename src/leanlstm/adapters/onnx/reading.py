@@ -10,9 +10,9 @@ import onnx.inliner
 from google.protobuf.message import DecodeError, Message
 from onnx import ModelProto, TensorProto
 
-from leanlstm.core.atomic import PathLike
-from leanlstm.core.container import PICKLE_MAGIC, SIZE_BYTES, FormatError
-from leanlstm.runtime.port import DOMAIN
+from leanlstm.core.format.atomic import PathLike
+from leanlstm.core.format.container import PICKLE_MAGIC, SIZE_BYTES, FormatError
+from leanlstm.runtime.onnx_slot import DOMAIN
 
 MOST_BYTES = 2**31 - 1  # protobuf's limit, which here counts the external data too
 HDF5_MAGIC = b"\x89HDF"

@@ -12,7 +12,7 @@ from leanlstm.core import Network, Part
 from leanlstm.core.arrays import Array
 from leanlstm.runtime import PackedNetwork
 from leanlstm.runtime.cores import usable_threads
-from leanlstm.runtime.port import DOMAIN, OPERATOR_LIBRARY, Port
+from leanlstm.runtime.onnx_slot import DOMAIN, OPERATOR_LIBRARY, NodeSlot
 
 FATAL_ONLY = 4  # it would also print every error that it raises
 
@@ -21,7 +21,7 @@ class Session(onnxruntime.InferenceSession):  # type: ignore[misc]
     """Used as any InferenceSession, from any number of threads.
 
     Attributes:
-        graph: the serialised model, whose nodes of our domain are named after their `ports`.
+        graph: the serialised model, whose nodes of our domain are named after their `slots`.
         skipped: what is left to ONNX Runtime, with the reason.
     """
 
@@ -36,20 +36,20 @@ class Session(onnxruntime.InferenceSession):  # type: ignore[misc]
     ) -> None:
         self.threads, self.skipped = threads, dict(skipped or {})
         pack = cache(self.pack)  # nodes may share a network
-        self.ports = {name: Port(pack(part)) for name, part in (parts or {}).items()}
+        self.slots = {name: NodeSlot(pack(part)) for name, part in (parts or {}).items()}
         nodes = [placed.node for placed in walk(model.graph) if placed.node.domain == DOMAIN]
-        if sorted(node.name for node in nodes) != sorted(self.ports):
-            raise ValueError(f"its graph has the nodes {[node.name for node in nodes]}, for the parts {[*self.ports]}")
+        if sorted(node.name for node in nodes) != sorted(self.slots):
+            raise ValueError(f"its graph has the nodes {[node.name for node in nodes]}, for the parts {[*self.slots]}")
         for node in nodes:
             node.ClearField("attribute")
-            node.attribute.append(helper.make_attribute("port", self.ports[node.name].number))
+            node.attribute.append(helper.make_attribute("port", self.slots[node.name].number))
         self.graph: bytes = model.SerializeToString()
 
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = usable_threads(threads), FATAL_ONLY
         if not optimised:
             options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        if self.ports:
+        if self.slots:
             options.register_custom_ops_library(OPERATOR_LIBRARY)
             options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # the engine needs those cores
         try:
@@ -60,7 +60,7 @@ class Session(onnxruntime.InferenceSession):  # type: ignore[misc]
     @property
     def parts(self) -> dict[str, Part]:
         unpack = cache(lambda engine: engine.network)
-        return {name: unpack(port.engine) for name, port in self.ports.items()}
+        return {name: unpack(slot.engine) for name, slot in self.slots.items()}
 
     def pack(self, part: Part) -> PackedNetwork:
         if not isinstance(part, Network) or part.repeats_output or part.processing_order:
@@ -78,7 +78,7 @@ class Session(onnxruntime.InferenceSession):  # type: ignore[misc]
         return _unpickled, (self.graph, self.parts, self.skipped, self.threads)
 
     def __repr__(self) -> str:
-        return f"<Session: {len(self.ports)} node(s) in the engine, {self.threads} thread(s)>"
+        return f"<Session: {len(self.slots)} node(s) in the engine, {self.threads} thread(s)>"
 
 
 def _unpickled(graph: bytes, parts: dict[str, Part], skipped: dict[str, str], threads: int) -> Session:

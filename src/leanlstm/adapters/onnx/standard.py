@@ -12,7 +12,7 @@ from leanlstm.adapters.onnx.layers import side_by_side, write_network
 from leanlstm.adapters.onnx.products import write_affine
 from leanlstm.adapters.onnx.session import Session
 from leanlstm.core import Affine, Network, Part
-from leanlstm.runtime.port import DOMAIN
+from leanlstm.runtime.onnx_slot import DOMAIN
 
 
 def restore(session: Session) -> Session:

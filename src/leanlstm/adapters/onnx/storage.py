@@ -5,9 +5,9 @@ from onnx import GraphProto, ValueInfoProto
 
 from leanlstm.adapters.onnx.reading import external_tensors, parse, read_model
 from leanlstm.adapters.onnx.session import Session
-from leanlstm.core.atomic import PathLike
-from leanlstm.core.container import FormatError
 from leanlstm.core.files import Archive
+from leanlstm.core.format.atomic import PathLike
+from leanlstm.core.format.container import FormatError
 
 GRAPH = "onnx/graph"
 

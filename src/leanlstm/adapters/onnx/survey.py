@@ -17,9 +17,9 @@ from leanlstm.adapters.onnx.session import Session
 from leanlstm.adapters.patterns import Patterns, listed
 from leanlstm.core import Network, Part
 from leanlstm.core.arrays import Array
-from leanlstm.core.atomic import PathLike
-from leanlstm.core.container import FormatError
-from leanlstm.runtime.port import DOMAIN, OPERATOR
+from leanlstm.core.format.atomic import PathLike
+from leanlstm.core.format.container import FormatError
+from leanlstm.runtime.onnx_slot import DOMAIN, OPERATOR
 
 SPELLED_OUT = (
     "is an LSTM cell spelled out as matrix products and gates, which is left as it is; export the model again with an "

@@ -1,12 +1,11 @@
 """PyTorch models in and out. Importing this package imports torch.
 
 A module is accelerated where it stands: it keeps its weights, gains an `Accelerator` with a packed copy of
-them, and has a class from `fronts` slipped in above its stock class, whose `forward` runs that copy.
+them, and has a class from `patching.fast_modules` slipped in above its stock class, whose `forward` runs that copy.
 """
 
-from leanlstm.adapters.pytorch.convert import accelerate, network_of, restore
-from leanlstm.adapters.pytorch.host import TorchHost
 from leanlstm.adapters.pytorch.inspection import inspect
+from leanlstm.adapters.pytorch.patching.convert import accelerate, network_of, restore
 from leanlstm.adapters.pytorch.storage import from_archive, to_archive
 
-__all__ = ["TorchHost", "accelerate", "from_archive", "inspect", "network_of", "restore", "to_archive"]
+__all__ = ["accelerate", "from_archive", "inspect", "network_of", "restore", "to_archive"]

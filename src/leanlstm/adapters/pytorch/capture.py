@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence, pad_packed_sequence
 
 from leanlstm.adapters.calls import Call
-from leanlstm.adapters.pytorch.fronts import Front, fronts_with, temporary_fronts
+from leanlstm.adapters.pytorch.patching.fast_modules import Front, fronts_with, temporary_fronts
 from leanlstm.adapters.pytorch.stock import kind_of, states_of
 from leanlstm.adapters.pytorch.weights import to_array
 from leanlstm.core.arrays import Array

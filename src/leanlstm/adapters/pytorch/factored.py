@@ -4,30 +4,37 @@ Its lists of flat weights name what it stores, factors and all. So PyTorch moves
 accelerator watches them, as they would any other weights. The products exist only while they are needed.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import chain
 from typing import Any, NoReturn
 
 import torch
 from torch import Tensor, nn
 
-from leanlstm.adapters.pytorch.classes import Innermost
+from leanlstm.adapters.pytorch import compat
+from leanlstm.adapters.pytorch.patching.classes import Innermost
 from leanlstm.adapters.pytorch.stock import kind_of
 
 DOWN, UP = "_down", "_up"
 
 
+@compat.wraps_loading
 class Factored(nn.RNNBase):
     """Needs no attribute that a stock layer lacks, so that any can become one by a change of class."""
 
     def forward(self, input: Any, hx: Any = None) -> Any:
-        self._update_flat_weights()
+        compat.update_flat_weights(self)
         return self._compute(input, hx)
 
     def _compute(self, input: Any, hx: Any) -> Any:
         """In PyTorch's operator. Trainable layers override this, since their `forward` would hide an engine's."""
         stock_forward: Any = super().forward
-        return stock_forward.__func__(_WithOperands(self), input, hx) if has_factors(self) else stock_forward(input, hx)
+        if not has_factors(self):
+            return stock_forward(input, hx)
+        return stock_forward.__func__(
+            compat.WithFlatWeights(self, operands(self, compat.flat_weights(self))), input, hx
+        )
 
     def __getattr__(self, name: str) -> Any:
         if is_factored(self, name):
@@ -51,7 +58,8 @@ class Factored(nn.RNNBase):
             for key in stored_names(self, name):
                 nn.init.uniform_(getattr(self, key), -bound, bound)
 
-    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any, **options: Any) -> None:
+    @contextmanager
+    def _loading(self, state_dict: dict[str, Any], prefix: str) -> Iterator[None]:
         dense = [name for name in ranks_of(self) if prefix + name in state_dict]
         if dense and "_leanlstm" in vars(self):
             raise RuntimeError(
@@ -60,9 +68,9 @@ class Factored(nn.RNNBase):
             )
         for name in matrices_of(self):
             found = [state_dict.get(prefix + name + ending) for ending in (DOWN, UP, "")]
-            if all(self._parameters.get(key) is not None for key in stored_names(self, name)):
+            if all(compat.parameters(self).get(key) is not None for key in stored_names(self, name)):
                 _adopt_shapes(self, name, *(each if isinstance(each, Tensor) else None for each in found))
-        super()._load_from_state_dict(state_dict, prefix, *rest, **options)
+        yield
 
     def __prepare_scriptable__(self) -> NoReturn:
         family = kind_of(self).family
@@ -81,27 +89,13 @@ class FactoredGRU(Innermost, Factored, nn.GRU):
     pass
 
 
-class _WithOperands:
-    """What the stock `forward` is given for `self`. The layer itself does not change, so threads may share it."""
-
-    def __init__(self, layer: nn.RNNBase) -> None:
-        self._layer = layer
-        self._flat_weights = operands(layer, layer._flat_weights)
-
-    def _update_flat_weights(self) -> None:
-        pass
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._layer, name)
-
-
 def is_factored(module: nn.Module, name: str) -> bool:
-    return name + DOWN in vars(module).get("_flat_weights_names", ())
+    return compat.has_flat_name(module, name + DOWN)
 
 
 def is_deep(module: nn.Module) -> bool:
     """Whether it is an H-LSTM, whose gates have a hidden layer."""
-    return "gate_weight_l0" in vars(module).get("_flat_weights_names", ())
+    return compat.has_flat_name(module, "gate_weight_l0")
 
 
 def dropout_obstacle(module: nn.Module) -> str | None:
@@ -111,7 +105,7 @@ def dropout_obstacle(module: nn.Module) -> str | None:
 
 
 def has_factors(module: nn.Module) -> bool:
-    return isinstance(module, Factored) and any(name.endswith(DOWN) for name in module._flat_weights_names)
+    return isinstance(module, Factored) and any(name.endswith(DOWN) for name in compat.flat_names(module))
 
 
 def stored_names(module: nn.Module, name: str) -> tuple[str, ...]:
@@ -121,7 +115,7 @@ def stored_names(module: nn.Module, name: str) -> tuple[str, ...]:
 
 def matrices_of(layer: nn.RNNBase) -> list[str]:
     """The names that the layer's matrices have in a stock one."""
-    return [name for name in chain(*layer._all_weights) if name.startswith("weight")]
+    return [name for name in chain(*compat.names_by_cell(layer)) if name.startswith("weight")]
 
 
 def shape_of(layer: nn.Module, name: str) -> tuple[int, int]:
@@ -142,17 +136,17 @@ def operands(layer: nn.RNNBase, stored: Sequence[Any]) -> list[Tensor]:
     """The weights that PyTorch's operator takes, from those that the layer stores."""
     if not has_factors(layer):
         return list(stored)
-    held = dict(zip(layer._flat_weights_names, stored, strict=True))
+    held = dict(zip(compat.flat_names(layer), stored, strict=True))
     return [
         held[name] if name in held else product(held[name + UP], held[name + DOWN])
-        for name in chain(*layer._all_weights)
+        for name in chain(*compat.names_by_cell(layer))
     ]
 
 
 def hold(layer: nn.RNNBase, name: str, values: Sequence[Tensor]) -> None:
     """Replaces the matrix `name` with new parameters: one, or its two factors in the order that they are applied."""
     old = stored_names(layer, name)
-    if computed := [key for key in old if layer._parameters.get(key) is None]:
+    if computed := [key for key in old if compat.parameters(layer).get(key) is None]:
         raise ValueError(f"{name} cannot change its rank: {computed[0]} is pruned or reparametrised; make it permanent")
     new = (name,) if len(values) == 1 else (name + DOWN, name + UP)
     trainable = any(getattr(layer, key).requires_grad for key in old)
@@ -163,11 +157,10 @@ def hold(layer: nn.RNNBase, name: str, values: Sequence[Tensor]) -> None:
         return [each for key in keys for each in (new if key == old[0] else () if key in old else (key,))]
 
     # The order stays that of a stock layer, since an optimiser's saved state goes by position.
-    earlier = dict(layer._parameters)
-    layer._parameters.clear()
-    layer._parameters.update({key: made[key] if key in made else earlier[key] for key in renamed(list(earlier))})
-    layer._flat_weights_names = renamed(layer._flat_weights_names)
-    layer._init_flat_weights()
+    earlier = dict(compat.parameters(layer))
+    compat.parameters(layer).clear()
+    compat.parameters(layer).update({key: made[key] if key in made else earlier[key] for key in renamed(list(earlier))})
+    compat.rebuild_flat_weights(layer, renamed(compat.flat_names(layer)))
 
 
 def reshape(layer: nn.RNNBase, name: str, rank: int | None) -> None:

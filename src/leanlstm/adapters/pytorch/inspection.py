@@ -3,13 +3,14 @@
 from torch import nn
 
 from leanlstm.adapters.inspection import Entry, Inspection
-from leanlstm.adapters.pytorch.classes import own_class
+from leanlstm.adapters.pytorch import compat
 from leanlstm.adapters.pytorch.factored import dropout_obstacle, ranks_of, stored_names
-from leanlstm.adapters.pytorch.fronts import accelerator_of
-from leanlstm.adapters.pytorch.holders import find_slots
 from leanlstm.adapters.pytorch.obstacles import tensor_obstacle
+from leanlstm.adapters.pytorch.patching.classes import own_class
+from leanlstm.adapters.pytorch.patching.fast_modules import accelerator_of
 from leanlstm.adapters.pytorch.stock import LAYERS, RECURRENT
 from leanlstm.adapters.pytorch.survey import Survey, survey
+from leanlstm.adapters.pytorch.traversal import find_slots
 from leanlstm.adapters.pytorch.weights import effective_weights, matrix_names
 from leanlstm.core import qualified
 
@@ -35,7 +36,7 @@ def _entry(name: str, module: nn.Module, found: Survey) -> Entry:
     if isinstance(module, LAYERS) and (ranks := ranks_of(module)):
         notes.append(f"holds factors: {', '.join(f'{matrix} of rank {rank}' for matrix, rank in ranks.items())}")
     for key in (key for matrix in matrix_names(module).values() for key in stored_names(module, matrix)):
-        if module._parameters.get(key) is None:
+        if compat.parameters(module).get(key) is None:
             notes.append(f"{key} is computed for each call, and so compared with the packed values each time")
         elif partner := found.ties.get(qualified(name, key)):
             notes.append(f"{key} is tied to {partner}; rounding it breaks the tie, and leaves {partner} as it is")
@@ -51,7 +52,9 @@ def _entry(name: str, module: nn.Module, found: Survey) -> Entry:
             obstacle = str(error)
             notes.append(f"cannot run: {error}")
         else:
-            if unwatched := [key for key in accelerator.watch.unarmed if module._parameters.get(key) is not None]:
+            if unwatched := [
+                key for key in accelerator.watch.unarmed if compat.parameters(module).get(key) is not None
+            ]:
                 notes.append(f"{', '.join(unwatched)}: compared in full at every call, as others can write the memory")
     return Entry(name, kind, accelerator.form, obstacle is None, weight_bytes, accelerator.nbytes, tuple(notes))
 
@@ -61,6 +64,6 @@ def _tensor_bytes(found: Survey) -> int:
     for slot in find_slots(found.modules).values():
         tensor = slot.tensor
         if tensor is not None and not nn.parameter.is_lazy(tensor) and not tensor.is_meta:
-            values = tensor._values() if tensor.is_sparse else tensor
-            storages[values.untyped_storage()._cdata] = values.untyped_storage().nbytes()
+            values = compat.sparse_values(tensor) if tensor.is_sparse else tensor
+            storages[compat.storage_id(values)] = values.untyped_storage().nbytes()
     return sum(storages.values())

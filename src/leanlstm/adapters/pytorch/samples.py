@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence
 
 from leanlstm.adapters.outputs import Outputs, named_arrays
-from leanlstm.adapters.pytorch.holders import detached_copy, is_open, slots_of
+from leanlstm.adapters.pytorch.traversal import detached_copy, is_open, slots_of
 from leanlstm.core.arrays import Array
 
 NESTING_DEPTH = 16  # only a structure that refers back to itself goes deeper

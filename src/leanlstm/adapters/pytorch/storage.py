@@ -20,9 +20,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from leanlstm.adapters.pytorch.accelerator import Conversion
-from leanlstm.adapters.pytorch.classes import extend
-from leanlstm.adapters.pytorch.convert import (
+from leanlstm.adapters.pytorch import compat
+from leanlstm.adapters.pytorch.factored import Factored, matrices_of, ranks_of, reshape, stored_names
+from leanlstm.adapters.pytorch.obstacles import PLAIN_TENSORS, dtype_name
+from leanlstm.adapters.pytorch.patching.accelerator import Conversion
+from leanlstm.adapters.pytorch.patching.classes import extend
+from leanlstm.adapters.pytorch.patching.convert import (
     all_or_nothing,
     can_rebind,
     current_part,
@@ -30,22 +33,19 @@ from leanlstm.adapters.pytorch.convert import (
     refresh_hooked_weights,
     uninstall,
 )
-from leanlstm.adapters.pytorch.factored import Factored, matrices_of, ranks_of, reshape, stored_names
-from leanlstm.adapters.pytorch.fronts import accelerator_of, stock_class
-from leanlstm.adapters.pytorch.holders import Slot, copy_model, find_modules, find_slots
-from leanlstm.adapters.pytorch.idle import take_shortcuts
-from leanlstm.adapters.pytorch.obstacles import PLAIN_TENSORS, dtype_name
+from leanlstm.adapters.pytorch.patching.fast_modules import accelerator_of, stock_class
+from leanlstm.adapters.pytorch.patching.no_ops import take_shortcuts
 from leanlstm.adapters.pytorch.stock import LAYERS, RECURRENT
 from leanlstm.adapters.pytorch.survey import survey
+from leanlstm.adapters.pytorch.traversal import Slot, copy_model, find_modules, find_slots
 from leanlstm.adapters.pytorch.weights import dense_weights, label, matrix_names, to_array, to_tensor
 from leanlstm.core import Affine, Part, qualified
 from leanlstm.core.arrays import Array
-from leanlstm.core.container import DTYPES
 from leanlstm.core.files import Archive
+from leanlstm.core.format.container import DTYPES
 
 T = TypeVar("T")
 
-EXTRA_STATE = "_extra_state"
 NAMES_IN_ERRORS = 6
 
 
@@ -67,7 +67,9 @@ def to_archive(model: object) -> Archive:
     aliases = {name: first for name, tensor in tensors.items() if (first := first_names[id(tensor)]) != name}
     stored = {name: tensor for name, tensor in tensors.items() if name not in aliases and name not in held_by_parts}
     extra_state = _extra_state(modules)
-    stored |= {qualified(name, EXTRA_STATE): value for name, value in extra_state.items() if isinstance(value, Tensor)}
+    stored |= {
+        qualified(name, compat.EXTRA_STATE): value for name, value in extra_state.items() if isinstance(value, Tensor)
+    }
 
     arrays = {name: _encode(name, tensor) for name, tensor in stored.items()}
     notes = {
@@ -102,7 +104,7 @@ def _held_by_parts(
 def _extra_state(modules: Mapping[str, nn.Module]) -> dict[str, Any]:
     found = {}
     for name, module in modules.items():
-        if type(module).__module__.startswith("torch.ao.nn.quantized") and "_packed_params" in dir(module):
+        if compat.is_quantized(module):
             raise TypeError(f"cannot save {label(name)}: it is quantized by PyTorch; save it with torch.save")
         if _has_extra_state(module):
             found[name] = value = module.get_extra_state()
@@ -155,7 +157,7 @@ def from_archive(
         _adopt_ranks(modules, notes.get("ranks", {}), trainable)
         values = {name: _decode(array, notes.get("raw", {}).get(name)) for name, array in archive.tensors.items()}
         extra_state = notes.get("extra_state", {}) | {
-            name: values.pop(key) for name in modules if (key := qualified(name, EXTRA_STATE)) in values
+            name: values.pop(key) for name in modules if (key := qualified(name, compat.EXTRA_STATE)) in values
         }
         values = _values_of_parts(modules, archive.parts) | values
         values |= {name: values[first] for name, first in notes.get("aliases", {}).items() if first in values}
@@ -204,7 +206,7 @@ def _values_of_parts(modules: Mapping[str, nn.Module], parts: Mapping[str, Part]
                 f"it lacks the file's {'linear layer' if isinstance(part, Affine) else part.kind.family}", [name]
             )
         for key, array in dense_weights(module, part, name).items():
-            if module._parameters.get(key) is not None:
+            if compat.parameters(module).get(key) is not None:
                 values[qualified(name, key)] = to_tensor(array)
     return values
 
@@ -212,9 +214,7 @@ def _values_of_parts(modules: Mapping[str, nn.Module], parts: Mapping[str, Part]
 def _fill(slots: Mapping[str, Slot], values: Mapping[str, Tensor]) -> None:
     """Gives each slot its value. Slots end up tied where their values are one object, and nowhere else."""
     needed = [
-        name
-        for name, slot in slots.items()
-        if slot.tensor is not None and slot.key not in getattr(slot.module, "_non_persistent_buffers_set", ())
+        name for name, slot in slots.items() if slot.tensor is not None and compat.is_persistent(slot.module, slot.key)
     ]
     if missing := [name for name in needed if name not in values]:
         raise _mismatch("the file has no values for", missing)
@@ -247,7 +247,7 @@ def _fill(slots: Mapping[str, Slot], values: Mapping[str, Tensor]) -> None:
         slots[name].registry[key] = placed[id(value)]
     for module in {slot.module for slot in slots.values()}:
         if isinstance(module, nn.RNNBase):
-            module._init_flat_weights()
+            compat.rebuild_flat_weights(module)
 
 
 def _mismatch(problem: str, names: list[str]) -> ValueError:

@@ -8,12 +8,13 @@ import torch
 from torch import nn
 
 from leanlstm.adapters.patterns import Patterns, listed
-from leanlstm.adapters.pytorch.classes import combined, own_class, reaches_stock_forward
+from leanlstm.adapters.pytorch import compat
 from leanlstm.adapters.pytorch.factored import stored_names
-from leanlstm.adapters.pytorch.fronts import FRONTS, accelerator_of, stock_class
-from leanlstm.adapters.pytorch.holders import find_modules, find_ties
 from leanlstm.adapters.pytorch.obstacles import PLAIN_TENSORS
+from leanlstm.adapters.pytorch.patching.classes import combined, own_class, reaches_stock_forward
+from leanlstm.adapters.pytorch.patching.fast_modules import FRONTS, accelerator_of, stock_class
 from leanlstm.adapters.pytorch.stock import RECURRENT
+from leanlstm.adapters.pytorch.traversal import find_modules, find_ties
 from leanlstm.adapters.pytorch.weights import effective_weights, label, matrix_names
 from leanlstm.core import qualified
 
@@ -104,7 +105,11 @@ def _foreign(module: nn.Module) -> str | None:
 
 def _script_names(module: torch.jit.ScriptModule) -> list[str]:
     """A scripted container is not named for the LSTM inside it, which is reported itself."""
-    return [] if module._modules.items() else [module.original_name, *(key for key, _ in module._parameters.items())]
+    return (
+        []
+        if compat.children(module).items()
+        else [module.original_name, *(key for key, _ in compat.parameters(module).items())]
+    )
 
 
 def _unfit(module: nn.Module, stock: type[nn.Module], least_linear: int) -> str | None:

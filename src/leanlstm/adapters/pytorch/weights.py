@@ -11,6 +11,7 @@ from torch.nn.utils.prune import BasePruningMethod
 from torch.nn.utils.spectral_norm import SpectralNorm
 from torch.nn.utils.weight_norm import WeightNorm
 
+from leanlstm.adapters.pytorch import compat
 from leanlstm.adapters.pytorch.factored import Factored, is_factored, reshape, stored_names
 from leanlstm.adapters.pytorch.stock import CELLS, LAYERS, kind_of
 from leanlstm.compress.narrow import widened, without_unused_units
@@ -44,7 +45,7 @@ def cell_suffixes(module: nn.Module) -> list[dict[str, str]]:
 def weight_names(module: nn.Module) -> list[str]:
     """In the order that PyTorch's operator takes them, with factors in place of their product. A bias may be None."""
     if isinstance(module, LAYERS):
-        return module._flat_weights_names
+        return compat.flat_names(module)
     return ["weight_ih", "weight_hh", "bias_ih", "bias_hh"] if isinstance(module, CELLS) else ["weight", "bias"]
 
 
@@ -66,8 +67,8 @@ def live_weights(module: nn.Module) -> dict[str, Tensor]:
     """The tensors that the stock `forward` would use, were it entered now."""
     names = weight_names(module)
     if isinstance(module, LAYERS):
-        module._update_flat_weights()
-        found = module._flat_weights
+        compat.update_flat_weights(module)
+        found = compat.flat_weights(module)
     else:
         found = [getattr(module, name, None) for name in names]
     return {name: tensor for name, tensor in zip(names, found, strict=True) if tensor is not None}
@@ -84,9 +85,9 @@ def effective_weights(module: nn.Module) -> dict[str, Tensor]:
 def hooked_weights(module: nn.Module) -> dict[str, Tensor]:
     """What PyTorch's pruning and norm hooks will set before the next call; the attributes date from the last."""
     derived = {}
-    for hook in module._forward_pre_hooks.values():
+    for hook in compat.forward_pre_hooks(module).values():
         if isinstance(hook, BasePruningMethod):
-            derived[hook._tensor_name] = hook.apply_mask(module)
+            derived[compat.pruned_name(hook)] = hook.apply_mask(module)
         elif isinstance(hook, WeightNorm):
             derived[hook.name] = hook.compute_weight(module)
         elif isinstance(hook, SpectralNorm):
@@ -106,7 +107,7 @@ def _read(module: nn.Module, name: str) -> Any:
             for inner, training in modes.items():
                 inner.training = training
     # Weight dropout, as AWD-LSTM wrote it, keeps the parameter under this name and sets the weight at each call.
-    raw = module._parameters.get(f"{name}_raw")
+    raw = compat.parameters(module).get(f"{name}_raw")
     return getattr(module, name, None) if raw is None else raw
 
 

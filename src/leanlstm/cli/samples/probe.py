@@ -10,12 +10,12 @@ from leanlstm.runtime import PackedNetwork
 
 def lstm_calls(session: Session, run: Callable[[], object]) -> list[tuple[PackedNetwork, Array, Array | None]]:
     """The engine, x and the lengths of each call of an LSTM during `run`."""
-    for port in session.ports.values():
+    for port in session.slots.values():
         port.tap()
     try:
         run()
     finally:
-        calls = [(port.engine, x, lengths) for port in session.ports.values() for x, _, lengths in port.untap()]
+        calls = [(port.engine, x, lengths) for port in session.slots.values() for x, _, lengths in port.untap()]
     return calls
 
 

@@ -1,0 +1,1 @@
+"""A PyTorch model as standard ONNX. Importing `tracing` imports onnx."""

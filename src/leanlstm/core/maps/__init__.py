@@ -1,0 +1,1 @@
+"""Linear maps, and the factors that they are chains of."""

@@ -1,0 +1,108 @@
+"""One cell over packed rows, on our training kernels."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from leanlstm.adapters.pytorch import compat
+from leanlstm.adapters.pytorch.factored import product
+from leanlstm.adapters.pytorch.patching.replay import gradients_by_replay
+from leanlstm.adapters.pytorch.stock import States
+from leanlstm.core import GRU, LSTM, Kind
+from leanlstm.nn.backends.operators import CellTensors, Steps, operator_cell
+from leanlstm.runtime.training import CellPasses, Record, Weights
+
+FUSED_KINDS = (LSTM, GRU)
+INPUTS = ("x", "h", "c", *Weights._fields)
+
+
+class FusedCall(NamedTuple):
+    kind: Kind
+    steps: Steps
+    reverse: bool
+    tape: str | None
+    projects: bool  # the feedback matrix is a projection, and not the first factor of the recurrent map
+
+
+def fused_cell(
+    cell: CellTensors, x: Tensor, steps: Steps, states: States, reverse: bool, tape: str
+) -> Sequence[Tensor]:
+    """The outputs, and the last states. `tape` is "full" or "compact"."""
+    learns = torch.is_grad_enabled() and any(each.requires_grad for each in (x, *states, *cell.weights()))
+    job = FusedCall(cell.kind, steps, reverse, tape if learns else None, cell.projection is not None)
+    x = x if cell.input_down is None else functional.linear(x, cell.input_down)
+    recurrent, feedback = cell.recurrent, cell.recurrent_down
+    if job.projects:
+        recurrent, feedback = product(recurrent, feedback), cell.projection
+    # A gate whose two sums stay apart has its input's before all others, and its recurrent one after them.
+    apart = _rows_apart(cell.kind, states[-1])
+    input, bias = cell.input.roll(apart, 0) if apart else cell.input, None
+    if cell.biases:
+        bias = functional.pad(cell.biases[0].roll(apart), (0, apart)) + functional.pad(cell.biases[1], (apart, 0))
+    return FusedCell.apply(job, x, states[0], states[-1], input, recurrent, bias, feedback)
+
+
+def _rows_apart(kind: Kind, c: Tensor) -> int:
+    return c.shape[1] * kind.has_recurrent_bias
+
+
+class FusedCell(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, job: FusedCall, x: Tensor, h: Tensor, c: Tensor, *weights: Any) -> tuple[Tensor, ...]:
+        feedback = weights[-1]
+        u = h if feedback is None or job.projects else h @ feedback.T
+        starts = np.array(job.steps.starts, np.int64)
+        passes = CellPasses(job.kind, starts, c.shape[1], reverse=job.reverse, threads=torch.get_num_threads())
+        record, last = passes.forward(Weights(*map(_array, weights)), _array(x), _array(u), _array(c), job.tape)
+        hs, us, *tapes = (None if each is None else torch.from_numpy(each) for each in (*record[1:3], *record[4:]))
+        ctx.job, ctx.passes = job, passes
+        ctx.set_materialize_grads(False)
+        ctx.save_for_backward(x, h, c, *weights, hs, hs if feedback is None else us, u, *tapes)
+        y: Any = us if job.projects else hs
+        return y, *map(torch.from_numpy, (last.u if job.projects else last.h, last.c)[: len(job.kind.state)])
+
+    @staticmethod
+    def backward(ctx: Any, *given: Any) -> tuple[Tensor | None, ...]:
+        job, saved, needed = ctx.job, ctx.saved_tensors, ctx.needs_input_grad[1:]
+        inputs, kept = saved[: len(INPUTS)], saved[len(INPUTS) :]
+        if torch.is_grad_enabled():  # a second derivative is to follow
+            return None, *gradients_by_replay(_in_operators, job, inputs, needed, given)
+        if compat.is_batched(next((g for g in given if g is not None), saved[0])):
+            raise RuntimeError(
+                f"leanlstm.nn.{job.kind.family} cannot take batched gradients; use torch.func.jacrev or vmap"
+            )
+        x, h, _, *weights = inputs
+        names = ("u", "last_u", "last_c") if job.projects else ("h", "last_h", "last_c")
+        arrays, first = ctx.passes.backward(
+            Weights(*map(_array, weights)),
+            Record(*map(_array, (x, *kept))),
+            dict(zip(names, map(_array, given), strict=False)),
+            [name for name, need in zip(INPUTS, needed, strict=True) if need],
+        )
+        found = {name: torch.from_numpy(each) for name, each in (arrays | {"h": first.u, "c": first.c}).items()}
+        if (feedback := weights[-1]) is not None and not job.projects:
+            if "feedback" in found:
+                found["feedback"].addmm_(found["h"].T, h)
+            found["h"] = found["h"] @ feedback
+        return None, *(found[name] if need else None for name, need in zip(INPUTS, needed, strict=True))
+
+
+def _in_operators(job: FusedCall, x: Tensor, h: Tensor, c: Tensor, *weights: Any) -> Sequence[Tensor]:
+    input, recurrent, bias, feedback = weights
+    apart, rows = _rows_apart(job.kind, c), len(input)
+    biases = () if bias is None else (bias[:rows].roll(-apart), functional.pad(bias[rows:], (rows - apart, 0)))
+    cell = CellTensors(input.roll(-apart, 0), recurrent, biases, kind=job.kind)
+    cell = cell._replace(projection=feedback) if job.projects else cell._replace(recurrent_down=feedback)
+    return operator_cell(cell, x, job.steps, (h, c)[: len(job.kind.state)], job.reverse)
+
+
+def _array(tensor: Tensor | None) -> Any:
+    """Its rows may lie apart, but not its features."""
+    if tensor is None:
+        return None
+    values = tensor.numpy(force=True)
+    return values if values.strides[-1] == values.itemsize and values.flags.aligned else values.copy()

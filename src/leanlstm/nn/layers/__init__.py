@@ -1,0 +1,1 @@
+"""The trainable layers and their memory modes."""

@@ -1,0 +1,121 @@
+"""Runs layers with a graph for their gradients: on our training kernels where they can, else in PyTorch's operators."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.utils.rnn import PackedSequence
+
+from leanlstm.adapters.pytorch.obstacles import kernel_obstacle
+from leanlstm.adapters.pytorch.stock import States, as_hx, cell_operator, states_of, zero_state
+from leanlstm.nn.backends.fused import FUSED_KINDS
+from leanlstm.nn.backends.operators import CellTensors, Steps
+from leanlstm.nn.layers.memory_modes import Call, MemoryMode
+from leanlstm.nn.layers.stacks import Level, Mask, Stack
+
+Layers = Sequence[Sequence[CellTensors]]
+
+PLAIN = MemoryMode()
+
+
+def call_as_layer(
+    module: nn.RNNBase, layers: Layers, input: Any, hx: Any, dropout: float = 0.0, keeping: MemoryMode = PLAIN
+) -> Any:
+    """What `module` would return, were `layers` its weights."""
+    kind = layers[0][0].kind
+    states = states_of(kind, hx)
+    if hx is not None and (len(states) != len(kind.state) or not all(isinstance(each, Tensor) for each in states)):
+        raise RuntimeError(f"expected the state as {' and '.join(kind.state)}, each a tensor, got {type(hx).__name__}")
+    if isinstance(input, PackedSequence):
+        hx = as_hx(states or zero_state(module, input.data, int(input.batch_sizes[0])))
+        module.check_forward_args(input.data, hx, input.batch_sizes)
+        states = states_of(kind, module.permute_hidden(hx, input.sorted_indices))
+        y, *last = run_layers(layers, input.data, input.batch_sizes, states, dropout, keeping)
+        return PackedSequence(y, *input[1:]), module.permute_hidden(as_hx(last), input.unsorted_indices)
+    if input.ndim not in (2, 3):
+        raise ValueError(f"expected an input of 2 or 3 dimensions, got shape {tuple(input.shape)}")
+    if any(each.ndim != input.ndim for each in states):
+        shapes, names = " and ".join(str(tuple(each.shape)) for each in states), " and ".join(kind.state)
+        raise RuntimeError(f"an input of shape {tuple(input.shape)} needs {names} of as many dimensions, not {shapes}")
+    if input.ndim == 2:
+        axis, hx = 0 if module.batch_first else 1, as_hx([each[:, None] for each in states])
+        y, hx = call_as_layer(module, layers, input.unsqueeze(axis), hx, dropout, keeping)
+        return y.squeeze(axis), as_hx([each[:, 0] for each in states_of(kind, hx)])
+    x = input.transpose(0, 1) if module.batch_first else input
+    states = states or zero_state(module, x, x.shape[1])
+    module.check_forward_args(input, as_hx(states), None)
+    if not len(x):
+        raise RuntimeError(f"expected at least one step, got an input of shape {tuple(input.shape)}")
+    y, *last = run_layers(layers, x, None, states, dropout, keeping)
+    return y.transpose(0, 1) if module.batch_first else y, as_hx(last)
+
+
+def call_as_cell(module: nn.RNNCellBase, cell: CellTensors, input: Tensor, hx: Any) -> Any:
+    """`cell` has no factors."""
+    x, width = input.reshape(-1, module.input_size), module.hidden_size
+    states = [each.reshape(len(x), -1) for each in states_of(cell.kind, hx)]
+    states = states or [x.new_zeros(len(x), width)] * len(cell.kind.state)
+    found = cell_operator(cell.kind, x, [_own(cell, each) for each in states], cell.weights())
+    return as_hx([_padded(cell, each, width).reshape(*input.shape[:-1], -1) for each in found])
+
+
+def run_layers(
+    layers: Layers,
+    x: Tensor,
+    batch_sizes: Tensor | None,
+    states: States,
+    dropout: float = 0.0,
+    keeping: MemoryMode = PLAIN,
+) -> tuple[Tensor, ...]:
+    """y and the last states, at the host's width. `x` is (steps, batch, inputs) or, with `batch_sizes`, packed rows."""
+    steps = Steps([x.shape[1]] * len(x) if batch_sizes is None else batch_sizes.tolist())
+    cells, rows, ways = [cell for layer in layers for cell in layer], x.flatten(0, -2), len(layers[0])
+    kind, count, width = cells[0].kind, len(states), states[-1].shape[-1]
+    obstacle = kernel_obstacle([x, *states, *(weight for cell in cells for weight in cell.weights())])
+    obstacle = obstacle or (None if len(rows) else "an empty batch") or (None if kind in FUSED_KINDS else kind.family)
+    memory = "full"
+    if torch.is_grad_enabled() and len(rows):
+        lacking = obstacle or (None if cells[0].gate is None else "H-LSTM")
+        memory = keeping.choose(cells, Call(steps, ways == 2, dropout > 0), lacking)
+    tape = None if obstacle else "compact" if memory == "compact" else "full"
+    state = [_own(cell, each) for cell, *own in zip(cells, *states, strict=True) for each in own]
+    last: list[Tensor] = []
+    # With one direction, a span of steps can go through all the layers before the next begins.
+    for group in [range(len(layers))] if ways == 1 else [range(index, index + 1) for index in range(len(layers))]:
+        masks = [Mask.draw(rows, _inputs(layers[index][0]), dropout) if dropout and index else None for index in group]
+        outputs = []
+        for way in range(ways):
+            own = [layers[index][way] for index in group]
+            levels = [
+                Level(cell, mask, _hidden_mask(cell, rows, dropout)) for cell, mask in zip(own, masks, strict=True)
+            ]
+            stack, done = Stack(levels, steps, bool(way), tape), len(last)
+            y, *own_last = (keeping if len(rows) else PLAIN).run(
+                memory, done, stack, rows, state[done : done + count * len(own)]
+            )
+            outputs.append(_padded(own[-1], y, width) if group[-1] == len(layers) - 1 else y)
+            last += own_last
+        rows = outputs[0] if ways == 1 else torch.cat(outputs, -1)
+    ends = [
+        [_padded(cell, each, width) for cell, each in zip(cells, last[at::count], strict=True)] for at in range(count)
+    ]
+    return rows.unflatten(0, x.shape[:-1]), *map(torch.stack, ends)
+
+
+def _inputs(cell: CellTensors) -> int:
+    return (cell.input if cell.input_down is None else cell.input_down).shape[1]
+
+
+def _hidden_mask(cell: CellTensors, rows: Tensor, dropout: float) -> Mask | None:
+    return Mask.draw(rows, len(cell.input), dropout) if dropout and cell.gate is not None else None
+
+
+def _own(cell: CellTensors, values: Tensor) -> Tensor:
+    return values if cell.places is None else values.index_select(-1, cell.places)
+
+
+def _padded(cell: CellTensors, values: Tensor, width: int) -> Tensor:
+    if cell.places is None:
+        return values
+    return values.new_zeros(*values.shape[:-1], width).index_copy_(-1, cell.places, values)

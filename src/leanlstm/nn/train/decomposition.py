@@ -1,0 +1,95 @@
+"""The switch from dense matrices to factors: watches their inputs, chooses their ranks, and truncates them."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor, nn
+from torch.nn.utils.rnn import pack_padded_sequence
+
+from leanlstm.adapters.calls import Call
+from leanlstm.adapters.patterns import Patterns
+from leanlstm.adapters.pytorch import compat
+from leanlstm.adapters.pytorch.capture import tapped
+from leanlstm.adapters.pytorch.factored import has_factors, matrices_of, shape_of
+from leanlstm.adapters.pytorch.stock import zero_state
+from leanlstm.adapters.pytorch.weights import cell_suffixes, live_weights
+from leanlstm.compress.svd import Spectrum
+from leanlstm.core import qualified
+from leanlstm.nn.backends.operators import layers_of
+from leanlstm.nn.distributed.workers import Team
+from leanlstm.nn.layers.conversion import check_factorable, extend_layers, factorise, finite_values
+from leanlstm.nn.layers.forward import run_layers
+from leanlstm.nn.layers.ranks import Claim, share_budget
+
+SAVING = 3  # the factors take at most a third of the multiply-adds of the matrices that they replace
+
+
+class Decomposition:
+    """Stands for the matrices of `model` that are to become factors: the trainable ones, in layers that have none."""
+
+    def __init__(self, model: nn.Module, include: Patterns = None) -> None:
+        layers = extend_layers(model, include)
+        matrices = {name: _trainable_dense(layer) for name, layer in layers.items()}
+        check_factorable(model, layers, matrices)
+        self._layers = {name: layer for name, layer in layers.items() if matrices[name]}
+        self._matrices = [(name, matrix) for name in self._layers for matrix in matrices[name]]
+        self.grams: dict[tuple[str, str], Tensor] = {}
+
+    def __bool__(self) -> bool:
+        return bool(self._matrices)
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        """Notes what reaches each matrix in the calls that are made inside."""
+        with tapped(self._layers) as calls:
+            yield
+        for name, layer in self._layers.items():
+            for call in calls[name]:
+                for matrix, rows in _inputs_of_matrices(layer, call):
+                    self.grams[name, matrix] = self.grams.get((name, matrix), 0) + rows.T @ rows
+
+    def apply(self, team: Team) -> str:
+        """Makes the switch, at the leader's ranks, and says what it did."""
+        spectra, claims = {}, {}
+        for key in self._matrices:
+            name, matrix = key
+            inputs = shape_of(self._layers[name], matrix)[1]
+            gram = team.add_up(self.grams.get(key, torch.zeros(inputs, inputs, device="cpu")))
+            known = gram.double().numpy() if gram.any() and gram.isfinite().all() else None
+            spectra[key] = Spectrum(finite_values(self._layers[name], name, matrix), known)
+            claims[key] = Claim(*shape_of(self._layers[name], matrix), spectra[key].values)
+        before = sum(claim.outputs * claim.inputs for claim in claims.values())
+        chosen = team.agree([(*key, rank) for key, rank in share_budget(claims, before // SAVING).items()])
+        ranks = {(name, matrix): rank for name, matrix, rank in chosen}
+        for (name, matrix), rank in ranks.items():
+            # A second SVD balances the factors by their weights and not by their inputs, so that they learn alike.
+            factorise(self._layers[name], matrix, spectra[name, matrix].truncated(rank).dense(), rank)
+        after = sum(claim.cost(ranks.get(key, claim.outputs)) for key, claim in claims.items())
+        listed = ", ".join(f"{qualified(*key)} {ranks.get(key, 'dense')}" for key in claims)
+        return f"ranks: {listed}; {after:,} multiply-adds a step in place of {before:,}"
+
+
+def _trainable_dense(layer: nn.RNNBase) -> list[str]:
+    if has_factors(layer) or not any(weight.requires_grad for weight in layer.parameters()):
+        return []
+    weights = {matrix: compat.parameters(layer).get(matrix) for matrix in matrices_of(layer)}
+    return [matrix for matrix, weight in weights.items() if weight is None or weight.requires_grad]
+
+
+@torch.no_grad()
+def _inputs_of_matrices(layer: nn.RNNBase, call: Call) -> Iterator[tuple[str, Tensor]]:
+    """Repeats `call` a layer at a time, for the rows that each input and recurrent matrix reads."""
+    x = torch.from_numpy(call.x)
+    lengths = torch.full(x.shape[1:2], len(x)) if call.lengths is None else torch.from_numpy(call.lengths)
+    rows, batch_sizes, order, _ = pack_padded_sequence(x, lengths, enforce_sorted=False)
+    directions, width = 1 + layer.bidirectional, layer.proj_size or layer.hidden_size
+    states = [torch.from_numpy(each)[:, order] for each in call.state or ()] or zero_state(layer, x, len(lengths))
+    stack = layers_of(layer, [weight.to("cpu", torch.float32) for weight in live_weights(layer).values()])
+    for index, suffixes in enumerate(cell_suffixes(layer)):
+        cells = slice(index * directions, (index + 1) * directions)
+        outputs, *_ = run_layers(stack[index : index + 1], rows, batch_sizes, [each[cells] for each in states])
+        for suffix, own in zip(suffixes.values(), outputs.split(width, 1), strict=True):
+            yield f"weight_ih{suffix}", rows
+            yield f"weight_hh{suffix}", own
+        rows = outputs

@@ -1,0 +1,297 @@
+"""Recovery: fine-tunes rewritten parts, inside the user's own model, to give the original's outputs again."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from time import perf_counter
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from leanlstm.adapters.errors import RecoveryError
+from leanlstm.adapters.pytorch.samples import floating_tensors, private_copy
+from leanlstm.adapters.pytorch.weights import to_array
+from leanlstm.compress.prune import blocks_at
+from leanlstm.core import Part, Sparse, qualified
+from leanlstm.core.arrays import Array
+from leanlstm.nn.train.batches import EndlessBatches
+from leanlstm.nn.train.distillation import Teacher, output_gradients
+from leanlstm.nn.train.loop import Diverged, train_steps
+from leanlstm.nn.train.pruning import Masked, Matrix, Pruner, prune_gradually
+from leanlstm.nn.train.student import Student, TrainedMap, standing_in, student_of
+
+MOST_STEPS, MOST_PASSES = 3000, 40  # in one round; beyond either, more time brings little but overfitting
+MOST_PROBES = 64  # batches on which importance and divergence are measured
+WARM_UP_STEPS = 10
+# Adam's step as a share of a tensor's size: in proportion to the error that is to be undone, within these limits.
+RATE_PER_ERROR, RATES = 0.15, (0.002, 0.02)
+LEAST_BIAS_SIZE = 0.1
+LABEL_SHARE = 0.2  # of the target; the original's output is the rest
+MOMENT_SHARES = (0.1, 0.01)  # of each new gradient in Adam's running mean, and of its square
+CLIP = 2.0  # times the usual norm of a gradient
+PRUNED_BY, PRUNING_TURNS = 0.6, 20  # the first is a share of a round; the rest trains the final blocks
+TICKS = 1000  # in which the pruner counts a round, whose number of steps the clock decides
+
+
+class WorkingModel(Protocol):
+    """The user's model, whose parts can be exchanged."""
+
+    parts: dict[str, Part]
+
+    def use(self, parts: Mapping[str, Part]) -> None: ...
+
+    def calling(
+        self, sample: Any, within: AbstractContextManager[None] | None = None
+    ) -> AbstractContextManager[Any]: ...
+
+
+class Trainer:
+    """Only the parts' own factors and biases are trained. The model stays in eval mode, and its other weights fixed.
+
+    Unless the result is to be `scored`, its budget is a distance from the original, which the labels could only add to.
+
+    Attributes:
+        teacher: the parts whose outputs are the target: the originals, or faster ones that are as good.
+    """
+
+    def __init__(
+        self,
+        host: WorkingModel,
+        modules: Mapping[str, nn.Module],
+        batches: EndlessBatches,
+        loss: Callable[[Any, Any], Any] | None,
+        scored: bool,
+    ) -> None:
+        self._label_share = LABEL_SHARE if scored else 0.0
+        self._host, self._named, self._batches, self._loss = host, modules, batches, loss
+        self.teacher: Mapping[str, Part] = host.parts
+        self._generator = torch.Generator().manual_seed(0)
+        if loss is not None:
+            self._first_lesson()
+
+    def importance(self, parts: Mapping[str, Part], seconds: float) -> dict[str, Array]:
+        """By map, the squared gradient of each output's weights: of the loss, or else of random sums of the outputs."""
+        with _training():
+            students = self._students(parts)
+            tensors = {name: trained.tensors[-1] for name, trained in self._maps(students).items()}
+            sums = {name: torch.zeros(len(tensor), dtype=torch.float64) for name, tensor in tensors.items()}
+            for _ in _steps(seconds, lambda: min(self._batches.count or MOST_PROBES, MOST_PROBES)):
+                sample, target = self._batches.take()
+                with self._calling(students, sample) as output:
+                    found = torch.autograd.grad(self._probe(output, target), list(tensors.values()), allow_unused=True)
+                for total, gradient in zip(sums.values(), found, strict=True):
+                    total += 0 if gradient is None else gradient.double().square().sum(dim=1)
+        return {name: to_array(total / (total.max() or 1)) for name, total in sums.items()}
+
+    def pulls(self, parts: Mapping[str, Part], seconds: float) -> dict[str, Array]:
+        """By map, the size of the mean gradient of each input's weights, as training would see it."""
+        self._host.use(self.teacher)
+        with _training():
+            students = self._students(parts)
+            tensors = {name: trained.tensors[0] for name, trained in self._maps(students).items()}
+            sums = [torch.zeros_like(tensor) for tensor in tensors.values()]
+            for _ in _steps(seconds, lambda: MOST_PROBES):
+                for total, gradient in zip(sums, self._gradients(students, list(tensors.values())), strict=True):
+                    total += gradient
+        return {name: to_array(total.norm(dim=0)) for name, total in zip(tensors, sums, strict=True)}
+
+    def divergence(self, parts: Mapping[str, Part], seconds: float) -> Callable[[], float] | None:
+        """A function that measures how far the working model is from `parts` in the eyes of the loss, on as
+        many batches as take `seconds`. None without a loss."""
+        if self._loss is None:
+            return None
+        self._host.use(parts)
+        with _training():
+            lessons = [self._lesson() for _ in _steps(seconds, lambda: MOST_PROBES)]
+
+        def measure() -> float:
+            total = 0.0
+            for sample, teacher in lessons:
+                with torch.no_grad(), self._host.calling(sample) as output:
+                    total += teacher.divergence(output)
+            return total / len(lessons)
+
+        return measure
+
+    def train(
+        self,
+        parts: Mapping[str, Part],
+        seconds: float,
+        error: float,
+        densities: Mapping[str, float],
+        caution: float = 1.0,
+    ) -> dict[str, Part]:
+        """`parts` after one round whose rate falls to nothing within `seconds`. `error` is theirs at the start.
+
+        Sparse maps stay sparse, and on the way are thinned out to their `densities`. The rate is divided by `caution`.
+        """
+        start = perf_counter()
+        self._host.use(self.teacher)
+        with _training():
+            students = self._students(parts)
+            sizes = {t: _size(t) for student in students.values() for m in student.maps.values() for t in m.tensors}
+            sizes |= {b: max(_size(b), LEAST_BIAS_SIZE) for student in students.values() for b in student.biases}
+            rate = min(max(RATE_PER_ERROR * error, RATES[0]), RATES[1]) / caution
+            pruner = _pruner(self._maps(students), densities)
+            task = _Round(_Adam(sizes), pruner, rate, partial(self._gradients, students))
+            try:
+                for _ in train_steps(task, _steps(seconds - (perf_counter() - start), self._most_steps)):
+                    pass
+            except Diverged as problem:
+                raise RecoveryError(f"it diverged: {problem} at step {task.steps}; check loss= and train=") from None
+            pruner.finish()
+        try:
+            return {name: students[self._named[name]].finished() for name in parts}
+        except ValueError as problem:
+            raise RecoveryError(f"it diverged: {problem}") from None
+
+    def _first_lesson(self) -> None:
+        """Shows a mistake in `train` or `loss` at once, and not after minutes of search."""
+        with _training():
+            sample, target = self._batches.take()
+            try:
+                with torch.no_grad(), self._host.calling(sample) as output:
+                    float(self._loss(output, private_copy(target)))  # type: ignore[misc]
+            except Exception as error:
+                raise ValueError(
+                    f"loss(model(input), target) must give one number, but on the first batch of train= it raised "
+                    f"{type(error).__name__}: {error}"
+                ) from error
+
+    def _most_steps(self) -> int:
+        return min(MOST_STEPS, MOST_PASSES * (self._batches.count or MOST_STEPS))
+
+    def _students(self, parts: Mapping[str, Part]) -> dict[nn.Module, Student]:
+        return {self._named[name]: student_of(part, self._named[name]) for name, part in parts.items()}
+
+    def _maps(self, students: Mapping[nn.Module, Student]) -> dict[str, TrainedMap]:
+        taught = {name: students[module] for name, module in self._named.items() if module in students}
+        return {qualified(name, key): each for name, student in taught.items() for key, each in student.maps.items()}
+
+    def _lesson(self) -> tuple[Any, Teacher]:
+        sample, target = self._batches.take()
+        with _explained(), torch.no_grad(), self._host.calling(sample) as output:
+            return private_copy(sample), Teacher(output, private_copy(target), self._loss)
+
+    @contextmanager
+    def _calling(self, students: Mapping[nn.Module, Student], sample: Any) -> Iterator[Any]:
+        with _explained(), self._host.calling(sample, standing_in(students)) as output:
+            if not any(tensor.requires_grad for tensor in floating_tensors(output)):
+                raise RecoveryError("no gradient reaches the model's output: it is no tensor, or is made under no_grad")
+            yield output
+
+    def _probe(self, output: Any, target: Any) -> Tensor:
+        if self._loss is not None:
+            return self._loss(output, private_copy(target))
+        outputs = [torch.where(tensor.isfinite(), tensor, 0) for tensor in floating_tensors(output)]
+        sums = [(tensor * torch.randn(tensor.shape, generator=self._generator)).sum() for tensor in outputs]
+        return torch.stack([each / (t.detach().norm() or 1) for each, t in zip(sums, outputs, strict=True)]).sum()
+
+    def _gradients(self, students: Mapping[nn.Module, Student], tensors: list[Tensor]) -> tuple[Tensor, ...]:
+        sample, teacher = self._lesson()
+        with self._calling(students, sample) as output:
+            outputs, gradients = output_gradients(teacher, output, self._label_share)
+            return torch.autograd.grad(outputs, tensors, gradients, materialize_grads=True)
+
+
+class _Adam:
+    """Steps in proportion to each tensor's size. Not torch.optim's, whose first use spends seconds on imports."""
+
+    def __init__(self, sizes: Mapping[Tensor, float]) -> None:
+        self.parameters, self.rate, self.clip = list(sizes), 0.0, math.inf
+        self._sizes, self._count, self._usual_norm = sizes, 0, 0.0
+        self._moments = [(torch.zeros_like(tensor), torch.zeros_like(tensor)) for tensor in sizes]
+
+    @torch.no_grad()
+    def update(self, norm: float) -> None:
+        self._count += 1
+        self._usual_norm += (min(norm, self.clip) - self._usual_norm) * max(0.1, 1 / self._count)
+        self.clip = CLIP * self._usual_norm or math.inf
+        fast, slow = (share / (1 - (1 - share) ** self._count) for share in MOMENT_SHARES)
+        for (tensor, size), (mean, square) in zip(self._sizes.items(), self._moments, strict=True):
+            assert tensor.grad is not None
+            mean.lerp_(tensor.grad, fast)
+            square.lerp_(tensor.grad.square(), slow)
+            tensor.addcdiv_(mean, square.sqrt().add_(1e-15), value=-self.rate * size)
+
+
+@dataclass
+class _Round:
+    """A task for the training loop. `gradients` takes the next batch itself, so the loop hands it the share done."""
+
+    updater: _Adam
+    pruner: Pruner
+    rate: float
+    gradients: Callable[[list[Tensor]], Sequence[Tensor]]
+    steps: int = 0
+    progress: int = 0
+
+    def backward(self, done: float) -> bool:
+        self.steps, self.progress = self.steps + 1, int(TICKS * done)
+        self.updater.rate = self.rate * min(self.steps / WARM_UP_STEPS, 1) * (1 - done)
+        for tensor, gradient in zip(self.updater.parameters, self.gradients(self.updater.parameters), strict=True):
+            tensor.grad = gradient.clone()  # autograd may give one tensor twice, or an expanded one
+        return True
+
+
+def _pruner(maps: Mapping[str, TrainedMap], densities: Mapping[str, float]) -> Pruner:
+    """Sparse factors keep their blocks, unless they have a lower density to reach."""
+    masked: dict[Tensor, Masked] = {}
+    thinned: list[Matrix] = []
+    ranges = []
+    for name, trained in maps.items():
+        for tensor, factor in zip(trained.tensors, trained.source.factors, strict=True):
+            if isinstance(factor, Sparse) and tensor not in masked:
+                masked[tensor] = Masked(tensor)
+                matrix = Matrix(masked[tensor], np.arange(factor.outputs), np.arange(factor.inputs), factor.gates)
+                matrix.keep(factor.kept)
+                if (last := blocks_at(densities.get(name, 1), factor.kept.size)) < factor.kept.sum():
+                    thinned.append(matrix)
+                    ranges.append((factor.density, (last + 0.5) / factor.kept.size))  # the schedule rounds down
+    plan = prune_gradually(lambda: thinned, ranges, 0, PRUNED_BY, PRUNING_TURNS if thinned else 0)
+    pruner = Pruner(list(masked.values()), plan, TICKS, watched=TICKS)
+    pruner.catch_up(0)
+    return pruner
+
+
+def _size(tensor: Tensor) -> float:
+    """The root mean square of the weights that are not zero."""
+    return float(tensor.detach().norm()) / math.sqrt(int(tensor.count_nonzero()) or 1)
+
+
+def _steps(seconds: float, most: Callable[[], int]) -> Iterator[float]:
+    """At least one step, and then while another fits. Gives the share of the time or of the steps that is gone."""
+    start, count, done = perf_counter(), 0, 0.0
+    while True:
+        yield done
+        count, elapsed = count + 1, perf_counter() - start
+        if count >= most() or elapsed * (count + 1) / count > seconds:
+            return
+        done = max(elapsed / seconds, count / most())
+
+
+@contextmanager
+def _training() -> Iterator[None]:
+    """Gradients on, whatever the caller's mode. Fading gradients become subnormal numbers, which are very slow."""
+    flushing = not torch.tensor(1e-39, dtype=torch.float32).mul(1).item()
+    torch.set_flush_denormal(True)
+    try:
+        with torch.inference_mode(False), torch.enable_grad():
+            yield
+    finally:
+        torch.set_flush_denormal(flushing)
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    """A model that runs may still not train, and that must not cost the user what the search has found."""
+    try:
+        yield
+    except RecoveryError:
+        raise
+    except Exception as error:
+        raise RecoveryError(f"a training step raised {type(error).__name__}: {error}") from error

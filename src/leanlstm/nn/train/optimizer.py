@@ -1,0 +1,116 @@
+"""One phase of training: an optimiser, its schedule, and their defaults."""
+
+import math
+import warnings
+from collections.abc import Callable
+from copy import deepcopy
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LambdaLR, LRScheduler, ReduceLROnPlateau
+
+from leanlstm.nn.distributed.exchange import Exchange
+
+OptimizerFactory = Callable[[list[nn.Parameter]], Optimizer]
+ScheduleFactory = Callable[[Optimizer, int], LRScheduler | None]
+
+LEARNING_RATE = 3e-3
+WEIGHT_DECAY = 0.05
+RISE = 0.15  # the share of a phase over which the default schedule reaches the optimiser's rate
+
+
+def default_optimizer(parameters: list[nn.Parameter]) -> Optimizer:
+    fused = all(each.is_floating_point() and each.device.type in ("cpu", "cuda") for each in parameters)
+    return torch.optim.AdamW(parameters, LEARNING_RATE, weight_decay=WEIGHT_DECAY, fused=fused)
+
+
+def default_schedule(optimizer: Optimizer, steps: int, *, last: bool) -> LRScheduler:
+    """A linear rise. The rate then stays up while another phase is to come, and in the last falls along a cosine."""
+    rise = math.ceil(RISE * steps)
+
+    def share(step: int) -> float:
+        if step < rise:
+            return (step + 1) / rise
+        return (1 + math.cos(math.pi * (step + 1 - rise) / (steps + 1 - rise))) / 2 if last else 1.0
+
+    return LambdaLR(optimizer, share)
+
+
+def trainable(model: nn.Module) -> list[nn.Parameter]:
+    return [each for each in model.parameters() if each.requires_grad]
+
+
+class Phase:
+    """Trains the parameters that `model` has now, for about `steps` steps."""
+
+    def __init__(
+        self,
+        model: nn.Module,
+        steps: int,
+        clip: float | None,
+        optimizer: OptimizerFactory | None,
+        schedule: ScheduleFactory | None,
+        *,
+        last: bool,
+        exchange: Exchange | None,
+    ) -> None:
+        self.parameters, self.exchange = trainable(model), exchange
+        self._steps_left, self.clip = steps, math.inf if clip is None else clip
+        self._optimizer = (optimizer or default_optimizer)(list(self.parameters))
+        if not isinstance(self._optimizer, Optimizer):
+            raise TypeError(f"optimizer(parameters) must return an Optimizer, not {type(self._optimizer).__name__}")
+        own = {id(each) for each in self.parameters}
+        held = [each for group in self._optimizer.param_groups for each in group["params"] if each.requires_grad]
+        if not held or any(id(each) not in own for each in held):
+            raise ValueError(
+                "fit trains a copy of the model, so optimizer(parameters) must use the parameters given, and no "
+                "others; make those of the loss a part of the model"
+            )
+        self.first_groups = deepcopy(self._optimizer.state_dict()["param_groups"])
+        self._schedule = (schedule or partial(default_schedule, last=last))(self._optimizer, steps)
+        if self._schedule is not None and (
+            isinstance(self._schedule, ReduceLROnPlateau) or not hasattr(self._schedule, "step")
+        ):
+            raise TypeError(
+                "schedule(optimizer, steps) must return None or a scheduler whose step() takes no argument, "
+                f"not {type(self._schedule).__name__}"
+            )
+
+    def backward(self, loss: Tensor | None) -> None:
+        if self.exchange is not None:
+            self.exchange.backward(loss)
+        elif loss is not None:
+            loss.backward()
+
+    def update(self, norm: float) -> None:
+        self._optimizer.step()
+        self._advance()
+
+    def state(self) -> dict[str, Any]:
+        return {
+            "kind": type(self._optimizer).__name__,
+            "first_groups": self.first_groups,
+            **self._optimizer.state_dict(),
+        }
+
+    def resume(self, saved: dict[str, Any], taken: int, *, same_length: bool) -> None:
+        """The schedule is stepped to where it was, since a scheduler's own state may hold functions."""
+        if saved["kind"] != type(self._optimizer).__name__:
+            raise ValueError(f"its optimiser is {saved['kind']}, and this call's is {type(self._optimizer).__name__}")
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Detected call of `lr_scheduler.step")
+            for _ in range(min(taken, self._steps_left)):
+                self._advance()
+        # Some optimisers keep state in their groups; but a rate that the user has changed must count.
+        unchanged = same_length and saved["first_groups"] == self.first_groups
+        groups = saved["param_groups"] if unchanged else self._optimizer.state_dict()["param_groups"]
+        self._optimizer.load_state_dict({"state": saved["state"], "param_groups": groups})
+
+    def _advance(self) -> None:
+        # Epochs may differ in length, and some schedulers refuse to go past their end.
+        self._steps_left -= 1
+        if self._schedule is not None and self._steps_left > 0:
+            self._schedule.step()

@@ -1,0 +1,42 @@
+"""Joins a node of an ONNX Runtime session to a packed network."""
+
+import numpy as np
+
+from leanlstm import _native
+from leanlstm.core.arrays import Array
+from leanlstm.runtime.network import PackedNetwork
+
+OPERATOR_LIBRARY: str = _native.__file__
+DOMAIN = "ai.leanlstm"
+OPERATOR = "LSTM"  # for every kind of cell; saved graphs have this name
+
+
+class NodeSlot:
+    """Keeps its engine alive. Change it only while the session is idle."""
+
+    def __init__(self, engine: PackedNetwork) -> None:
+        self._native = _native.NodeSlot()
+        self.number = self._native.number
+        self.plug(engine)
+
+    def plug(self, engine: PackedNetwork) -> None:
+        self._native.plug(engine._native)
+        self.engine = engine
+
+    def tap(self) -> None:
+        self._native.tap()
+
+    def untap(self) -> list[tuple[Array, tuple[Array, ...] | None, Array | None]]:
+        """x, the state unless it was all zeros, and the lengths, of each call since `tap` that had any rows."""
+        calls = []
+        for steps, batch, x, *halves, lengths in self._native.untap():
+            if steps and batch:
+                shapes = zip(halves, self.engine._state_shapes(batch), strict=False)
+                state = tuple(np.frombuffer(b, "f").reshape(n).copy() if b else np.zeros(n, "f") for b, n in shapes)
+                rows, counted = np.frombuffer(x, "f").reshape(steps, batch, -1).copy(), np.frombuffer(lengths, "i")
+                for row, length in enumerate(counted):
+                    rows[length:, row] = 0
+                calls.append(
+                    (rows, state if any(map(np.any, state)) else None, counted.astype(np.int64) if lengths else None)
+                )
+        return calls

@@ -1,0 +1,1 @@
+"""A model of each framework as a search sees it."""

@@ -1,0 +1,368 @@
+"""A PyTorch model as a search sees it: named parts to exchange, and calls that can be compared and timed."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import replace
+from functools import partial
+from typing import Any, Self, TypeVar
+
+import numpy as np
+import torch
+from torch import nn
+
+from leanlstm.adapters.calls import KEPT_PACKED, LARGEST_EMBEDDING, Call
+from leanlstm.adapters.outputs import Outputs
+from leanlstm.adapters.patterns import Patterns, listed
+from leanlstm.adapters.pytorch import compat, samples
+from leanlstm.adapters.pytorch.capture import tapped
+from leanlstm.adapters.pytorch.obstacles import tensor_obstacle
+from leanlstm.adapters.pytorch.patching.accelerator import Conversion
+from leanlstm.adapters.pytorch.patching.classes import slip_in
+from leanlstm.adapters.pytorch.patching.convert import Snapshot, all_or_nothing, install, uninstall
+from leanlstm.adapters.pytorch.patching.no_ops import SHORTCUTS, take_shortcuts
+from leanlstm.adapters.pytorch.side_effects import Memory, global_generators, seeded
+from leanlstm.adapters.pytorch.stock import RECURRENT
+from leanlstm.adapters.pytorch.survey import Survey, survey
+from leanlstm.adapters.pytorch.traversal import copy_model
+from leanlstm.adapters.pytorch.weights import effective_weights, label, read_part, to_array
+from leanlstm.core import Part
+from leanlstm.core.arrays import Array
+from leanlstm.nn.train.batches import EndlessBatches
+from leanlstm.nn.train.fine_tuning import Trainer
+
+T = TypeVar("T")
+
+
+class TorchHost:
+    """Trials run on a copy of the model or, with `inplace`, on the model itself until `close` puts it back.
+
+    Attributes:
+        parts: The float32 originals, by module name.
+        small_parts: Likewise for the linear layers that are worth taking only because they may read a narrowed layer.
+        computed: The parts with a weight that is no plain parameter, and so could not be padded with zeros.
+        skipped: The modules that are left alone, each with the reason.
+        model: The working model, in eval mode. It computes with the parts last given to `use`.
+        remembers: Whether a call changes what the next one gives, as `first_call` found.
+        longest_stream: The most calls through which such a state has been carried.
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        *,
+        call: Callable[[Any, Any], Any] | None = None,
+        include: Patterns = None,
+        exclude: Patterns = None,
+        threads: int = 1,
+        inplace: bool = False,
+    ) -> None:
+        if call is not None and not callable(call):
+            raise TypeError(f"call= must be a function of (model, sample), not {type(call).__name__}")
+        self._original, self._call, self._threads, self._inplace = model, call, threads, inplace
+        self.model = model if inplace else copy_model(model)
+        # Each is read twice, and may be an iterator.
+        include, exclude = (None if each is None else listed(each) for each in (include, exclude))
+        usual = _float32_only(survey(self.model, include, exclude))
+        usual.require_lstm()
+        found = self._survey = _with_small_readers(
+            usual, _float32_only(survey(self.model, include, exclude, least_linear=1))
+        )
+        if call is None and not callable(self.model):
+            raise TypeError(f"a {type(model).__name__} cannot be called; pass call=, a function of (model, sample)")
+        self.skipped: dict[str, str] = usual.skipped
+        parts = {name: read_part(module, effective_weights(module), name) for name, module in found.targets.items()}
+        self.parts: dict[str, Part] = {name: part for name, part in parts.items() if name in usual.targets}
+        self.small_parts: dict[str, Part] = {name: part for name, part in parts.items() if name not in usual.targets}
+
+        self.computed = {
+            name
+            for name, m in found.targets.items()
+            if any(compat.parameters(m).get(key) is None for key in effective_weights(m))
+        }
+
+        self._as_given = [Snapshot(module) for module in found.targets.values()]
+        self._given_memory = Memory(model) if inplace else None
+        self._modes = {module: module.training for module in found.modules}
+        self._conversion = Conversion(threads)
+        self._in_use: dict[str, Part] = {}
+        self._installed: dict[str, dict[Part, Snapshot]] = {name: {} for name in found.targets}
+        self._idle = [module for module in found.modules if type(module) in SHORTCUTS]
+        self._closed = self._has_shortcuts = self.remembers = False
+        self._streamed: int | None = None  # calls since the state was put back, while it is being carried
+        self.longest_stream = 0
+        try:
+            for module in found.modules:
+                module.eval()
+            for module in found.targets.values():
+                uninstall(module)
+            self._memory = Memory(self.model, found.targets.values())
+            self._stock = {name: Snapshot(module) for name, module in found.targets.items()}
+        except BaseException:
+            self.close()
+            raise
+
+    def first_call(self, sample: Any) -> dict[str, list[Call]]:
+        """As `capture`. If the model has changed itself, a second call shows whether it `remembers`."""
+        with self._equal_conditions(), torch.no_grad():
+            with tapped(self._survey.targets) as calls:
+                first = self.arrays(self._bind(samples.private_copy(sample))())
+            if self._memory.changes():
+                try:
+                    with seeded():
+                        second = self.arrays(self._bind(samples.private_copy(sample))())
+                except Exception:
+                    second = {}
+                self.remembers = not _are_equal(first, second)
+        return calls
+
+    def unprepared(self, parts: Mapping[str, Part]) -> dict[str, Part]:
+        """Those that `use` would have to pack."""
+        return {name: part for name, part in parts.items() if part not in self._installed.get(name, ())}
+
+    def use(self, parts: Mapping[str, Part]) -> None:
+        """Makes the working model compute with exactly `parts`; the modules that it does not name are stock."""
+        self._check_names(parts)
+        self._recall()
+        self._set_shortcuts(bool(parts))
+        for name, module in self._survey.targets.items():
+            part = parts.get(name)
+            if part is self._in_use.get(name):
+                continue
+            self._stock[name].put_back()
+            self._in_use.pop(name, None)
+            if part is None:
+                continue
+            recent = self._installed[name]
+            if part in recent:
+                recent[part] = recent.pop(part)
+                recent[part].put_back()
+            else:
+                with all_or_nothing([module]):
+                    install(module, part, name, self._survey.ties, self._conversion)
+                recent[part] = Snapshot(module)
+                if len(recent) > KEPT_PACKED:
+                    del recent[next(iter(recent))]
+            self._in_use[name] = part
+
+    use_as_result = use  # the working model is always just what `finish` would make
+
+    def output(self, sample: Any) -> Any:
+        """What the model returns for `sample`, under the same conditions as in every other trial."""
+        with torch.no_grad(), self.calling(sample) as output:
+            return samples.private_copy(output)
+
+    def arrays(self, value: Any) -> Outputs:
+        """Those in an output or a sample."""
+        return samples.arrays_in(value)
+
+    @contextmanager
+    def streaming(self) -> Iterator[None]:
+        """Inside, a model that `remembers` keeps its state from each call of `output` or `capture` to the next."""
+        self._recall()
+        self._streamed = 0 if self.remembers else None
+        try:
+            yield
+        finally:
+            self._streamed = None
+            self._memory.recall()
+
+    @contextmanager
+    def calling(self, sample: Any, within: AbstractContextManager[None] | None = None) -> Iterator[Any]:
+        """The model's output, with its graph if gradients are enabled. What the model changed is put back on exit."""
+        with self._equal_conditions(), within or nullcontext():
+            yield self._run(sample)
+
+    def evaluate(self, function: Callable[[Any], T]) -> T:
+        """`function(model)`, under those same conditions."""
+        with self._equal_conditions(thorough=True):
+            return function(self.model)
+
+    def capture(self, sample: Any) -> dict[str, list[Call]]:
+        """What reached each part during `sample`, in order. A part that was never called has an empty list."""
+        with self._equal_conditions(), torch.no_grad(), tapped(self._survey.targets) as calls:
+            self._run(sample)
+        return calls
+
+    def timed(self, sample: Any) -> Callable[[], object]:
+        """A call of the working model, with whichever parts are in use when it is made, and as little else as can be.
+
+        One trial shows what the model changes: its input, what it remembers, the global random generators.
+        Only those are renewed for each call.
+        """
+        probe = samples.private_copy(sample)
+        with self._equal_conditions(), torch.no_grad():
+            input_memory, generators = Memory(probe), global_generators()
+            self._bind(probe)()
+            changes_input = bool(input_memory.changes())
+            remembered = self._memory.changes()
+            draws = any(generator.changed() for generator in generators)
+
+        run = self._bind(samples.private_copy(sample))
+        is_enabled, set_enabled = torch.is_grad_enabled, compat.set_grad_enabled
+
+        def plain(run: Callable[[], object] = run) -> object:
+            enabled = is_enabled()
+            set_enabled(False)  # torch.no_grad itself would take as long as a step of a small network
+            try:
+                return run()
+            finally:
+                set_enabled(enabled)
+
+        def renewed() -> object:
+            for record in remembered:
+                record.put_back()
+            call = self._bind(samples.private_copy(sample)) if changes_input else run
+            if not draws:
+                return plain(call)
+            with seeded():
+                return plain(call)
+
+        return renewed if changes_input or remembered or draws else plain
+
+    def check_sample(self, sample: Any, label: str) -> None:
+        samples.check_finite(sample, label)
+
+    def keep(self, sample: Any) -> Any:
+        """A copy that nothing else can change."""
+        return samples.private_copy(sample)
+
+    def embeddings(self) -> list[Array]:
+        """The rows of every embedding in the model."""
+        found = [module.weight for module in self._survey.modules if isinstance(module, nn.Embedding)]
+        return [to_array(weight) for weight in found if weight.numel() <= LARGEST_EMBEDDING and not weight.is_meta]
+
+    def trainer(
+        self,
+        inputs: list[Any],
+        train: Iterable[Any] | None,
+        loss: Callable[[Any, Any], Any] | None,
+        seed: int,
+        *,
+        scored: bool,
+    ) -> Trainer:
+        """Fine-tunes parts on `train` or, without it, on the unlabelled `inputs`."""
+        return Trainer(self, self._survey.targets, EndlessBatches(inputs, train, seed), loss, scored)
+
+    def size(self, sample: Any) -> int:
+        """How many elements the sample holds."""
+        return samples.count_elements(sample)
+
+    @contextmanager
+    def threads(self) -> Iterator[None]:
+        """Inside, PyTorch has as many threads as the engine."""
+        earlier = torch.get_num_threads()
+        torch.set_num_threads(self._threads)
+        try:
+            yield
+        finally:
+            torch.set_num_threads(earlier)
+
+    def finish(self, parts: Mapping[str, Part]) -> Any:
+        """The user's model, or a copy, in the modes it came in and with `parts`. With `inplace`, trials end here."""
+        self._check_names(parts)
+        if self._inplace:
+            self.close()
+        model = self._original if self._inplace else copy_model(self._original)
+        found = survey(model)
+        modules = {name: found.by_name[name] for name in self._survey.targets}
+        conversion = Conversion(self._threads, checked=True)
+        with all_or_nothing(modules.values()):
+            for name, module in modules.items():
+                if name in parts:
+                    install(module, parts[name], name, found.ties, conversion)
+                else:
+                    uninstall(module)
+        take_shortcuts(found.modules if parts else ())
+        return model
+
+    def close(self) -> None:
+        """Ends the trials. With `inplace` the model is again as it was given, unless `finish` came first."""
+        if self._closed:
+            return
+        self._closed = True
+        self._installed.clear()
+        self._set_shortcuts(False)
+        if self._given_memory is not None:
+            for snapshot in self._as_given:
+                snapshot.put_back()
+            self._given_memory.recall(thorough=True)
+            for module, training in self._modes.items():  # a scripted module keeps its mode out of Memory's sight
+                module.training = training
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _check_names(self, parts: Mapping[str, Part]) -> None:
+        if unknown := [name for name in parts if name not in self._survey.targets]:
+            raise ValueError(f"the model has no part {unknown[0]!r}; its parts are {', '.join(map(label, self.parts))}")
+
+    def _recall(self) -> None:
+        if self._closed:
+            raise RuntimeError("this host is closed")
+        self._memory.recall()
+
+    def _set_shortcuts(self, wanted: bool) -> None:
+        if wanted and not self._has_shortcuts:
+            take_shortcuts(self._idle)
+        for module in self._idle if self._has_shortcuts and not wanted else ():
+            slip_in(module, None)
+        self._has_shortcuts = wanted
+
+    @contextmanager
+    def _equal_conditions(self, *, thorough: bool = False) -> Iterator[None]:
+        carries = self._streamed is not None
+        if not carries:
+            self._recall()
+        try:
+            with seeded():
+                yield
+        finally:
+            if not carries:
+                self._memory.recall(thorough=thorough)
+
+    def _run(self, sample: Any) -> Any:
+        if self._streamed is None:
+            return self._bind(samples.private_copy(sample))()
+        try:
+            output = self._bind(samples.private_copy(sample))()
+        except Exception:  # the state does not fit this sample, which has another batch size, say
+            if not self._streamed:
+                raise
+            self._memory.recall()
+            self._streamed = 0
+            return self._run(sample)
+        self._streamed += 1
+        self.longest_stream = max(self.longest_stream, self._streamed)
+        return output
+
+    def _bind(self, sample: Any) -> Callable[[], Any]:
+        return samples.bind(self.model, sample) if self._call is None else partial(self._call, self.model, sample)
+
+
+def _are_equal(one: Outputs, other: Outputs) -> bool:
+    return one.keys() == other.keys() and all(
+        np.array_equal(array, other[name], equal_nan=array.dtype.kind == "f") for name, array in one.items()
+    )
+
+
+def _with_small_readers(usual: Survey, generous: Survey) -> Survey:
+    """Adds the linear layers that take as many inputs as some recurrent layer puts out."""
+    recurrent: list[Any] = [module for module in usual.targets.values() if isinstance(module, RECURRENT)]
+    widths = {module.hidden_size * (1 + getattr(module, "bidirectional", False)) for module in recurrent}
+    targets = {name: m for name, m in generous.targets.items() if name in usual.targets or m.in_features in widths}
+    return replace(usual, targets=targets)
+
+
+def _float32_only(found: Survey) -> Survey:
+    """Leaves out the modules that would run in PyTorch's operators whatever was chosen for them."""
+    targets: dict[str, nn.Module] = {}
+    skipped = dict(found.skipped)
+    for name, module in found.targets.items():
+        if obstacle := tensor_obstacle(effective_weights(module).values()):
+            skipped[name] = f"the engine does not run {obstacle}; pass model.float().cpu()"
+        else:
+            targets[name] = module
+    return Survey(found.modules, targets, skipped, found.ties)

@@ -1,0 +1,1 @@
+"""The stages of a search. `leanlstm.search.run` has their order."""

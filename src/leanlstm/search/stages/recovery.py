@@ -1,0 +1,97 @@
+"""Spends the time that is left on training plans that are too lossy as they stand."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import NamedTuple
+
+from leanlstm.core import Part
+from leanlstm.search.frontier import Option
+from leanlstm.search.hosts.paced import seconds_to_pack
+from leanlstm.search.hosts.protocol import Trainer
+from leanlstm.search.judge import Trial
+from leanlstm.search.sites import Selection
+from leanlstm.search.state import SearchState
+
+ROUNDS = 5
+LEAST_ROUND = 8  # in checks of a model; a shorter round would spend its time on checking, not on training
+LARGEST_ERROR = 1.0  # what stands in for an infinite one in setting the rate of learning
+CAUTION, MOST_SETBACKS = 4.0, 2  # the rate falls by the first after each round that does harm, and the second ends it
+CALLS_PER_STEP, PACKINGS_PER_STEP = 6, 8  # a guess at a step of training, with what it takes to set one up
+LEAST_STEPS = 10
+SETBACKS = "Fine-tuning made the plans worse, even at a lower rate, so it was stopped."
+
+
+class Trained(NamedTuple):
+    selection: Selection
+    parts: Mapping[str, Part]
+    trial: Trial
+
+
+def training_step(search: SearchState) -> float:
+    """Seconds, at a guess."""
+    call = max(search.clock.longest("call"), search.clock.longest("batch"))
+    return CALLS_PER_STEP * call + PACKINGS_PER_STEP * seconds_to_pack(search.clock, search.sized.parts)
+
+
+def can_afford_training(search: SearchState) -> bool:
+    return search.clock.left > max(LEAST_STEPS * training_step(search) / 2, search.clock.longest("check", "check"))
+
+
+def recover(search: SearchState, trainer: Trainer, rungs: list[Option], *, persist: bool) -> None:
+    """Bisects `rungs`, which get faster, with a round of training for each. A round starts from the last that passed.
+
+    Once no rung is left between those that passed and failed, and only with `persist`, the first that failed trains on.
+    A round that leaves a plan worse than it was is undone.
+    """
+    judge, setbacks = search.judge, 0
+    tried: dict[int, Trained] = {}
+    for rounds_left in range(ROUNDS, 0, -1):
+        # Judged afresh each round, since every trial tells of its neighbours.
+        passed = max((index for index, each in tried.items() if judge.passes(each.trial)), default=-1)
+        source, failures = tried.get(passed), {index: each for index, each in tried.items() if index > passed}
+        check = search.clock.longest("check")
+        spare = search.clock.left - 2 * check - training_step(search)
+        seconds = min(spare, max(search.clock.left / rounds_left - 2 * check, LEAST_ROUND * check))
+        failed = min(failures, default=len(rungs))
+        hopeless = not persist and source is None and len(failures) > 1
+        if seconds < check or hopeless or (failed - passed == 1 and not (persist and failed in failures)):
+            return
+        index = failed if failed - passed == 1 else (passed + failed) // 2
+        selection = rungs[index].selection
+        search.announce(f"training a plan of about {rungs[index].seconds * 1e6:,.0f} µs")
+
+        start = search.clock.elapsed
+        if index in failures:
+            parts = failures[index].parts
+        elif source is None:
+            parts = search.sized.fitter.parts(_half_pruned(selection, {}))
+        else:
+            parts = search.sized.fitter.continued(
+                source.parts, source.selection, _half_pruned(selection, source.selection)
+            )
+        error = min(search.plain_error(parts), LARGEST_ERROR)
+        densities = {name: choice.density for name, choice in selection.items() if choice.density is not None}
+        earlier = [each for each in judge.trials if each.sized is search.sized and each.selection == selection]
+        trained = trainer.train(parts, seconds - (search.clock.elapsed - start), error, densities, CAUTION**setbacks)
+        trial = search.check(selection, trained)
+        if earlier:
+            harmed = any(
+                each.error.guarded < trial.error.guarded and judge.harm(each) < judge.harm(trial) for each in earlier
+            )
+        else:  # pruning does harm of its own, and labels may rightly lead away from the original
+            harmed = judge.holds_error and not densities and search.plain_error(trained) > error
+        if judge.passes(trial) or not harmed:
+            tried[index] = Trained(selection, trained, trial)
+        elif (setbacks := setbacks + 1) == MOST_SETBACKS:
+            search.notes.append(SETBACKS)
+            return
+
+
+def _half_pruned(wanted: Selection, had: Selection) -> Selection:
+    """Where a round starts. Training prunes the rest of the way, a little at a time."""
+    return {
+        name: choice
+        if choice.density is None or had.get(name) == choice
+        else replace(choice, density=choice.density**0.5)
+        for name, choice in wanted.items()
+    }

@@ -1,0 +1,72 @@
+"""The share of the original's request that its LSTM layers take, which bounds what a search can gain from them."""
+
+from typing import NamedTuple
+
+from leanlstm.core import Network
+from leanlstm.machine import laps
+from leanlstm.runtime import PackedNetwork
+from leanlstm.search.clock import OutOfTimeError
+from leanlstm.search.hosts.paced import seconds_to_pack
+from leanlstm.search.judge import Trial
+from leanlstm.search.sites import EXACT
+from leanlstm.search.stages.final_race import Timing
+from leanlstm.search.state import SearchState
+
+FEWEST_CALLS = 8  # a race of three makes six, and a capture comes first
+AMPLE_CALLS = 200  # more would not move a share by a point
+ROUNDS = 9
+
+
+class Share(NamedTuple):
+    """`with_linear` is the least that they and the converted linear layers take, where those add to the gain."""
+
+    of_request: float
+    timed: bool
+    with_linear: float | None = None
+
+
+def timed_share(search: SearchState, winner: Trial | None, timing: Timing) -> Share:
+    """A framework's own layers cannot be timed apart from their model, but the engine's can.
+
+    So the rest of the model is what a request takes with its LSTMs in the engine, less what those take alone. The
+    faster they are there, the less noise that difference has.
+    """
+    host, clock = search.host, search.clock
+    parts = host.parts | dict({} if winner is None else winner.parts)
+    networks = {name: part for name, part in parts.items() if isinstance(part, Network)}
+    seconds = min(search.race_seconds / 3, AMPLE_CALLS * timing.before)
+    if clock.left < max(seconds, FEWEST_CALLS * timing.before) + 2 * seconds_to_pack(clock, networks):
+        raise OutOfTimeError
+    used = {name: part for name, part in networks.items() if search.captured[name]}
+    packed = {name: PackedNetwork(part, threads=search.job.threads) for name, part in used.items()}
+
+    def alone() -> None:
+        for name, network in packed.items():
+            for call in search.captured[name]:
+                network.run(call.x, lengths=call.lengths)
+
+    with host.threads(), clock.unlimited():
+        whole = host.timed(search.samples.request)
+        found = laps(
+            {"original": whole, "in the engine": whole, "alone": alone},
+            seconds=seconds,
+            rounds=ROUNDS,
+            prepare=lambda key: host.use({} if key == "original" else networks),
+        )
+    rest = 1 / found.gain("in the engine", "original").ratio - 1 / found.gain("alone", "original").ratio
+    return _consistent(1 - rest, winner, timing, timed=True)
+
+
+def estimated_share(search: SearchState, winner: Trial | None, timing: Timing) -> Share:
+    """A lower bound: the time of the LSTMs' products in the engine."""
+    sized = search.original
+    products = sized.map_seconds({name: EXACT for name, site in sized.sites.items() if site.role != "output"})
+    return _consistent(products / timing.before, winner, timing, timed=False)
+
+
+def _consistent(share: float, winner: Trial | None, timing: Timing, *, timed: bool) -> Share:
+    """The layers that were converted took at least the time that was saved."""
+    share, saved = min(max(share, 0.0), 1.0), 1 - 1 / timing.gain.ratio
+    if winner is None or all(isinstance(part, Network) for part in winner.parts.values()):
+        return Share(max(share, saved), timed)
+    return Share(share, timed, saved if saved > share else None)

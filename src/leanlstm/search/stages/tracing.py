@@ -1,0 +1,104 @@
+"""Finds all that reads a layer's units, and so whether the layer can safely be narrowed.
+
+The trace is an experiment, which sees through any code. A layer's units are shuffled, and so are the columns of the
+maps whose inputs then arrive shuffled. If the model's outputs stay the same, nothing else tells one unit from another.
+"""
+
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from leanlstm.compress.narrow import cut, reading, side_by_side, why_not_narrowed, widened
+from leanlstm.core import Affine, Network, Part, maps_of, qualified, with_maps
+from leanlstm.core.arrays import Array
+from leanlstm.core.network import cell_name
+from leanlstm.search.clock import OutOfTimeError
+from leanlstm.search.hosts.protocol import Host
+
+UNCHANGED = 1e-3  # the relative error that another order of additions may cause
+NOT_TRACED = "there was no time to trace what reads it"
+
+
+class Layer(NamedTuple):
+    """`readers` names the maps of other parts that read its output, each with its part."""
+
+    part: str
+    number: int
+    readers: dict[str, str]
+
+
+def trace(host: Host, sample: Any, error: Callable[[], float]) -> tuple[dict[str, Layer], dict[str, str]]:
+    """The layers that can be narrowed, and why each other cannot. `error` is that of the host's working model."""
+    parts = host.parts | host.small_parts
+    names = {
+        qualified(name, f"l{index}"): Layer(name, index, {})
+        for name, network in parts.items()
+        for index in range(len(network.layers) if isinstance(network, Network) else 0)
+    }
+    found: dict[str, Layer | str] = dict.fromkeys(names, NOT_TRACED)
+    with suppress(OutOfTimeError):
+        host.use(parts)
+        before = {name: calls[0].x for name, calls in host.capture(sample).items() if calls}
+        for name, layer in names.items():
+            found[name] = _shuffle(host, sample, error, parts, before, layer)
+    layers = {name: each for name, each in found.items() if isinstance(each, Layer)}
+    return layers, {name: each for name, each in found.items() if isinstance(each, str)}
+
+
+def _shuffle(
+    host: Host,
+    sample: Any,
+    error: Callable[[], float],
+    parts: Mapping[str, Part],
+    before: Mapping[str, Array],
+    layer: Layer,
+) -> Layer | str:
+    network = parts[layer.part]
+    assert isinstance(network, Network)
+    cells = network.layers[layer.number]
+    if layer.part not in before:
+        return "the request does not use it"
+    for cell in cells:
+        if reason := why_not_narrowed(cell):
+            return reason
+    if any(found.density is not None for key, found in maps_of(network).items() if not key.endswith("gate")):
+        return "it is already pruned in blocks, which narrowing would break up"
+    # Rotations move every unit. The directions turn opposite ways, so that a sum of the two would show.
+    width = cells[0].hidden
+    orders = [np.roll(np.arange(width), shift) for shift in (1, -1)[: len(cells)]]
+    names = [cell_name(layer.number, cell) for cell in cells]
+    shuffled = {**parts, layer.part: cut(network, dict(zip(names, orders, strict=True)))}
+    if layer.number == len(network.layers) - 1:
+        for name, part in parts.items():
+            if name not in before and part.inputs == network.outputs:
+                return f"{name} may read it, in a call that the request does not make"
+        columns = np.arange(network.outputs)
+        places = side_by_side([cell.places for cell in cells], cells[0].width)
+        columns[places] = places[side_by_side(orders, width)]
+        host.use(shuffled)
+        for name, calls in host.capture(sample).items():
+            if name in before and calls and _is_shuffled(calls[0].x, before[name], columns):
+                if isinstance(shuffled[name], Affine):
+                    shuffled[name] = widened(shuffled[name])
+                first = {key: found for key, found in maps_of(shuffled[name], name).items() if _reads_input(key, name)}
+                moved = {key: reading(found, lambda matrix: matrix[:, columns]) for key, found in first.items()}
+                shuffled[name] = with_maps(shuffled[name], moved, name)
+                layer.readers.update(dict.fromkeys(first, name))
+    if computed := host.computed & {layer.part, *layer.readers.values()}:
+        return f"a weight of {min(computed) or 'the model'} is computed for each call, by pruning or a norm"
+    host.use(shuffled)
+    if error() <= UNCHANGED:
+        return layer
+    return "its output or state is returned, is given to it, or is read by more than linear layers and LSTMs"
+
+
+def _reads_input(key: str, part: str) -> bool:
+    return key in (part, qualified(part, "l0.input"), qualified(part, "l0_reverse.input"))
+
+
+def _is_shuffled(now: Array, before: Array, columns: Array) -> bool:
+    if now.shape != before.shape or now.shape[-1] != len(columns):
+        return False
+    return bool(np.linalg.norm(now - before[..., columns]) < UNCHANGED * np.linalg.norm(now - before))
