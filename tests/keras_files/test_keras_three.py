@@ -51,11 +51,11 @@ def test_each_layer_matches_keras_with_and_without_a_mask(networks, name):
 
 @pytest.mark.parametrize("file", ["model.keras", "model.h5"])
 def test_what_is_left_out_is_named(folder, file):
-    with pytest.warns(UserWarning, match="left out.*'gru'.*ONNX") as caught:
+    with pytest.warns(UserWarning, match="left out.*'gelu'.*ONNX") as caught:
         found = read_keras(folder / file)
     assert "dense" not in str(caught[0].message)
-    assert list(found) == [name for name in USABLE if name != "mine"]
-    reasons = {"mine": "subclasses=['Mine']", "gru": "GRU", "gelu": "'gelu'", "summed": "'sum'", "unequal": "widths"}
+    assert list(found) == [*(name for name in USABLE if name != "mine"), "gru"]
+    reasons = {"mine": "subclasses=['Mine']", "gelu": "'gelu'", "summed": "'sum'", "unequal": "widths"}
     assert set(found.skipped) == {*reasons, "dense"}
     for name, reason in reasons.items():
         assert reason in found.skipped[name]
@@ -72,7 +72,7 @@ def test_weights_alone_take_their_settings_from_the_caller(folder):
             zero_output_for_mask={"zeros": True},
             merge_mode={"summed": "sum"},
         )
-    assert set(found.skipped) == {"gru", "mine", "unequal", "summed", "dense"}
+    assert set(found.skipped) == {"mine", "unequal", "summed", "dense"}
     for name in ("plain", "zeros", "hard", "backwards", "both", "inner/deep"):
         assert_is_keras(found[name], name)
 

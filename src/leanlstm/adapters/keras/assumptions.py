@@ -6,19 +6,21 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from leanlstm.adapters.keras.config import snake_case
+from leanlstm.adapters.keras.kinds import Shapes, is_cudnn, stored_kind
 from leanlstm.adapters.keras.layouts import Held
 from leanlstm.adapters.keras.settings import (
     CellSettings,
     Direction,
     UnsupportedError,
     check_merge_mode,
-    variant_of,
+    has_gates,
     why_not,
 )
 from leanlstm.adapters.keras.source import Version
+from leanlstm.core.cells import GRU_RESET_FIRST
 
 NEWEST = Version(3, 0, False)
-STOCK_GROUPS = {"lstm", "rnn", "bidirectional", "lstm_cell"}
+STOCK_GROUPS = {"rnn", "bidirectional", "lstm", "lstm_cell", "gru", "gru_cell", "simple_rnn", "simple_rnn_cell"}
 
 
 class Assumptions:
@@ -34,8 +36,9 @@ class Assumptions:
                 raise TypeError(f"{key} must be a {kind.__name__}, or a dict of those by layer name; not {value!r}")
 
     def directions(
-        self, held: Held, version: Version | None, cudnn: bool, subclasses: Collection[str]
+        self, held: Held, version: Version | None, shapes: Shapes, subclasses: Collection[str]
     ) -> list[Direction]:
+        """`shapes` are those of its first cell."""
         known = STOCK_GROUPS | set(map(snake_case, subclasses))
         if custom := [kind for group in held.groups if (kind := re.sub(r"_\d+$", "", group)) not in known]:
             raise UnsupportedError(why_not(custom[0], is_custom=True))
@@ -49,11 +52,13 @@ class Assumptions:
             assumed.append(f"{key}={default!r}")
             return default
 
-        gates = "hard_sigmoid" if version and _had_hard_gates(version) and not cudnn else "sigmoid"
-        names = setting("activation", "tanh"), setting("recurrent_activation", gates)
+        activation, gates = setting("activation", "tanh"), "sigmoid"
+        if has_gates(stored_kind(shapes)):
+            gates = setting("recurrent_activation", "hard_sigmoid" if _had_hard_gates(version, shapes) else gates)
+        names = activation, gates
         if version is None and "hard_sigmoid" in names:
             version = Version.of(setting("keras_version", "3"))
-        cells = [CellSettings(variant_of(*names, version or NEWEST))] * len(held.forward)
+        cells = [CellSettings.of(*names, version or NEWEST)] * len(held.forward)
         if held.backward:
             check_merge_mode(setting("merge_mode", "concat"))
             found = [Direction(cells, backwards, True) for backwards in (False, True)]
@@ -77,6 +82,12 @@ class Assumptions:
         return f"settings that it lacks were assumed ({listed}); confirm or correct them with read_keras's arguments"
 
 
-def _had_hard_gates(version: Version) -> bool:
-    """The default changed in 2.3. TensorFlow 2.0 and 2.1 had changed it already, and call their Keras 2.2.4-tf."""
-    return (version.major, version.minor) < (2, 2 if version.in_tensorflow else 3)
+def _had_hard_gates(version: Version | None, shapes: Shapes) -> bool:
+    """The default changed in 2.3. TensorFlow 2.0 and 2.1 had changed it already, and call their Keras 2.2.4-tf.
+
+    So does TensorFlow 1, whose GRU shows itself by resetting first.
+    """
+    if version is None or is_cudnn(shapes):
+        return False
+    changed_early = version.in_tensorflow and stored_kind(shapes) is not GRU_RESET_FIRST
+    return (version.major, version.minor) < (2, 2 if changed_early else 3)

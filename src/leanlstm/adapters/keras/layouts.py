@@ -6,9 +6,12 @@ from dataclasses import dataclass, field
 
 from leanlstm.adapters.keras.config import Described
 from leanlstm.adapters.keras.hdf5 import Hdf5, Place, place_of
+from leanlstm.adapters.keras.kinds import Shapes, plain_kind, shapes_of
+from leanlstm.core import GRU, LSTM, Kind
 
 CELL_WEIGHTS = ("kernel", "recurrent_kernel", "bias")
 CELL_SCOPE = re.compile(r"(\w*cell|stacked_rnn_cells)(_\d+)*")
+STOCK_CELL = re.compile(r"(lstm|gru|simple_rnn)_cell(_\d+)?")
 DIRECTIONS = ("forward_layer", "backward_layer")
 
 
@@ -16,7 +19,7 @@ DIRECTIONS = ("forward_layer", "backward_layer")
 class Held:
     """A recurrent layer's weights. Each cell lists its kernel, its recurrent kernel and perhaps its bias.
 
-    `extra` are weights that no LSTM has. `groups` are the classes of layer and cell, as far as the layout tells them.
+    `extra` are weights that no cell has. `groups` are the classes of layer and cell, as far as the layout tells them.
     """
 
     name: str
@@ -106,7 +109,7 @@ def _by_class(file: Hdf5, described: list[Described]) -> tuple[list[Held], list[
     found: dict[Place, Held] = {}
     others = []
     for place, weights in numbered.items():
-        if not _is_cell(place, [file.shape(each) for each in weights]):
+        if not _is_cell(place, shapes_of(file, weights)):
             others.append(place)
             continue
         owner = place[:-2] if place[-2:-1] == ("cells",) else place
@@ -123,16 +126,37 @@ def _by_class(file: Hdf5, described: list[Described]) -> tuple[list[Held], list[
         if owners := [place[:end] for end in range(1, len(place) + 1) if place[:end] in found]:
             found[owners[-1]].extra.append("/".join(numbered[place][0][len(owners[-1]) :]))
         elif _usual(place) not in by_place:
-            alone.append(_name(file, place))
-    return list(found.values()), alone
+            alone.append(place)
+    layers, names = list(found.values()), []
+    taken = {held.name for held in layers}
+    for place in alone:
+        name, weights = _name(file, place), numbered[place]
+        if name in taken or not _is_bare_cell(file, place, shapes_of(file, weights)):
+            names.append(name)
+            continue
+        inner = [each[0] for at, each in numbered.items() if at != place and at[: len(place)] == place]
+        extra = ["/".join(each[len(place) :]) for each in (*weights[len(CELL_WEIGHTS) :], *inner)]
+        groups = [place[-1]] if _usual(place)[-2:-1] == ("layers",) else []
+        layers.append(Held(name, forward=[weights[: len(CELL_WEIGHTS)]], extra=extra, groups=groups))
+        taken.add(name)
+    return layers, names
 
 
-def _is_cell(place: Place, shapes: list[tuple[int, ...]]) -> bool:
+def _is_cell(place: Place, shapes: Shapes) -> bool:
     if not place or len(shapes) < 2:
         return False
-    if place[-1] == "cell" or place[-2:-1] == ("cells",):
-        return True
-    return len(shapes[0]) == len(shapes[1]) == 2 and shapes[0][1] == shapes[1][1] == 4 * shapes[1][0]
+    return place[-1] == "cell" or place[-2:-1] == ("cells",) or _shaped_as(shapes) is LSTM
+
+
+def _is_bare_cell(file: Hdf5, place: Place, shapes: Shapes) -> bool:
+    """A GRUCell or SimpleRNNCell that a model steps itself. Many a layer has the shapes of the latter."""
+    if not place or (kind := _shaped_as(shapes)) is None:
+        return False
+    return kind is GRU or any(STOCK_CELL.fullmatch(at or "") for at in (place[-1], file.text((*place, "vars"), "name")))
+
+
+def _shaped_as(shapes: Shapes) -> Kind | None:
+    return plain_kind(shapes[1]) if len(shapes) > 1 and shapes[0][1:] == shapes[1][1:] else None
 
 
 def _usual(place: Place) -> Place:

@@ -1,25 +1,26 @@
 """Builds a network from a layer's weights and settings."""
 
+import re
+
 import numpy as np
 
 from leanlstm.adapters.keras.hdf5 import Hdf5, Place
+from leanlstm.adapters.keras.kinds import GATE_ORDERS, is_cudnn, kind_of, shapes_of, stored_kind
 from leanlstm.adapters.keras.layouts import Held
 from leanlstm.adapters.keras.settings import CellSettings, Direction, UnsupportedError
 from leanlstm.core import LSTM, Cell, LinearMap, Network
+from leanlstm.core.cells import GRU_RESET_FIRST
 
 
-def check_is_lstm(file: Hdf5, held: Held) -> None:
-    for weights in (*held.forward, *held.backward):
-        shapes = [file.shape(each) for each in weights]
-        if len(shapes) < 2 or len(shapes[1]) != 2 or shapes[1][1] != LSTM.gate_count * shapes[1][0]:
-            raise UnsupportedError(f"it is recurrent, but its weights of shapes {shapes} are not an LSTM's")
+def check_weights(file: Hdf5, held: Held) -> None:
+    kinds = [stored_kind(shapes_of(file, weights)) for weights in (*held.forward, *held.backward)]
+    if len(families := sorted({kind.family for kind in kinds})) > 1:
+        raise UnsupportedError(f"it mixes cells of different kinds, {' and '.join(families)}")
     if held.extra:
-        raise UnsupportedError(f"it has the weight {held.extra[0]!r}, which an LSTM lacks")
-
-
-def is_cudnn(file: Hdf5, weights: list[Place]) -> bool:
-    """CuDNN keeps two biases end to end, and that is all that shows its layout."""
-    return [file.shape(each) for each in weights[2:]] == [(2 * file.shape(weights[1])[1],)]
+        raise UnsupportedError(f"it has the weight {held.extra[0]!r}, which {kinds[0].with_article} lacks")
+    classes = {re.sub(r"_\d+$", "", first[-3]) for first, *_ in held.forward if first[-4:-3] == ("cells",)}
+    if len(classes) > 1 and kinds[0] is not LSTM:
+        raise UnsupportedError("its stacked cells are of different classes, whose order the weights do not show")
 
 
 def network_of(file: Hdf5, held: Held, directions: list[Direction]) -> Network:
@@ -44,18 +45,27 @@ def network_of(file: Hdf5, held: Held, directions: list[Direction]) -> Network:
 
 
 def _cell(file: Hdf5, weights: list[Place], settings: CellSettings, reverse: bool) -> Cell:
-    shapes, cudnn = [file.shape(each) for each in weights], is_cudnn(file, weights)
-    units, gates = shapes[1]
-    biases = (
-        [(2 * gates if cudnn else gates,)] if settings.use_bias or (settings.use_bias is None and shapes[2:]) else []
-    )
-    if shapes[0][1:] != (gates,) or shapes[2:] != biases or settings.units not in (None, units):
-        raise ValueError(f"weights of shapes {shapes} do not fit an LSTM of {settings.units or units} units")
-    kernel, recurrent, *bias = map(file.floats, weights)
-    # Keras's order of gates is ours. In CuDNN's layout each gate's block holds, row by row, a (units, inputs) matrix.
+    shapes = shapes_of(file, weights)
+    kind, cudnn, (units, gates) = kind_of(shapes, settings), is_cudnn(shapes), shapes[1]
+    biases = [(2 * gates,) if cudnn else (2, gates) if kind.has_recurrent_bias else (gates,)]
+    has_bias = settings.use_bias or (settings.use_bias is None and shapes[2:])
+    fits = shapes[0][1:] == (gates,) and shapes[2:] == (biases if has_bias else [])
+    if not fits or settings.units not in (None, units) or (cudnn and kind is GRU_RESET_FIRST):
+        raise ValueError(
+            f"weights of shapes {shapes} do not fit {kind.with_article} of {settings.units or units} units"
+        )
+    kernel, recurrent, *stored = map(file.floats, weights)
+    # In CuDNN's layout each gate's block holds, row by row, a (units, inputs) matrix.
     maps = [
-        np.concatenate([block.reshape(units, -1) for block in np.hsplit(each, LSTM.gate_count)]) if cudnn else each.T
+        np.concatenate([block.reshape(units, -1) for block in np.hsplit(each, kind.gate_count)]) if cudnn else each.T
         for each in (kernel, recurrent)
     ]
-    total = bias[0].reshape(-1, gates).sum(axis=0) if bias else np.zeros(gates, np.float32)
-    return Cell(LinearMap.of(maps[0]), LinearMap.of(maps[1]), total, reverse=reverse, variant=settings.variant)
+    order = GATE_ORDERS.get(kind.family, kind.gates)
+    from_input, from_state = (LinearMap.of(kind.reordered(each, order)) for each in maps)
+    pair = stored[0].reshape(-1, gates) if stored else np.zeros((2, gates), np.float32)
+    first, *second = (kind.reordered(each, order) for each in pair)
+    bias, recurrent_bias = kind.merged_biases(first, second[0]) if second else (first, None)
+    variant = settings.variant(kind)
+    return Cell(
+        from_input, from_state, bias, reverse=reverse, variant=variant, kind=kind, recurrent_bias=recurrent_bias
+    )

@@ -10,12 +10,13 @@ from typing import Any
 
 from leanlstm.adapters.keras.assumptions import NEWEST, Assumptions
 from leanlstm.adapters.keras.config import layers_of
+from leanlstm.adapters.keras.kinds import plain_kind, shapes_of
 from leanlstm.adapters.keras.layouts import Held, find_layers
-from leanlstm.adapters.keras.networks import check_is_lstm, is_cudnn, network_of
-from leanlstm.adapters.keras.settings import UnsupportedError, directions_of
+from leanlstm.adapters.keras.networks import check_weights, network_of
+from leanlstm.adapters.keras.settings import LAYERS, UnsupportedError, directions_of
 from leanlstm.adapters.keras.shards import doubt_of_whole
 from leanlstm.adapters.keras.source import Source, check_is_file, opened
-from leanlstm.core import Network
+from leanlstm.core import LSTM, Network
 from leanlstm.core.format.atomic import PathLike
 from leanlstm.core.format.container import FormatError
 
@@ -23,22 +24,23 @@ BY_WAY_OF_ONNX = (
     "To run the whole model, convert it to ONNX (model.export(path, format='onnx') in Keras 3, tf2onnx in Keras 2) "
     "and pass that file to leanlstm.accelerate."
 )
+READABLE = "LSTM, GRU or SimpleRNN"
 # What h5py and zipfile raise on damage, and what JSON of the wrong shape causes.
 DAMAGE = OSError, EOFError, RuntimeError, LookupError, TypeError, AttributeError, OverflowError
 ZIP_DAMAGE = zipfile.BadZipFile, zlib.error
 
 
 class KerasNetworks(dict[str, Network]):
-    """A network for each LSTM layer, by name. `skipped` says, for every other layer, why it was left out."""
+    """A network for each recurrent layer by name, the LSTMs first. `skipped` says why each other layer was left out."""
 
     def __init__(self) -> None:
         super().__init__()
         self.skipped: dict[str, str] = {}
 
     def __repr__(self) -> str:
-        lines = [f"{len(self)} LSTM layer(s):"]
+        lines = [f"{len(self)} recurrent layer(s):"]
         for name, network in self.items():
-            sizes = f"{network.inputs} inputs, {network.outputs} outputs"
+            sizes = f"{network.kind.family}, {network.inputs} inputs, {network.outputs} outputs"
             lines.append(f"  {name!r}: {'; '.join([sizes, *network.peculiarities])}")
         if self.skipped:
             lines += ["Left out:", *(f"  {name!r}: {why}" for name, why in self.skipped.items()), BY_WAY_OF_ONNX]
@@ -56,7 +58,8 @@ def read_keras(path: PathLike, *, subclasses: str | Iterable[str] = (), **settin
     if doubt:
         warnings.warn(f"{name}: {doubt}", stacklevel=3)
     if not networks:
-        raise ValueError(f"{name} has no usable LSTM ({reasons}). {BY_WAY_OF_ONNX}" if lost else f"{name} has no LSTM")
+        lack = f"usable {READABLE} ({reasons}). {BY_WAY_OF_ONNX}" if lost else READABLE
+        raise ValueError(f"{name} has no {lack}")
     assumptions.check_all_used()
     if assumed := assumptions.warning():
         warnings.warn(f"{name}: {assumed}", stacklevel=3)
@@ -88,8 +91,9 @@ def _convert(source: Source, assumptions: Assumptions, subclasses: Collection[st
     described = layers_of(source.config)
     found, others = find_layers(source.weights, described)
     order = {"/".join(each.names): index for index, each in enumerate(described)}
-    networks, lost = KerasNetworks(), []
-    for held in sorted(found, key=lambda held: order.get(held.name, len(order))):
+    networks, lost, faults = KerasNetworks(), [], []
+    # LSTMs go first, and a fault in a layer of another kind does not cost a file its LSTMs.
+    for held in sorted(found, key=lambda held: (_is_other_kind(source, held), order.get(held.name, len(order)))):
         if held.name in networks or held.name in networks.skipped:
             raise ValueError(f"two of its recurrent layers are called {held.name!r}")
         try:
@@ -97,8 +101,16 @@ def _convert(source: Source, assumptions: Assumptions, subclasses: Collection[st
         except UnsupportedError as reason:
             networks.skipped[held.name] = str(reason)
             lost.append(held.name)
-        except ValueError as error:
-            raise ValueError(f"in the layer {held.name!r}, {error}") from None
+        except (ValueError, *DAMAGE) as error:
+            faults.append(
+                ValueError(f"in the layer {held.name!r}, {error}") if isinstance(error, ValueError) else error
+            )
+            if not _is_other_kind(source, held):
+                raise faults[-1] from None
+            networks.skipped[held.name] = f"it cannot be read ({error})"
+            lost.append(held.name)
+    if faults and not networks:
+        raise faults[0]
     for each in described:
         if (name := "/".join(each.names)) in networks or name in networks.skipped:
             continue
@@ -106,10 +118,18 @@ def _convert(source: Source, assumptions: Assumptions, subclasses: Collection[st
             networks.skipped[name] = f"no recurrent weights were found for this {each.entry.kind}"
             lost.append(name)
         else:
-            networks.skipped[name] = f"it is not an LSTM ({each.entry.kind})"
+            networks.skipped[name] = f"it is not recurrent ({each.entry.kind})"
     if not described:
         networks.skipped |= {name: "it has no recurrent weights" for name in others if name not in networks}
     return networks, lost
+
+
+def _is_other_kind(source: Source, held: Held) -> bool:
+    """Whether its class or its weights show a GRU or a SimpleRNN, however damaged it is otherwise."""
+    file, cells = source.weights, (*held.forward, *held.backward)
+    kinds = {plain_kind(file.shape(each)) for weights in cells for each in weights[1:2] if each in file.datasets}
+    named = LAYERS.get(held.described.entry.kind) if held.described else None
+    return bool({named, *kinds} - {LSTM, None})
 
 
 def _network(source: Source, held: Held, assumptions: Assumptions, subclasses: Collection[str]) -> Network:
@@ -117,8 +137,8 @@ def _network(source: Source, held: Held, assumptions: Assumptions, subclasses: C
         raise UnsupportedError(held.problem)
     layer = held.described
     directions = layer and directions_of(layer.entry, source.version or NEWEST, subclasses)
-    check_is_lstm(source.weights, held)
+    check_weights(source.weights, held)
     if not directions:
-        cudnn = any(is_cudnn(source.weights, weights) for weights in held.forward)
-        directions = assumptions.directions(held, source.version, cudnn, subclasses)
+        shapes = shapes_of(source.weights, (held.forward or held.backward)[0])
+        directions = assumptions.directions(held, source.version, shapes, subclasses)
     return network_of(source.weights, held, directions)

@@ -1,11 +1,12 @@
 """What a layer computes, from its configuration. Whatever would change results and is not supported is refused."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 from leanlstm.adapters.keras.config import Entry
 from leanlstm.adapters.keras.source import Version
-from leanlstm.core import Activation, Variant
+from leanlstm.core import GRU, LSTM, Activation, Kind, Variant
+from leanlstm.core.cells import RNN_TANH
 
 ACTIVATIONS = {name: Activation(name) for name in ("sigmoid", "tanh", "relu", "softsign", "softplus")} | {
     "linear": Activation("affine", 1.0),
@@ -13,6 +14,9 @@ ACTIVATIONS = {name: Activation(name) for name in ("sigmoid", "tanh", "relu", "s
     "leaky_relu": Activation("leakyrelu", 0.2),
 }
 HARD_SIGMOID_SLOPES = {2: 0.2, 3: 1 / 6}
+
+LAYERS = {"LSTM": LSTM, "CuDNNLSTM": LSTM, "GRU": GRU, "CuDNNGRU": GRU, "SimpleRNN": RNN_TANH}
+CELLS = {"LSTMCell": LSTM, "GRUCell": GRU, "SimpleRNNCell": RNN_TANH}
 
 READ = {"units", "activation", "recurrent_activation", "use_bias", "go_backwards", "zero_output_for_mask"}
 # The caller of an engine chooses these: it passes the state, and gets every step's output, in time-major order.
@@ -30,11 +34,23 @@ class UnsupportedError(Exception):
 
 
 class CellSettings(NamedTuple):
-    """`units` and `use_bias` are None where only the weights tell."""
+    """The last four are None where only the weights tell."""
 
-    variant: Variant
+    activation: Activation
+    recurrent_activation: Activation
+    family: str | None = None
+    reset_after: bool | None = None
     units: int | None = None
     use_bias: bool | None = None
+
+    @classmethod
+    def of(cls, activation: Any, recurrent_activation: Any, version: Version) -> "CellSettings":
+        return cls(_activation(activation, version), _activation(recurrent_activation, version))
+
+    def variant(self, kind: Kind) -> Variant:
+        """Keras has one activation for the gates, and one for everything else."""
+        gates = [self.recurrent_activation] * has_gates(kind)
+        return Variant((*gates, *[self.activation] * (len(kind.activations) - len(gates))))
 
 
 class Direction(NamedTuple):
@@ -43,9 +59,8 @@ class Direction(NamedTuple):
     zero_output_for_mask: bool
 
 
-def variant_of(activation: Any, recurrent_activation: Any, version: Version) -> Variant:
-    values, gates = (_activation(each, version) for each in (activation, recurrent_activation))
-    return Variant((gates, values, values))
+def has_gates(kind: Kind) -> bool:
+    return kind.gate_count > 1
 
 
 def directions_of(entry: Entry, version: Version, subclasses: Collection[str]) -> list[Direction]:
@@ -63,23 +78,32 @@ def directions_of(entry: Entry, version: Version, subclasses: Collection[str]) -
 
 
 def _direction(entry: Entry, version: Version, subclasses: Collection[str]) -> Direction:
-    cells, kinds = [entry], ["LSTM", "CuDNNLSTM"]
+    cells, stock = [entry], LAYERS
     if entry.kind == "RNN" and not entry.is_custom:
         _check_options(entry, "cell")
-        cells, kinds = [Entry.of(entry.options["cell"])], ["LSTMCell"]
+        cells, stock = [Entry.of(entry.options["cell"])], CELLS
         if cells[0].kind == "StackedRNNCells" and not cells[0].is_custom:
             _check_options(cells[0], "cells")
             cells = [Entry.of(each) for each in cells[0].options["cells"]]
-    settings = []
-    for cell in cells:
-        if cell.kind not in subclasses:
-            if cell.is_custom or cell.kind not in kinds:
-                raise UnsupportedError(why_not(cell.kind, cell.is_custom))
-            _check_options(cell)
-        options = cell.options
-        variant = variant_of(options.get("activation", "tanh"), options.get("recurrent_activation", "sigmoid"), version)
-        settings.append(CellSettings(variant, options.get("units"), options.get("use_bias")))
+    settings = [_cell(cell, stock, version, subclasses) for cell in cells]
     return Direction(settings, *(bool(entry.options.get(key)) for key in ("go_backwards", "zero_output_for_mask")))
+
+
+def _cell(cell: Entry, stock: Mapping[str, Kind], version: Version, subclasses: Collection[str]) -> CellSettings:
+    options, kind = cell.options, None
+    if cell.kind not in subclasses:
+        if cell.is_custom or (kind := stock.get(cell.kind)) is None:
+            raise UnsupportedError(why_not(cell.kind, cell.is_custom))
+        _check_options(cell, *["reset_after"] * (kind is GRU))
+    # Keras's GRU reset first until it had the option.
+    reset_after = options.get("reset_after", cell.kind == "CuDNNGRU" if kind is GRU else None)
+    found = CellSettings.of(options.get("activation", "tanh"), options.get("recurrent_activation", "sigmoid"), version)
+    return found._replace(
+        family=kind.family if kind else None,
+        reset_after=reset_after,
+        units=options.get("units"),
+        use_bias=options.get("use_bias"),
+    )
 
 
 def check_merge_mode(mode: object) -> None:
@@ -88,9 +112,10 @@ def check_merge_mode(mode: object) -> None:
 
 
 def why_not(kind: str, is_custom: bool) -> str:
-    if not is_custom and kind.startswith(("GRU", "CuDNNGRU", "SimpleRNN", "ConvLSTM")):
-        return f"it is a {kind}, not an LSTM"
-    return f"the code of {kind} is not in the file; if it computes just what LSTM does, pass subclasses=[{kind!r}]"
+    if not is_custom and kind.startswith("ConvLSTM"):
+        return f"it is a {kind}, not an LSTM, GRU or SimpleRNN"
+    remedy = f"if it computes just what LSTM, GRU or SimpleRNN does, pass subclasses=[{kind!r}]"
+    return f"the code of {kind} is not in the file; {remedy}"
 
 
 def _check_options(entry: Entry, *own: str) -> None:

@@ -10,23 +10,24 @@ from pathlib import Path
 from typing import NamedTuple
 
 from leanlstm.adapters.keras.hdf5 import Hdf5, Place
-from leanlstm.adapters.keras.layouts import DIRECTIONS
+from leanlstm.adapters.keras.kinds import plain_kind
+from leanlstm.adapters.keras.layouts import DIRECTIONS, STOCK_CELL
 from leanlstm.adapters.keras.source import Source, read_index
 from leanlstm.core import LSTM
 
 SHARD_NAME = re.compile(r".*_(\d{5})\.weights\.h5")
 WITH_WEIGHTS = re.compile(r"(dense|einsum_dense|embedding|(depthwise_|separable_)?conv\dd|batch_normalization)(_\d+)?")
-STOCK_CELL = re.compile(r"(lstm|gru|simple_rnn)_cell(_\d+)?")
 ALL_BUILT = re.compile(r"(sequential|functional)(_\d+)?")  # a subclassed model may hold a layer that it never called
-ONE_LSTM = {("layers", "lstm", "cell"): {"0", "1", "2"}}
+ONE_LAYER = [{("layers", name, "cell"): {"0", "1", "2"}} for name in ("lstm", "gru", "simple_rnn")]
 REMEDY = "read the .weights.json index, with all its shards beside it"
 
 
 class Sign(NamedTuple):
-    """Of a shard. One that is not `sure` is also found in some whole files."""
+    """Of a shard. One that is not `sure` is also found in some whole files. A `faint` one only ever warns."""
 
     text: str
     sure: bool
+    faint: bool = False
 
 
 def doubt_of_whole(path: Path, source: Source) -> str | None:
@@ -43,7 +44,7 @@ def doubt_of_whole(path: Path, source: Source) -> str | None:
         if len(shards) == 1:
             return None
         raise ValueError(f"it is one of {len(shards)} shards; read {index_path}, their index")
-    signs = sorted(_signs(source.weights), key=lambda each: not each.sure)
+    signs = sorted(_signs(source.weights), key=lambda each: (not each.sure, each.faint))
     if source.indexed:
         if signs and signs[0].sure:
             raise ValueError(f"its shards are not the whole model: {signs[0].text}")
@@ -51,7 +52,7 @@ def doubt_of_whole(path: Path, source: Source) -> str | None:
     # The name alone does not tell, since files that are numbered by epoch have such names too.
     is_first = named is not None and not int(named[1])
     is_later = named is not None and not is_first and ("vars",) not in source.weights.groups
-    if signs and (signs[0].sure or is_first or is_later):
+    if signs and not signs[0].faint and (signs[0].sure or is_first or is_later):
         raise ValueError(f"it is one shard of sharded weights, as {signs[0].text}; {REMEDY}")
     if is_first:
         signs = [Sign("it is named as the first one is", False)]
@@ -76,7 +77,7 @@ def _signs(file: Hdf5) -> Iterator[Sign]:
     has_names = any(file.text((*place, "vars"), "name") for place in layers)
     # Keras's file editor also drops the model's own group, but with it all names.
     if layers and () not in layers and (has_names or len(layers) == 1):
-        yield Sign("it lacks the start of the model", has_names or layers != ONE_LSTM)
+        yield Sign("it lacks the start of the model", has_names or layers not in ONE_LAYER)
     if has_names:  # Keras noted names before it had shards
         yield from _cuts(file, layers)
 
@@ -95,6 +96,8 @@ def _cuts(file: Hdf5, layers: Mapping[Place, set[str]]) -> Iterator[Sign]:
             continue
         elif is_cell and keys == {"0", "1"}:
             yield Sign(f"{name!r} has no bias", False)
+        elif place[-1:] == ("cell",) and keys == {"0", "1"} and plain_kind(file.shape((*place, "vars", "1"))):
+            yield Sign(f"{name!r} has no bias", False, faint=True)  # a renamed cell, or one of the user's
         elif not keys and (is_cell or (place[-2:-1] == ("layers",) and WITH_WEIGHTS.fullmatch(place[-1]))):
             is_part = place[-2] in (*DIRECTIONS, "cells") and place[:-2] in begun
             is_called = is_built and place.count("layers") == 1 + sum(bool(ALL_BUILT.fullmatch(at)) for at in place)
@@ -120,5 +123,4 @@ def _is_stock_cell(file: Hdf5, place: Place) -> bool:
     if len(place) < 2 or place[-1] != "cell" or (*place, "cells") in file.groups:
         return False
     shape = file.shape(recurrent) if (recurrent := (*place, "vars", "1")) in file.datasets else ()
-    is_lstm = len(shape) == 2 and shape[1] == LSTM.gate_count * shape[0]
-    return is_lstm or bool(STOCK_CELL.fullmatch(file.text((*place, "vars"), "name") or ""))
+    return plain_kind(shape) is LSTM or bool(STOCK_CELL.fullmatch(file.text((*place, "vars"), "name") or ""))
