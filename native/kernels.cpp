@@ -4,6 +4,7 @@
 #include "cells/detector.h"
 #include "cells/gru.h"
 #include "cells/lstm.h"
+#include "cells/rnn.h"
 #include "cells/tape.h"
 #include "gemm/cp.h"
 #include "gemm/dense.h"
@@ -60,7 +61,7 @@ const Kernels LEANLSTM_ISA = {LEANLSTM_NAME(LEANLSTM_ISA),
                               spread_row,
                               layout,
                               multiply,
-                              {kLstm, kGru, kGruResetFirst},
+                              {kLstm, kGru, kGruResetFirst, kRnnTanh, kRnnRelu},
                               start_groups,
                               choose_tiles,
                               watch_cells,

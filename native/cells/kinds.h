@@ -24,6 +24,8 @@ inline constexpr Kind kKinds[] = {
     {"lstm", 4, 3, true, false, false, 0},
     {"gru", 3, 2, false, true, true, 0},
     {"gru_reset_first", 3, 2, false, true, false, 1},
+    {"rnn_tanh", 1, 1, false, false, false, 0},
+    {"rnn_relu", 1, 1, false, false, false, 0},
 };
 constexpr Index kKindCount = sizeof kKinds / sizeof *kKinds;
 

@@ -10,8 +10,8 @@ import leanlstm
 from leanlstm import Recipe
 
 STEPS, BATCH, INPUTS, HIDDEN = 6, 3, 5, 19
-GATES = {"GRU": 3}
-OWN = [("GRU", {"linear_before_reset": 0}), ("GRU", {"linear_before_reset": 1})]
+GATES = {"GRU": 3, "RNN": 1}
+OWN = [("GRU", {"linear_before_reset": 0}), ("GRU", {"linear_before_reset": 1}), ("RNN", {})]
 CURVES = {
     "Relu": [],
     "Softsign": [],

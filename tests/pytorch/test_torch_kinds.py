@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+from functools import partial
 
 import numpy as np
 import onnxruntime
@@ -13,8 +14,8 @@ from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 import leanlstm
 from leanlstm import Engine, Plan, Recipe, State
 
-LAYERS = {"gru": nn.GRU}
-CELLS = {"gru": nn.GRUCell}
+LAYERS = {"gru": nn.GRU, "tanh": nn.RNN, "relu": partial(nn.RNN, nonlinearity="relu")}
+CELLS = {"gru": nn.GRUCell, "tanh": nn.RNNCell, "relu": partial(nn.RNNCell, nonlinearity="relu")}
 every_layer = pytest.mark.parametrize("make", LAYERS.values(), ids=LAYERS)
 every_cell = pytest.mark.parametrize("make", CELLS.values(), ids=CELLS)
 
@@ -132,9 +133,9 @@ def test_changed_weights_are_followed(make):
 @every_layer
 def test_what_only_an_lstm_has_is_refused_by_name(make, tmp_path):
     layer, family = make(8, 16), type(make(1, 1)).__name__
-    with pytest.raises(ValueError, match=f"is a {family}, and dynamic precision"):
+    with pytest.raises(ValueError, match=f"is an? {family}, and dynamic precision"):
         leanlstm.accelerate(layer, Recipe("dynamic"))
-    with pytest.raises(ValueError, match=f"which a {family} lacks"):
+    with pytest.raises(ValueError, match=f"which an? {family} lacks"):
         leanlstm.optimize(layer, torch.randn(12, 4, 1, 8), plan=Plan({"l0.recurrent": Recipe("dynamic")}))
     leanlstm.save(layer, tmp_path / "model")
     with pytest.raises(ValueError, match="has cells of the kind 'lstm'"):
@@ -151,8 +152,8 @@ def test_a_plan_narrows_factorises_and_fine_tunes(make, monkeypatch):
     plan = Plan({"rnn.l0.recurrent": Recipe("int8", 12)}, widths={"rnn.l0": 32})
     with pytest.warns(UserWarning, match="over budget"):
         tight = leanlstm.optimize(model, samples, plan=plan, max_error=1e-3, minutes=0.5).plan.measured["trials"]
-    errors = {each["recovered"]: each["error"] for each in tight[::-1] if "int8 svd 12" in each["forms"]}
-    assert errors[True] < errors[False]
+    errors = [each["error"] for each in tight if "int8 svd 12" in each["forms"]]
+    assert min(errors[1:]) < errors[0]  # the first is before any training
     result = leanlstm.optimize(model, samples, plan=plan, max_error=0.5, minutes=0.5)
     assert result.plan.widths == {"rnn.l0": 32}
     assert 0 < (result.model(samples[0]) - model(samples[0])).norm() < 0.5 * model(samples[0]).norm()

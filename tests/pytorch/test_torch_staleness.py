@@ -53,7 +53,7 @@ def x():
 @pytest.mark.parametrize("precision", ["float32", "int8"])
 @pytest.mark.parametrize("edit", EDITS)
 def test_edit_is_seen(edit, precision, can_arm, x, monkeypatch):
-    monkeypatch.setattr(watch, "CAN_ARM", can_arm)
+    monkeypatch.setattr(watch.compat, "HAS_COPY_ON_WRITE", can_arm)
     lstm = nn.LSTM(32, 8).eval()
     fast = accelerate(lstm, Recipe(precision=precision))
     for _ in range(4):

@@ -89,8 +89,8 @@ def rewrite_part(part: PartT, recipe: Recipe, prefix: str = "") -> PartT:
         part = replace(part, preview=None)  # the recipe is for the exact map
     if isinstance(part, Network) and part.kind is not LSTM and recipe.precision == "dynamic":
         raise ValueError(
-            f"{prefix or 'the network'} is a {part.kind.family}, and dynamic precision watches the cell state of an "
-            "LSTM; use int8 or int4"
+            f"{prefix or 'the network'} is {part.kind.with_article}, and dynamic precision watches the cell state "
+            "of an LSTM; use int8 or int4"
         )
     rewritten = {}
     for name, linear_map in maps_of(part, prefix).items():

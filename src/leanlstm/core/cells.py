@@ -44,6 +44,11 @@ class Kind:
     def gate_count(self) -> int:
         return len(self.gates)
 
+    @property
+    def with_article(self) -> str:
+        """Its family as a message names it, such as "an LSTM". The letters are read out one by one."""
+        return f"{'an' if self.family[0] in 'AEFHILMNORSX' else 'a'} {self.family}"
+
     def reordered(self, values: Array, source: tuple[str, ...], target: tuple[str, ...] | None = None) -> Array:
         """`values`, whose rows are the gates in the order `source`, with them in the order `target` or our own."""
         order = [source.index(gate) for gate in target or self.gates]
@@ -82,6 +87,10 @@ def _gru(variant: Variant, from_input: Array, recurrent: Recurrent, h: Array, *,
     return ((1 - z) * variant.activate(1, input_n + n) + z * h,)
 
 
+def _rnn(variant: Variant, from_input: Array, recurrent: Recurrent, h: Array) -> tuple[Array]:
+    return (variant.activate(0, from_input + recurrent(h)),)
+
+
 LSTM = Kind(
     "lstm",
     "LSTM",
@@ -104,8 +113,10 @@ GRU = Kind(
 )
 # It scales h before the candidate's product: ONNX's linear_before_reset=0, and Keras's reset_after=False.
 GRU_RESET_FIRST = replace(GRU, name="gru_reset_first", update=partial(_gru, reset_first=True), has_recurrent_bias=False)
+RNN_TANH = Kind("rnn_tanh", "RNN", gates=("candidate",), state=("h",), activations=(TANH,), update=_rnn)
+RNN_RELU = replace(RNN_TANH, name="rnn_relu", activations=(Activation("relu"),))
 
-KINDS = {kind.name: kind for kind in (LSTM, GRU, GRU_RESET_FIRST)}
+KINDS = {kind.name: kind for kind in (LSTM, GRU, GRU_RESET_FIRST, RNN_TANH, RNN_RELU)}
 
 
 def kind_named(name: str) -> Kind:

@@ -97,7 +97,7 @@ class Cell:
             "coupled gates": variant.coupled,
         }
         if kind is not LSTM and (found := [name for name, present in only_for_lstms.items() if present]):
-            raise ValueError(f"a {kind.family} has no {found[0]}; only an LSTM does")
+            raise ValueError(f"{kind.with_article} has no {found[0]}; only an LSTM does")
         if self.recurrent_bias is not None:
             object.__setattr__(self, "recurrent_bias", frozen(self.recurrent_bias, "a bias", ("float32",), 1))
         if (0 if self.recurrent_bias is None else len(self.recurrent_bias)) != self.hidden * kind.has_recurrent_bias:

@@ -76,7 +76,7 @@ def _problem(site: Site, choice: Choice, given: Mapping[str, Choice], tables: bo
     if site.role == "gate" and (choice.rank is not None or choice.prunes):
         return "an H-LSTM's gate map takes only a precision"
     if choice.precision == "dynamic" and site.kind is not LSTM:
-        return f"dynamic precision watches the cell state of an LSTM, which a {site.kind.family} lacks"
+        return f"dynamic precision watches the cell state of an LSTM, which {site.kind.with_article} lacks"
     if choice.precision == "dynamic" and (site.role != "recurrent" or not site.gates):
         return "only the recurrent map of a plain LSTM can be dynamic"
     if choice.precision == "dynamic" and site.gram is not None and site.watched is None:

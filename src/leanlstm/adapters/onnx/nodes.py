@@ -9,7 +9,7 @@ from onnx import NodeProto, helper
 from leanlstm.adapters.onnx.graphs import Placed, attributes, padded, splice
 from leanlstm.core import Cell, Kind, LinearMap, Network
 from leanlstm.core.arrays import Array
-from leanlstm.core.cells import GRU, GRU_RESET_FIRST, LSTM
+from leanlstm.core.cells import GRU, GRU_RESET_FIRST, LSTM, RNN_RELU, RNN_TANH
 from leanlstm.core.variant import ACTIVATIONS, Activation, Variant
 
 INPUTS = ("X", "W", "R", "B", "sequence_lens", "initial_h", "initial_c", "P")
@@ -20,7 +20,7 @@ FROM_ONNX_PEEPHOLES = [0, 2, 1]
 
 
 class Operator(NamedTuple):
-    """`kinds` go by the value of the attribute `switch`, if it has one. `gates` are in the standard's order."""
+    """`kinds` go by the value of the attribute `switch`, or else by their activations. `gates` are in the standard's order."""
 
     kinds: tuple[Kind, ...]
     gates: tuple[str, ...]
@@ -32,6 +32,7 @@ class Operator(NamedTuple):
 OPERATORS = {
     "LSTM": Operator((LSTM,), ("input", "output", "forget", "candidate"), frozenset({"input_forget"})),
     "GRU": Operator((GRU_RESET_FIRST, GRU), ("update", "reset", "candidate"), switch="linear_before_reset"),
+    "RNN": Operator((RNN_TANH, RNN_RELU), ("candidate",)),
 }
 
 # The defaults of alpha and beta. None where the standard and ONNX Runtime disagree, so that the node must give it.
@@ -66,6 +67,8 @@ def network_of(node: NodeProto, weights: dict[str, Array]) -> Network:
         raise ValueError(f"its direction is {given['direction']!r}, which the standard lacks")
     hidden = _checked_units(kind, weights, len(ways), given.get("hidden_size"))
     activations = _activations(kind, given, len(ways))
+    if not operator.switch:
+        kind = next((each for each in operator.kinds if each.activations * len(ways) == tuple(activations)), kind)
     cells = []
     for way, reverse in enumerate(ways):
         own = {role: values[way] for role, values in weights.items()}

@@ -31,7 +31,6 @@ IN_A_LOOP = (
 )
 OTHERS = {
     "DynamicQuantizeLSTM": "is already quantised by ONNX Runtime; pass the float model",
-    "RNN": "is a plain RNN, and only LSTMs are converted; it runs as before",
     "AttnLSTM": "is an LSTM with attention inside, which the engine lacks; it runs as before",
 }
 

@@ -7,9 +7,10 @@ import torch
 from torch import Tensor, nn
 
 from leanlstm.core import GRU, LSTM, Kind
+from leanlstm.core.cells import KINDS
 
-LAYERS = (nn.LSTM, nn.GRU)
-CELLS = (nn.LSTMCell, nn.GRUCell)
+LAYERS = (nn.LSTM, nn.GRU, nn.RNN)
+CELLS = (nn.LSTMCell, nn.GRUCell, nn.RNNCell)
 RECURRENT = (*LAYERS, *CELLS)
 
 States: TypeAlias = Sequence[Tensor]
@@ -17,6 +18,8 @@ States: TypeAlias = Sequence[Tensor]
 
 
 def kind_of(module: nn.Module) -> Kind:
+    if isinstance(module, nn.RNN | nn.RNNCell):
+        return KINDS[f"rnn_{module.nonlinearity}"]
     return LSTM if isinstance(module, nn.LSTM | nn.LSTMCell) else GRU
 
 

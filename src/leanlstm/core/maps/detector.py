@@ -1,7 +1,7 @@
 """Dynamic precision's detector (Silfa et al., 2020): it watches each cell value, and says where 8 bits are needed.
 
 Its memory is float32 (..., FIELDS, units padded to whole tiles), and all zeros at the start. The functions here are the
-reference for native/kernels/detector.h.
+reference for native/cells/detector.h.
 """
 
 import math

@@ -226,6 +226,14 @@ class FastGRUCell(FastCell, nn.GRUCell):
     pass
 
 
+class FastRNN(FastLayer, nn.RNN):
+    pass
+
+
+class FastRNNCell(FastCell, nn.RNNCell):
+    pass
+
+
 class FastLinear(Front, nn.Linear):
     def forward(self, input: Any) -> Any:
         if is_dynamo_compiling() or compile_hook() is not None:
@@ -253,7 +261,8 @@ class FastLinear(Front, nn.Linear):
 
 
 FRONTS: dict[Any, type[Front]] = {
-    front.__bases__[-1]: front for front in (FastLSTM, FastLSTMCell, FastGRU, FastGRUCell, FastLinear)
+    front.__bases__[-1]: front
+    for front in (FastLSTM, FastLSTMCell, FastGRU, FastGRUCell, FastRNN, FastRNNCell, FastLinear)
 }
 
 
