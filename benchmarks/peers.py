@@ -25,21 +25,29 @@ from leanlstm.machine.shapes import Shape
 
 Call = Callable[[], np.ndarray]
 
+CELLS = ("lstm", "gru", "rnn")
+ONNX_ORDER = {"LSTM": (0, 3, 1, 2), "GRU": (1, 0, 2), "RNN": (0,)}  # of PyTorch's gates
 
-def make_case(shape: Shape, seed: int = 0) -> tuple[torch.nn.LSTM, np.ndarray]:
-    """An LSTM with PyTorch's initial weights, and a (steps, batch, inputs) input for it."""
+
+def state_names(layer: torch.nn.RNNBase) -> str:
+    return "hc" if isinstance(layer, torch.nn.LSTM) else "h"
+
+
+def make_case(shape: Shape, seed: int = 0, cell: str = "lstm") -> tuple[torch.nn.RNNBase, np.ndarray]:
+    """A layer with PyTorch's initial weights, and a (steps, batch, inputs) input for it."""
     torch.manual_seed(seed)
-    lstm = torch.nn.LSTM(shape.inputs, shape.hidden, shape.layers, bidirectional=shape.bidirectional)
+    lstm = getattr(torch.nn, cell.upper())(shape.inputs, shape.hidden, shape.layers, bidirectional=shape.bidirectional)
     return lstm.eval(), torch.randn(shape.steps, shape.batch, shape.inputs).numpy()
 
 
-def to_onnx(lstm: torch.nn.LSTM, shape: Shape) -> onnx.ModelProto:
+def to_onnx(lstm: torch.nn.RNNBase, shape: Shape) -> onnx.ModelProto:
     """The leanest graph for `lstm`: fixed shapes, constant weights, the state as input and output."""
-    suffixes = ["", "_reverse"][: 1 + shape.bidirectional]
+    suffixes, operator, states = ["", "_reverse"][: 1 + shape.bidirectional], type(lstm).__name__, state_names(lstm)
+    order = ONNX_ORDER[operator]
 
     def stacked(name: str, layer: int) -> np.ndarray:
-        gates = [getattr(lstm, f"{name}_l{layer}{s}").detach().chunk(4) for s in suffixes]
-        return np.stack([torch.cat([i, o, f, g]).numpy() for i, f, g, o in gates])
+        gates = [getattr(lstm, f"{name}_l{layer}{s}").detach().chunk(len(order)) for s in suffixes]
+        return np.stack([torch.cat([each[gate] for gate in order]).numpy() for each in gates])
 
     def tensor(name: str, *dims: int) -> onnx.ValueInfoProto:
         return helper.make_tensor_value_info(name, TensorProto.FLOAT, dims)
@@ -52,15 +60,16 @@ def to_onnx(lstm: torch.nn.LSTM, shape: Shape) -> onnx.ModelProto:
     for k in range(shape.layers):
         constants[f"W{k}"], constants[f"R{k}"] = stacked("weight_ih", k), stacked("weight_hh", k)
         constants[f"B{k}"] = np.concatenate([stacked("bias_ih", k), stacked("bias_hh", k)], axis=1)
-        inputs += [tensor(f"h{k}", *state), tensor(f"c{k}", *state)]
-        outputs += [tensor(f"hn{k}", *state), tensor(f"cn{k}", *state)]
+        inputs += [tensor(f"{name}{k}", *state) for name in states]
+        outputs += [tensor(f"{name}n{k}", *state) for name in states]
         nodes.append(
             helper.make_node(
-                "LSTM",
-                [f"x{k}", f"W{k}", f"R{k}", f"B{k}", "", f"h{k}", f"c{k}"],
-                [f"y{k}", f"hn{k}", f"cn{k}"],
+                operator,
+                [f"x{k}", f"W{k}", f"R{k}", f"B{k}", "", *(f"{name}{k}" for name in states)],
+                [f"y{k}", *(f"{name}n{k}" for name in states)],
                 hidden_size=shape.hidden,
                 direction="bidirectional" if shape.bidirectional else "forward",
+                **({"linear_before_reset": 1} if operator == "GRU" else {}),
             )
         )
         last = f"y{k}"
@@ -73,13 +82,13 @@ def to_onnx(lstm: torch.nn.LSTM, shape: Shape) -> onnx.ModelProto:
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=9)
 
 
-def peers(lstm: torch.nn.LSTM, shape: Shape, x: np.ndarray, threads: int) -> dict[str, Call]:
+def peers(lstm: torch.nn.RNNBase, shape: Shape, x: np.ndarray, threads: int) -> dict[str, Call]:
     """Ready calls by name. Names ending in `-int8` are approximate; the others compute in float32."""
     from onnxruntime.quantization import QuantType, quantize_dynamic
 
     torch.set_num_threads(threads)
     zeros = np.zeros((1 + shape.bidirectional, shape.batch, shape.hidden), np.float32)
-    feed = {"x0": x} | {f"{part}{k}": zeros for k in range(shape.layers) for part in "hc"}
+    feed = {"x0": x} | {f"{part}{k}": zeros for k in range(shape.layers) for part in state_names(lstm)}
 
     def in_torch(module: torch.nn.Module) -> Call:
         tensor = torch.from_numpy(x)
@@ -104,7 +113,9 @@ def peers(lstm: torch.nn.LSTM, shape: Shape, x: np.ndarray, threads: int) -> dic
         return lambda: request.infer(feed, share_inputs=True, share_outputs=True)[0]
 
     def torch_int8() -> Call:
-        return in_torch(torch.ao.quantization.quantize_dynamic(torch.nn.Sequential(lstm), {torch.nn.LSTM})[0])
+        if isinstance(lstm, torch.nn.RNN):
+            raise RuntimeError("PyTorch does not quantise a plain RNN")
+        return in_torch(torch.ao.quantization.quantize_dynamic(torch.nn.Sequential(lstm), {type(lstm)})[0])
 
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
         warnings.simplefilter("ignore")
@@ -114,8 +125,9 @@ def peers(lstm: torch.nn.LSTM, shape: Shape, x: np.ndarray, threads: int) -> dic
         calls = {
             "torch": in_torch(lstm),
             "onnxruntime": in_onnxruntime(exact),
-            "onnxruntime-int8": in_onnxruntime(small),
         }
+        if isinstance(lstm, torch.nn.LSTM):  # it has none for other cells
+            calls["onnxruntime-int8"] = in_onnxruntime(small)
         for name, build in {"openvino": lambda: in_openvino(exact), "torch-int8": torch_int8}.items():
             try:
                 calls[name] = build()

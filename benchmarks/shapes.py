@@ -1,6 +1,6 @@
 """Times leanlstm beside PyTorch, ONNX Runtime and OpenVINO on the nine standard shapes, and prints Markdown.
 
-    python benchmarks/shapes.py [--threads N] [--only SHAPE ...] [--json FILE]
+    python benchmarks/shapes.py [--cell gru] [--threads N] [--only SHAPE ...] [--json FILE]
 
 All runtimes take turns in one race per shape. Compare figures only within one run.
 """
@@ -13,10 +13,10 @@ from pathlib import Path
 from statistics import geometric_mean
 
 import numpy as np
-from peers import Call, make_case, peers, race, relative_error
+from peers import CELLS, Call, make_case, peers, race, relative_error
 from report import heading, microseconds, table
 
-from leanlstm import Engine, Recipe
+from leanlstm import Engine, Recipe, State
 from leanlstm.core import PRECISIONS
 from leanlstm.machine import Machine, probe, roofline_seconds
 from leanlstm.machine.shapes import SHAPES, Shape
@@ -47,12 +47,12 @@ class Outcome:
 
 def in_leanlstm(engine: Engine, x: np.ndarray) -> Call:
     """The state goes in and comes out, as it does for the peers."""
-    state = tuple(np.zeros(shape, np.float32) for shape in engine.network.state_shapes(x.shape[1]))
+    state = State.of(*(np.zeros(shape, np.float32) for shape in engine.network.state_shapes(x.shape[1])))
     return lambda: engine.run(x, state)[0]
 
 
-def measure(shape: Shape, machine: Machine) -> Outcome:
-    lstm, x = make_case(shape)
+def measure(shape: Shape, machine: Machine, cell: str) -> Outcome:
+    lstm, x = make_case(shape, cell=cell)
     calls = peers(lstm, shape, x, machine.threads)
     names, limits = list(calls), {}
     for precision in PRECISIONS:
@@ -89,19 +89,21 @@ def ratios_table(outcomes: dict[str, Outcome], threads: int) -> str:
 
 
 def errors_table(outcomes: dict[str, Outcome]) -> str:
-    names = [*PRECISIONS, "onnxruntime-int8"]
-    ratios = [outcome.errors["int8"] / outcome.errors["onnxruntime-int8"] for outcome in outcomes.values()]
+    rival = next((peer for peer in next(iter(outcomes.values())).peers if peer.endswith("-int8")), "int8")
+    names = list(dict.fromkeys([*PRECISIONS, rival]))
+    ratios = [outcome.errors["int8"] / outcome.errors[rival] for outcome in outcomes.values()]
     rows = [
         [shape, *(f"{outcome.errors[name]:.1e}" for name in names), f"{ratio:.2f}x"]
         for (shape, outcome), ratio in zip(outcomes.items(), ratios, strict=True)
     ]
     means = [geometric_mean(max(outcome.errors[name], 1e-30) for outcome in outcomes.values()) for name in names]
     rows.append(["**geometric mean**", *(f"{mean:.1e}" for mean in means), f"{geometric_mean(ratios):.2f}x"])
-    return table(["shape", *names, "int8 / onnxruntime-int8"], rows)
+    return table(["shape", *names, f"int8 / {rival}"], rows)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--cell", choices=CELLS, default="lstm")
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--only", nargs="+", choices=SHAPES, default=list(SHAPES), metavar="SHAPE")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write every figure to this file")
@@ -113,7 +115,7 @@ def main() -> None:
     outcomes = {}
     for name in args.only:
         print(f"timing {name}", file=sys.stderr)
-        outcomes[name] = measure(SHAPES[name], machine)
+        outcomes[name] = measure(SHAPES[name], machine, args.cell)
 
     print(heading(args.threads), "Microseconds per call:", times_table(outcomes), sep="\n\n", end="\n\n")
     print("Speed against the fastest float32 peer (for int8, the fastest of any precision), and against the roofline:")

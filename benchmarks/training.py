@@ -1,6 +1,6 @@
-"""A forward and a backward pass in each `memory` setting, beside torch.nn.LSTM and torch.utils.checkpoint.
+"""A forward and a backward pass in each `memory` setting, beside PyTorch's layer and torch.utils.checkpoint.
 
-    python benchmarks/training.py [--threads 2] [--lengths | --traffic]
+    python benchmarks/training.py [--cell gru] [--threads 2] [--lengths | --traffic]
 
 Each figure comes from a fresh process: the best of three times, and the rise in peak resident size after a tiny call.
 """
@@ -33,12 +33,13 @@ class Shape(NamedTuple):
     layers: int
     steps: int
     batch: int
+    cell: str = "LSTM"
 
 
 SHAPES = (Shape(128, 256, 2, 1000, 32), Shape(512, 512, 3, 200, 32), Shape(32, 64, 2, 4000, 32))
 
 
-def in_checkpoints(lstm: nn.LSTM, x: Tensor) -> tuple[Tensor, Any]:
+def in_checkpoints(lstm: nn.RNNBase, x: Tensor) -> tuple[Tensor, Any]:
     state, outputs = None, []
     for piece in x.split(math.isqrt(len(x))):
         y, state = checkpoint(lstm, piece, state, use_reentrant=False)
@@ -46,9 +47,10 @@ def in_checkpoints(lstm: nn.LSTM, x: Tensor) -> tuple[Tensor, Any]:
     return torch.cat(outputs), state
 
 
-def build(shape: Shape, name: str) -> tuple[nn.LSTM, Any, Tensor, Tensor]:
+def build(shape: Shape, name: str) -> tuple[nn.RNNBase, Any, Tensor, Tensor]:
     torch.manual_seed(0)
-    layer = leanlstm.nn.LSTM(*shape[:3], memory=name) if name in CONTESTANTS[2:] else nn.LSTM(*shape[:3])
+    ours, stock = (getattr(package, shape.cell) for package in (leanlstm.nn, nn))
+    layer = ours(*shape[:3], memory=name) if name in CONTESTANTS[2:] else stock(*shape[:3])
     x, g = (torch.randn(shape.steps, shape.batch, width) for width in shape[:2])
     return layer, partial(in_checkpoints, layer) if name == "checkpoint" else layer, x, g
 
@@ -101,35 +103,37 @@ def inspect(shape: Shape, name: str) -> tuple[Tensor, list[float]]:
     return torch.cat([each.grad.flatten() for each in layer.parameters()]).double(), moved
 
 
-def compare(threads: int) -> str:
+def compare(shapes: list[Shape], threads: int) -> str:
     rows, gains = [], {name: [] for name in CONTESTANTS}
-    for shape in SHAPES:
+    for shape in shapes:
         found = {name: in_fresh_process(shape, name, threads) for name in CONTESTANTS}
         for name, own in found.items():
             gains[name].append((1 - own["bytes"] / found["torch"]["bytes"], found["torch"]["seconds"] / own["seconds"]))
             figures = [f"{own['bytes'] / 1e6:.0f}", f"{gains[name][-1][0]:.0%}", f"{own['seconds']:.2f}"]
             figures += [f"{gains[name][-1][1]:.2f}x", f"{own['cpu']:.2f}", f"{own['joules']:.0f}".replace("nan", "-")]
-            rows.append([", ".join(map(str, shape)), name, *figures])
+            rows.append([", ".join(map(str, shape[:5])), name, *figures])
     for name in CONTESTANTS[1:]:
         less, faster = map(fmean, zip(*gains[name], strict=True))
         rows.append(["mean", name, "", f"**{less:.0%}**", "", f"**{faster:.2f}x**", "", ""])
     return table(["shape", "layer", "MB", "less", "seconds", "faster", "CPU seconds", "joules"], rows)
 
 
-def traffic() -> str:
+def traffic(shapes: list[Shape]) -> str:
     rows = []
-    for shape in SHAPES:
+    for shape in shapes:
         found = {name: inspect(shape, name) for name in CONTESTANTS}
         expected = found["torch"][0]
         for name, (gradient, moved) in found.items():
             error = f"{(gradient - expected).norm() / expected.norm():.1e}"
             cosine = f"{torch.cosine_similarity(gradient, expected, 0):.6f}"
-            rows.append([", ".join(map(str, shape)), name, *(f"{each / 1e6:,.0f}" for each in moved), error, cosine])
+            rows.append(
+                [", ".join(map(str, shape[:5])), name, *(f"{each / 1e6:,.0f}" for each in moved), error, cosine]
+            )
     return table(["shape", "layer", "weights, MB", "activations", "intermediates", "gradient error", "cosine"], rows)
 
 
-def lengths(threads: int) -> str:
-    rows, short = [], SHAPES[2]._replace(steps=2000)
+def lengths(shapes: list[Shape], threads: int) -> str:
+    rows, short = [], shapes[2]._replace(steps=2000)
     for name in CONTESTANTS[2:]:
         one, ten = (in_fresh_process(short._replace(steps=steps), name, threads) for steps in (2000, 20_000))
         rows.append([name, *(f"{ten[key] / one[key]:.1f}x" for key in ("seconds", "bytes"))])
@@ -138,6 +142,7 @@ def lengths(threads: int) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--cell", choices=["lstm", "gru"], default="lstm")
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--lengths", action="store_true", help="compare 20,000 steps with 2,000")
     parser.add_argument("--traffic", action="store_true", help="count the bytes moved, and check the gradients")
@@ -147,7 +152,8 @@ def main() -> None:
     if args.one:
         print(json.dumps(measure(Shape(*args.one[0]), args.one[1])))
         return
-    found = lengths(args.threads) if args.lengths else traffic() if args.traffic else compare(args.threads)
+    shapes = [shape._replace(cell=args.cell.upper()) for shape in SHAPES]
+    found = traffic(shapes) if args.traffic else (lengths if args.lengths else compare)(shapes, args.threads)
     print(heading(args.threads), found, sep="\n\n")
 
 

@@ -14,9 +14,9 @@ enum class Form { dense, sparse, cp };
 constexpr Index kPanelVectors = 4;  // a product is computed in panels of four vectors of outputs
 constexpr Index kQuad = 4;          // int8 inputs that one 32-bit lane multiplies at a time
 constexpr int kLevelOffset = 128;   // added to rounded activations, as x86 multiplies unsigned by signed bytes
-constexpr Index kBlockOutputs = 16, kBlockInputs = 4;  // of a sparse factor, as in core/blocks.py
+constexpr Index kBlockOutputs = 16, kBlockInputs = 4;  // of a sparse factor, as in core/maps/blocks.py
 constexpr Index kOctet = 8, kGroup = 32;               // int4 inputs in a lane, and those that share a step
-constexpr Index kTile = 16, kDetectorFields = 6;       // of dynamic precision, as in core/detector.py
+constexpr Index kTile = 16, kDetectorFields = 6;       // of dynamic precision, as in core/maps/detector.py
 constexpr Index kLine = 64;                            // bytes in a cache line; buffers and their rows start on one
 
 // How a product kernel wants its weights. Outputs are cut into panels, the last of which may be narrower. A panel is
@@ -120,7 +120,7 @@ struct Variant {
   bool coupled;
 };
 
-// The fields of core/detector.py's.
+// The fields of core/maps/detector.py's.
 struct Detector {
   float margin, profile_steps, stable_steps, peak_steps;
   Index peaks, threshold;

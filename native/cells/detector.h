@@ -1,4 +1,4 @@
-// Dynamic precision's detector, exactly as core/detector.py has it.
+// Dynamic precision's detector, exactly as core/maps/detector.py has it.
 #pragma once
 
 namespace leanlstm {

@@ -231,7 +231,7 @@ class Recurrence::Block {
             shares ? apply(cell_.shared, h_, h_stride_, rows, own_.shared_.data(), passed_stride_) : h_);
   }
 
-  void start(const Chain& chain, const float* x, Index stride, Index rows) {
+  __attribute__((always_inline)) void start(const Chain& chain, const float* x, Index stride, Index rows) {
     own_.chains_.start_with(kernels_, chain, x, stride, rows);
     if (count_.steps > 1) own_.chains_.expect_warm();
     own_.chains_.advance();

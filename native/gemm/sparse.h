@@ -1,6 +1,6 @@
 // Products with a block-sparse matrix. A strip is a row of blocks: sixteen outputs, and the blocks that they keep.
 //
-// As in product.h, the order in which an output's terms are added depends on the factor alone.
+// As in dense.h, the order in which an output's terms are added depends on the factor alone.
 #pragma once
 
 #include "gemm/formats.h"

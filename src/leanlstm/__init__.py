@@ -1,4 +1,4 @@
-"""Makes a trained LSTM run many times faster on a CPU, without losing accuracy."""
+"""Makes a trained LSTM, GRU or RNN run many times faster on a CPU, without losing accuracy."""
 
 import importlib
 from typing import TYPE_CHECKING

@@ -26,20 +26,21 @@ Model = TypeVar("Model")
 
 
 class Engine(PackedNetwork):
-    """One LSTM, packed for this CPU and run on NumPy arrays. It is immutable, and threads may share it.
+    """One LSTM, GRU or plain RNN, packed for this CPU and run on NumPy arrays. Threads may share it.
 
     >>> engine = Engine(lstm, Recipe(precision="int8"))
     >>> y, state = engine.run(x)  # x is (steps, batch, inputs), whatever the module's batch_first
 
     Args:
-        model: a torch.nn.LSTM or LSTMCell, accelerated or not; a Network; or another Engine. Its weights are copied.
+        model: a torch.nn.LSTM, GRU or RNN or one of their cells, accelerated or not; a Network; or another Engine.
+            Its weights are copied.
         recipe: how to rewrite its maps. By default they stay as they are.
         threads: the most threads that one call may use.
     """
 
     def __init__(
         self,
-        model: "Network | Engine | torch.nn.LSTM | torch.nn.LSTMCell",
+        model: "Network | Engine | torch.nn.RNNBase | torch.nn.RNNCellBase",
         recipe: Recipe | None = None,
         *,
         threads: int = 1,
@@ -50,7 +51,7 @@ class Engine(PackedNetwork):
         elif isinstance(model, PackedNetwork):
             network = model.network
         else:
-            network = _pytorch(model, "a torch.nn.LSTM, an LSTMCell or a Network").network_of(model)
+            network = _pytorch(model, "a torch.nn.LSTM, GRU or RNN, one of their cells, or a Network").network_of(model)
         if recipe is not None:
             check_rank([network], recipe)
         super().__init__(network if recipe is None else rewrite_part(network, recipe), threads=threads)
@@ -84,15 +85,16 @@ def accelerate(
     exclude: Patterns = None,
     inplace: bool = False,
 ) -> Any:
-    """A copy of `model` whose LSTMs, LSTM cells and wide linear layers run in the engine.
+    """A copy of `model` whose LSTMs, GRUs, RNNs, their cells and wide linear layers run in the engine.
 
     >>> fast = accelerate(model)  # the same numbers, sooner
     >>> faster = accelerate(model, Recipe(precision="int8"), exclude="head")
     >>> session = accelerate("model.onnx")  # used as ONNX Runtime's
 
     Args:
-        model: a torch.nn.LSTM or LSTMCell, or any object that holds some; or the path of an ONNX file.
-        recipe: how to rewrite the weights. By default they stay as they are.
+        model: a recurrent layer or cell of PyTorch, or any object that holds some; or the path of an ONNX file.
+        recipe: how to rewrite the weights. By default they stay as they are. Beside an LSTM, it changes a GRU or an
+            RNN only if a pattern of `include` names that and no LSTM.
         threads: the most threads that one call of a module may use.
         include: shell-style patterns of module names. Only these modules, and those inside them, are converted.
             The ONNX nodes that it names are converted even where the engine measures slower.
@@ -100,7 +102,7 @@ def accelerate(
         inplace: convert `model` itself, as one that cannot be copied needs. A failure leaves it as it was.
 
     Raises:
-        ValueError: if there is no LSTM to convert, or a weight is not finite.
+        ValueError: if there is no recurrent layer to convert, or a weight is not finite.
     """
     _check_recipe(recipe)
     if _is_onnx(model):
@@ -139,7 +141,7 @@ def optimize(
     >>> fast = result.model
 
     Args:
-        model: a torch.nn.LSTM or LSTMCell, or any object that holds some; or the path of an ONNX file.
+        model: a recurrent layer or cell of PyTorch, or any object that holds some; or the path of an ONNX file.
         samples: inputs of whole calls, unlabelled: tensors, tuples (positional) or dicts (keywords).
             A third of them is held back for checking.
         call: `call(model, sample)`, where the way in is not `model(sample)`.
@@ -226,9 +228,9 @@ def export_onnx(model: object, path: PathLike, sample: Any = None) -> None:
 
     Args:
         model: a PyTorch model; a session that leanlstm made; or an Engine or a Network, whose file has the input x,
-            the optional inputs h0 and c0, and the outputs y, h and c.
+            the optional inputs h0 and c0, and the outputs y, h and c. Only an LSTM has c0 and c.
         path: the file.
-        sample: the input of one call, as for `optimize`; for an Engine, x or (x, (h, c)). Only a PyTorch model
+        sample: the input of one call, as for `optimize`; for an Engine, x or (x, state). Only a PyTorch model
             needs one.
 
     Raises:
@@ -274,7 +276,8 @@ def load(path: PathLike, *, like: Any = None, name: str | None = None, threads: 
         path: the file.
         like: a model of the saved structure, or its ONNX file. Its weights do not matter, and may be on the meta
             device.
-        name: without `like`, the module name of the LSTM to load, if the file holds several.
+        name: without `like`, the module name of the layer to load. By default it is the one LSTM or, in a file
+            with none, the one GRU or RNN.
         threads: the most threads that one call may use.
         inplace: fill `like` itself and not a copy. A failure leaves it as it was.
 
@@ -283,7 +286,7 @@ def load(path: PathLike, *, like: Any = None, name: str | None = None, threads: 
     """
     if like is not None:
         if name is not None:
-            raise ValueError("name= picks one LSTM for an Engine, and like= loads the whole model; pass only one")
+            raise ValueError("name= picks one layer for an Engine, and like= loads the whole model; pass only one")
         if _is_onnx(like):
             return _onnx(inplace=inplace).from_archive(read_archive(path), like, threads=threads)
         return _pytorch(like).from_archive(
@@ -313,22 +316,22 @@ def read_keras(
     keras_version: str | None = None,
     subclasses: str | Iterable[str] = (),
 ) -> "KerasNetworks":
-    """The LSTM layers of a .h5, .hdf5, .keras or .weights.h5 file of Keras 2 or 3. It runs no code from the file.
+    """The LSTM, GRU and SimpleRNN layers of a file of Keras 2 or 3. It runs no code from the file.
 
     >>> networks = read_keras("model.keras")
     >>> y, state = Engine(networks["lstm"]).run(x, mask=mask)  # x is (steps, batch, inputs)
 
     Args:
-        path: the file.
+        path: a .h5, .hdf5, .keras or .weights.h5 file.
         activation, recurrent_activation, go_backwards, zero_output_for_mask, merge_mode: as in Keras, for layers of
             which the file holds only the weights; one value, or a dict by layer name. Keras's defaults are otherwise
             assumed, with a warning.
         keras_version: "2" or "3", for the slope of "hard_sigmoid" where the file has no version.
-        subclasses: names of your own classes that compute just what LSTM or LSTMCell does.
+        subclasses: names of your own classes that compute just what one of Keras's layers or cells does.
 
     Raises:
         FormatError: if the file is damaged, too large or of another kind.
-        ValueError: if it has no LSTM that can be used, or an argument applies to no layer.
+        ValueError: if it has no recurrent layer that can be used, or an argument applies to no layer.
     """
     from leanlstm.adapters import keras
 

@@ -16,7 +16,9 @@ COMMANDS = {"demo": demo, "inspect": inspect, "optimize": optimize, "bench": ben
 
 def build_parser() -> argparse.ArgumentParser:
     # An abbreviated option that works today would break when another option is added.
-    parser = argparse.ArgumentParser("leanlstm", description="Runs trained LSTMs fast on a CPU.", allow_abbrev=False)
+    parser = argparse.ArgumentParser(
+        "leanlstm", description="Runs trained LSTMs, GRUs and RNNs fast on a CPU.", allow_abbrev=False
+    )
     parser.add_argument("--version", action="version", version=f"leanlstm {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, module in COMMANDS.items():

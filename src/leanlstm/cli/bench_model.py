@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 SECONDS, ROUNDS = 2.0, 9
 COMPARED_SAMPLES = 16
 COMPARING_SECONDS, CLIP_SECONDS = 2.0, 0.5  # of the first contestant's time: for all samples, and for one clip
-STEPS = 100  # of the made-up sequence for an LSTM that has no graph around it
+STEPS = 100  # of the made-up sequence for a layer that has no graph around it
 ORIGINAL, SAVED, LSTMS_ALONE = "onnxruntime", "saved", "alone"
 
 
@@ -108,9 +108,10 @@ def _time_sessions(args: argparse.Namespace, sessions: dict[str, "Session"]) -> 
         notes.append(f"The error is relative L2 against ONNX Runtime over {len(clips)} sample(s), without calibration.")
     else:
         notes.append("The file does not hold the original; to compare, run bench on its ONNX file.")
-    limit = " That is a small share, which limits what faster LSTMs can gain." if share < SMALL_SHARE else ""
+    limit = " That is a small share, which limits what faster layers can gain." if share < SMALL_SHARE else ""
     notes.append(
-        f"The LSTMs take about {math.ceil(100 * share)}% of the {'original' if errors else 'model'}'s time.{limit}"
+        f"The recurrent layers take about {math.ceil(100 * share)}% of the "
+        f"{'original' if errors else 'model'}'s time.{limit}"
     )
     notes += [escaped(f"Left as it is: {name}, which {reason}.") for name, reason in ours.skipped.items()]
     data = {
@@ -148,7 +149,7 @@ def _time_networks(
 
     models.require_lstm(args.model, networks, skipped)
     if args.samples or args.state:
-        raise CommandError(f"--samples and --state need a whole ONNX graph, and {args.model} gives only its LSTMs")
+        raise CommandError(f"--samples and --state need a whole ONNX graph, and {args.model} gives only its layers")
     results: dict[str, dict[str, Any]] = {}
     for name, network in networks.items():
         forms = {SAVED: {name: network}} if saved else _in_each_precision({name: network})
@@ -159,7 +160,7 @@ def _time_networks(
         errors = {} if saved else {key: error_between(outputs["float32"], found) for key, found in outputs.items()}
         results[name] = {"seconds": seconds, "errors": errors}
     tables = [_table(escaped(name) or "(model)", **result) for name, result in results.items()]
-    notes = [f"Each LSTM runs alone in an Engine, with {args.threads} thread(s), on {STEPS} made-up steps at batch 1."]
+    notes = [f"Each layer runs alone in an Engine, with {args.threads} thread(s), on {STEPS} made-up steps at batch 1."]
     notes += [] if saved else ["The error is against float32; on real inputs it may be far smaller or larger."]
     notes += [escaped(f"Left out: {name}: {reason}") for name, reason in skipped.items()]
     data = {"threads": args.threads, "made_up": True, "networks": results, "skipped": skipped}

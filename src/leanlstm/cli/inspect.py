@@ -14,10 +14,11 @@ from leanlstm.cli.terminal import escaped
 from leanlstm.core import Network, Part, maps_of
 from leanlstm.runtime import PackedNetwork
 
-SUMMARY = "list the LSTMs of a model that can be converted, and what is skipped and why"
+SUMMARY = "list the recurrent layers of a model that can be converted, and what is skipped and why"
 
 KERAS = (
-    "Only the LSTM layers of a Keras file are read, each for an Engine. To optimise the whole model, export it to ONNX."
+    "Only the recurrent layers of a Keras file are read, each for an Engine. To optimise the whole model, "
+    "export it to ONNX."
 )
 
 
@@ -50,7 +51,7 @@ def _entries(parts: Mapping[str, Part], *, converted: bool) -> tuple[Entry, ...]
     entries = []
     for name, part in parts.items():
         dense = sum(4 * each.inputs * each.outputs for each in maps_of(part).values())
-        kind = f"LSTM({part.inputs} to {part.outputs})" if isinstance(part, Network) else "Linear"
+        kind = f"{part.kind.family}({part.inputs} to {part.outputs})" if isinstance(part, Network) else "Linear"
         packed = PackedNetwork(part).nbytes if converted and isinstance(part, Network) else 0
         entries.append(Entry(name, kind, describe(part) if converted else None, converted, dense, packed, ()))
     return tuple(entries)

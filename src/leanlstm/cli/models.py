@@ -51,7 +51,7 @@ def open_saved(path: Path, threads: int) -> "Session | dict[str, Part]":
 
 
 def open_keras(path: Path) -> tuple[dict[str, Network], dict[str, str]]:
-    """Its LSTM layers, and the reasons for those left out."""
+    """Its recurrent layers, and the reasons for those left out."""
     from leanlstm.adapters.keras import read_keras
 
     networks = read_keras(path)

@@ -43,7 +43,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     way("--plan", type=Path, metavar="FILE", help="fit and check this plan in place of a search")
     add("--save-plan", type=Path, metavar="FILE", help="write the plan as JSON")
     add("--report", type=Path, metavar="FILE.html", help="write a page with the plan and the candidates tried")
-    add("--include", action="append", metavar="PATTERN", help="convert only these LSTM nodes. May be repeated")
+    add("--include", action="append", metavar="PATTERN", help="convert only these nodes. May be repeated")
     add("--exclude", action="append", metavar="PATTERN", help="leave these nodes as they are. May be repeated")
     seed = whole_number(0, 2**32 - 1)
     add("--seed", type=seed, default=0, metavar="N", help="decides which samples are held back (default: 0)")

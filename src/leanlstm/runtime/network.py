@@ -52,7 +52,8 @@ class PackedNetwork(Packed):
                 steps, batch, _ = x.shape
                 y = np.empty((steps, batch, self._outputs), FLOAT32)
                 if state is None:
-                    h, c = copy_of_state(None, self._state_shapes(batch))
+                    h = np.zeros((self._cells, batch, self._h_width), FLOAT32)
+                    c = np.zeros((self._cells, batch, self._c_width), FLOAT32) if self._c_width else None
                 else:
                     given: Any = (state, None) if type(state) is np.ndarray else state
                     h, c = given
@@ -111,9 +112,10 @@ class PackedNetwork(Packed):
 
     def _own_state(self, state: object, batch: int) -> State:
         """A checked copy, for a call to update in place."""
-        h, c = copy_of_state(state, self._state_shapes(batch))
-        memory = memory_shape(self._cells, batch, self._widths[-1])
-        return State.of(h, c, copy_of_detector(state, memory) if self._is_dynamic else None)
+        own = State(copy_of_state(state, self._state_shapes(batch)))
+        if self._is_dynamic:
+            own.detector = copy_of_detector(state, memory_shape(*own.c.shape))
+        return own
 
     def _state_shapes(self, batch: int) -> list[Shape]:
         return [(self._cells, batch, width) for width in self._widths]
@@ -122,7 +124,8 @@ class PackedNetwork(Packed):
         super()._adopt(entry, native)
         cells = [cell for layer in entry["layers"] for cell in layer]
         self._kind, self._cells = kind_of(cells[0]), len(cells)
-        self._widths: tuple[int, ...] = (native.h_width, native.c_width)[: len(self._kind.state)]
+        self._h_width, self._c_width = native.h_width, native.c_width
+        self._widths: tuple[int, ...] = (self._h_width, self._c_width)[: len(self._kind.state)]
         self._looks_ahead, self._ends_in_reverse = any(cell["reverse"] for cell in cells), cells[-1]["reverse"]
         self._is_dynamic = any(cell["recurrent"][-1]["kind"] == "dynamic" for cell in cells)
         self._repeats_output, self._processing_order = entry.get("repeats_output"), entry.get("processing_order")

@@ -60,7 +60,9 @@ class SearchState:
         request = given[0] if job.request is None else job.request
         self.captured = captured = host.first_call(request)
         if not any(captured[name] for name in host.parts):
-            raise ValueError("the request reaches none of the model's LSTMs; pass call= if the way in is not forward")
+            raise ValueError(
+                "the request reaches none of the recurrent layers; pass call= if the way in is not forward"
+            )
         self.stepped = {
             name
             for name, part in host.parts.items()

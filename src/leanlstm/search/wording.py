@@ -60,13 +60,17 @@ def gain_text(cell: dict[str, Any]) -> str:
     return f"{gain:.{2 if gain < 2 else 1}f}x as fast{'' if cell.get('reliable', True) else ' (unreliable)'}"
 
 
+def layers_name(share: dict[str, Any]) -> str:
+    return f"{share.get('cells', 'LSTM')} layers"
+
+
 def share_sentence(share: dict[str, Any]) -> str:
     """For `measured["lstm_share"]`. It is rounded up, so that it never seems too small for the gain beside it."""
     value, with_linear = share["of_request"], share.get("with_linear")
     amount = "under 1%" if value < 0.01 else "nearly all" if value > 0.99 else f"about {math.ceil(100 * value)}%"
     how = "" if share["timed"] else " (an estimate, which was not measured apart)"
     more = "" if with_linear is None else f" With the converted linear layers, they take {with_linear:.0%} or more."
-    return f"The LSTM layers take {amount} of the original's time for a request{how}.{more}"
+    return f"The {layers_name(share)} take {amount} of the original's time for a request{how}.{more}"
 
 
 def is_small(share: dict[str, Any]) -> bool:
@@ -74,7 +78,7 @@ def is_small(share: dict[str, Any]) -> bool:
 
 
 def small_share_note(share: dict[str, Any]) -> str:
-    return f"{share_sentence(share)} The LSTMs' share is under half, which limits what faster LSTMs can gain."
+    return f"{share_sentence(share)} That share is under half, which limits what faster layers can gain."
 
 
 def effort(measured: dict[str, Any]) -> str:

@@ -1,6 +1,7 @@
 """Builds a network from a layer's weights and settings."""
 
 import re
+import warnings
 
 import numpy as np
 
@@ -19,8 +20,13 @@ def check_weights(file: Hdf5, held: Held) -> None:
     if held.extra:
         raise UnsupportedError(f"it has the weight {held.extra[0]!r}, which {kinds[0].with_article} lacks")
     classes = {re.sub(r"_\d+$", "", first[-3]) for first, *_ in held.forward if first[-4:-3] == ("cells",)}
+    doubt = "its stacked cells are of different classes, whose order the weights do not show"
     if len(classes) > 1 and kinds[0] is not LSTM:
-        raise UnsupportedError("its stacked cells are of different classes, whose order the weights do not show")
+        raise UnsupportedError(doubt)
+    if len(classes) > 1:  # programs rely on reading such a stack
+        warnings.warn(
+            f"leanlstm: check the LSTM at {'/'.join(held.forward[0][0][:-4])} against Keras: {doubt}", stacklevel=2
+        )
 
 
 def network_of(file: Hdf5, held: Held, directions: list[Direction]) -> Network:

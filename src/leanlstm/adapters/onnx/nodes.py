@@ -20,7 +20,10 @@ FROM_ONNX_PEEPHOLES = [0, 2, 1]
 
 
 class Operator(NamedTuple):
-    """`kinds` go by the value of the attribute `switch`, or else by their activations. `gates` are in the standard's order."""
+    """One of the standard's. The attribute `switch` picks among its `kinds`, or else their activations do.
+
+    `gates` are in the standard's order, and `attributes` are those that only this operator has.
+    """
 
     kinds: tuple[Kind, ...]
     gates: tuple[str, ...]

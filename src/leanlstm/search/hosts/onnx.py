@@ -1,4 +1,4 @@
-"""An ONNX file as a search sees it: a session in which any of its LSTM nodes can be exchanged."""
+"""An ONNX file as a search sees it: a session in which any of its recurrent nodes can be exchanged."""
 
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext
@@ -42,7 +42,7 @@ class Untrainable:
 
 
 class OnnxHost:
-    """See adapters/pytorch/host.py for what each member does. With `call`, samples are whatever that takes.
+    """See `TorchHost` for what each member does. With `call`, samples are whatever that takes.
 
     With `standard`, the result is to be exported, and so `use_as_result` runs it in ONNX Runtime's own operators.
     """

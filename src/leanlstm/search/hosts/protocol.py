@@ -1,4 +1,4 @@
-"""What a search needs from a framework's adapter. adapters/pytorch/host.py says what each member does."""
+"""What a search needs from a framework. `TorchHost` says what each member does."""
 
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager

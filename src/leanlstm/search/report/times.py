@@ -5,7 +5,7 @@ from typing import Any
 
 from leanlstm.core import Plan
 from leanlstm.search.report.markup import Markup, aside, bar, duration, joined, legend, name, section, swatch, tag
-from leanlstm.search.wording import is_small, share_sentence, small_share_note
+from leanlstm.search.wording import is_small, layers_name, share_sentence, small_share_note
 
 REST = "Everything else"
 PER_MAP = (
@@ -26,9 +26,14 @@ def times(plan: Plan) -> Markup:
 
 def _share(share: dict[str, Any] | None) -> Markup:
     if share is None:
-        return aside("This plan does not record the share of the LSTM layers in the original.")
+        return aside("This plan does not record the share of the recurrent layers in the original.")
     if is_small(share):
-        return tag("p", tag("b", "The LSTM is a small share of the time. "), small_share_note(share), class_="callout")
+        return tag(
+            "p",
+            tag("b", f"The {layers_name(share)} are a small share of the time. "),
+            small_share_note(share),
+            class_="callout",
+        )
     return tag("p", share_sentence(share))
 
 
@@ -37,7 +42,7 @@ def _original(seconds: float, share: dict[str, Any] | None) -> Markup:
     if share is None:
         return tag("h3", title)
     inside = share["of_request"]
-    return _split(title, seconds, ("before", "LSTM layers"), {"LSTM layers": inside}, "The rest of the model")
+    return _split(title, seconds, ("before", layers_name(share)), {layers_name(share): inside}, "The rest of the model")
 
 
 def _result(seconds: float, maps: dict[str, dict[str, Any]]) -> Markup:

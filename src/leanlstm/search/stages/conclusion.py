@@ -3,7 +3,7 @@
 import math
 from contextlib import suppress
 
-from leanlstm.core import Plan
+from leanlstm.core import Network, Plan
 from leanlstm.search.clock import OutOfTimeError
 from leanlstm.search.frontier import WORTHWHILE
 from leanlstm.search.judge import Trial
@@ -39,6 +39,8 @@ def conclude(search: SearchState) -> Result:
             share = timed_share(search, winner, standings.timing(winner))
     except KeyboardInterrupt:
         search.note_once(INTERRUPTION)
+    families = {part.kind.family for part in search.host.parts.values() if isinstance(part, Network)}
+    share = share._replace(cells="recurrent" if len(families) > 1 else families.pop())
     if is_small(share._asdict()):
         search.notes.append(small_share_note(share._asdict()))
 

@@ -1,4 +1,4 @@
-"""The share of the original's request that its LSTM layers take, which bounds what a search can gain from them."""
+"""The share of the original's request that its recurrent layers take, which bounds what a search can gain."""
 
 from typing import NamedTuple
 
@@ -23,13 +23,14 @@ class Share(NamedTuple):
     of_request: float
     timed: bool
     with_linear: float | None = None
+    cells: str = "LSTM"  # their family, or "recurrent" for several
 
 
 def timed_share(search: SearchState, winner: Trial | None, timing: Timing) -> Share:
     """A framework's own layers cannot be timed apart from their model, but the engine's can.
 
-    So the rest of the model is what a request takes with its LSTMs in the engine, less what those take alone. The
-    faster they are there, the less noise that difference has.
+    So the rest of the model is what a request takes with those layers in the engine, less what they take alone.
+    The faster they are there, the less noise that difference has.
     """
     host, clock = search.host, search.clock
     parts = host.parts | dict({} if winner is None else winner.parts)
@@ -58,7 +59,7 @@ def timed_share(search: SearchState, winner: Trial | None, timing: Timing) -> Sh
 
 
 def estimated_share(search: SearchState, winner: Trial | None, timing: Timing) -> Share:
-    """A lower bound: the time of the LSTMs' products in the engine."""
+    """A lower bound: the time of their products in the engine."""
     sized = search.original
     products = sized.map_seconds({name: EXACT for name, site in sized.sites.items() if site.role != "output"})
     return _consistent(products / timing.before, winner, timing, timed=False)

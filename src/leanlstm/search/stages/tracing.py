@@ -91,7 +91,7 @@ def _shuffle(
     host.use(shuffled)
     if error() <= UNCHANGED:
         return layer
-    return "its output or state is returned, is given to it, or is read by more than linear layers and LSTMs"
+    return "its output or state is returned, is given to it, or is read by more than linear and recurrent layers"
 
 
 def _reads_input(key: str, part: str) -> bool:
