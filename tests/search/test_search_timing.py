@@ -9,6 +9,7 @@ from search_cases import Tagger, forms, optimize, sequences
 
 import leanlstm
 from leanlstm.compress import rewrite_part
+from leanlstm.core.plan import Choice
 from leanlstm.machine.timing import Laps
 from leanlstm.nn.train.fine_tuning import Trainer
 from leanlstm.search import clock
@@ -38,6 +39,20 @@ def test_a_lossy_plan_must_beat_float32_by_more_than_the_noise(monkeypatch):
         monkeypatch, lambda trial: [0.5] * 7 if trial.is_lossless else [0.45, 0.6, 0.3, 0.55, 0.35, 0.4, 0.6]
     )
     assert set(forms(result).values()) == {"float32"}
+
+
+@pytest.mark.parametrize(("seconds", "drops"), [(0.47, False), (0.4, True)])
+def test_a_plan_that_drops_weights_must_lead_mere_rounding_by_a_tenth(monkeypatch, seconds, drops):
+    def race(search, _):
+        finalists = [
+            search.check(dict.fromkeys(search.sized.sites, choice))
+            for choice in (Choice("int8", rank=2), Choice("int8"))
+        ]
+        return final_race.Standings(Laps({None: [1.0] * 7, finalists[0]: [seconds] * 7, finalists[1]: [0.5] * 7}))
+
+    monkeypatch.setattr(conclusion, "final_race", race)
+    result = leanlstm.optimize(Tagger(), sequences(36), techniques=["precision"], minutes=0.5, max_error=10)
+    assert {choice.rank for choice in result.plan.maps.values()} == {2 if drops else None}
 
 
 def test_a_disturbed_race_is_called_unreliable_everywhere(monkeypatch, tmp_path):

@@ -43,6 +43,12 @@ class Trial:
         return not self.recovered and not self.sized.narrowed and all(c.is_lossless for c in self.selection.values())
 
     @property
+    def only_rounds(self) -> bool:
+        """Whether it keeps every weight, in whatever precision."""
+        drops = any(choice.rank is not None or choice.prunes for choice in self.selection.values())
+        return not (drops or self.recovered or self.sized.narrowed)
+
+    @property
     def recovered(self) -> bool:
         return self.was_trained or self.sized.trained
 

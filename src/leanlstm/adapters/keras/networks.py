@@ -24,9 +24,8 @@ def check_weights(file: Hdf5, held: Held) -> None:
     if len(classes) > 1 and kinds[0] is not LSTM:
         raise UnsupportedError(doubt)
     if len(classes) > 1:  # programs rely on reading such a stack
-        warnings.warn(
-            f"leanlstm: check the LSTM at {'/'.join(held.forward[0][0][:-4])} against Keras: {doubt}", stacklevel=2
-        )
+        place = "/".join(held.forward[0][0][:-4])
+        warnings.warn(f"leanlstm: check the LSTM at {place} against Keras: {doubt}", stacklevel=2)
 
 
 def network_of(file: Hdf5, held: Held, directions: list[Direction]) -> Network:

@@ -17,6 +17,9 @@ from leanlstm.search.wording import INTERRUPTION, UNRELIABLE, is_small, listed, 
 
 FINALISTS = 3
 WITHIN_REACH = 1.3  # of the best expected time; sums of the maps' timings are not further off than this
+# What the samples do not use, other inputs may. So a plan that drops weights errs more on those than the check shows,
+# and is worth the risk only if it gains this much over one that only rounds them.
+WORTH_DROPPING = 0.1
 GRACE = 0.04  # of the whole time; the last timing is worth running this much over
 
 
@@ -55,7 +58,7 @@ def conclude(search: SearchState) -> Result:
 
 
 def _finalists(search: SearchState) -> list[Trial]:
-    """The likely fastest come first. Float32 is among them, since a lossy plan must beat that too."""
+    """The likely fastest come first. Mere rounding and float32 are among them, since a plan must beat those too."""
     judge = search.judge
     passing = [trial for trial in judge.trials if judge.passes(trial)]
     if search.job.plan is not None:
@@ -70,8 +73,9 @@ def _finalists(search: SearchState) -> list[Trial]:
     passing.sort(key=lambda trial: (expected[trial], judge.harm(trial)))
     if search.job.machine is not None:
         return passing[:1]
-    near = [trial for trial in passing[:FINALISTS] if expected[trial] <= WITHIN_REACH * expected[passing[0]]]
-    return list(dict.fromkeys([*near, *[trial for trial in passing if trial.is_lossless][:1]]))
+    near = [trial for trial in passing if expected[trial] <= WITHIN_REACH * expected[passing[0]]]
+    rounded, exact = [trial for trial in near if trial.only_rounds], [trial for trial in passing if trial.is_lossless]
+    return list(dict.fromkeys([*near[:FINALISTS], *rounded[:1], *exact[:1]]))
 
 
 def _winner(search: SearchState, standings: Standings) -> Trial | None:
@@ -95,11 +99,15 @@ def _winner(search: SearchState, standings: Standings) -> Trial | None:
         search.notes.append(f"This is the original model, as the best plan ran at {ratio:.2f} times its speed{within}.")
         return None
     fastest = max(faster, key=lambda trial: standings.gain(trial, None).ratio)
-    close = [trial for trial in faster if not standings.gain(fastest, trial).exceeds(1 + WORTHWHILE)]
+    close = [trial for trial in faster if not standings.gain(fastest, trial).exceeds(_lead_needed(fastest, trial))]
     winner = min(close, key=lambda trial: (not trial.is_lossless, trial.error.guarded))
     if search.job.plan is None:
         _note_nearest_failure(search, winner, standings)
     return winner
+
+
+def _lead_needed(faster: Trial, slower: Trial) -> float:
+    return 1 + (WORTH_DROPPING if slower.only_rounds and not faster.only_rounds else WORTHWHILE)
 
 
 def _note_nearest_failure(search: SearchState, winner: Trial, standings: Standings) -> None:
