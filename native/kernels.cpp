@@ -11,6 +11,7 @@
 #include "gemm/int4.h"
 #include "gemm/rounding.h"
 #include "gemm/sparse.h"
+#include "ops/elementwise.h"
 #include "ops/hashing.h"
 #include "ops/selection.h"
 
@@ -71,6 +72,11 @@ const Kernels LEANLSTM_ISA = {LEANLSTM_NAME(LEANLSTM_ISA),
                               recompute,
                               compress,
                               expand,
-                              multiply_dense<Transposed>};
+                              multiply_dense<Transposed>,
+                              elementwise,
+                              sum_of,
+                              largest_of,
+                              dot_rows,
+                              sum_rows};
 
 }  // namespace leanlstm::tables

@@ -168,6 +168,15 @@ struct TrainingKernels {
   void (*retreat)(float* factors, Index width, const float* dh, float* dc);
 };
 
+// Those of one input ignore the second.
+enum class Elementwise { add, subtract, multiply, divide, maximum, minimum, sigmoid, tanh, exp, sqrt };
+
+// Values that lie `step` apart. A step of 0 repeats one.
+struct Strided {
+  const float* data;
+  Index step;
+};
+
 struct CellKernels {
   void (*step)(const CellStep&);
   void (*step_variant)(const CellStep&, const Variant&);
@@ -202,6 +211,13 @@ struct Kernels {
   void (*expand)(const std::uint8_t* bytes, Index count, Index width, float* factors);
   // As `multiply` in float32, with an operand that has a row for each input.
   void (*multiply_transposed)(const Product&);
+  // The operators of a graph. These need no padding, and `out` may be an input of `elementwise`.
+  void (*elementwise)(Elementwise, Strided a, Strided b, Index count, float* out);
+  float (*sum)(const float* row, Index count);
+  float (*largest)(const float* row, Index count);
+  // x times each of `outputs` rows; and the sum of the rows, `outputs` wide, each times its own value of x.
+  void (*dot_rows)(const float* x, const RowMajor& matrix, Index outputs, float* out);
+  void (*sum_rows)(const float* x, const RowMajor& matrix, Index outputs, float* out);
 };
 
 }  // namespace leanlstm

@@ -4,7 +4,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 from leanlstm import moved as _moved
-from leanlstm.api import Engine, accelerate, export_onnx, inspect, load, optimize, read_keras, restore, save
+from leanlstm.api import Engine, Model, accelerate, export_onnx, inspect, load, optimize, read_keras, restore, save
 from leanlstm.core import LinearMap, Network, Plan, Recipe, State
 from leanlstm.core.format.container import FormatError
 
@@ -16,6 +16,7 @@ __all__ = [
     "Engine",
     "FormatError",
     "LinearMap",
+    "Model",
     "Network",
     "Plan",
     "Recipe",

@@ -3,16 +3,21 @@
 import os
 import sys
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
 from time import perf_counter
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
+from leanlstm.adapters.file_kinds import kind_of_file
 from leanlstm.adapters.patterns import Patterns
 from leanlstm.compress import check_rank, rewrite_part
 from leanlstm.core import LSTM, Network, Plan, Recipe
 from leanlstm.core.files import Archive, ModelFile, read_archive, write_archive
 from leanlstm.core.format.atomic import PathLike
-from leanlstm.runtime import PackedNetwork
+from leanlstm.runtime import PackedGraph, PackedNetwork, model_file
+from leanlstm.runtime.model import PackedModel
 
 if TYPE_CHECKING:
     import torch
@@ -20,9 +25,10 @@ if TYPE_CHECKING:
     from leanlstm.adapters.inspection import Inspection
     from leanlstm.adapters.keras import KerasNetworks
     from leanlstm.adapters.onnx import Session
+    from leanlstm.adapters.verdict import Verdict
     from leanlstm.search import Result
 
-Model = TypeVar("Model")
+Host = TypeVar("Host")
 
 
 class Engine(PackedNetwork):
@@ -57,6 +63,60 @@ class Engine(PackedNetwork):
         super().__init__(network if recipe is None else rewrite_part(network, recipe), threads=threads)
 
 
+class Model(PackedModel):
+    """A whole model that runs in the engine, on NumPy arrays. Once saved, it loads without any framework.
+
+    >>> model = Model(optimize(module, samples), samples[0])
+    >>> y = model(x)
+
+    Args:
+        source: a PyTorch model; the path of an ONNX file, a Keras file or a saved session; what `accelerate` or
+            `optimize` gave; or another Model. Its maps keep their forms.
+        sample: the input of one call, on which a PyTorch model is traced. The result is compared with its source on
+            that and on other inputs.
+        recipe: how to rewrite every map, unchecked. By default they stay as they are.
+        state: the input that each state output feeds in the next call of a `stream`.
+        threads: the most threads that one call may use.
+
+    Raises:
+        ValueError: for an operator, attribute or type that the engine lacks, which it names.
+    """
+
+    def __init__(
+        self,
+        source: Any,
+        sample: Any = None,
+        *,
+        recipe: Recipe | None = None,
+        state: Mapping[str, str] | None = None,
+        threads: int = 1,
+    ) -> None:
+        _check_recipe(recipe)
+        if (search := sys.modules.get("leanlstm.search")) and isinstance(source, search.Result):
+            source = source.model
+        if (kind := _kind_of_file(source)) == "leanlstm":
+            file = ModelFile(source)
+            source = _load_model(file, 1) if model_file.holds_model(file) else _load_session(file)
+        if isinstance(source, PackedModel):
+            graph, state = source.graph, source.state if state is None else state
+        elif kind == "keras":
+            from leanlstm.adapters.keras.importer import import_graph
+
+            graph = import_graph(source)
+        elif _is_onnx(source):
+            graph = _onnx().checked_graph(source, sample)
+        else:
+            _pytorch(source, "a PyTorch model, the path of an ONNX or Keras file, or what leanlstm made of one")
+            from leanlstm.adapters.pytorch.export import tracing
+
+            graph = tracing.checked_graph(source, sample)
+        if recipe is not None:
+            check_rank(graph.parts.values(), recipe)
+            rewritten = cache(lambda part: rewrite_part(part, recipe))  # nodes may share a network
+            graph = graph.with_parts({name: rewritten(part) for name, part in graph.parts.items()})
+        super().__init__(PackedGraph.of(graph, threads=threads), state, threads)
+
+
 @overload
 def accelerate(
     model: PathLike,
@@ -68,14 +128,14 @@ def accelerate(
 ) -> "Session": ...
 @overload
 def accelerate(
-    model: Model,
+    model: Host,
     recipe: Recipe | None = None,
     *,
     threads: int = 1,
     include: Patterns = None,
     exclude: Patterns = None,
     inplace: bool = False,
-) -> Model: ...
+) -> Host: ...
 def accelerate(
     model: Any,
     recipe: Recipe | None = None,
@@ -141,11 +201,12 @@ def optimize(
     >>> fast = result.model
 
     Args:
-        model: a recurrent layer or cell of PyTorch, or any object that holds some; or the path of an ONNX file.
+        model: a recurrent layer or cell of PyTorch, or any object that holds some; the path of an ONNX or Keras
+            file; or a Model. A Keras file gives a Model.
         samples: inputs of whole calls, unlabelled: tensors, tuples (positional) or dicts (keywords).
             A third of them is held back for checking.
         call: `call(model, sample)`, where the way in is not `model(sample)`.
-        state: for an ONNX model, the input that each of its state outputs feeds in the next call. A sample is then
+        state: except for PyTorch, the input that each of its state outputs feeds in the next call. A sample is then
             a whole clip: a list of calls, or arrays with a further first axis.
         request: the input whose latency counts; the first sample by default.
         max_error: without `score`, the error allowed on the samples that are held back. It also limits the share
@@ -185,9 +246,15 @@ def optimize(
         threads=threads,
     )
     clock = search.Clock(job.minutes, start)
+    if train is not None and (_is_onnx(model) or isinstance(model, PackedModel)):
+        raise ValueError("train= needs a PyTorch model: an ONNX or Keras one, or a Model, cannot be fine-tuned")
+    if isinstance(model, PackedModel) or _kind_of_file(model) == "keras":
+        if inplace or include is not None or exclude is not None:
+            raise ValueError("inplace=, include= and exclude= do not apply to a Model or a Keras file")
+        from leanlstm.search.hosts.model import ModelHost
+
+        return search.optimize(ModelHost(Model(model, threads=threads), call=call, state=state), job, clock)
     if _is_onnx(model):
-        if train is not None:
-            raise ValueError("train= needs a PyTorch model: an ONNX one cannot be fine-tuned")
         _onnx(model, inplace=inplace)
         from leanlstm.search.hosts.onnx import OnnxHost
 
@@ -202,12 +269,25 @@ def optimize(
         return search.optimize(host, job, clock)
 
 
-def inspect(model: object) -> "Inspection":
-    """What is or would be replaced in `model`, whether it runs fast now, and what is skipped and why. Print it."""
-    return (_onnx() if _is_onnx(model) else _pytorch(model)).inspect(model)
+def inspect(model: Any, sample: Any = None) -> "Inspection":
+    """What is or would be replaced in `model`, whether it runs fast now, and what is skipped and why. Print it.
+
+    Given the input of one call, it also takes a few seconds to find where the time goes and what could be gained.
+    """
+    from leanlstm.adapters.inspection import inspect_packed
+    from leanlstm.adapters.sessions import ModelSession
+
+    if _kind_of_file(model) == "keras":
+        model = Model(model)
+    if isinstance(model, PackedModel):
+        constants = sum(each.nbytes for each in model._engine.outline().constants.values())
+        found = inspect_packed(ModelSession(model), constants, "constants")
+    else:
+        found = (_onnx() if _is_onnx(model) else _pytorch(model)).inspect(model)
+    return found if sample is None else replace(found, verdict=_verdict(model, sample))
 
 
-def restore(model: Model, *, inplace: bool = False) -> Model:
+def restore(model: Host, *, inplace: bool = False) -> Host:
     """A copy of `model` with stock modules again, which hold the dense equivalent weights.
 
     With `inplace`, `model` itself is restored, as one that cannot be copied needs.
@@ -250,9 +330,11 @@ def export_onnx(model: object, path: PathLike, sample: Any = None) -> None:
 
 
 def save(model: object, path: PathLike) -> None:
-    """Writes an Engine, or a model with all its weights, to a safetensors file. A failure leaves `path` as it was."""
+    """Writes an Engine, or a model with all its weights, as safetensors. A failure leaves `path` as it was."""
     if isinstance(model, PackedNetwork | Network):
         archive = Archive({"": model if isinstance(model, Network) else model.network})
+    elif isinstance(model, PackedModel):
+        archive = model_file.to_archive(model)
     elif _is_session(model):
         archive = _onnx().to_archive(model)
     else:
@@ -261,15 +343,15 @@ def save(model: object, path: PathLike) -> None:
 
 
 @overload
-def load(path: PathLike, *, like: None = None, name: str | None = None, threads: int = 1) -> Engine: ...
+def load(path: PathLike, *, like: None = None, name: str | None = None, threads: int = 1) -> Any: ...
 @overload
 def load(path: PathLike, *, like: PathLike, threads: int = 1) -> "Session": ...
 @overload
-def load(path: PathLike, *, like: Model, threads: int = 1, inplace: bool = False) -> Model: ...
+def load(path: PathLike, *, like: Host, threads: int = 1, inplace: bool = False) -> Host: ...
 def load(path: PathLike, *, like: Any = None, name: str | None = None, threads: int = 1, inplace: bool = False) -> Any:
-    """Reads what `save` wrote. It runs no code from the file.
+    """Reads what `save` wrote. It runs no code from the file. What was saved from a Model loads as one.
 
-    >>> fast = load("fast.safetensors", like=Model())  # the whole model again
+    >>> fast = load("fast.safetensors", like=Tagger())  # the whole model again
     >>> engine = load("fast.safetensors")  # its LSTM alone, without PyTorch
 
     Args:
@@ -295,6 +377,8 @@ def load(path: PathLike, *, like: Any = None, name: str | None = None, threads: 
     if inplace:
         raise ValueError("inplace=True fills the model given as like=, and none was given")
     file = ModelFile(path)
+    if name is None and model_file.holds_model(file):
+        return _load_model(file, threads)
     kinds = file.kinds
     if name is None and len(usual := [key for key, kind in kinds.items() if kind is LSTM] or list(kinds)) == 1:
         (name,) = usual
@@ -347,6 +431,37 @@ def read_keras(
     )
 
 
+def _verdict(model: Any, sample: Any) -> "Verdict":
+    from leanlstm.adapters.sessions import ModelSession
+    from leanlstm.search import verdicts
+    from leanlstm.search.hosts.model import ModelHost
+
+    if isinstance(model, PackedModel):
+        stateless = model._from_engine(model._engine, None, model.threads)
+        return verdicts.of_session(ModelSession(model), sample, None, ModelHost(stateless))
+    if _is_session(model):
+        return verdicts.of_session(model, sample, None if model.engine else "this session leaves some to ONNX Runtime")
+    if _is_onnx(model):
+        return verdicts.of_onnx(model, sample)
+    return verdicts.of_pytorch(model, sample, lambda recipe: Model(model, sample, recipe=recipe))
+
+
+def _load_model(file: ModelFile, threads: int) -> Model:
+    return Model._from_engine(*model_file.open_model(file, threads), threads)
+
+
+def _load_session(file: ModelFile) -> "Session":
+    if "onnx" not in file.notes:
+        raise ValueError(
+            "the file holds weights without a graph, as one saved from PyTorch or an Engine does; use load"
+        )
+    return _onnx().from_archive(file.archive(), None, threads=1)
+
+
+def _kind_of_file(model: object) -> str | None:
+    return kind_of_file(Path(model)) if isinstance(model, str | os.PathLike) and os.path.isfile(model) else None
+
+
 def _check_recipe(recipe: object) -> None:
     if recipe is not None and not isinstance(recipe, Recipe):
         raise TypeError(f"the recipe must be a Recipe, such as Recipe(precision='int8'), not {recipe!r}")
@@ -383,7 +498,7 @@ def _pytorch(model: object, expected: str = "a torch.nn.Module or an object that
     """The PyTorch adapter. If torch was never imported then `model` cannot be PyTorch's, and torch may be absent."""
     if isinstance(model, bytes) or type(model).__module__.partition(".")[0] in ("onnx", "onnxruntime"):
         raise TypeError(f"expected the path of an ONNX file, not {type(model).__name__}")
-    if sys.modules.get("torch") is None or isinstance(model, PackedNetwork | Network | str | os.PathLike):
+    if sys.modules.get("torch") is None or isinstance(model, PackedModel | PackedNetwork | Network | str | os.PathLike):
         raise TypeError(f"expected {expected}, not {type(model).__name__}")
     from leanlstm.adapters import pytorch
 

@@ -183,7 +183,7 @@ def test_options_that_make_no_sense_exit_with_2(capsys, arguments, message):
 
 def test_bench_times_onnx_runtime_beside_each_precision(command):
     data, _ = command("bench", "model.onnx", "--samples", "x.npy", "--json")
-    assert list(data["seconds"]) == ["onnxruntime", *PRECISIONS]
+    assert list(data["seconds"]) == ["onnxruntime", "onnxruntime-int8", *PRECISIONS]
     assert data["errors"]["float32"] < 1e-4 < data["errors"]["int8"] < data["errors"]["int4"]
     assert (data["made_up"], data["feeds"]) == (False, {"x": [1, 20, 3]})
 
@@ -204,6 +204,7 @@ def test_bench_says_when_the_lstm_is_a_small_share(command, monkeypatch):
     monkeypatch.setattr(
         bench_model, "laps", lambda calls, **_: Laps({key: [1.0] for key in calls} | {"alone": [0.095]})
     )
+    monkeypatch.setattr("leanlstm.adapters.onnx.placement._is_faster", lambda *_, **__: False)
     assert "10% of the original's time. That is a small share" in command("bench", "model.onnx")[0]
 
 
@@ -212,6 +213,19 @@ def test_a_saved_engine_is_shown_and_timed(command):
     assert "accelerated, int8" in command("inspect", "engine")[0]
     assert command("bench", "engine", "--json")[0]["networks"][""]["seconds"]["saved"] > 0
     assert "original ONNX" in command("optimize", "engine", *OPTIMIZE[2:], "-o", "out", code=1)[1]
+
+
+def test_standalone_writes_a_model(command):
+    command(*OPTIMIZE, "--standalone", "--minutes", "0.02", "-o", "fast.safetensors")
+    expected = leanlstm.Model("model.onnx")(X[:1])
+    assert np.linalg.norm(leanlstm.load("fast.safetensors")(X[:1]) - expected) < 0.04 * np.linalg.norm(expected)
+    assert "The whole graph runs in the engine" in command("inspect", "fast.safetensors")[0]
+    assert "--standalone writes" in command(*OPTIMIZE, "--standalone", "-o", "fast.onnx", code=1)[1]
+
+
+def test_inspect_gives_a_verdict_on_samples(command):
+    text, _ = command("inspect", "model.onnx", "--samples", "x.npy")
+    assert all(words in text for words in ("One call takes", "recurrent layers", "In int8 it ran at"))
 
 
 def test_a_warning_is_one_plain_line(command):
@@ -244,7 +258,7 @@ def test_no_command_imports_torch():
     assert run_python(code, *OPTIMIZE, "-o", "out", "--minutes", "0.005").splitlines()[-1] == "[0, 0, 0] False"
 
 
-def test_a_keras_file_is_shown_and_timed_but_optimised_by_way_of_onnx(command, rng):
+def test_a_keras_file_of_weights_is_shown_and_timed_but_not_optimised(command, rng):
     h5py = pytest.importorskip("h5py")
     shapes = {"rnn/kernel:0": (3, 32), "rnn/recurrent_kernel:0": (8, 32), "rnn/bias:0": (32,)}
     with h5py.File("weights", "w") as file:
@@ -255,5 +269,5 @@ def test_a_keras_file_is_shown_and_timed_but_optimised_by_way_of_onnx(command, r
     data, _ = command("inspect", "weights", "--json")
     assert (data["format"], [each["name"] for each in data["modules"]]) == ("keras", ["rnn"])
     assert list(command("bench", "weights", "--json")[0]["networks"]["rnn"]["seconds"]) == list(PRECISIONS)
-    assert "whole ONNX graph" in command("bench", "weights", "--samples", "x.npy", code=1)[1]
-    assert "tf2onnx" in command("optimize", "weights", *OPTIMIZE[2:], "-o", "out", code=1)[1]
+    assert "a whole model" in command("bench", "weights", "--samples", "x.npy", code=1)[1]
+    assert "holds only weights" in command("optimize", "weights", *OPTIMIZE[2:], "-o", "out", code=1)[1]

@@ -1,6 +1,6 @@
 """Feeds changed files to a parser, which must take each or raise a ValueError, soon and in little memory.
 
-    python tests/fuzzing/fuzz.py model|plan|checkpoint|samples|onnx [--seconds 600] [--cases N] [--first N]
+    python tests/fuzzing/fuzz.py model|graph|plan|checkpoint|samples|onnx [--seconds 600] [--cases N] [--first N]
 
 A case follows from its number alone, so `--first N --cases 1` repeats one.
 """
@@ -48,6 +48,14 @@ def model(rng, path):
         pack(part).run(np.ones((3, 2, part.inputs) if isinstance(part, Network) else (2, part.inputs), np.float32))
 
 
+def graph(rng, path):
+    path.write_bytes(changed_file(MODEL, (DATA / "graph-version-1.safetensors").read_bytes(), rng))
+    if isinstance(loaded := leanlstm.load(path), leanlstm.Model):
+        sizes = [[2 if size is None else min(size, 99) for size in port.shape or ()] for port in loaded.inputs]
+        loaded(*(np.ones(shape, port.dtype) for shape, port in zip(sizes, loaded.inputs, strict=True)))
+        leanlstm.save(loaded, path)
+
+
 def plan(rng, path):
     text = (DATA / "plan-version-1.json").read_bytes()
     path.write_bytes(
@@ -68,7 +76,7 @@ def checkpoint(rng, path):
 
 
 def samples(rng, path):
-    from leanlstm.adapters.onnx.feeds import Input
+    from leanlstm.adapters.feeds import Input
     from leanlstm.cli.samples.columns import Columns
     from leanlstm.cli.samples.sources import Source
 
@@ -95,7 +103,7 @@ def onnx(rng, path):
 
 
 def main():
-    targets = {each.__name__: each for each in (model, plan, checkpoint, samples, onnx)}
+    targets = {each.__name__: each for each in (model, graph, plan, checkpoint, samples, onnx)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("targets", nargs="+", choices=targets)
     parser.add_argument("--seconds", type=float, default=600, help="of CPU time, for each")

@@ -10,7 +10,10 @@ import torch
 def test_a_short_run_of_each_fuzzer_finds_nothing():
     command = [sys.executable, Path(__file__).with_name("fuzz.py"), "--cases", "100"]
     done = subprocess.run(
-        [*command, "model", "plan", "checkpoint", "samples", "onnx"], capture_output=True, text=True, check=False
+        [*command, "model", "graph", "plan", "checkpoint", "samples", "onnx"],
+        capture_output=True,
+        text=True,
+        check=False,
     )
     assert done.returncode == 0, done.stderr
     assert done.stdout.count("100 cases") == len(done.stdout.splitlines()) > 0

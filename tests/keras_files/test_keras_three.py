@@ -51,7 +51,7 @@ def test_each_layer_matches_keras_with_and_without_a_mask(networks, name):
 
 @pytest.mark.parametrize("file", ["model.keras", "model.h5"])
 def test_what_is_left_out_is_named(folder, file):
-    with pytest.warns(UserWarning, match="left out.*'gelu'.*ONNX") as caught:
+    with pytest.warns(UserWarning, match="left out.*'gelu'") as caught:
         found = read_keras(folder / file)
     assert "dense" not in str(caught[0].message)
     assert list(found) == [*(name for name in USABLE if name != "mine"), "gru"]

@@ -102,7 +102,7 @@ def test_time_distributed_is_looked_through(rng, path, x):
     ],
 )
 def test_what_is_not_supported_is_refused_by_name(rng, path, config, message):
-    with pytest.raises(ValueError, match=f"no usable LSTM.*{message}.*ONNX"):
+    with pytest.raises(ValueError, match=f"no usable LSTM.*{message}"):
         read_keras(write(path, {"lstm": scoped("lstm", random_weights(rng))}, [config]))
 
 

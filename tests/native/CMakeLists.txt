@@ -3,7 +3,7 @@ cmake_minimum_required(VERSION 3.18)
 project(sweep LANGUAGES CXX)
 
 include(../../native/engine.cmake)
-set(sources description.cpp files.cpp main.cpp networks.cpp previews.cpp products.cpp random_network.cpp training.cpp weights.cpp)
+set(sources description.cpp files.cpp graphs.cpp main.cpp networks.cpp previews.cpp products.cpp random_network.cpp training.cpp weights.cpp)
 add_executable(sweep ${sources})
 add_engine(sweep)
 target_link_options(sweep PRIVATE -Wl,--wrap=sched_getaffinity) # see main.cpp

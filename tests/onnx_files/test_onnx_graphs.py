@@ -103,8 +103,8 @@ def looped():
 @pytest.mark.parametrize(
     ("graph", "reason"),
     [
-        (looped(), "inside a Loop.*read_keras"),
-        (([make_node("DynamicQuantizeLSTM", ["x"], ["y"], domain="com.microsoft")], {}), "already quantised"),
+        (looped(), "inside a Loop.*Model"),
+        (([make_node("DynamicQuantizeLSTM", ["x"], ["y"], domain="com.microsoft")], {}), "quantised, but lacks a W"),
         (([make_node("GRU", ["x", "W", "R"], ["y"])], {}), "GRU_0.*not a constant"),
         (([make_node("Relu", ["x"], ["y"])], {}), "in the graph"),
         (([lstm()], {key: each.astype("f8") for key, each in weights().items()}), "computes in float64"),

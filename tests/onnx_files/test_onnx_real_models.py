@@ -24,7 +24,7 @@ def test_they_match_onnx_runtime_over_whole_clips_and_words():
 
 
 @pytest.mark.parametrize("name", ["dtln/model_2.onnx", "silero-vad/silero_vad_6.3.onnx"])
-def test_cells_that_are_spelled_out_are_named(name):
-    assert len(leanlstm.inspect(SHARED / "models" / name).skipped) == 2
-    with pytest.raises(ValueError, match="spelled out"):
-        leanlstm.accelerate(SHARED / "models" / name)
+def test_cells_that_are_spelled_out_are_read(name):
+    found = leanlstm.inspect(SHARED / "models" / name)
+    assert [entry.kind[-4:] for entry in found.modules] == ["128)"] * 2
+    assert not found.skipped

@@ -8,7 +8,8 @@
 namespace leanlstm::ort {
 
 constexpr std::uint32_t kVersion = 16;
-constexpr int kFloat = 1, kInt32 = 6, kInvalidArgument = 2, kRequired = 0, kOptional = 1, kDefaultMemory = 0;
+constexpr int kAnyType = 0, kFloat = 1, kInt32 = 6, kInt64 = 7, kBool = 9;
+constexpr int kInvalidArgument = 2, kRequired = 0, kOptional = 1, kVariadic = 2, kDefaultMemory = 0;
 
 struct Status {};  // opaque, and null for success
 struct Value;
@@ -37,7 +38,10 @@ struct Operator {
   int (*input_need)(const Operator*, std::size_t);
   int (*output_need)(const Operator*, std::size_t);
   int (*input_memory)(const Operator*, std::size_t);
-  void* variadic[4];
+  int (*fewest_inputs)(const Operator*);
+  int (*inputs_are_alike)(const Operator*);
+  int (*fewest_outputs)(const Operator*);
+  int (*outputs_are_alike)(const Operator*);
   Status* (*create)(const Operator*, const Api*, const KernelInfo*, void** kernel);
   Status* (*compute)(void* kernel, Context*);
 };
@@ -50,6 +54,7 @@ struct Api {
   Status* add_operator(Domain* domain, const Operator* added) const { return call(27, domain, added); }
   Status* add_domain(SessionOptions* options, Domain* domain) const { return call(28, options, domain); }
   Status* data(const Value* value, void** data) const { return call(51, value, data); }
+  Status* type(const Shape* shape, int* type) const { return call(60, shape, type); }
   Status* rank(const Shape* shape, std::size_t* rank) const { return call(61, shape, rank); }
   Status* sizes(const Shape* shape, std::int64_t* sizes, std::size_t rank) const {
     return call(62, shape, sizes, rank);
@@ -58,6 +63,10 @@ struct Api {
   Status* attribute(const KernelInfo* info, const char* name, std::int64_t* value) const {
     return call(86, info, name, value);
   }
+  Status* attribute(const KernelInfo* info, const char* name, char* text, std::size_t* size) const {
+    return call(87, info, name, text, size);
+  }
+  Status* output_count(const Context* context, std::size_t* count) const { return call(89, context, count); }
   Status* input_count(const Context* context, std::size_t* count) const { return call(88, context, count); }
   Status* input(const Context* context, std::size_t index, const Value** value) const {
     return call(90, context, index, value);

@@ -6,7 +6,7 @@
 #include <stdexcept>
 #include <string>
 
-#include "bindings/onnxruntime/abi.h"
+#include "bindings/onnxruntime/nodes.h"
 
 namespace leanlstm {
 namespace {
@@ -21,74 +21,23 @@ struct Kernel {
   std::shared_ptr<NodeSlot> slot;
 };
 
-void check(ort::Status* status) {
-  if (status) throw status;
+// A wanted size of -1 is any.
+void require(const ort::Input& input, const char* name, std::initializer_list<Index> wanted) {
+  const auto fits = [](Index want, Index size) { return want < 0 || want == size; };
+  if (!input.given || std::equal(wanted.begin(), wanted.end(), input.shape, input.shape + input.rank, fits)) return;
+  const auto text = [](const Index* sizes, std::size_t count) {
+    std::string listed;
+    for (std::size_t at = 0; at < count; ++at)
+      listed += (at ? ", " : "") + (sizes[at] < 0 ? "any" : text_of(sizes[at]));
+    return "(" + listed + ")";
+  };
+  refuse(name, " must have shape ", text(wanted.begin(), wanted.size()), ", not ", text(input.shape, input.rank));
 }
 
-// No exception may cross the C interface.
-template <class Work>
-ort::Status* as_status(const ort::Api& api, const Work& work) noexcept {
-  try {
-    work();
-    return nullptr;
-  } catch (ort::Status* status) {
-    return status;
-  } catch (const std::exception& error) {
-    return api.failure(error.what());
-  }
-}
-
-struct Tensor {
-  bool given = false;
-  void* data = nullptr;
-  std::size_t rank = 0;
-  std::int64_t sizes[3] = {};
-
-  // A wanted size of -1 is any.
-  void require(const char* name, std::initializer_list<std::int64_t> wanted) const {
-    const auto fits = [](std::int64_t want, std::int64_t size) { return want < 0 || want == size; };
-    if (!given || (rank == wanted.size() && std::equal(wanted.begin(), wanted.end(), sizes, fits))) return;
-    const auto text = [](const std::int64_t* sizes, std::size_t count) {
-      std::string listed;
-      for (std::size_t at = 0; at < count; ++at) {
-        listed += (at ? ", " : "") + (sizes[at] < 0 ? "any" : std::to_string(sizes[at]));
-      }
-      return "(" + listed + ")";
-    };
-    throw std::invalid_argument(std::string(name) + " must have shape " + text(wanted.begin(), wanted.size()) +
-                                ", not " + (rank > 3 ? std::to_string(rank) + " dimensions" : text(sizes, rank)));
-  }
-
-  template <class T>
-  std::vector<T> copy(Index count) const {
-    return given ? std::vector<T>(static_cast<T*>(data), static_cast<T*>(data) + count) : std::vector<T>();
-  }
-};
-
-Tensor read_input(const ort::Api& api, ort::Context* context, std::size_t index) {
-  std::size_t count;
-  const ort::Value* value = nullptr;
-  check(api.input_count(context, &count));
-  if (index < count) check(api.input(context, index, &value));
-  Tensor tensor;
-  if (!(tensor.given = value)) return tensor;
-  ort::Shape* shape;
-  check(api.shape(value, &shape));
-  ort::Status* status = api.rank(shape, &tensor.rank);
-  if (!status && tensor.rank <= 3) status = api.sizes(shape, tensor.sizes, tensor.rank);
-  api.release(shape);
-  check(status);
-  check(api.data(value, &tensor.data));
-  return tensor;
-}
-
-float* make_output(const ort::Api& api, ort::Context* context, std::size_t index,
-                   std::initializer_list<std::int64_t> sizes) {
-  ort::Value* value;
-  void* data;
-  check(api.output(context, index, sizes.begin(), sizes.size(), &value));
-  check(api.data(value, &data));
-  return static_cast<float*>(data);
+Copied copy_of(const Given& input, Index bytes) {
+  const Shape shape(input.shape, input.shape + input.rank);
+  const char* data = static_cast<const char*>(input.data);
+  return {shape, data ? std::string(data, checked_size(shape) * bytes) : ""};
 }
 
 // [steps][batch]; empty if every row has all the steps.
@@ -105,27 +54,26 @@ std::vector<std::uint8_t> live_steps(const std::int32_t* lengths, Index steps, I
   return mask;
 }
 
-void compute(const ort::Api& api, NodeSlot& slot, ort::Context* context) {
+void run_network(const ort::Api& api, NodeSlot& slot, ort::Context* context) {
   if (!slot.network) throw std::logic_error("this node's engine has been released");
   const Network& network = *slot.network;
-  Tensor in[kInputs];
-  for (std::size_t index = 0; index < kInputs; ++index) in[index] = read_input(api, context, index);
+  ort::Input in[kInputs];
+  for (std::size_t index = 0; index < kInputs; ++index) in[index] = ort::read_input(api, context, index);
   const Index inputs = network.inputs(), cells = network.cells(), hidden = network.h_width();
-  in[kX].require("X", {-1, -1, inputs});
-  const Index steps = in[kX].sizes[0], batch = in[kX].sizes[1], state = cells * batch * hidden;
-  in[kLengths].require("sequence_lens", {batch});
-  in[kFirstH].require("initial_h", {cells, batch, hidden});
-  in[kFirstC].require("initial_c", {cells, batch, network.c_width()});
+  require(in[kX], "X", {-1, -1, inputs});
+  const Index steps = in[kX].shape[0], batch = in[kX].shape[1], state = cells * batch * hidden;
+  require(in[kLengths], "sequence_lens", {batch});
+  require(in[kFirstH], "initial_h", {cells, batch, hidden});
+  require(in[kFirstC], "initial_c", {cells, batch, network.c_width()});
   const auto* lengths = static_cast<const std::int32_t*>(in[kLengths].data);
   const auto mask = lengths ? live_steps(lengths, steps, batch) : std::vector<std::uint8_t>();
-  if (slot.taps) {
-    slot.calls.push_back({steps, batch, in[kX].copy<float>(steps * batch * inputs), in[kFirstH].copy<float>(state),
-                          in[kFirstC].copy<float>(cells * batch * network.c_width()),
-                          in[kLengths].copy<std::int32_t>(batch)});
-  }
+  if (slot.taps) slot.calls.push_back({copy_of(in[0], 4), copy_of(in[1], 4), copy_of(in[2], 4), copy_of(in[3], 4)});
 
-  const auto last_state = [&](std::size_t index, const Tensor& first) {
-    float* values = make_output(api, context, index, {cells, batch, hidden});
+  const auto output = [&](std::size_t index, std::initializer_list<Index> shape) {
+    return static_cast<float*>(ort::make_output(api, context, index, shape, ort::kFloat));
+  };
+  const auto last_state = [&](std::size_t index, const ort::Input& first) {
+    float* values = output(index, {cells, batch, hidden});
     first.given ? std::copy_n(static_cast<const float*>(first.data), state, values) : std::fill_n(values, state, 0.0f);
     // ONNX Runtime's own node ends a row of no steps in zeros.
     for (Index at = 0; lengths && at < cells * batch; ++at) {
@@ -136,18 +84,27 @@ void compute(const ort::Api& api, NodeSlot& slot, ort::Context* context) {
   NetworkCall call{};
   call.steps = steps;
   call.attendance = {batch, nullptr, mask.empty() ? nullptr : mask.data()};
-  call.x = {static_cast<float*>(in[kX].data), batch * inputs, inputs};
-  call.y = {make_output(api, context, 0, {steps, cells, batch, hidden}), state, hidden};
+  call.x = {static_cast<float*>(const_cast<void*>(in[kX].data)), batch * inputs, inputs};
+  call.y = {output(0, {steps, cells, batch, hidden}), state, hidden};
   call.y.cell_stride = batch * hidden;
   call.h = last_state(1, in[kFirstH]);
-  call.c = network.c_width() ? last_state(2, in[kFirstC]) : make_output(api, context, 2, {cells, batch, 0});
+  call.c = network.c_width() ? last_state(2, in[kFirstC]) : output(2, {cells, batch, 0});
   network.run(call);
 }
 
+void run_region(const ort::Api& api, NodeSlot& slot, ort::Context* context) {
+  if (!slot.model) throw std::logic_error("this node's engine has been released");
+  ort::run_graph(api, context, *slot.model, [&](const Given* inputs) {
+    if (!slot.taps) return;
+    auto& copies = slot.calls.emplace_back();
+    for (const Port& port : slot.model->graph().inputs) copies.push_back(copy_of(*inputs++, bytes_of(port.element)));
+  });
+}
+
 ort::Status* create(const ort::Operator*, const ort::Api* api, const ort::KernelInfo* info, void** kernel) {
-  return as_status(*api, [&] {
+  return ort::as_status(*api, [&] {
     std::int64_t number;
-    check(api->attribute(info, "port", &number));
+    ort::check(api->attribute(info, "port", &number));
     const std::lock_guard guard(slots_lock);
     const auto found = slots.find(number);
     auto slot = found == slots.end() ? nullptr : found->second.lock();
@@ -156,25 +113,34 @@ ort::Status* create(const ort::Operator*, const ort::Api* api, const ort::Kernel
   });
 }
 
-ort::Operator lstm_operator() {
-  using Self = const ort::Operator*;
-  ort::Operator made{};
-  made.version = ort::kVersion;
-  made.name = [](Self) { return "LSTM"; };  // for every kind; saved graphs have this name
-  made.provider = [](Self) { return "CPUExecutionProvider"; };
-  made.inputs = [](Self) -> std::size_t { return kInputs; };
-  made.input_type = [](Self, std::size_t index) { return index == kLengths ? ort::kInt32 : ort::kFloat; };
-  made.input_need = [](Self, std::size_t index) { return index == kX ? ort::kRequired : ort::kOptional; };
-  made.input_memory = [](Self, std::size_t) { return ort::kDefaultMemory; };
-  made.outputs = [](Self) -> std::size_t { return 3; };
-  made.output_type = [](Self, std::size_t) { return ort::kFloat; };
-  made.output_need = [](Self, std::size_t) { return ort::kRequired; };
+template <void (*run)(const ort::Api&, NodeSlot&, ort::Context*)>
+ort::Operator with_slot() {
+  ort::Operator made = ort::variadic_operator();
   made.create = create;
   made.compute = [](void* given, ort::Context* context) {
     const Kernel& kernel = *static_cast<Kernel*>(given);
-    return as_status(*kernel.api, [&] { compute(*kernel.api, *kernel.slot, context); });
+    return ort::as_status(*kernel.api, [&] { run(*kernel.api, *kernel.slot, context); });
   };
   made.destroy = [](void* kernel) { delete static_cast<Kernel*>(kernel); };
+  return made;
+}
+
+ort::Operator lstm_operator() {
+  using Self = const ort::Operator*;
+  ort::Operator made = with_slot<run_network>();
+  made.name = [](Self) { return "LSTM"; };  // for every kind; saved graphs have this name
+  made.inputs = [](Self) -> std::size_t { return kInputs; };
+  made.input_type = [](Self, std::size_t index) { return index == kLengths ? ort::kInt32 : ort::kFloat; };
+  made.input_need = [](Self, std::size_t index) { return index == kX ? ort::kRequired : ort::kOptional; };
+  made.outputs = [](Self) -> std::size_t { return 3; };
+  made.output_type = [](Self, std::size_t) { return ort::kFloat; };
+  made.output_need = [](Self, std::size_t) { return ort::kRequired; };
+  return made;
+}
+
+ort::Operator region_operator() {
+  ort::Operator made = with_slot<run_region>();
+  made.name = [](const ort::Operator*) { return "Region"; };
   return made;
 }
 
@@ -189,26 +155,9 @@ std::shared_ptr<NodeSlot> open_slot() {
   return slot;
 }
 
-#ifdef _WIN32
-#define LEANLSTM_EXPORT __declspec(dllexport)
-#else
-#define LEANLSTM_EXPORT __attribute__((visibility("default")))
-#endif
-
 // ONNX Runtime looks this name up in the extension.
-extern "C" LEANLSTM_EXPORT ort::Status* RegisterCustomOps(ort::SessionOptions* options, const ort::ApiBase* base) {
-  const ort::Api& api = *base->get_api(ort::kVersion);
-  return as_status(api, [&] {
-    // Sessions refer to both for as long as they live.
-    static const ort::Operator lstm = lstm_operator();
-    static ort::Domain* const domain = [&] {
-      ort::Domain* made;
-      check(api.create_domain("ai.leanlstm", &made));
-      check(api.add_operator(made, &lstm));
-      return made;
-    }();
-    check(api.add_domain(options, domain));
-  });
+LEANLSTM_ENTRY ort::Status* RegisterCustomOps(ort::SessionOptions* options, const ort::ApiBase* base) {
+  return ort::register_operators<lstm_operator, region_operator>(options, base);
 }
 
 }  // namespace leanlstm

@@ -9,6 +9,7 @@
 #include "bindings/python/arrays.h"
 #include "bindings/python/module.h"
 #include "dispatch.h"
+#include "graph/graph.h"
 #include "loader/model.h"
 #include "packer/parts.h"
 
@@ -53,6 +54,16 @@ nb::dict arrays_of(nb::pointer_and_handle<Container> self) {
   return found;
 }
 
+// Copies, in the order of the description.
+nb::list constants_of(const Graph& graph) {
+  nb::list found;
+  for (const Constant& each : graph.constants) {
+    const nb::bytes data(each.data.data(), checked_size(each.shape) * bytes_of(each.type));
+    found.append(nb::make_tuple(each.type == Type::real ? "float32" : "int64", each.shape, data));
+  }
+  return found;
+}
+
 using AnyPacked = std::variant<Packed<Network>, Packed<Affine>>;
 
 template <class Find>
@@ -90,6 +101,10 @@ void bind_files(nb::module_& module) {
     const GivenArrays given(arrays);
     return packed([&] { return read_part(entry, given.arrays); }, isa, threads);
   });
+  nb::class_<Graph>(module, "Graph")
+      .def("__init__", [](Graph* self, std::string_view json,
+                          const nb::dict& arrays) { new (self) Graph(read_graph(json, GivenArrays(arrays).arrays)); })
+      .def("constants", constants_of);
   module.def("check_limits", [](std::string_view manifest, const nb::dict& arrays) {
     check_limits(manifest, GivenArrays(arrays).arrays);
   });

@@ -20,6 +20,7 @@ NB_MODULE(_native, module) {
 
   bind_engines(module);
   bind_files(module);
+  bind_graphs(module);
   bind_training(module);
   bind_onnx(module);
 }

@@ -1,3 +1,5 @@
+#include <nanobind/stl/vector.h>
+
 #include "bindings/onnxruntime/operator.h"
 #include "bindings/python/module.h"
 
@@ -12,13 +14,8 @@ struct OwnedSlot {
 
   OwnedSlot() = default;
   OwnedSlot(const OwnedSlot&) = delete;
-  ~OwnedSlot() { slot->network = nullptr; }
+  ~OwnedSlot() { slot->network = nullptr, slot->model = nullptr; }
 };
-
-template <class T>
-nb::bytes bytes_of(const std::vector<T>& values) {
-  return nb::bytes(values.data(), values.size() * sizeof(T));
-}
 
 void plug(OwnedSlot& self, const Network& network) {
   if (network.layers.size() != 1 || network.h_width() != network.layers[0][0].width) {
@@ -29,8 +26,10 @@ void plug(OwnedSlot& self, const Network& network) {
 
 nb::list untap(OwnedSlot& self) {
   nb::list calls;
-  for (const auto& [steps, batch, x, h, c, lengths] : self.slot->calls) {
-    calls.append(nb::make_tuple(steps, batch, bytes_of(x), bytes_of(h), bytes_of(c), bytes_of(lengths)));
+  for (const auto& inputs : self.slot->calls) {
+    nb::list call;
+    for (const auto& [shape, bytes] : inputs) call.append(nb::make_tuple(shape, nb::bytes(bytes.data(), bytes.size())));
+    calls.append(call);
   }
   self.slot->calls.clear();
   self.slot->taps = false;
@@ -44,6 +43,7 @@ void bind_onnx(nb::module_& module) {
       .def(nb::init<>())
       .def_prop_ro("number", [](const OwnedSlot& self) { return self.slot->number; })
       .def("plug", plug)
+      .def("plug", [](OwnedSlot& self, const Model& model) { self.slot->model = &model; })
       .def("tap", [](OwnedSlot& self) { self.slot->taps = true; })
       .def("untap", untap);
 }

@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass
 
-from leanlstm.core import Affine, Dense, LinearMap, Part, maps_of
+from leanlstm.adapters.sessions import Runnable
+from leanlstm.adapters.verdict import Verdict
+from leanlstm.core import Affine, Dense, LinearMap, Network, Part, maps_of
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,8 @@ class Inspection:
     skipped: dict[str, str]
     tensor_bytes: int  # all parameters and buffers, shared memory counted once
     holder: str = "PyTorch tensors"
+    notes: tuple[str, ...] = ()
+    verdict: Verdict | None = None  # given a sample
 
     @property
     def fast(self) -> bool:
@@ -53,7 +57,35 @@ class Inspection:
         lines += [f"{_shown(entry.name)}: {note}" for entry in self.modules for note in entry.notes]
         lines += [f"skipped {_shown(name)}: {reason}" for name, reason in self.skipped.items()]
         memory = f"Memory: {self.tensor_bytes:,} bytes of {self.holder}"
-        return "\n".join([*lines, memory + (f", and {self.engine_bytes:,} in the engine" if self.engine_bytes else "")])
+        lines += [*self.notes, memory + (f", and {self.engine_bytes:,} in the engine" if self.engine_bytes else "")]
+        return "\n".join(lines if self.verdict is None else [*lines, "", str(self.verdict)])
+
+
+def inspect_packed(session: Runnable, other_bytes: int, holder: str) -> Inspection:
+    """Linear layers that are as they were given are only counted."""
+    entries, plain = list[Entry](), list[Entry]()
+    for name, packed in session.packed.items():
+        part = packed._unpack()
+        entry = Entry(name, kind_of(part), describe(part), True, dense_bytes(part), packed.nbytes, ())
+        (plain if isinstance(part, Affine) and entry.form == "float32" else entries).append(entry)
+    inside = "The whole graph runs" if session.engine else f"{len(session.region_slots)} region(s) of the graph run"
+    further = (
+        f", with {len(plain)} more linear layer(s) of {sum(each.engine_bytes for each in plain):,} bytes in float32"
+    )
+    notes = (f"{inside} in the engine{further * bool(plain)}.",) if session.engine or session.region_slots else ()
+    return Inspection(tuple(entries), dict(session.skipped), other_bytes, holder, notes)
+
+
+def kind_of(part: Part) -> str:
+    if not isinstance(part, Network):
+        return f"Linear({part.inputs}, {part.map.outputs})"
+    first, *rest = part.layers[0]
+    return f"{first.kind.family}({part.inputs}, {first.hidden}{', bidirectional' if rest else ''})"
+
+
+def dense_bytes(part: Part) -> int:
+    """In float32."""
+    return sum(4 * each.inputs * each.outputs for each in maps_of(part).values())
 
 
 def describe(part: Part) -> str:

@@ -6,94 +6,116 @@ import warnings
 from collections.abc import Callable, Mapping
 from functools import partial
 from time import perf_counter
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from leanlstm.api import Engine
+from leanlstm.adapters.feeds import Feeder, Feeds
+from leanlstm.adapters.sessions import ModelSession, Runnable
+from leanlstm.adapters.tapping import alone, tapped
+from leanlstm.api import Engine, Model
 from leanlstm.cli import models, samples
 from leanlstm.cli.common import CommandError, Report
 from leanlstm.cli.terminal import escaped
 from leanlstm.compress import rewrite_part
-from leanlstm.core import PRECISIONS, Network, Recipe
+from leanlstm.core import PRECISIONS, Network, Part, Recipe
 from leanlstm.core.text import columns
 from leanlstm.machine import laps, race
-
-if TYPE_CHECKING:
-    from leanlstm.adapters.onnx import Session
-    from leanlstm.adapters.onnx.feeds import Feeder, Feeds
+from leanlstm.runtime import PackedNetwork
 
 SECONDS, ROUNDS = 2.0, 9
 COMPARED_SAMPLES = 16
 COMPARING_SECONDS, CLIP_SECONDS = 2.0, 0.5  # of the first contestant's time: for all samples, and for one clip
 STEPS = 100  # of the made-up sequence for a layer that has no graph around it
-ORIGINAL, SAVED, LSTMS_ALONE = "onnxruntime", "saved", "alone"
+ORIGINAL, THEIR_INT8, SAVED, READER, LSTMS_ALONE = "onnxruntime", "onnxruntime-int8", "saved", "reader", "alone"
+TITLES = {ORIGINAL: "ONNX Runtime", THEIR_INT8: "ONNX Runtime, int8"}
+Contestants = Callable[[list[Feeds]], dict[str, Runnable]]
+"""For the calls of one clip. The others are held against the first."""
 
 
 def run(args: argparse.Namespace) -> Report:
     kind = models.kind_of(args.model)
     if kind == "onnx":
-        return _time_sessions(args, _sessions(args))
+        return _time_onnx(args)
     if kind == "keras":
-        return _time_networks(args, *models.open_keras(args.model), saved=False)
+        if not args.samples or isinstance(model := models.whole_keras(args.model, args.threads), str):
+            return _time_networks(args, *models.open_keras(args.model), saved=False)
+        forms = {
+            key: Model(model, recipe=Recipe(key), threads=args.threads) for key in _in_each_precision(model.graph.parts)
+        }
+        return _time_sessions(args, ModelSession(model), lambda _: {key: ModelSession(m) for key, m in forms.items()})
     if isinstance(found := models.open_saved(args.model, args.threads), dict):
         networks = {name: part for name, part in found.items() if isinstance(part, Network)}
         return _time_networks(args, networks, {}, saved=True)
-    models.require_lstm(args.model, found.slots, found.skipped)
-    return _time_sessions(args, {SAVED: found})
+    session = ModelSession(found) if isinstance(found, Model) else found
+    models.require_lstm(args.model, session.packed, session.skipped)
+    return _time_sessions(args, session, lambda _: {SAVED: session})
 
 
-def _sessions(args: argparse.Namespace) -> dict[str, "Session"]:
-    from leanlstm.adapters.onnx import Session
+def _time_onnx(args: argparse.Namespace) -> Report:
+    from leanlstm.adapters.onnx.placement import best_session
+    from leanlstm.adapters.onnx.quantised import quantised_session
     from leanlstm.adapters.onnx.survey import survey
 
     found = survey(args.model)
     models.require_lstm(args.model, found.targets, found.skipped)
-    forms = _in_each_precision(found.networks)
-    ours = {precision: found.session(networks, args.threads) for precision, networks in forms.items()}
-    return {ORIGINAL: Session(found.model, threads=args.threads), **ours}
+    nodes = found.session(found.networks, args.threads)
+
+    def contestants(clip: list[Feeds]) -> dict[str, Runnable]:
+        best = best_session(found, nodes, clip[:1], rounds=True)
+        sessions: dict[str, Runnable] = {ORIGINAL: found.session({}, args.threads)}
+        try:
+            (theirs := quantised_session(found.original, args.threads)).call(clip[0])
+            sessions[THEIR_INT8] = theirs
+        except ValueError as error:
+            warnings.warn(f"ONNX Runtime's int8 is left out: {error}", stacklevel=1)
+        forms = _in_each_precision(best.parts)
+        return sessions | {key: found.session(parts, args.threads, best.placement) for key, parts in forms.items()}
+
+    return _time_sessions(args, nodes, contestants)
 
 
-def _in_each_precision(networks: Mapping[str, Network]) -> dict[str, dict[str, Network]]:
-    forms = {"float32": dict(networks)}
+def _in_each_precision(parts: Mapping[str, Part]) -> dict[str, dict[str, Any]]:
+    forms: dict[str, dict[str, Any]] = {"float32": dict(parts)}
     for precision in PRECISIONS[1:]:
         try:
-            forms[precision] = {name: rewrite_part(each, Recipe(precision), name) for name, each in networks.items()}
+            forms[precision] = {name: rewrite_part(each, Recipe(precision), name) for name, each in parts.items()}
         except ValueError as error:  # a weight beyond the range of float16
             warnings.warn(f"{precision} is left out: {error}", stacklevel=1)
     return forms
 
 
-def _time_sessions(args: argparse.Namespace, sessions: dict[str, "Session"]) -> Report:
-    from leanlstm.adapters.onnx.feeds import Feeder
+def _time_sessions(args: argparse.Namespace, reader: Runnable, contestants: Contestants) -> Report:
+    """`reader` has the recurrent layers in the engine, and is otherwise as the first contestant."""
     from leanlstm.cli.samples.made_up import made_up_feeds
-    from leanlstm.cli.samples.probe import lstm_calls
     from leanlstm.search.errors import error_between
     from leanlstm.search.wording import SMALL_SHARE
 
-    ours, first = sessions.get("int8") or sessions[SAVED], next(iter(sessions))
-    feeder = Feeder(ours, samples.state_of(args))
+    feeder = Feeder(reader, samples.state_of(args))
     if args.samples is None:
-        whole = [[made_up_feeds(ours)]]
+        whole = [[made_up_feeds(reader)]]
     else:
-        given = samples.read(args, ours)
+        given = samples.read(args, reader)
         whole = [feeder.calls(sample) for sample in given[:: math.ceil(len(given) / COMPARED_SAMPLES)]]
+    sessions = contestants(whole[0])
+    ours, first = sessions.get("int8") or sessions[SAVED], next(iter(sessions))
     clips = _affordable(feeder, sessions[first], whole)
     outputs = {key: [feeder.judged(feeder.run(each, clip)) for clip in clips] for key, each in sessions.items()}
-    errors = {key: error_between(outputs[first], found) for key, found in outputs.items()} if first == ORIGINAL else {}
+    errors = {key: error_between(outputs[first], found) for key, found in outputs.items()} if first != SAVED else {}
 
-    seen = lstm_calls(ours, partial(feeder.run, ours, clips[0]))
+    with tapped(reader) as seen:
+        feeder.run(reader, clips[0])
     calls: dict[str, Callable[[], object]] = {
         key: partial(feeder.run, each, clips[0]) for key, each in sessions.items()
     }
-    calls[LSTMS_ALONE] = lambda: [engine.run(x, lengths=lengths) for engine, x, lengths in seen]
+    calls |= {READER: partial(feeder.run, reader, clips[0]), LSTMS_ALONE: alone(reader, seen, PackedNetwork)}
     found = laps(calls, seconds=SECONDS, rounds=ROUNDS, warm=True)
     gains = {key: found.gain(key, first) for key in calls}
     seconds = {key: found.median(first) / gain.ratio for key, gain in gains.items()}
     # ONNX Runtime's own nodes cannot be timed apart from their graph, but the rest of the graph is the same in ours.
-    # No contestant can be faster than that rest.
-    alone = seconds.pop(LSTMS_ALONE)
-    rest = min(seconds["int8" if errors else SAVED] - alone, *seconds.values())
+    rest = min(seconds.pop(READER) - seconds.pop(LSTMS_ALONE), seconds[first])
+    wider = bool(ours.engine or ours.region_slots)
+    rest = rest if wider else min(rest, *seconds.values())  # no contestant can then be faster than that rest
     share, reliable = 1 - max(rest, 0.0) / seconds[first], all(gain.reliable for gain in gains.values())
 
     fed = samples.shapes_of(clips[0][0])
@@ -105,14 +127,15 @@ def _time_sessions(args: argparse.Namespace, sessions: dict[str, "Session"]) -> 
     if args.samples is None:
         notes.append("These feeds are made up, so sizes and errors may be unlike yours; give --samples for real ones.")
     if errors:
-        notes.append(f"The error is relative L2 against ONNX Runtime over {len(clips)} sample(s), without calibration.")
+        base = TITLES.get(first, first)
+        notes.append(f"The error is relative L2 against {base} over {len(clips)} sample(s), without calibration.")
     else:
         notes.append("The file does not hold the original; to compare, run bench on its ONNX file.")
     limit = " That is a small share, which limits what faster layers can gain." if share < SMALL_SHARE else ""
-    notes.append(
-        f"The recurrent layers take about {math.ceil(100 * share)}% of the "
-        f"{'original' if errors else 'model'}'s time.{limit}"
-    )
+    if wider:
+        limit = f" The engine runs {'the whole graph' if ours.engine else 'more of the graph'}, in each precision."
+    owner = "original" if errors else "model"
+    notes.append(f"The recurrent layers take about {math.ceil(100 * share)}% of the {owner}'s time.{limit}")
     notes += [escaped(f"Left as it is: {name}, which {reason}.") for name, reason in ours.skipped.items()]
     data = {
         "threads": args.threads,
@@ -127,7 +150,7 @@ def _time_sessions(args: argparse.Namespace, sessions: dict[str, "Session"]) -> 
     return Report(data, "\n".join([_table(f"{args.threads} thread(s)", seconds, errors), "", *notes]))
 
 
-def _affordable(feeder: "Feeder", session: "Session", clips: list[list["Feeds"]]) -> list[list["Feeds"]]:
+def _affordable(feeder: Feeder, session: Runnable, clips: list[list[Feeds]]) -> list[list[Feeds]]:
     """As many of the clips, and as much of each, as can be run in a few seconds."""
     kept: list[list[Feeds]] = []
     feeder.run(session, clips[0][:1])  # the first call of a session is slower
@@ -149,7 +172,7 @@ def _time_networks(
 
     models.require_lstm(args.model, networks, skipped)
     if args.samples or args.state:
-        raise CommandError(f"--samples and --state need a whole ONNX graph, and {args.model} gives only its layers")
+        raise CommandError(f"--samples and --state need a whole model, and {args.model} gives only its layers")
     results: dict[str, dict[str, Any]] = {}
     for name, network in networks.items():
         forms = {SAVED: {name: network}} if saved else _in_each_precision({name: network})
@@ -173,6 +196,6 @@ def _table(title: str, seconds: dict[str, float], errors: dict[str, float]) -> s
 
     rows, base = [[title, "microseconds", "speed", "error"]], next(iter(seconds.values()))
     for key, took in seconds.items():
-        name = "ONNX Runtime" if key == ORIGINAL else f"leanlstm, {key}"
+        name = TITLES.get(key, f"leanlstm, {key}")
         rows.append([name, f"{took * 1e6:,.1f}", f"{base / took:.2f}x", error_text(errors.get(key))])
     return columns(row if errors else row[:2] for row in rows)

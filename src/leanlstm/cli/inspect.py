@@ -7,51 +7,72 @@ from pathlib import Path
 from typing import Any
 
 from leanlstm import api
-from leanlstm.adapters.inspection import Entry, Inspection, describe
-from leanlstm.cli import models
-from leanlstm.cli.common import NOTHING_DONE, Report
+from leanlstm.adapters.feeds import Feeder
+from leanlstm.adapters.inspection import Entry, Inspection, dense_bytes, describe
+from leanlstm.adapters.sessions import ModelSession
+from leanlstm.cli import models, samples
+from leanlstm.cli.common import NOTHING_DONE, CommandError, Report
 from leanlstm.cli.terminal import escaped
-from leanlstm.core import Network, Part, maps_of
+from leanlstm.core import Network, Part
 from leanlstm.runtime import PackedNetwork
 
-SUMMARY = "list the recurrent layers of a model that can be converted, and what is skipped and why"
-
-KERAS = (
-    "Only the recurrent layers of a Keras file are read, each for an Engine. To optimise the whole model, "
-    "export it to ONNX."
-)
+SUMMARY = "list the layers of a model that can be converted and, given samples, what could be gained"
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", type=Path, metavar="MODEL", help="an ONNX, Keras or saved leanlstm file")
+    samples.add_options(parser, required=False)
     parser.set_defaults(run=run)
 
 
 def run(args: argparse.Namespace) -> Report:
     kind, size = models.kind_of(args.model), args.model.stat().st_size
     if kind == "onnx":
-        found = api.inspect(args.model)
+        found = api.inspect(args.model, _sample(args, args.model))
     elif kind == "keras":
         networks, skipped = models.open_keras(args.model)
-        found = Inspection(_entries(networks, converted=False), skipped, size, "the file")
+        whole = models.whole_keras(args.model)
+        note = escaped(f"{whole}.") if isinstance(whole, str) else "The whole model can run in the engine."
+        sample = _sample(args, whole)
+        verdict = None if sample is None else api.inspect(whole, sample).verdict
+        found = Inspection(_entries(networks, converted=False), skipped, size, "the file", (note,), verdict)
     elif isinstance(saved := models.open_saved(args.model, threads=1), dict):
+        _sample(args, f"{args.model} holds only layers")
         found = Inspection(_entries(saved, converted=True), {}, size, "the file")
     else:
-        found = api.inspect(saved)
+        found = api.inspect(saved, _sample(args, saved))
     data: dict[str, Any] = {"format": kind, "modules": list(map(asdict, found.modules)), "skipped": found.skipped}
+    if (verdict := found.verdict) is not None:
+        data["verdict"] = asdict(verdict)
+        found = replace(found, verdict=replace(verdict, obstacle=verdict.obstacle and escaped(verdict.obstacle)))
     shown = replace(
         found,
         modules=tuple(replace(entry, name=escaped(entry.name)) for entry in found.modules),
         skipped={escaped(name): escaped(reason) for name, reason in found.skipped.items()},
     )
-    return Report(data, f"{shown}\n{KERAS}" if kind == "keras" else str(shown), 0 if found.modules else NOTHING_DONE)
+    return Report(data, str(shown), 0 if found.modules else NOTHING_DONE)
+
+
+def _sample(args: argparse.Namespace, model: Any) -> Any:
+    """The first call of the samples, if there are any. A `model` that is text says why it cannot be run."""
+    if args.samples is None:
+        return None
+    if isinstance(model, str):
+        raise CommandError(f"--samples needs a whole model, and {model}")
+    if isinstance(model, Path):
+        from leanlstm.adapters.onnx.survey import survey
+
+        model = (found := survey(model)).session(found.networks, 1)
+    session = ModelSession(model) if isinstance(model, api.Model) else model
+    return Feeder(session, samples.state_of(args)).calls(samples.read(args, session)[0])[0]
 
 
 def _entries(parts: Mapping[str, Part], *, converted: bool) -> tuple[Entry, ...]:
     entries = []
     for name, part in parts.items():
-        dense = sum(4 * each.inputs * each.outputs for each in maps_of(part).values())
         kind = f"{part.kind.family}({part.inputs} to {part.outputs})" if isinstance(part, Network) else "Linear"
         packed = PackedNetwork(part).nbytes if converted and isinstance(part, Network) else 0
-        entries.append(Entry(name, kind, describe(part) if converted else None, converted, dense, packed, ()))
+        entries.append(
+            Entry(name, kind, describe(part) if converted else None, converted, dense_bytes(part), packed, ())
+        )
     return tuple(entries)

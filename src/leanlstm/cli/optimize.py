@@ -8,6 +8,7 @@ from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
 from leanlstm import api
+from leanlstm.adapters.sessions import ModelSession
 from leanlstm.cli import models, samples
 from leanlstm.cli.common import INTERRUPTED, NOTHING_DONE, CommandError, Report, add_threads_option, whole_number
 from leanlstm.cli.outputs import check_outputs
@@ -17,14 +18,10 @@ from leanlstm.search.wording import INTERRUPTION
 
 if TYPE_CHECKING:
     from leanlstm.search import Result
+    from leanlstm.search.hosts.protocol import Host
 
-SUMMARY = "find the fastest form of an ONNX model on this CPU that keeps its accuracy, and save it"
+SUMMARY = "find the fastest form of an ONNX or Keras model on this CPU that keeps its accuracy, and save it"
 
-NOT_ONNX = {
-    "keras": "is a Keras file, and optimize needs the whole model as ONNX. Export it with "
-    "model.export('model.onnx', format='onnx') in Keras 3, or with tf2onnx in Keras 2, and give that file",
-    "leanlstm": "is a safetensors file, and optimize starts from the original ONNX file",
-}
 STANDARD_ONNX = (
     "The figures are those of standard ONNX in ONNX Runtime, where only low rank gains anything. "
     "For the speed of leanlstm's engine, give -o a name that ends in .safetensors."
@@ -33,9 +30,10 @@ STANDARD_ONNX = (
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("model", type=Path, metavar="MODEL", help="an ONNX file")
+    add("model", type=Path, metavar="MODEL", help="an ONNX or Keras file")
     samples.add_options(parser, required=True)
     add("-o", "--output", type=Path, required=True, metavar="OUT", help="a .safetensors file, or a standard .onnx one")
+    add("--standalone", action="store_true", help="write a Model, which loads without ONNX Runtime, and not a session")
     add("--max-error", type=_amount, default=0.02, metavar="E", help="the relative L2 error allowed (default: 0.02)")
     add("--minutes", type=_minutes, default=2, metavar="M", help="the most time to take (default: 2)")
     way = parser.add_mutually_exclusive_group().add_argument
@@ -77,16 +75,31 @@ def _techniques(text: str) -> list[str]:
 
 def run(args: argparse.Namespace) -> Report:
     start, state = perf_counter(), samples.state_of(args)
-    if (kind := models.kind_of(args.model)) != "onnx":
-        raise CommandError(f"{args.model} {NOT_ONNX[kind]}")
+    if (kind := models.kind_of(args.model)) == "leanlstm":
+        raise CommandError(
+            f"{args.model} is a safetensors file, and optimize starts from the original ONNX or Keras file"
+        )
     inputs = [("the model", args.model), *(("the samples", path) for path in samples.files_of(args.samples))]
     outputs = {"--output": args.output, "--save-plan": args.save_plan, "--report": args.report}
     check_outputs(outputs, inputs + ([("the file of --plan", args.plan)] if args.plan else []))
-    plan = None if args.plan is None else Plan.load(args.plan)
-    given, names = _samples_and_names(args)
     exported = args.output.suffix.lower() == ".onnx"
-    result = _search(args, given, state, plan, start, standard=exported)
-    faster, interrupted = bool(result.model.slots), INTERRUPTION in result.notes
+    args.standalone |= kind == "keras"
+    if args.standalone and (exported or args.include or args.exclude):
+        subject = "a Keras file gives" if kind == "keras" else "--standalone writes"
+        raise CommandError(f"{subject} the whole model as .safetensors, without --include or --exclude")
+    plan = None if args.plan is None else Plan.load(args.plan)
+    if kind == "keras":
+        from leanlstm.search.hosts.model import ModelHost
+
+        model = api.Model(args.model, threads=args.threads)
+        given, names = samples.read(args, ModelSession(model)), list(model.graph.parts)
+        host: Host = ModelHost(model, state=state)
+    else:
+        given, names = _samples_and_names(args)
+        host = _onnx_host(args, state, standard=exported)
+    result = _search(args, host, given, plan, start, standard=exported)
+    # A Model is worth having even in float32, since it needs no framework.
+    faster, interrupted = args.standalone or bool(result.model.packed), INTERRUPTION in result.notes
     try:
         written = _write(args, result, faster=faster, exported=exported)
     except KeyboardInterrupt:  # the search is not lost for a moment's writing; a second one still ends it
@@ -111,23 +124,21 @@ def run(args: argparse.Namespace) -> Report:
     return Report(data, text, INTERRUPTED if interrupted else 0 if faster else NOTHING_DONE)
 
 
-def _search(
-    args: argparse.Namespace,
-    given: list[Any],
-    state: dict[str, str] | None,
-    plan: Plan | None,
-    start: float,
-    *,
-    standard: bool,
-) -> "Result":
+def _onnx_host(args: argparse.Namespace, state: dict[str, str] | None, *, standard: bool) -> "Host":
     """With `standard`, candidates are checked and timed as the very graph that would be exported."""
-    from leanlstm import search
     from leanlstm.search.hosts.onnx import OnnxHost
+
+    options = {name: getattr(args, name) for name in ("include", "exclude", "threads")}
+    return OnnxHost(args.model, state=state, standard=standard, only_whole=args.standalone, **options)
+
+
+def _search(
+    args: argparse.Namespace, host: "Host", given: list[Any], plan: Plan | None, start: float, *, standard: bool
+) -> "Result":
+    from leanlstm import search
 
     options = {name: getattr(args, name) for name in ("max_error", "minutes", "techniques", "seed", "threads")}
     job = search.Job(samples=given, plan=plan, standard_onnx=standard, **options)
-    chosen = {"include": args.include, "exclude": args.exclude}
-    host = OnnxHost(args.model, state=state, threads=args.threads, standard=standard, **chosen)
     return search.optimize(host, job, search.Clock(job.minutes, start))
 
 
@@ -139,15 +150,19 @@ def _write(args: argparse.Namespace, result: "Result", *, faster: bool, exported
     if faster and args.save_plan is not None:
         result.plan.save(written.setdefault("plan", args.save_plan))
     if faster:
-        (api.export_onnx if exported else api.save)(result.model, written.setdefault("model", args.output))
+        model = api.Model(result, state=samples.state_of(args)) if args.standalone else result.model
+        (api.export_onnx if exported else api.save)(model, written.setdefault("model", args.output))
     return written
 
 
 def _samples_and_names(args: argparse.Namespace) -> tuple[list[Any], list[str]]:
     """The session that reading needs is gone again before the search makes its own."""
     from leanlstm.adapters.onnx.survey import survey
+    from leanlstm.adapters.onnx.whole import require_whole
 
     found = survey(args.model, args.include, args.exclude)
-    models.require_lstm(args.model, found.targets, found.skipped)
+    models.require_lstm(args.model, found.targets | dict.fromkeys(found.spelled_out), found.skipped)
+    if args.standalone:
+        require_whole(found)
     given = samples.read(args, found.session(found.networks, args.threads))
     return given, [*found.targets, *found.skipped]

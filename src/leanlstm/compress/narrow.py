@@ -124,7 +124,7 @@ def _is_used(cell: Cell) -> Array:
     maps, bias = ([cell.input, cell.recurrent], cell.bias) if cell.gate is None else ([cell.gate], cell.gate_bias)
     offsets = np.asarray(bias) - CLOSED * np.isin(cell.kind.gates, cell.kind.closing).repeat(cell.hidden)
     computes = np.column_stack([offsets, *(linear_map.dense() for linear_map in maps)]).any(axis=1)
-    used: Array = np.reshape(computes, (-1, cell.hidden)).any(axis=0) | cell.recurrent.dense().any(axis=0)
+    used = np.asarray(np.reshape(computes, (-1, cell.hidden)).any(axis=0) | cell.recurrent.dense().any(axis=0))
     return used if cell.recurrent_bias is None else used | (cell.recurrent_bias != 0)
 
 

@@ -63,13 +63,14 @@ class ModelFile:
 
     def __init__(self, path: PathLike) -> None:
         self._path = path
-        with self._reading():
+        with self.reading():
             if os.path.isdir(path):
                 raise ValueError("it is a directory; give the path of a file that leanlstm.save wrote")
             with open(path, "rb") as file:
                 self.native = _native.ModelFile(file)
             self._manifest = json.loads(self.native.manifest)
         self.entries: dict[str, Entry] = self._manifest["parts"]
+        self.notes: dict[str, Any] = self._manifest["notes"]
 
     @property
     def kinds(self) -> dict[str, Kind]:
@@ -79,16 +80,22 @@ class ModelFile:
     def archive(self) -> Archive:
         parts = {}
         built: dict[str, Part] = {}
-        with self._reading():
+        with self.reading():
             arrays = from_buffers(self.native.arrays())
             for name, entry in self.entries.items():
                 text = json.dumps(entry)
                 parts[name] = built[text] = built.get(text) or Builder(arrays).part(entry)
-            tensors = {name: arrays[key].copy() for name, key in self._manifest["tensors"].items()}
-        return Archive(parts, tensors, self._manifest["notes"])
+            tensors = {name: tensor.copy() for name, tensor in self.tensors().items()}
+        return Archive(parts, tensors, self.notes)
+
+    def tensors(self) -> dict[str, Array]:
+        """Read-only views, which keep the whole file in memory."""
+        arrays = from_buffers(self.native.arrays())
+        return {name: arrays[key] for name, key in self._manifest["tensors"].items()}
 
     @contextmanager
-    def _reading(self) -> Iterator[None]:
+    def reading(self) -> Iterator[None]:
+        """What goes wrong inside it is the file's fault."""
         try:
             yield
         except (ValueError, TypeError, LookupError) as error:

@@ -1,8 +1,8 @@
 """Packs finished networks for this CPU and runs them. The only package that imports the extension."""
 
-from leanlstm.core import Affine, Part
 from leanlstm.runtime.affine import PackedAffine
 from leanlstm.runtime.cores import usable_cores
+from leanlstm.runtime.graph import PackedGraph, pack
 from leanlstm.runtime.isa import InstructionSet, active_instruction_set, instruction_sets
 from leanlstm.runtime.lookup import look_up
 from leanlstm.runtime.network import PackedNetwork
@@ -11,6 +11,7 @@ from leanlstm.runtime.stream import Stream
 __all__ = [
     "InstructionSet",
     "PackedAffine",
+    "PackedGraph",
     "PackedNetwork",
     "Stream",
     "active_instruction_set",
@@ -19,7 +20,3 @@ __all__ = [
     "pack",
     "usable_cores",
 ]
-
-
-def pack(part: Part, *, threads: int = 1) -> PackedNetwork | PackedAffine:
-    return PackedAffine(part, threads=threads) if isinstance(part, Affine) else PackedNetwork(part, threads=threads)

@@ -59,6 +59,7 @@ class SearchState:
         announce("running the original model")
         request = given[0] if job.request is None else job.request
         self.captured = captured = host.first_call(request)
+        self.notes += host.notes
         if not any(captured[name] for name in host.parts):
             raise ValueError(
                 "the request reaches none of the recurrent layers; pass call= if the way in is not forward"

@@ -66,6 +66,8 @@ def layers_name(share: dict[str, Any]) -> str:
 
 def share_sentence(share: dict[str, Any]) -> str:
     """For `measured["lstm_share"]`. It is rounded up, so that it never seems too small for the gain beside it."""
+    if share.get("whole"):
+        return "The engine can run the whole graph, and not only its recurrent layers."
     value, with_linear = share["of_request"], share.get("with_linear")
     amount = "under 1%" if value < 0.01 else "nearly all" if value > 0.99 else f"about {math.ceil(100 * value)}%"
     how = "" if share["timed"] else " (an estimate, which was not measured apart)"
@@ -74,7 +76,7 @@ def share_sentence(share: dict[str, Any]) -> str:
 
 
 def is_small(share: dict[str, Any]) -> bool:
-    return (share.get("with_linear") or share["of_request"]) < SMALL_SHARE
+    return not share.get("whole") and (share.get("with_linear") or share["of_request"]) < SMALL_SHARE
 
 
 def small_share_note(share: dict[str, Any]) -> str:

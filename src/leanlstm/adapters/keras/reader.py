@@ -4,7 +4,8 @@ import os
 import warnings
 import zipfile
 import zlib
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -20,10 +21,7 @@ from leanlstm.core import LSTM, Network
 from leanlstm.core.format.atomic import PathLike
 from leanlstm.core.format.container import FormatError
 
-BY_WAY_OF_ONNX = (
-    "To run the whole model, convert it to ONNX (model.export(path, format='onnx') in Keras 3, tf2onnx in Keras 2) "
-    "and pass that file to leanlstm.accelerate."
-)
+AS_A_WHOLE = "To run a whole Sequential or functional model, pass its file to leanlstm.Model."
 READABLE = "LSTM, GRU or SimpleRNN"
 # What h5py and zipfile raise on damage, and what JSON of the wrong shape causes.
 DAMAGE = OSError, EOFError, RuntimeError, LookupError, TypeError, AttributeError, OverflowError
@@ -43,7 +41,7 @@ class KerasNetworks(dict[str, Network]):
             sizes = f"{network.kind.family}, {network.inputs} inputs, {network.outputs} outputs"
             lines.append(f"  {name!r}: {'; '.join([sizes, *network.peculiarities])}")
         if self.skipped:
-            lines += ["Left out:", *(f"  {name!r}: {why}" for name, why in self.skipped.items()), BY_WAY_OF_ONNX]
+            lines += ["Left out:", *(f"  {name!r}: {why}" for name, why in self.skipped.items()), AS_A_WHOLE]
         return "\n".join(lines)
 
 
@@ -58,33 +56,40 @@ def read_keras(path: PathLike, *, subclasses: str | Iterable[str] = (), **settin
     if doubt:
         warnings.warn(f"{name}: {doubt}", stacklevel=3)
     if not networks:
-        lack = f"usable {READABLE} ({reasons}). {BY_WAY_OF_ONNX}" if lost else READABLE
+        lack = f"usable {READABLE} ({reasons})" if lost else READABLE
         raise ValueError(f"{name} has no {lack}")
     assumptions.check_all_used()
     if assumed := assumptions.warning():
         warnings.warn(f"{name}: {assumed}", stacklevel=3)
     if lost:
-        warnings.warn(f"{name}: recurrent layers were left out ({reasons}). {BY_WAY_OF_ONNX}", stacklevel=3)
+        warnings.warn(f"{name}: recurrent layers were left out ({reasons})", stacklevel=3)
     return networks
 
 
 def _read(
     path: str, assumptions: Assumptions, subclasses: Collection[str]
 ) -> tuple[KerasNetworks, list[str], str | None]:
+    with reading(path) as source:
+        doubt = doubt_of_whole(Path(os.fsdecode(path)), source)
+        return *convert(source, assumptions, subclasses), doubt
+
+
+@contextmanager
+def reading(path: PathLike) -> Iterator[Source]:
+    """What goes wrong inside it is the file's fault."""
     try:
         check_is_file(path)
         with open(path, "rb") as file:
             try:
-                with opened(file, place := Path(os.fsdecode(path))) as source:
-                    doubt = doubt_of_whole(place, source)
-                    return *_convert(source, assumptions, subclasses), doubt
+                with opened(file, Path(os.fsdecode(path))) as source:
+                    yield source
             except (*DAMAGE, *ZIP_DAMAGE) as error:
                 raise ValueError(f"it is damaged or cut short ({type(error).__name__}: {error})") from None
     except ValueError as error:
         raise FormatError(f"cannot read {path}: {error}") from None
 
 
-def _convert(source: Source, assumptions: Assumptions, subclasses: Collection[str]) -> tuple[KerasNetworks, list[str]]:
+def convert(source: Source, assumptions: Assumptions, subclasses: Collection[str]) -> tuple[KerasNetworks, list[str]]:
     """Also returns the recurrent layers that were left out."""
     if source.config is not None and source.version is None:
         raise ValueError("it does not say which version of Keras wrote it")

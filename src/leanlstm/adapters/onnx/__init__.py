@@ -15,12 +15,14 @@ from leanlstm.adapters.onnx.export import export_network, export_session
 from leanlstm.adapters.onnx.session import Session
 from leanlstm.adapters.onnx.standard import restore
 from leanlstm.adapters.onnx.storage import from_archive, to_archive
+from leanlstm.adapters.onnx.whole import checked_graph
 
 _onnxruntime.disable_telemetry_events()
 
 __all__ = [
     "Session",
     "accelerate",
+    "checked_graph",
     "export_network",
     "export_session",
     "from_archive",

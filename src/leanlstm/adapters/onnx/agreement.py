@@ -34,18 +34,20 @@ def skips_work(parts: Iterable[Part]) -> bool:
     )
 
 
-def mismatch(names: Sequence[str], found: Sequence[Any], expected: Sequence[Any]) -> str | None:
-    """The first output that is not within TOLERANCE, in words."""
+def mismatch(
+    names: Sequence[str], found: Sequence[Any], expected: Sequence[Any], place: str = "the file"
+) -> str | None:
+    """The first output that is not within TOLERANCE, in words. `place` is where `found` came from."""
     if len(found) != len(expected):
-        return f"the file has {len(found)} outputs, and the model {len(expected)}"
+        return f"{place} has {len(found)} outputs, and the model {len(expected)}"
     for name, ours, theirs in zip(names, found, expected, strict=True):
         if isinstance(theirs, list | dict):  # ONNX's sequences and maps
             ours, theirs = (list(each.values()) if isinstance(each, dict) else each for each in (ours, theirs))
             if len(ours) != len(theirs):
-                return f"{name} has {len(ours)} items in the file, and {len(theirs)} in the model"
-            problem = mismatch([name] * len(theirs), ours, theirs)
+                return f"{name} has {len(ours)} items in {place}, and {len(theirs)} in the model"
+            problem = mismatch([name] * len(theirs), ours, theirs, place)
         else:
-            problem = _differing(name, np.asarray(ours), np.asarray(theirs))
+            problem = _differing(name, np.asarray(ours), np.asarray(theirs), place)
         if problem:
             return problem
     return None
@@ -57,7 +59,7 @@ def rounded_mismatch(names: Sequence[str], found: Sequence[Any], expected: Seque
         if isinstance(theirs, np.ndarray) and theirs.dtype.kind == "f" and theirs.shape == ours.shape:
             finite = np.isfinite(theirs)
             error, size = np.linalg.norm(ours[finite] - theirs[finite]), np.linalg.norm(theirs[finite])
-            if error > ROUNDED_TOLERANCE * size and _differing(name, ours, theirs):
+            if error > ROUNDED_TOLERANCE * size and _differing(name, ours, theirs, "the file"):
                 return (
                     f"{name} differs by {error:.3g} in a norm of {size:.3g}, over the {ROUNDED_TOLERANCE:.0%} allowed "
                     "for the engine's rounding of activations, which a file lacks; export a more precise model"
@@ -65,11 +67,11 @@ def rounded_mismatch(names: Sequence[str], found: Sequence[Any], expected: Seque
     return None
 
 
-def _differing(name: str, found: Any, expected: Any) -> str | None:
+def _differing(name: str, found: Any, expected: Any, place: str) -> str | None:
     if found.shape != expected.shape:
-        return f"{name} has shape {found.shape} in the file, and {expected.shape} in the model"
+        return f"{name} has shape {found.shape} in {place}, and {expected.shape} in the model"
     if expected.dtype.kind != "f":
-        return None if np.array_equal(found, expected) else f"{name} has other values in the file than in the model"
+        return None if np.array_equal(found, expected) else f"{name} has other values in {place} than in the model"
     limit = TOLERANCE * float(np.abs(expected[np.isfinite(expected)]).max(initial=1))
     wrong = ~np.isclose(found, expected, rtol=0, atol=limit, equal_nan=True)
     if wrong.any():

@@ -10,8 +10,8 @@ import numpy as np
 import onnx
 from onnx import ModelProto
 
+from leanlstm.adapters.feeds import Feeder, Feeds, Input, inputs_of
 from leanlstm.adapters.onnx.agreement import mismatch, rounded_mismatch, skips_work, unrounded
-from leanlstm.adapters.onnx.feeds import Feeder, Feeds, Input, inputs_of
 from leanlstm.adapters.onnx.session import Session
 from leanlstm.adapters.onnx.standard import graph_of_network, graph_of_session
 from leanlstm.adapters.onnx.variations import other_values
@@ -42,8 +42,9 @@ class Trial(NamedTuple):
 
 
 def export_session(session: Session, path: PathLike, sample: Any) -> None:
+    """Its linear layers are written with the float32 weights that the session's ONNX graph still holds."""
     parts = session.parts
-    exact = Session(ModelProto.FromString(session.graph), {name: unrounded(part) for name, part in parts.items()})
+    exact = Session(ModelProto.FromString(session.graph), {name: unrounded(parts[name]) for name in session.slots})
     trials = []
     if sample is not None:
         try:
@@ -52,12 +53,12 @@ def export_session(session: Session, path: PathLike, sample: Any) -> None:
         except ValueError as error:
             raise ValueError(f"the sample does not fit the model: {error}") from None
         trials.append(Trial("the sample", feeds, exact.call(feeds), None if skips_work(parts.values()) else outputs))
-    trials += _made_up_trials(exact, SMALL_SIZES) or _made_up_trials(exact, FRAME_SIZES)
+    trials += made_up_trials(exact)
     if not trials:
         warnings.warn(
             "leanlstm: the model takes no made-up input, so pass a sample to have its export run", stacklevel=3
         )
-    write_checked(graph_of_session(session), path, chain(trials, _varied_trials(exact, trials)))
+    write_checked(graph_of_session(session), path, chain(trials, varied_trials(exact, trials)))
 
 
 def export_network(network: Network, path: PathLike, sample: Any) -> None:
@@ -105,8 +106,12 @@ def write_checked(model: ModelProto, path: PathLike, trials: Iterable[Trial]) ->
     write_atomically(path, session.graph)
 
 
-def _made_up_trials(exact: Session, sizes: Iterable[tuple[int, int]]) -> list[Trial]:
+def made_up_trials(exact: Session) -> list[Trial]:
     """Those that the graph accepts, which may be none."""
+    return _trials_of_sizes(exact, SMALL_SIZES) or _trials_of_sizes(exact, FRAME_SIZES)
+
+
+def _trials_of_sizes(exact: Session, sizes: Iterable[tuple[int, int]]) -> list[Trial]:
     trials = []
     for first, later in sizes:
         with suppress(ValueError):
@@ -115,7 +120,7 @@ def _made_up_trials(exact: Session, sizes: Iterable[tuple[int, int]]) -> list[Tr
     return trials
 
 
-def _varied_trials(exact: Session, trials: Iterable[Trial]) -> Iterator[Trial]:
+def varied_trials(exact: Session, trials: Iterable[Trial]) -> Iterator[Trial]:
     """With other lengths, masks and flags, which may lead through other nodes. Those that the graph accepts."""
     for trial in trials:
         for name, given in trial.feeds.items():

@@ -1,9 +1,11 @@
 """Walks and edits graphs, with the subgraphs of If, Loop and Scan."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple, TypeAlias
 
-from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto, helper
+import onnx
+from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, helper
 
 Scope: TypeAlias = Mapping[str, NodeProto | TensorProto | None]
 """What makes each value that a node can see. None stands for an input."""
@@ -66,7 +68,7 @@ def drop_unused(graph: GraphProto, *, outermost: bool = True) -> None:
     waiting = list(needed)
     while waiting:
         if (node := makers.get(waiting.pop())) is not None:
-            waiting += (fresh := _reads(node) - needed)
+            waiting += (fresh := reads(node) - needed)
             needed |= fresh
     unused = {each.name for each in graph.initializer} - needed
     _keep(graph.node, [any(name in needed for name in node.output if name) for node in graph.node])
@@ -81,10 +83,35 @@ def alone(like: ModelProto, graph: GraphProto) -> ModelProto:
     return helper.make_model(graph, opset_imports=like.opset_import, ir_version=max(like.ir_version, 4))
 
 
-def _reads(node: NodeProto) -> set[str]:
+def opset_of(model: ModelProto) -> int:
+    return max((each.version for each in model.opset_import if each.domain in STANDARD_DOMAINS), default=0)
+
+
+def copied(model: ModelProto) -> ModelProto:
+    other = ModelProto()
+    other.CopyFrom(model)
+    return other
+
+
+def described(model: ModelProto) -> dict[str, ValueInfoProto]:
+    """What is declared or can be inferred of each value."""
+    with suppress(onnx.shape_inference.InferenceError, onnx.checker.ValidationError, RuntimeError, ValueError):
+        model = onnx.shape_inference.infer_shapes(model)
+    graphs = {id(placed.graph): placed.graph for placed in walk(model.graph)}.values()
+    return {each.name: each for graph in graphs for each in (*graph.output, *graph.input, *graph.value_info)}
+
+
+def fixed_sizes(model: ModelProto) -> dict[str, list[int]]:
+    """The sizes of each value, with 0 where the graph leaves one open."""
+    shapes = {name: each.type.tensor_type.shape for name, each in described(model).items()}
+    return {name: [max(size.dim_value, 0) for size in shape.dim] for name, shape in shapes.items()}
+
+
+def reads(node: NodeProto) -> set[str]:
+    """With what its subgraphs read, from inside or outside."""
     names = set(node.input)
     for graph in subgraphs(node):
-        names.update((each.name for each in graph.output), *map(_reads, graph.node))
+        names.update((each.name for each in graph.output), *map(reads, graph.node))
     return names
 
 

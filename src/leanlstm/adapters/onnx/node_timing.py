@@ -3,11 +3,10 @@
 from functools import partial
 
 import numpy as np
-import onnx
 from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
-from leanlstm.adapters.onnx.graphs import alone, walk
-from leanlstm.adapters.onnx.nodes import INPUTS
+from leanlstm.adapters.onnx.graphs import alone
+from leanlstm.adapters.onnx.nodes import INPUTS, SCALES
 from leanlstm.adapters.onnx.session import Session
 from leanlstm.adapters.onnx.survey import Survey, Target
 from leanlstm.core import Network
@@ -17,21 +16,11 @@ SECONDS = 0.05
 USUAL_STEPS, MOST_STEPS, MOST_ROWS = 16, 64, 64  # the first, where the graph leaves the length open
 
 
-def fixed_sizes(model: ModelProto) -> dict[str, list[int]]:
-    """The sizes of each value, with 0 where the graph leaves one open."""
-    try:
-        inferred = onnx.shape_inference.infer_shapes(model).graph
-    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, RuntimeError, ValueError):
-        return {}
-    graphs = {id(placed.graph): placed.graph for placed in walk(inferred)}.values()
-    described = [each for graph in graphs for each in (*graph.input, *graph.value_info)]
-    return {each.name: [max(size.dim_value, 0) for size in each.type.tensor_type.shape.dim] for each in described}
-
-
 def speed_up(model: ModelProto, target: Target, network: Network, sizes: list[int], threads: int) -> float:
     """How many times as fast as the original node `network` runs, on an X of about these `sizes`."""
     node = NodeProto(op_type=target.node.op_type, name="node", output=["Y"], attribute=target.node.attribute)
-    node.input.extend(role if role == "X" or role in target.weights else "" for role in INPUTS)
+    node.domain = target.node.domain
+    node.input.extend(role if role == "X" or role in target.weights else "" for role in INPUTS + SCALES)
     while not node.input[-1]:  # a GRU or an RNN takes fewer
         node.input.pop()
     weights = [numpy_helper.from_array(values, role) for role, values in target.weights.items()]

@@ -13,7 +13,8 @@ from leanlstm.core.cells import GRU, GRU_RESET_FIRST, LSTM, RNN_RELU, RNN_TANH
 from leanlstm.core.variant import ACTIVATIONS, Activation, Variant
 
 INPUTS = ("X", "W", "R", "B", "sequence_lens", "initial_h", "initial_c", "P")
-WEIGHTS = ("W", "R", "B", "P")
+SCALES = ("W_scale", "W_zero_point", "R_scale", "R_zero_point")  # the further inputs of a quantised node
+WEIGHTS = ("W", "R", "B", "P", *SCALES)
 DIRECTIONS = {b"forward": [False], b"reverse": [True], b"bidirectional": [False, True]}
 KNOWN = {"activation_alpha", "activation_beta", "activations", "clip", "direction", "hidden_size"}
 FROM_ONNX_PEEPHOLES = [0, 2, 1]
@@ -50,16 +51,24 @@ PARAMETERS: dict[str, tuple[float | None, ...]] = {
 
 
 def is_recurrent(placed: Placed) -> bool:
-    return any(map(placed.is_standard, OPERATORS))
+    return placed.is_standard(*OPERATORS) or is_quantised(placed.node)
+
+
+def is_quantised(node: NodeProto) -> bool:
+    """Whether it is the LSTM that ONNX Runtime's `quantize_dynamic` writes."""
+    return (node.domain, node.op_type) == ("com.microsoft", "DynamicQuantizeLSTM")
 
 
 def inputs_of(node: NodeProto) -> dict[str, str]:
     """The names of the values that it is given, by their role."""
-    return {role: name for role, name in zip(INPUTS, node.input, strict=False) if name}
+    return {role: name for role, name in zip(INPUTS + SCALES, node.input, strict=False) if name}
 
 
 def network_of(node: NodeProto, weights: dict[str, Array]) -> Network:
     """Raises ValueError, with the reason, for a node that the engine cannot run."""
+    if is_quantised(node):
+        standard = NodeProto(op_type="LSTM", input=node.input[: len(INPUTS)], attribute=node.attribute)
+        return network_of(standard, _dequantised(weights))
     given, operator = attributes(node), OPERATORS[node.op_type]
     kind = operator.kinds[bool(given.pop(operator.switch, 0))]
     if any(node.input[len(INPUTS) if kind is LSTM else INPUTS.index("initial_c") :]):
@@ -104,6 +113,17 @@ def put_steps_first(placed: Placed, prefix: str) -> None:
             after.append(helper.make_node("Transpose", [node.output[index]], [name], perm=order))
     node.attribute.remove(layout)
     splice(placed.graph, node, before, after)
+
+
+def _dequantised(weights: dict[str, Array]) -> dict[str, Array]:
+    """Such a node has its matrices transposed, with a scale and a zero point for each direction or each output."""
+    if any(role not in weights for role in ("W", "R", *SCALES)) or any(weights[role].ndim != 3 for role in "WR"):
+        raise ValueError("it is quantised, but lacks a W or an R of three dimensions, or their scales")
+    found = {role: values for role, values in weights.items() if role not in SCALES}
+    for role in "WR":
+        scale, zero = (weights[f"{role}_{key}"].reshape(len(weights[role]), 1, -1) for key in ("scale", "zero_point"))
+        found[role] = ((weights[role].astype(np.float32) - zero) * scale).swapaxes(1, 2)
+    return found
 
 
 def _checked_units(kind: Kind, weights: dict[str, Array], ways: int, declared: int | None) -> int:

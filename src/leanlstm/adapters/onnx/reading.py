@@ -11,7 +11,7 @@ from google.protobuf.message import DecodeError, Message
 from onnx import ModelProto, TensorProto
 
 from leanlstm.core.format.atomic import PathLike
-from leanlstm.core.format.container import PICKLE_MAGIC, SIZE_BYTES, FormatError
+from leanlstm.core.format.container import PICKLE_MAGIC, SIZE_BYTES, FormatError, is_safetensors
 from leanlstm.runtime.onnx_slot import DOMAIN
 
 MOST_BYTES = 2**31 - 1  # protobuf's limit, which here counts the external data too
@@ -65,13 +65,15 @@ def _content(path: Path) -> bytes:
         if not head:
             raise ValueError("it is empty")
         if head.startswith(HDF5_MAGIC) or path.suffix == ".keras":
-            raise ValueError("it is a Keras file; read its LSTM layers with leanlstm.read_keras, or export it to ONNX")
+            raise ValueError(
+                "it is a Keras file; pass it to leanlstm.Model, or read its recurrent layers with leanlstm.read_keras"
+            )
         if head.startswith(PICKLE_MAGIC):
             raise ValueError(
                 "it is a pickle or a zip archive, as torch.save writes, and to open one can run code; "
                 "load the model in Python and pass that, or export it to ONNX"
             )
-        if head[SIZE_BYTES:] == b"{" and int.from_bytes(head[:SIZE_BYTES], "little") < size:
+        if is_safetensors(path):
             raise ValueError("it is a safetensors file; if leanlstm.save wrote it, open it with leanlstm.load")
         return head + file.read()
 

@@ -1,20 +1,35 @@
-"""A session of ONNX Runtime in which some nodes are our operator."""
+"""A session of ONNX Runtime in which the engine runs the recurrent nodes, larger regions, or the whole graph."""
 
 from collections.abc import Mapping
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import onnxruntime
-from onnx import ModelProto, helper
+from onnx import ModelProto, NodeProto, helper
 
 from leanlstm.adapters.onnx.graphs import walk
+from leanlstm.adapters.onnx.importer import Importer
+from leanlstm.adapters.onnx.narrowed import write_narrowed
+from leanlstm.adapters.onnx.regions import Cutter, Region, with_nodes
 from leanlstm.core import Network, Part
 from leanlstm.core.arrays import Array
-from leanlstm.runtime import PackedNetwork
+from leanlstm.runtime import PackedGraph, PackedNetwork
 from leanlstm.runtime.cores import usable_threads
-from leanlstm.runtime.onnx_slot import DOMAIN, OPERATOR_LIBRARY, NodeSlot
+from leanlstm.runtime.graph import PackedPart
+from leanlstm.runtime.onnx_slot import DOMAIN, OPERATOR_LIBRARY, REGION, NodeSlot, RegionSlot
 
 FATAL_ONLY = 4  # it would also print every error that it raises
+
+
+class Placement(NamedTuple):
+    """What the engine runs beside the recurrent nodes: the whole graph, or else these regions."""
+
+    whole: bool = False
+    regions: tuple[Region, ...] = ()
+
+
+NODES, WHOLE = Placement(), Placement(whole=True)
 
 
 class Session(onnxruntime.InferenceSession):  # type: ignore[misc]
@@ -23,6 +38,9 @@ class Session(onnxruntime.InferenceSession):  # type: ignore[misc]
     Attributes:
         graph: the serialised model, whose nodes of our domain are named after their `slots`.
         skipped: what is left to ONNX Runtime, with the reason.
+        placement: what else the engine runs. `parts` may replace the linear layers in that too.
+        engine: None, or the whole graph, to which `run` goes straight.
+        region_slots: the graph of each region.
     """
 
     def __init__(
@@ -33,39 +51,70 @@ class Session(onnxruntime.InferenceSession):  # type: ignore[misc]
         *,
         threads: int = 1,
         optimised: bool = True,
+        placement: Placement = NODES,
+        options: Any = None,
     ) -> None:
-        self.threads, self.skipped = threads, dict(skipped or {})
+        self.threads, self.skipped, self.placement = threads, dict(skipped or {}), placement
         pack = cache(self.pack)  # nodes may share a network
-        self.slots = {name: NodeSlot(pack(part)) for name, part in (parts or {}).items()}
+        parts = dict(parts or {})
+        self.slots = {n: NodeSlot(pack(p)) for n, p in parts.items() if isinstance(p, Network) or placement == NODES}
         nodes = [placed.node for placed in walk(model.graph) if placed.node.domain == DOMAIN]
         if sorted(node.name for node in nodes) != sorted(self.slots):
             raise ValueError(f"its graph has the nodes {[node.name for node in nodes]}, for the parts {[*self.slots]}")
         for node in nodes:
             node.ClearField("attribute")
             node.attribute.append(helper.make_attribute("port", self.slots[node.name].number))
+        self.engine = self._packed_graph(model, model, parts) if placement.whole else None
+        cuts = list(map(Cutter(model, parts).cut_out, placement.regions)) if placement.regions else []
+        self.region_slots = [RegionSlot(self._packed_graph(cut, model, parts)) for cut in cuts]
+        if unused := [name for name in parts if name not in self.packed]:
+            raise ValueError(f"its graph has no linear layer {unused[0]!r}")
         self.graph: bytes = model.SerializeToString()
-
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads, options.log_severity_level = usable_threads(threads), FATAL_ONLY
-        if not optimised:
-            options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        if self.slots:
-            options.register_custom_ops_library(OPERATOR_LIBRARY)
-            options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # the engine needs those cores
+        self._places = {each.name: place for place, each in enumerate(model.graph.output)}
+        content = self.graph
+        if cuts:
+            joined = zip(placement.regions, cuts, map(_region_node, self.region_slots), strict=True)
+            content = with_nodes(model, list(joined)).SerializeToString()
         try:
-            super().__init__(self.graph, options, ["CPUExecutionProvider"], enable_fallback=False)
+            options = self._options(options, optimised=optimised)
+            super().__init__(content, options, ["CPUExecutionProvider"], enable_fallback=False)
         except Exception as error:  # its own kinds share no narrower base
             raise ValueError(f"ONNX Runtime cannot load the graph: {error}") from None
 
     @property
     def parts(self) -> dict[str, Part]:
-        unpack = cache(lambda engine: engine.network)
-        return {name: unpack(slot.engine) for name, slot in self.slots.items()}
+        unpack = cache(lambda engine: engine._unpack())
+        return {name: unpack(engine) for name, engine in self.packed.items()}
+
+    @property
+    def packed(self) -> dict[str, PackedPart]:
+        graphs = [self.engine] if self.engine else [slot.engine for slot in self.region_slots]
+        found: dict[str, PackedPart] = {name: slot.engine for name, slot in self.slots.items()}
+        return found | {name: part for graph in graphs for name, part in graph.parts.items()}
+
+    def run(self, output_names: Any, input_feed: Any, run_options: Any = None) -> Any:
+        """Whatever the engine does not take goes to ONNX Runtime, which then also words the error."""
+        if self.engine is not None and run_options is None:
+            try:
+                if (outputs := self.engine.run(input_feed) or self._run_on_copies(input_feed)) is not None:
+                    return [outputs[self._places[name]] for name in output_names] if output_names else outputs
+            except (ValueError, KeyError, TypeError):
+                pass
+        return super().run(output_names, input_feed, run_options)
 
     def pack(self, part: Part) -> PackedNetwork:
         if not isinstance(part, Network) or part.repeats_output or part.processing_order:
             raise ValueError("only a network with ONNX's order of outputs, and zeros on masked steps, can be a node")
         return PackedNetwork(part, threads=self.threads)
+
+    def plug(self, parts: Mapping[str, PackedPart]) -> None:
+        """Exchanges some parts. The session must be idle."""
+        for name, part in parts.items():
+            if isinstance(part, PackedNetwork) and name in self.slots:
+                self.slots[name].plug(part)
+        for slot in self.region_slots:
+            slot.plug(slot.engine.with_parts(parts))
+        self.engine = self.engine and self.engine.with_parts(parts)
 
     def call(self, feeds: Mapping[str, Any], outputs: list[str] | None = None) -> list[Array]:
         """`run`, with a ValueError for whatever goes wrong."""
@@ -74,12 +123,43 @@ class Session(onnxruntime.InferenceSession):  # type: ignore[misc]
         except Exception as error:
             raise ValueError(f"ONNX Runtime cannot run the graph: {error}") from None
 
+    def _packed_graph(self, cut: ModelProto, model: ModelProto, parts: Mapping[str, Part]) -> PackedGraph:
+        """Of `cut`, which is `model` or a region of it."""
+        importer = Importer(cut, parts)
+        graph = importer.graph().with_parts(parts)
+        write_narrowed(model, importer.linear_nodes, parts)
+        return PackedGraph.of(graph, {name: slot.engine for name, slot in self.slots.items()}, threads=self.threads)
+
+    def _options(self, options: Any, *, optimised: bool) -> Any:
+        if options is None:
+            options = onnxruntime.SessionOptions()
+            options.intra_op_num_threads, options.log_severity_level = usable_threads(self.threads), FATAL_ONLY
+            if self.slots or self.region_slots:
+                options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # the engine needs those cores
+        if not optimised:
+            options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        if self.slots or self.region_slots:
+            options.register_custom_ops_library(OPERATOR_LIBRARY)
+        return options
+
+    def _run_on_copies(self, feeds: Any) -> list[Array] | None:
+        """For arrays that are not contiguous."""
+        assert self.engine is not None
+        if not isinstance(feeds, Mapping) or not all(isinstance(each, np.ndarray) for each in feeds.values()):
+            return None
+        return self.engine.run({name: np.array(each, order="C") for name, each in feeds.items()})
+
     def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickled, (self.graph, self.parts, self.skipped, self.threads)
+        return _unpickled, (self.graph, self.parts, self.skipped, self.threads, *self.placement)
 
     def __repr__(self) -> str:
-        return f"<Session: {len(self.slots)} node(s) in the engine, {self.threads} thread(s)>"
+        inside = f"{len(self.region_slots)} region(s)" if self.region_slots else f"{len(self.slots)} node(s)"
+        return f"<Session: {'the whole graph' if self.engine else inside} in the engine, {self.threads} thread(s)>"
 
 
-def _unpickled(graph: bytes, parts: dict[str, Part], skipped: dict[str, str], threads: int) -> Session:
-    return Session(ModelProto.FromString(graph), parts, skipped, threads=threads)
+def _region_node(slot: RegionSlot) -> NodeProto:
+    return helper.make_node(REGION, [], [], f"leanlstm/region_{slot.number}", domain=DOMAIN, port=slot.number)
+
+
+def _unpickled(graph: bytes, parts: dict[str, Part], skipped: dict[str, str], threads: int, *placement: Any) -> Session:
+    return Session(ModelProto.FromString(graph), parts, skipped, threads=threads, placement=Placement(*placement))

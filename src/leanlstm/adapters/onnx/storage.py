@@ -4,7 +4,7 @@ import numpy as np
 from onnx import GraphProto, ValueInfoProto
 
 from leanlstm.adapters.onnx.reading import external_tensors, parse, read_model
-from leanlstm.adapters.onnx.session import Session
+from leanlstm.adapters.onnx.session import Placement, Session
 from leanlstm.core.files import Archive
 from leanlstm.core.format.atomic import PathLike
 from leanlstm.core.format.container import FormatError
@@ -13,13 +13,14 @@ GRAPH = "onnx/graph"
 
 
 def to_archive(session: Session) -> Archive:
-    return Archive(
-        session.parts, {GRAPH: np.frombuffer(session.graph, np.uint8)}, {"onnx": {"skipped": session.skipped}}
-    )
+    notes = {"skipped": session.skipped} | {key: value for key, value in session.placement._asdict().items() if value}
+    return Archive(session.parts, {GRAPH: np.frombuffer(session.graph, np.uint8)}, {"onnx": notes})
 
 
 def from_archive(archive: Archive, like: PathLike | Session | None, *, threads: int) -> Session:
     """The archive has all that it takes, so `like` only has to have the same inputs and outputs."""
+    if "graph" in archive.notes:
+        raise ValueError("the file holds a whole Model; load it without like=")
     if GRAPH not in archive.tensors:
         raise ValueError("the file was not saved from an ONNX model; give like= the kind of model that it came from")
     try:
@@ -27,7 +28,9 @@ def from_archive(archive: Archive, like: PathLike | Session | None, *, threads: 
         if any(external_tensors(model)):
             raise ValueError("it refers to external data")
         skipped = {str(name): str(reason) for name, reason in archive.notes["onnx"]["skipped"].items()}
-        session = Session(model, archive.parts, skipped, threads=threads)
+        notes = archive.notes["onnx"]
+        placement = Placement(bool(notes.get("whole")), tuple(map(tuple, notes.get("regions", ()))))
+        session = Session(model, archive.parts, skipped, threads=threads, placement=placement)
     except (ValueError, LookupError, TypeError, AttributeError) as error:
         raise FormatError(f"cannot load the file's ONNX graph: {error}") from None
     if like is not None:

@@ -1,7 +1,7 @@
 """Finds a graph's recurrent nodes, and says why whatever else looks like one is left alone."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from itertools import count
 from typing import NamedTuple
@@ -10,10 +10,11 @@ import numpy as np
 from onnx import ModelProto, NodeProto, TensorProto, helper
 
 from leanlstm.adapters.onnx.constants import evaluate
-from leanlstm.adapters.onnx.graphs import Placed, drop_unused, padded, walk
+from leanlstm.adapters.onnx.graphs import Placed, copied, drop_unused, padded, walk
 from leanlstm.adapters.onnx.nodes import WEIGHTS, inputs_of, is_recurrent, network_of, put_steps_first
 from leanlstm.adapters.onnx.reading import read_model
-from leanlstm.adapters.onnx.session import Session
+from leanlstm.adapters.onnx.session import NODES, Placement, Session
+from leanlstm.adapters.onnx.spelled_out import find_cells, fuse
 from leanlstm.adapters.patterns import Patterns, listed
 from leanlstm.core import Network, Part
 from leanlstm.core.arrays import Array
@@ -22,17 +23,14 @@ from leanlstm.core.format.container import FormatError
 from leanlstm.runtime.onnx_slot import DOMAIN, OPERATOR
 
 SPELLED_OUT = (
-    "is an LSTM cell spelled out as matrix products and gates, which is left as it is; export the model again with an "
-    "LSTM node (torch.nn.LSTM, or a Keras LSTM that is not unrolled), or give leanlstm the PyTorch or Keras model"
+    "is an LSTM cell spelled out in a way that leanlstm cannot read as one layer, so it runs in the engine only as "
+    "products and gates; export the model with an LSTM node (torch.nn.LSTM, or a Keras LSTM that is not unrolled)"
 )
 IN_A_LOOP = (
-    "is an LSTM cell spelled out inside a {}, as converters write a masked Keras LSTM; read the Keras file with "
-    "leanlstm.read_keras and pass mask= to the Engine, or export the model without masking"
+    "is an LSTM cell spelled out inside a {}, as converters write a masked Keras LSTM; give the Keras file "
+    "to leanlstm.Model or leanlstm.read_keras, or export the model without masking"
 )
-OTHERS = {
-    "DynamicQuantizeLSTM": "is already quantised by ONNX Runtime; pass the float model",
-    "AttnLSTM": "is an LSTM with attention inside, which the engine lacks; it runs as before",
-}
+OTHERS = {"AttnLSTM": "is an LSTM with attention inside, which the engine lacks; it runs as before"}
 
 
 class Target(NamedTuple):
@@ -47,12 +45,18 @@ class Target(NamedTuple):
 
 @dataclass(frozen=True)
 class Survey:
-    """In `model`, every recurrent node has layout 0 and a name of its own."""
+    """In `model`, every recurrent node has layout 0 and a name of its own. Cells that were spelled out are nodes."""
 
     model: ModelProto
     targets: dict[str, Target]
     skipped: dict[str, str]
     unwanted: frozenset[str] = frozenset()  # those of `skipped` that the caller's patterns left out
+    converted: dict[str, Part] = field(default_factory=dict)  # the nodes that are our operator already
+    unfused: ModelProto | None = None  # with its cells spelled out, if it had such
+
+    @property
+    def original(self) -> ModelProto:
+        return self.model if self.unfused is None else self.unfused
 
     @property
     def networks(self) -> dict[str, Network]:
@@ -61,25 +65,34 @@ class Survey:
     def named_by(self, pattern: str) -> set[str]:
         return matching([*self.targets, *self.skipped], pattern, "include")
 
-    def require_lstm(self) -> None:
+    @property
+    def spelled_out(self) -> list[str]:
+        """The cells that are written as products and gates, and run in the engine if the whole graph does."""
+        return [name for name, reason in self.skipped.items() if reason == SPELLED_OUT]
+
+    def require_lstm(self, remark: str = "") -> None:
         if not self.targets:
             reasons = "".join(f"\n  {name}: {reason}" for name, reason in self.skipped.items())
-            ending = f". Skipped:{reasons}" if reasons else " in the graph"
+            ending = f"{remark}. Skipped:{reasons}" if reasons else " in the graph"
             raise ValueError(f"found no LSTM node, nor a GRU or RNN node, to convert{ending}")
 
-    def session(self, parts: Mapping[str, Part], threads: int) -> Session:
-        """With these nodes in the engine, faster or not."""
-        return Session(self.with_operators(parts), parts, self.skipped, threads=threads)
+    def session(self, parts: Mapping[str, Part], threads: int, placement: Placement = NODES) -> Session:
+        """With these nodes in the engine, faster or not. With more in it, all nodes are, and `parts` replace some."""
+        if placement == NODES:
+            return Session(self.with_operators(parts), parts, self.skipped, threads=threads)
+        model, skipped = self.with_operators(self.targets), {} if placement.whole else self.skipped
+        return Session(model, self.networks | dict(parts), skipped, threads=threads, placement=placement)
 
     def with_operators(self, names: Iterable[str]) -> ModelProto:
         """A copy in which these nodes are our operator, and what only they needed is gone."""
-        model, chosen = ModelProto(), set(names)
-        model.CopyFrom(self.model)
+        chosen = set(names)
+        model = copied(self.model if chosen else self.original)
         for placed in list(walk(model.graph)):
             if is_recurrent(placed) and placed.node.name in chosen:
                 make_operator(placed, self.targets[placed.node.name].network)
         if chosen:
-            model.opset_import.append(helper.make_opsetid(DOMAIN, 1))
+            if not self.converted:
+                model.opset_import.append(helper.make_opsetid(DOMAIN, 1))
             # A weight that is also an input could be fed another value, which the engine would not see.
             frozen = set().union(*(self.targets[name].sources for name in chosen))
             for each in [each for each in model.graph.input if each.name in frozen and model.ir_version >= 4]:
@@ -91,6 +104,10 @@ class Survey:
 def survey(path: PathLike, include: Patterns = None, exclude: Patterns = None) -> Survey:
     model = read_model(path)
     try:
+        unfused = None
+        if cells := find_cells(model):
+            _look(unfused := copied(model))
+            fuse(model, cells)
         targets, skipped = _look(model)
     except (TypeError, AttributeError, RecursionError) as error:  # protobuf lets any field hold any bytes
         raise FormatError(f"cannot read {path}: its graph is damaged ({error})") from None
@@ -101,7 +118,12 @@ def survey(path: PathLike, include: Patterns = None, exclude: Patterns = None) -
     for name in unwanted:
         skipped[name] = f"is left out by {'exclude' if name in excluded else 'include'}="
         del targets[name]
-    return Survey(model, targets, skipped, frozenset(unwanted))
+    return Survey(model, targets, skipped, frozenset(unwanted), unfused=unfused)
+
+
+def survey_of(model: ModelProto, converted: dict[str, Part]) -> Survey:
+    """Of a session's graph."""
+    return Survey(model, *_look(model), converted=converted)
 
 
 def matching(names: list[str], patterns: Patterns, option: str) -> set[str]:
@@ -118,8 +140,8 @@ def matching(names: list[str], patterns: Patterns, option: str) -> set[str]:
 def make_operator(placed: Placed, network: Network) -> None:
     node, given = placed.node, inputs_of(placed.node)
     outputs = [name or f"{node.name}/unused_{index}" for index, name in enumerate(padded(node.output, 3))]
-    for field in ("input", "output", "attribute"):
-        node.ClearField(field)
+    for key in ("input", "output", "attribute"):
+        node.ClearField(key)
     node.domain, node.op_type = DOMAIN, OPERATOR
     node.input.extend(given.get(role, "") for role in ("X", "sequence_lens", "initial_h", "initial_c"))
     node.output.extend(outputs)
@@ -165,7 +187,7 @@ def _look(model: ModelProto) -> tuple[dict[str, Target], dict[str, str]]:
 def _target(model: ModelProto, placed: Placed, earlier: Iterable[Target]) -> Target:
     """Nodes that are alike, as in an unrolled decoder, share one network."""
     names = {role: name for role, name in inputs_of(placed.node).items() if role in WEIGHTS}
-    values, sources = evaluate(model, placed.scope, list(names.values()))
+    values, sources = evaluate(model, placed.scope, list(names.values())) if names else ([], set[str]())
     weights = dict(zip(names, values, strict=True))
     for other in earlier:
         alike = (other.node.op_type, other.node.attribute) == (placed.node.op_type, placed.node.attribute)

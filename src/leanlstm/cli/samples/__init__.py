@@ -1,4 +1,4 @@
-"""Samples from files, fitted to the inputs of an ONNX model. The rules are in docs/command-line.md."""
+"""Samples from files, fitted to the inputs of a model. The rules are in docs/command-line.md."""
 
 import argparse
 import csv
@@ -14,7 +14,7 @@ from leanlstm.cli.terminal import escaped, say
 from leanlstm.core.arrays import Array
 
 if TYPE_CHECKING:
-    from leanlstm.adapters.onnx import Session
+    from leanlstm.adapters.sessions import Runnable
 
 SUFFIXES = (".npy", ".npz", ".csv", ".tsv")  # of the files that count in a folder
 
@@ -62,7 +62,7 @@ def files_of(path: Path) -> list[Path]:
     return sorted(files)
 
 
-def read(args: argparse.Namespace, session: "Session") -> list[Any]:
+def read(args: argparse.Namespace, session: "Runnable") -> list[Any]:
     """A dict of feeds for each sample; with a state, a list of those. `session` has its LSTMs in the engine."""
     from leanlstm.cli.samples.columns import Columns
     from leanlstm.cli.samples.fitting import Fitter

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from leanlstm.adapters.onnx import Session
-from leanlstm.adapters.onnx.feeds import Feeder, Feeds, Input, inputs_of
+from leanlstm.adapters.feeds import Feeder, Feeds, Input, inputs_of
+from leanlstm.adapters.sessions import Runnable
 from leanlstm.cli.samples.probe import oddness
 from leanlstm.core.arrays import Array
 
@@ -44,7 +44,7 @@ class Stack(NamedTuple):
 
 
 class Fitter:
-    def __init__(self, session: Session, state: Mapping[str, str] | None) -> None:
+    def __init__(self, session: Runnable, state: Mapping[str, str] | None) -> None:
         self.feeder, self.inputs = Feeder(session, state), inputs_of(session)
         self._session, self._calls = session, 0
         self._settled: dict[str, Reading] = {}  # so that a folder of like files is tried once

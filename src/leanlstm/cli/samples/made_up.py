@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from leanlstm.adapters.onnx import Session
-from leanlstm.adapters.onnx.feeds import Feeds, Input, inputs_of
+from leanlstm.adapters.feeds import Feeds, Input, inputs_of
+from leanlstm.adapters.sessions import Runnable
 from leanlstm.cli.common import CommandError
 from leanlstm.cli.samples.arrays import MOST_BYTES
 from leanlstm.cli.samples.probe import oddness
@@ -16,7 +16,7 @@ STEPS = 32
 MOST_OPEN_SIZES = 6
 
 
-def made_up_feeds(session: Session) -> Feeds:
+def made_up_feeds(session: Runnable) -> Feeds:
     """Each open size is 1 or STEPS, whichever gives the LSTMs one sequence."""
     inputs = inputs_of(session)
     # Open sizes of one name are equal, and each of those without a name stands alone.

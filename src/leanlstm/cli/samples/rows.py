@@ -4,7 +4,7 @@ import math
 import warnings
 from dataclasses import dataclass
 
-from leanlstm.adapters.onnx.feeds import Input
+from leanlstm.adapters.feeds import Input
 from leanlstm.core.arrays import Array
 
 

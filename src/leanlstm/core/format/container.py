@@ -5,6 +5,7 @@ Python writes them, and the native loader reads and checks them.
 
 import hashlib
 import json
+import os
 from collections.abc import Mapping
 from typing import Any, BinaryIO, NamedTuple, TypeAlias
 
@@ -13,6 +14,7 @@ import safetensors.numpy
 
 from leanlstm import _native
 from leanlstm.core.arrays import Array
+from leanlstm.core.format.atomic import PathLike
 
 DTYPES = (
     *("bool", "float16", "float32", "float64"),
@@ -48,6 +50,12 @@ class Format(NamedTuple):
         container = _native.Container(file, *self)
         arrays = from_buffers(container.arrays())
         return json.loads(container.manifest), {name: array.copy() for name, array in arrays.items()}
+
+
+def is_safetensors(path: PathLike) -> bool:
+    with open(path, "rb") as file:
+        head = file.read(SIZE_BYTES + 1)
+    return head[SIZE_BYTES:] == b"{" and int.from_bytes(head[:SIZE_BYTES], "little") < os.path.getsize(path)
 
 
 def to_buffers(arrays: Mapping[str, Array]) -> Buffers:

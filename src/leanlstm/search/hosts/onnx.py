@@ -1,53 +1,39 @@
-"""An ONNX file as a search sees it: a session in which any of its recurrent nodes can be exchanged."""
+"""An ONNX file as a search sees it."""
 
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import AbstractContextManager, nullcontext
-from copy import deepcopy
-from functools import lru_cache
-from typing import Any, NoReturn
+from collections.abc import Callable, Mapping
+from functools import lru_cache, partial
+from typing import Any
 
 import numpy as np
 from onnx import TensorProto, numpy_helper
 
 from leanlstm.adapters.calls import KEPT_PACKED, LARGEST_EMBEDDING, Call
-from leanlstm.adapters.errors import RecoveryError
-from leanlstm.adapters.onnx.feeds import Feeder, leaves
 from leanlstm.adapters.onnx.graphs import walk
-from leanlstm.adapters.onnx.session import Session
+from leanlstm.adapters.onnx.placement import NotWholeError, region_session, whole_session
+from leanlstm.adapters.onnx.session import NODES, Session
 from leanlstm.adapters.onnx.standard import restore
 from leanlstm.adapters.onnx.survey import survey
-from leanlstm.adapters.outputs import Outputs, named_arrays
+from leanlstm.adapters.outputs import Outputs
 from leanlstm.adapters.patterns import Patterns
 from leanlstm.core import Part
 from leanlstm.core.arrays import Array
 from leanlstm.core.format.atomic import PathLike
+from leanlstm.search.hosts.session import SessionHost
+
+STATE_NOT_CARRIED = (
+    "The graph spells out its cells, so errors that add up in their state were not checked; "
+    "if calls follow each other, carry the state through whole clips with state=."
+)
 
 
-class Results(list[Any]):
-    """The outputs of one call."""
-
-
-class Clip(list[list[Any]]):
-    """Those of each call of a clip."""
-
-
-class Untrainable:
-    def __init__(self) -> None:
-        self.teacher: Mapping[str, Part] = {}
-
-    def importance(self, *_: object, **__: object) -> NoReturn:
-        raise RecoveryError("an ONNX model cannot be fine-tuned, as the PyTorch model that it came from can")
-
-    pulls = divergence = train = importance
-
-
-class OnnxHost:
-    """See `TorchHost` for what each member does. With `call`, samples are whatever that takes.
+class OnnxHost(SessionHost):
+    """Unless `include` or `exclude` pick nodes, `first_call` finds out how much of the graph the engine should run.
 
     With `standard`, the result is to be exported, and so `use_as_result` runs it in ONNX Runtime's own operators.
+    With `only_whole`, it takes the whole graph even if that is slower, and raises ValueError if it cannot.
     """
 
-    remembers, longest_stream = False, 0  # a session keeps nothing; `state` and `call` carry it
+    subject = "an ONNX model"
 
     def __init__(
         self,
@@ -59,75 +45,45 @@ class OnnxHost:
         exclude: Patterns = None,
         threads: int = 1,
         standard: bool = False,
+        only_whole: bool = False,
     ) -> None:
-        if call is not None and state is not None:
-            raise ValueError("call= carries any state itself, so pass only one of call= and state=")
-        self._survey, self._call, self._threads = survey(path, include, exclude), call, threads
-        self._survey.require_lstm()
-        self.parts: dict[str, Part] = dict(self._survey.networks)
-        self.small_parts: dict[str, Part] = {}
-        self.computed: set[str] = set()
-        self.skipped = self._survey.skipped
-        self._original = self._session = self.finish({})
-        self._feeder = None if call is not None else Feeder(self._original, state)
-        self._standard, self._converted = standard, self.finish(self.parts)
-        self._packed = {name: {part: self._converted.slots[name].engine} for name, part in self.parts.items()}
+        self._survey, self._standard, self._only_whole = survey(path, include, exclude), standard, only_whole
+        self._may_widen, self._placement = not standard and include is exclude is None, NODES
+        if not (self._may_widen and self._survey.spelled_out):
+            self._survey.require_lstm()
+        super().__init__(self._survey.session({}, threads), call, state, threads)
+        self.whole, self.skipped = False, self._survey.skipped
+        self.obstacle: str | None = None  # why the whole graph does not run in the engine
+        self._nodes = self._survey.session(self._survey.networks, threads)
+        self._work_in(self._nodes, self._survey.networks)
         self._results = lru_cache(KEPT_PACKED)(self._result)
 
     def first_call(self, sample: Any) -> dict[str, list[Call]]:
-        return self.capture(sample)
-
-    def unprepared(self, parts: Mapping[str, Part]) -> dict[str, Part]:
-        return {name: part for name, part in parts.items() if part not in self._packed[name]}
-
-    def use(self, parts: Mapping[str, Part]) -> None:
-        """One session serves all candidates. A node that `parts` leaves out is then exact in the engine."""
-        self._session = self._converted if parts else self._original
-        for name, part in (self.parts | dict(parts)).items() if parts else ():
-            recent = self._packed[name]
-            recent[part] = recent.pop(part) if part in recent else self._converted.pack(part)
-            self._converted.slots[name].plug(recent[part])
-            if len(recent) > KEPT_PACKED:
-                del recent[next(iter(recent))]
+        if not self._may_widen:
+            return self.capture(sample)
+        request = partial(self._request, sample)
+        try:
+            self._place(whole_session(self._survey, self._nodes, request, rounds=True, timed=not self._only_whole))
+            if not any((captured := self.capture(sample)).values()):
+                raise NotWholeError("the request does not reach its layers by a plain call of session.run")
+        except NotWholeError as reason:
+            if self._only_whole:
+                raise ValueError(f"the model cannot run wholly in the engine, as {reason}") from None
+            self._survey.require_lstm(f"; the whole graph cannot run in the engine either, as {reason}")
+            self._place(region_session(self._survey, self._nodes, request, rounds=True))
+            regions = len(self._placement.regions)
+            inside = f"the recurrent nodes and {regions} region(s) of the graph" if regions else "the recurrent nodes"
+            self.obstacle = str(reason)
+            self.notes = [f"Only {inside} run in the engine, as {reason}."]
+            return self.capture(sample)
+        if self._survey.spelled_out and self._feeder is not None and not self._feeder.state:
+            self.notes = [STATE_NOT_CARRIED]
+        return captured
 
     def use_as_result(self, parts: Mapping[str, Part]) -> None:
         self.use(parts)
-        if parts and (self._standard or parts.keys() != self.parts.keys()):
+        if parts and self._placement == NODES and (self._standard or parts.keys() != self.parts.keys()):
             self._session = self._results(tuple(parts.items()))
-
-    def output(self, sample: Any) -> Any:
-        """The session's outputs; for a clip, a list of them."""
-        if self._feeder is None:
-            return deepcopy(self._bind(deepcopy(sample))())
-        results = self._bind(sample)()
-        return Clip(results) if self._feeder.state else Results(results[0])
-
-    def arrays(self, value: Any) -> Outputs:
-        if self._feeder is not None and isinstance(value, Clip | Results):
-            return self._feeder.judged(value if isinstance(value, Clip) else [value])
-        return named_arrays(leaves(value))
-
-    def streaming(self) -> AbstractContextManager[None]:
-        return nullcontext()
-
-    def evaluate(self, function: Callable[[Any], Any]) -> Any:
-        return function(self._session)
-
-    def capture(self, sample: Any) -> dict[str, list[Call]]:
-        earlier = self._session
-        if earlier is not self._converted:
-            self.use(self.parts)
-        for port in self._converted.slots.values():
-            port.tap()
-        try:
-            self.output(sample)
-        finally:
-            calls = {name: [Call(*each) for each in port.untap()] for name, port in self._converted.slots.items()}
-            self._session = earlier
-        return calls
-
-    def timed(self, sample: Any) -> Callable[[], object]:
-        return self._bind(self.keep(sample) if self._feeder is None else sample)
 
     def embeddings(self) -> list[Array]:
         nodes = [placed for placed in walk(self._survey.model.graph) if placed.is_standard("Gather")]
@@ -135,36 +91,20 @@ class OnnxHost:
         fitting = [each for each in tables if each.data_type == TensorProto.FLOAT and len(each.dims) == 2]
         return [numpy_helper.to_array(each) for each in fitting if np.prod(each.dims) <= LARGEST_EMBEDDING]
 
-    def check_sample(self, sample: Any, label: str) -> None:
-        try:
-            if self._feeder is not None:
-                self._feeder.calls(sample)
-        except ValueError as error:
-            raise ValueError(f"{label} does not fit the model: {error}") from None
-
-    def keep(self, value: Any) -> Any:
-        return deepcopy(value)
-
-    def size(self, sample: Any) -> int:
-        return sum(np.size(leaf) for _, leaf in leaves(sample))
-
-    def threads(self) -> AbstractContextManager[None]:
-        return nullcontext()
-
     def finish(self, parts: Mapping[str, Part]) -> Session:
-        return self._survey.session(parts, self._threads)
+        return self._survey.session(parts, self._threads, self._placement if parts or self._only_whole else NODES)
 
-    def trainer(
-        self, inputs: list[Any], train: Iterable[Any] | None, loss: object, seed: int, *, scored: bool
-    ) -> Untrainable:
-        return Untrainable()
+    def _place(self, session: Session) -> None:
+        self._placement, self.whole, self.skipped = session.placement, session.placement.whole, session.skipped
+        self._work_in(session, session.parts | self._survey.networks)
+
+    def _request(self, sample: Any, session: Session) -> Outputs:
+        earlier, self._session = self._session, session
+        try:
+            return self.arrays(self.output(sample))
+        finally:
+            self._session = earlier
 
     def _result(self, parts: tuple[tuple[str, Part], ...]) -> Session:
         session = self.finish(dict(parts))
         return restore(session) if self._standard else session
-
-    def _bind(self, sample: Any) -> Callable[[], Any]:
-        """A call of whichever session is in use when it is made."""
-        call: Any = self._call if self._feeder is None else self._feeder.run
-        given = sample if self._feeder is None else self._feeder.calls(sample)
-        return lambda: call(self._session, given)

@@ -1,6 +1,6 @@
 """What a search needs from a framework. `TorchHost` says what each member does."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
@@ -35,6 +35,8 @@ class Host(Protocol):
     skipped: dict[str, str]
     remembers: bool
     longest_stream: int
+    whole: bool
+    notes: Sequence[str]
 
     def first_call(self, sample: Any) -> dict[str, list[Call]]: ...
     def use(self, parts: Mapping[str, Part]) -> None: ...

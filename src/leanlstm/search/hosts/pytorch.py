@@ -1,6 +1,6 @@
 """A PyTorch model as a search sees it: named parts to exchange, and calls that can be compared and timed."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
@@ -44,7 +44,12 @@ class TorchHost:
         model: The working model, in eval mode. It computes with the parts last given to `use`.
         remembers: Whether a call changes what the next one gives, as `first_call` found.
         longest_stream: The most calls through which such a state has been carried.
+        whole: Whether all of a result runs in the engine, and not only its parts.
+        notes: What the user should know of how the model is run, once `first_call` is made.
     """
+
+    whole = False
+    notes: Sequence[str] = ()
 
     def __init__(
         self,
@@ -349,10 +354,11 @@ def _are_equal(one: Outputs, other: Outputs) -> bool:
 
 
 def _with_small_readers(usual: Survey, generous: Survey) -> Survey:
-    """Adds the linear layers that take as many inputs as some recurrent layer puts out."""
+    """Adds the linear layers that take at least as many inputs as some recurrent layer puts out."""
     recurrent: list[Any] = [module for module in usual.targets.values() if isinstance(module, RECURRENT)]
     widths = {module.hidden_size * (1 + getattr(module, "bidirectional", False)) for module in recurrent}
-    targets = {name: m for name, m in generous.targets.items() if name in usual.targets or m.in_features in widths}
+    linear: dict[str, Any] = generous.targets
+    targets = {name: m for name, m in linear.items() if name in usual.targets or m.in_features >= min(widths)}
     return replace(usual, targets=targets)
 
 

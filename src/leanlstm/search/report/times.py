@@ -39,7 +39,7 @@ def _share(share: dict[str, Any] | None) -> Markup:
 
 def _original(seconds: float, share: dict[str, Any] | None) -> Markup:
     title = f"Before: {duration(seconds)}"
-    if share is None:
+    if share is None or share.get("whole"):
         return tag("h3", title)
     inside = share["of_request"]
     return _split(title, seconds, ("before", layers_name(share)), {layers_name(share): inside}, "The rest of the model")

@@ -39,11 +39,11 @@ def conclude(search: SearchState) -> Result:
     try:
         with suppress(OutOfTimeError):
             add_details(search, winner, details)
-            share = timed_share(search, winner, standings.timing(winner))
+            share = share if search.host.whole else timed_share(search, winner, standings.timing(winner))
     except KeyboardInterrupt:
         search.note_once(INTERRUPTION)
     families = {part.kind.family for part in search.host.parts.values() if isinstance(part, Network)}
-    share = share._replace(cells="recurrent" if len(families) > 1 else families.pop())
+    share = share._replace(cells=families.pop() if len(families) == 1 else "recurrent", whole=search.host.whole)
     if is_small(share._asdict()):
         search.notes.append(small_share_note(share._asdict()))
 

@@ -24,6 +24,7 @@ class Share(NamedTuple):
     timed: bool
     with_linear: float | None = None
     cells: str = "LSTM"  # their family, or "recurrent" for several
+    whole: bool = False  # all else runs in the engine too, so the share bounds nothing
 
 
 def timed_share(search: SearchState, winner: Trial | None, timing: Timing) -> Share:

@@ -1,11 +1,13 @@
 """Finds all that reads a layer's units, and so whether the layer can safely be narrowed.
 
 The trace is an experiment, which sees through any code. A layer's units are shuffled, and so are the columns of the
-maps whose inputs then arrive shuffled. If the model's outputs stay the same, nothing else tells one unit from another.
+maps whose inputs then arrive shuffled, alone or beside other values. If the model's outputs stay the same, nothing else
+tells one unit from another.
 """
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,18 +24,22 @@ NOT_TRACED = "there was no time to trace what reads it"
 
 
 class Layer(NamedTuple):
-    """`readers` names the maps of other parts that read its output, each with its part."""
+    """`readers` names the maps of other parts that read its output, each with its part.
+
+    `offsets` has, for each of them, the inputs at which that output begins.
+    """
 
     part: str
     number: int
     readers: dict[str, str]
+    offsets: dict[str, list[int]]
 
 
 def trace(host: Host, sample: Any, error: Callable[[], float]) -> tuple[dict[str, Layer], dict[str, str]]:
     """The layers that can be narrowed, and why each other cannot. `error` is that of the host's working model."""
     parts = host.parts | host.small_parts
     names = {
-        qualified(name, f"l{index}"): Layer(name, index, {})
+        qualified(name, f"l{index}"): Layer(name, index, {}, {})
         for name, network in parts.items()
         for index in range(len(network.layers) if isinstance(network, Network) else 0)
     }
@@ -77,28 +83,56 @@ def _shuffle(
         columns = np.arange(network.outputs)
         places = side_by_side([cell.places for cell in cells], cells[0].width)
         columns[places] = places[side_by_side(orders, width)]
-        host.use(shuffled)
-        for name, calls in host.capture(sample).items():
-            if name in before and calls and _is_shuffled(calls[0].x, before[name], columns):
+        # Behind attention, a reader's input is a mere shuffle only once the reader that scores the steps is mended.
+        while found := _new_readers(host, sample, shuffled, before, columns, layer):
+            for name, offsets in found.items():
                 if isinstance(shuffled[name], Affine):
                     shuffled[name] = widened(shuffled[name])
-                first = {key: found for key, found in maps_of(shuffled[name], name).items() if _reads_input(key, name)}
-                moved = {key: reading(found, lambda matrix: matrix[:, columns]) for key, found in first.items()}
+                first = {key: each for key, each in maps_of(shuffled[name], name).items() if _reads_input(key, name)}
+                order = _moved_at(offsets, columns, shuffled[name].inputs)
+                moved = {key: reading(each, partial(np.take, indices=order, axis=1)) for key, each in first.items()}
                 shuffled[name] = with_maps(shuffled[name], moved, name)
                 layer.readers.update(dict.fromkeys(first, name))
+                layer.offsets.update(dict.fromkeys(first, offsets))
     if computed := host.computed & {layer.part, *layer.readers.values()}:
         return f"a weight of {min(computed) or 'the model'} is computed for each call, by pruning or a norm"
     host.use(shuffled)
     if error() <= UNCHANGED:
         return layer
-    return "its output or state is returned, is given to it, or is read by more than linear and recurrent layers"
+    return "its output or state is returned, is given to it, or is read by more than linear layers and recurrent ones"
 
 
 def _reads_input(key: str, part: str) -> bool:
     return key in (part, qualified(part, "l0.input"), qualified(part, "l0_reverse.input"))
 
 
-def _is_shuffled(now: Array, before: Array, columns: Array) -> bool:
-    if now.shape != before.shape or now.shape[-1] != len(columns):
-        return False
-    return bool(np.linalg.norm(now - before[..., columns]) < UNCHANGED * np.linalg.norm(now - before))
+def _new_readers(
+    host: Host, sample: Any, shuffled: Mapping[str, Part], before: Mapping[str, Array], columns: Array, layer: Layer
+) -> dict[str, list[int]]:
+    host.use(shuffled)
+    unknown = before.keys() - layer.readers.values()
+    now = {name: calls[0].x for name, calls in host.capture(sample).items() if calls and name in unknown}
+    return {name: offsets for name, x in now.items() if (offsets := _shuffled_at(x, before[name], columns))}
+
+
+def _shuffled_at(now: Array, before: Array, columns: Array) -> list[int]:
+    """Where the shuffled units begin among the inputs, if nothing else about those has changed."""
+    if now.shape != before.shape or now.shape[-1] < len(columns):
+        return []
+    now, before = (each.reshape(-1, each.shape[-1]) for each in (now, before))
+    change, offsets, offset = np.linalg.norm(now - before), [], 0
+    totals = [np.random.default_rng(0).standard_normal(len(each)) @ each for each in (now, before)]  # a quick sieve
+    while offset + len(columns) <= now.shape[1]:
+        own, was = (each[offset : offset + len(columns)] for each in totals)
+        fits = np.linalg.norm(own - was[columns]) < UNCHANGED * np.linalg.norm(own - was)
+        offsets += [offset] if fits else []
+        offset += len(columns) if fits else 1
+    left = np.linalg.norm(now - before[:, _moved_at(offsets, columns, now.shape[1])])
+    return offsets if left < UNCHANGED * change else []
+
+
+def _moved_at(offsets: list[int], columns: Array, inputs: int) -> Array:
+    order = np.arange(inputs)
+    for offset in offsets:
+        order[offset : offset + len(columns)] = offset + columns
+    return order

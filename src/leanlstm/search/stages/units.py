@@ -1,5 +1,6 @@
 """Cuts a model's layers to given widths, by what calibration saw of the maps that read them."""
 
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import NamedTuple
@@ -68,9 +69,13 @@ def narrow(
         parts[choosing.layer.part] = cut(
             network, dict(zip(choosing.cells, map(np.flatnonzero, choosing.kept), strict=True))
         )
+    unread: dict[str, list[int]] = defaultdict(list)  # a linear layer may read several layers, or one in several places
+    for choosing in choices:
         for reader in choosing.readers:
-            if isinstance(part := parts[reader.site.part], Affine):
-                parts[reader.site.part] = cut_inputs(part, reader.columns[choosing.kept.ravel()])
+            unread[reader.site.part] += reader.columns[~choosing.kept.ravel()[reader.units]].tolist()
+    for name, columns in unread.items():
+        if isinstance(part := parts[name], Affine):
+            parts[name] = cut_inputs(part, np.setdiff1d(np.arange(part.map.inputs), columns))
     return parts
 
 
@@ -89,8 +94,9 @@ def _start(sized: SizedModel, layer: Layer, width: int) -> Choosing:
     padded = side_by_side([cell.places for cell in cells], cells[0].width)
     for name, owner in layer.readers.items():
         part = sized.parts[owner]
-        columns = np.searchsorted(part.places, padded) if isinstance(part, Affine) else padded
-        readers.append(MapReader(sized.sites[name], units.ravel(), columns))
+        for read in (offset + padded for offset in layer.offsets[name]):
+            columns = np.searchsorted(part.places, read) if isinstance(part, Affine) else read
+            readers.append(MapReader(sized.sites[name], units.ravel(), columns))
     return Choosing(layer, names, readers, np.ones(units.shape, bool), width)
 
 

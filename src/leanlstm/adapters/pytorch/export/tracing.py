@@ -1,4 +1,4 @@
-"""A PyTorch model as standard ONNX. Importing this module imports onnx, so the package does not."""
+"""A PyTorch model as standard ONNX, or as a graph. This module imports onnx, so the package does not import it."""
 
 import inspect
 import io
@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -18,6 +18,7 @@ from leanlstm.adapters.onnx.agreement import skips_work, unrounded
 from leanlstm.adapters.onnx.builder import OPSET
 from leanlstm.adapters.onnx.export import Trial, write_checked
 from leanlstm.adapters.onnx.standard import graph_of_trace
+from leanlstm.adapters.onnx.whole import graph_of_placeholders
 from leanlstm.adapters.pytorch import compat
 from leanlstm.adapters.pytorch.export.open_axes import enlarged_sample, resized_samples
 from leanlstm.adapters.pytorch.export.open_values import varied_samples
@@ -33,8 +34,10 @@ from leanlstm.adapters.pytorch.stock import CELLS, RECURRENT, kind_of
 from leanlstm.adapters.pytorch.survey import survey
 from leanlstm.adapters.pytorch.traversal import copy_model
 from leanlstm.adapters.pytorch.weights import effective_weights, label
+from leanlstm.core import Part
 from leanlstm.core.arrays import Array
 from leanlstm.core.format.atomic import PathLike
+from leanlstm.core.graph import Graph
 from leanlstm.runtime.onnx_slot import DOMAIN
 
 pytree = compat.pytree()
@@ -95,10 +98,32 @@ class Flattened(nn.Module):
         return {name: each.detach().clone().numpy() for name, each in zip(self.input_names, tensors, strict=True)}
 
 
+class Trace(NamedTuple):
+    """An ONNX graph with a placeholder for each of the `parts`, and the `trials` that it must pass."""
+
+    content: bytes
+    parts: dict[str, Part]
+    trials: Iterable[Trial]
+    feeds: dict[str, Array]
+
+
 def export_onnx(model: Any, path: PathLike, sample: Any) -> None:
-    copy = copy_model(model, remedy="export the module inside it")
     if sample is None:
         raise ValueError("a PyTorch model is traced, which takes a sample: export_onnx(model, path, sample)")
+    content, parts, trials, _ = traced(model, sample, "nothing was written")
+    write_checked(graph_of_trace(content, parts), path, trials)
+
+
+def checked_graph(model: Any, sample: Any) -> Graph:
+    """The whole model for the engine. Its maps keep their forms."""
+    if sample is None:
+        raise ValueError("a PyTorch model is traced, which takes a sample: Model(model, sample)")
+    return graph_of_placeholders(*traced(model, sample, "there can be no Model"))
+
+
+def traced(model: Any, sample: Any, outcome: str) -> Trace:
+    """`outcome` begins the message of a failure."""
+    copy = copy_model(model, remedy="export the module inside it")
     if not callable(copy):
         raise TypeError(f"this {type(model).__name__} cannot be called; export a module that it holds")
     check_finite(sample, "the sample")
@@ -131,7 +156,7 @@ def export_onnx(model: Any, path: PathLike, sample: Any) -> None:
         for index, axis in resized.axes:
             axes.setdefault(flat.input_names[index], {})[axis] = f"{flat.input_names[index]}_axis_{axis}"
     varied = _varied_trials(flat, enlarged.tensors if enlarged else None)
-    write_checked(graph_of_trace(_trace(flat, axes), parts), path, chain(trials, varied))
+    return Trace(_trace(flat, axes, outcome), parts, chain(trials, varied), trials[0].feeds)
 
 
 def _varied_trials(flat: Flattened, enlarged: Sequence[Tensor] | None) -> Iterator[Trial]:
@@ -150,7 +175,7 @@ def _shapes(feeds: Mapping[str, Array]) -> str:
     return ", ".join(f"{name} of shape {value.shape}" for name, value in feeds.items())
 
 
-def _trace(flat: Flattened, axes: Mapping[str, Mapping[int, str]]) -> bytes:
+def _trace(flat: Flattened, axes: Mapping[str, Mapping[int, str]], outcome: str) -> bytes:
     """By the exporter that is built on TorchScript, since the other needs onnxscript."""
     content: Any = io.BytesIO()
     flat.arrays(flat.tensors)  # for the names of the sample's own outputs
@@ -172,7 +197,7 @@ def _trace(flat: Flattened, axes: Mapping[str, Mapping[int, str]]) -> bytes:
             )
         except RuntimeError as error:
             reason = str(error).partition("\n")[0]
-            raise ValueError(f"nothing was written, as PyTorch cannot export the model: {reason}") from error
+            raise ValueError(f"{outcome}, as PyTorch cannot export the model: {reason}") from error
     return content.getvalue()
 
 

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from leanlstm.adapters.onnx.session import Session
 from leanlstm.adapters.outputs import Outputs, named_arrays
+from leanlstm.adapters.sessions import Runnable
 from leanlstm.core.arrays import Array
 
 Feeds = dict[str, Array]
@@ -52,7 +52,7 @@ def leaves(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
         yield path, value
 
 
-def inputs_of(session: Session) -> dict[str, Input]:
+def inputs_of(session: Runnable) -> dict[str, Input]:
     found = {}
     for each in session.get_inputs():
         kind = each.type.removeprefix("tensor(").removesuffix(")")
@@ -70,7 +70,7 @@ class Feeder:
         inputs: those that a sample must give. A state is optional, and starts as zeros.
     """
 
-    def __init__(self, session: Session, state: Mapping[str, str] | None = None) -> None:
+    def __init__(self, session: Runnable, state: Mapping[str, str] | None = None) -> None:
         if state is not None and not isinstance(state, Mapping):
             raise TypeError(f"state= must be a dict from output names to input names, not {type(state).__name__}")
         self._all, self._outputs = inputs_of(session), [each.name for each in session.get_outputs()]
@@ -100,7 +100,7 @@ class Feeder:
                 calls[0][name] = np.zeros(sizes, self._all[name].dtype)
         return calls
 
-    def run(self, session: Session, calls: Sequence[Feeds]) -> list[list[Any]]:
+    def run(self, session: Runnable, calls: Sequence[Feeds]) -> list[list[Any]]:
         """The outputs of each call."""
         results: list[list[Any]] = []
         for feeds in calls:

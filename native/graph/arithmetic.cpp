@@ -1,0 +1,145 @@
+// The operators that work value by value.
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "graph/operators.h"
+
+namespace leanlstm {
+namespace {
+
+// The inputs and a new result, broadcast to one shape. The result lies in memory as the first full input does, and all
+// have their axes in that order, so that a transposed tensor is walked as fast as a dense one.
+struct Aligned {
+  Tensors inputs;
+  Tensor walked, result;
+
+  Aligned(Planner& p, const Tensors& given, Type type) {
+    Shape shape;
+    for (const Tensor& each : given) shape = common_shape(shape, each.shape);
+    Shape order(shape.size()), back(shape.size());
+    std::iota(order.begin(), order.end(), 0);
+    const auto full = std::find_if(given.begin(), given.end(), [&](const Tensor& each) { return each.shape == shape; });
+    if (full != given.end()) {
+      const auto reach = [&](Index axis) { return full->strides[axis] ? std::abs(full->strides[axis]) : INT64_MAX; };
+      std::stable_sort(order.begin(), order.end(), [&](Index a, Index b) { return reach(a) > reach(b); });
+    }
+    for (const Tensor& each : given) inputs.push_back(each.broadcast(shape).permuted(order));
+    for (std::size_t axis = 0; axis < order.size(); ++axis) back[order[axis]] = axis;
+    walked = p.make(type, inputs[0].shape);
+    result = walked.permuted(back);
+  }
+};
+
+// For the operators that have no kernel. `function` takes a value of each input.
+template <class Out, class... In, class Function, std::size_t... At>
+Tensors one_by_one(Planner& p, const Tensors& in, Function function, std::index_sequence<At...>) {
+  const Aligned all(p, in, std::is_same_v<Out, float> ? Type::real : Type::whole);
+  const Runs<sizeof...(In) + 1> runs({&all.inputs[At]..., &all.walked});
+  p.emit(all.walked, [=, from = std::array{all.inputs[At].start...}, to = all.walked.start](const Frame& frame) {
+    runs.each_value([&](auto at) { frame.at<Out>(to)[at.back()] = function(frame.at<In>(from[At])[at[At]]...); });
+  });
+  return {all.result};
+}
+
+template <class Out, class... In, class Function>
+Tensors one_by_one(Planner& p, const Tensors& in, Function function) {
+  return one_by_one<Out, In...>(p, in, function, std::index_sequence_for<In...>());
+}
+
+template <Elementwise op>
+Tensors in_kernel(Planner& p, const Tensors& in) {
+  const Aligned all(p, in, Type::real);
+  const Tensor &a = all.inputs.front(), &b = all.inputs.back();
+  p.emit(all.walked, [kernel = p.kernels.elementwise, runs = Runs<3>({&a, &b, &all.walked}), a = a.start, b = b.start,
+                      to = all.walked.start](const Frame& frame) {
+    runs.each([&](auto at) {
+      kernel(op, {frame.at<float>(a) + at[0], runs.steps[0]}, {frame.at<float>(b) + at[1], runs.steps[1]}, runs.length,
+             frame.at<float>(to) + at[2]);
+    });
+  });
+  return {all.result};
+}
+
+// Whole numbers wrap around, and a quotient is rounded towards zero.
+template <Elementwise op>
+Whole of_whole(Whole a, Whole b) {
+  const std::uint64_t first = a, second = b;
+  if (op == Elementwise::divide && b == 0) refuse("it divides a whole number by zero");
+  if (op == Elementwise::divide) return b == -1 ? Whole(-first) : a / b;
+  if (op == Elementwise::maximum || op == Elementwise::minimum) return (a > b) == (op == Elementwise::maximum) ? a : b;
+  return op == Elementwise::add ? first + second : op == Elementwise::subtract ? first - second : first * second;
+}
+
+template <Elementwise op>
+Tensors binary(Planner& p, const Tensors& in) {
+  require_same_type(in[0], in[1]);
+  return in[0].type == Type::real ? in_kernel<op>(p, in) : one_by_one<Whole, Whole, Whole>(p, in, of_whole<op>);
+}
+
+template <class Compare>
+Tensors compare(Planner& p, const Tensors& in) {
+  require_same_type(in[0], in[1]);
+  if (in[0].type == Type::real) return one_by_one<Whole, float, float>(p, in, Compare());
+  return one_by_one<Whole, Whole, Whole>(p, in, Compare());
+}
+
+Tensors where(Planner& p, const Tensors& in) {
+  require_same_type(in[1], in[2]);
+  const auto choose = [](Whole flag, auto a, auto b) { return flag ? a : b; };
+  if (in[1].type == Type::real) return one_by_one<float, Whole, float, float>(p, in, choose);
+  return one_by_one<Whole, Whole, Whole, Whole>(p, in, choose);
+}
+
+Tensors power(Planner& p, const Tensors& in) {
+  return one_by_one<float, float, float>(p, in, [](float x, float exponent) { return std::pow(x, exponent); });
+}
+
+template <float (*function)(float)>
+Tensors in_libm(Planner& p, const Tensors& in) {
+  return one_by_one<float, float>(p, in, function);
+}
+
+Tensors to_float(Planner& p, const Tensors& in) {
+  return one_by_one<float, Whole>(p, in, [](Whole x) { return float(x); });
+}
+
+Tensors to_int64(Planner& p, const Tensors& in) {
+  return one_by_one<Whole, float>(p, in, [](float x) {
+    if (!(std::abs(x) < 0x1p63f)) refuse("it casts NaN, infinity or too large a value to a whole number");
+    return Whole(x);
+  });
+}
+
+Tensors to_int32(Planner& p, const Tensors& in) {
+  return one_by_one<Whole, Whole>(p, in, [](Whole x) { return std::int32_t(x); });
+}
+
+}  // namespace
+
+Operators arithmetic_operators() {
+  return {{"add", "aa", binary<Elementwise::add>},
+          {"subtract", "aa", binary<Elementwise::subtract>},
+          {"multiply", "aa", binary<Elementwise::multiply>},
+          {"divide", "aa", binary<Elementwise::divide>},
+          {"maximum", "aa", binary<Elementwise::maximum>},
+          {"minimum", "aa", binary<Elementwise::minimum>},
+          {"sigmoid", "f", in_kernel<Elementwise::sigmoid>},
+          {"tanh", "f", in_kernel<Elementwise::tanh>},
+          {"exp", "f", in_kernel<Elementwise::exp>},
+          {"sqrt", "f", in_kernel<Elementwise::sqrt>},
+          {"log", "f", in_libm<logf>},
+          {"erf", "f", in_libm<erff>},
+          {"sin", "f", in_libm<sinf>},
+          {"cos", "f", in_libm<cosf>},
+          {"floor", "f", in_libm<floorf>},
+          {"power", "ff", power},
+          {"equal", "aa", compare<std::equal_to<>>},
+          {"less", "aa", compare<std::less<>>},
+          {"where", "iaa", where},
+          {"to_float", "i", to_float},
+          {"to_int64", "f", to_int64},
+          {"to_int32", "i", to_int32}};
+}
+
+}  // namespace leanlstm

@@ -1,0 +1,211 @@
+#include "graph/planner.h"
+
+#include <algorithm>
+
+#include "graph/operators.h"
+
+namespace leanlstm {
+namespace {
+
+constexpr Index kMostCallBytes = Index(16) << 30, kMostKnownBytes = Index(64) << 20;
+constexpr Index kMostListed = 1 << 16;  // sizes, axes and the like that one operator is given
+
+template <class From>
+void widen(const char* from, Index count, Whole* to) {
+  for (Index at = 0; at < count; ++at) {
+    From value;
+    std::memcpy(&value, from + at * sizeof value, sizeof value);
+    to[at] = sizeof value == 1 ? value != 0 : value;
+  }
+}
+
+// The strides with which `tensor` has that shape, if there are any.
+std::optional<Shape> strides_as(const Tensor& tensor, const Shape& shape) {
+  Shape strides(shape.size());
+  Index axis = tensor.rank(), left = 1, stride = 1;  // what is left of a run of axes that join
+  for (Index at = Index(shape.size()) - 1; at >= 0; --at) {
+    while (left % shape[at]) {
+      if (tensor.shape[--axis] == 1) continue;
+      if (left == 1) stride = tensor.strides[axis];
+      if (tensor.strides[axis] != stride * left) return std::nullopt;
+      left *= tensor.shape[axis];
+    }
+    strides[at] = stride;
+    stride *= shape[at];
+    left /= shape[at];
+  }
+  return strides;
+}
+
+}  // namespace
+
+void read_input(const Given& given, Element element, Index count, void* to) {
+  const char* from = static_cast<const char*>(given.data);
+  if (element == Element::int32) return widen<std::int32_t>(from, count, static_cast<Whole*>(to));
+  if (element == Element::flag) return widen<std::uint8_t>(from, count, static_cast<Whole*>(to));
+  std::copy_n(from, count * bytes_of(type_of(element)), static_cast<char*>(to));
+}
+
+Planner::Planner(const Graph& graph, const std::vector<Runner>& parts, const Kernels& kernels)
+    : kernels(kernels), parts_(parts), values_(graph.values) {
+  for (const Constant& each : graph.constants)
+    values_[each.value] = add_buffer(each.type, each.shape, each.data.data());
+}
+
+Plan Planner::plan(const Graph& graph, const std::vector<Runner>& parts, const Kernels& kernels, const Given* inputs) {
+  const KernelMode mode;
+  Planner planner(graph, parts, kernels);
+  for (std::size_t at = 0; at < graph.inputs.size(); ++at) {
+    const Port& port = graph.inputs[at];
+    const Shape shape(inputs[at].shape, inputs[at].shape + inputs[at].rank);
+    const auto fits = [](Index wanted, Index size) { return wanted < 0 || wanted == size; };
+    if (port.shape && !std::equal(port.shape->begin(), port.shape->end(), shape.begin(), shape.end(), fits)) {
+      refuse(port.label, " must have shape ", *port.shape, ", where -1 is any size, and not ", shape);
+    }
+    planner.folding_ = port.steers;
+    const Tensor& input = planner.values_[at] = planner.make(type_of(port.element), shape);
+    if (port.steers) read_input(inputs[at], port.element, input.size(), planner.frame().at<char>(input.start));
+    planner.plan_.inputs.push_back(input);
+  }
+  const Tensors results = planner.follow(graph.body);
+  planner.folding_ = false;
+  ++planner.time_;
+  for (const Tensor& result : results) {
+    const Port& port = graph.outputs[planner.plan_.outputs.size()];
+    if (result.type != type_of(port.element)) refuse("the output ", port.label, " is not of its declared type");
+    planner.lives_[result.start.buffer].last = planner.time_;
+    planner.plan_.outputs.push_back(planner.dense(result));
+  }
+  planner.lay_out();
+  return std::move(planner.plan_);
+}
+
+Tensors Planner::follow(const Block& block) {
+  for (const Node& node : block.nodes) {
+    Tensors outputs;
+    try {
+      outputs = apply(node);
+    } catch (const std::invalid_argument& error) {
+      if (node.op->branches()) throw;
+      refuse("at the node ", node.label, ", ", error.what());
+    }
+    for (std::size_t at = 0; at < outputs.size(); ++at) values_[node.outputs[at]] = std::move(outputs[at]);
+  }
+  Tensors results;
+  for (const Index value : block.results) results.push_back(values_[value]);
+  return results;
+}
+
+Tensors Planner::apply(const Node& node) {
+  node_ = &node;
+  folding_ = true;
+  ++time_;
+  Tensors inputs;
+  for (const Index value : node.inputs) {
+    const Tensor& input = inputs.emplace_back(value == kAbsent ? Tensor{} : values_[value]);
+    if (!input.is_given()) continue;
+    if (!node.op->accepts(inputs.size() - 1, input.type)) refuse("input ", Index(inputs.size()), " has the wrong type");
+    lives_[input.start.buffer].last = time_;
+    folding_ &= is_known(input);
+  }
+  return node.op->branches() ? follow(node.branches[value_of(inputs[0]) ? 0 : 1]) : node.op->plan(*this, inputs);
+}
+
+// Each buffer takes the first gap among those that still live.
+void Planner::lay_out() {
+  std::vector<Index> living;  // by offset
+  for (Index buffer = 0; buffer < Index(lives_.size()); ++buffer) {
+    if (plan_.places[buffer].fixed) continue;
+    const Life& life = lives_[buffer];
+    const auto has_ended = [&](Index other) { return lives_[other].last < life.first; };
+    living.erase(std::remove_if(living.begin(), living.end(), has_ended), living.end());
+    Index offset = 0;
+    auto next = living.begin();
+    for (; next != living.end() && offset + life.bytes > plan_.places[*next].offset; ++next) {
+      offset = plan_.places[*next].offset + lives_[*next].bytes;
+    }
+    living.insert(next, buffer);
+    plan_.places[buffer].offset = offset;
+    plan_.bytes = std::max(plan_.bytes, offset + life.bytes);
+    if (plan_.bytes > kMostCallBytes) refuse("this call would need more than 16 GiB, which is the limit");
+  }
+}
+
+Tensor Planner::add_buffer(Type type, const Shape& shape, char* fixed) {
+  lives_.push_back({round_up(checked_size(shape) * bytes_of(type) + 1, kLine), time_, time_});
+  plan_.places.push_back({fixed, 0});
+  return {type, shape, dense_strides(shape), {Index(lives_.size()) - 1, 0}};
+}
+
+Tensor Planner::make_known(Type type, const Shape& shape) {
+  const Index bytes = checked_size(shape) * bytes_of(type) + 1;
+  if ((known_bytes_ += bytes) > kMostKnownBytes) {
+    refuse("the values that follow from the shapes alone would take more than 64 MiB, which is the limit");
+  }
+  plan_.known.emplace_back().reserve(bytes);
+  return add_buffer(type, shape, plan_.known.back().data());
+}
+
+Tensor Planner::make(Type type, const Shape& shape) {
+  return folding_ ? make_known(type, shape) : add_buffer(type, shape, nullptr);
+}
+
+Tensor Planner::known(const Shape& shape, const std::vector<Whole>& values) {
+  const Tensor tensor = make_known(Type::whole, shape);
+  std::copy(values.begin(), values.end(), frame().at<Whole>(tensor.start));
+  return tensor;
+}
+
+Tensor Planner::zero(Type type) { return make_known(type, {}); }
+
+std::vector<Whole> Planner::values_of(const Tensor& known) const {
+  if (!is_known(known) || known.size() > kMostListed) refuse("it needs a few numbers that are known beforehand");
+  std::vector<Whole> values;
+  const Whole* data = frame().at<Whole>(known.start);
+  if (known.size()) Runs<1>({&known}).each_value([&](auto at) { values.push_back(data[at[0]]); });
+  return values;
+}
+
+Whole Planner::value_of(const Tensor& known) const {
+  if (known.size() != 1) refuse("it needs one number where it has the shape ", known.shape);
+  return values_of(known)[0];
+}
+
+void Planner::emit(const Tensor& result, Step step) {
+  if (result.size()) folding_ ? step(frame()) : plan_.steps.push_back(std::move(step));
+}
+
+void Planner::copy(const Tensor& from, const Tensor& to) {
+  const Tensor source = from.broadcast(to.shape);
+  with_type(to.type, [&](auto zero) {
+    using T = decltype(zero);
+    emit(to, [runs = Runs<2>({&source, &to}), from = source.start, to = to.start](const Frame& frame) {
+      const T* in = frame.at<T>(from);
+      T* out = frame.at<T>(to);
+      if (runs.steps[1] != 1 || (runs.steps[0] != 0 && runs.steps[0] != 1)) {
+        runs.each_value([&](auto at) { out[at[1]] = in[at[0]]; });
+      } else if (runs.steps[0]) {
+        runs.each([&](auto at) { std::copy_n(in + at[0], runs.length, out + at[1]); });
+      } else {
+        runs.each([&](auto at) { std::fill_n(out + at[1], runs.length, in[at[0]]); });
+      }
+    });
+  });
+}
+
+Tensor Planner::dense(const Tensor& tensor) {
+  if (tensor.is_dense()) return {tensor.type, tensor.shape, dense_strides(tensor.shape), tensor.start};
+  const Tensor result = make(tensor.type, tensor.shape);
+  copy(tensor, result);
+  return result;
+}
+
+Tensor Planner::reshaped(const Tensor& tensor, const Shape& shape) {
+  if (checked_size(shape) != tensor.size()) refuse("the shape ", tensor.shape, " cannot become ", shape);
+  if (const auto strides = tensor.size() ? strides_as(tensor, shape) : std::nullopt) {
+    return {tensor.type, shape, *strides, tensor.start};
+  }
+  return {tensor.type, shape, dense_strides(shape), dense(tensor).start};
+}
+
+}  // namespace leanlstm

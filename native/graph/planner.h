@@ -1,0 +1,98 @@
+// Works out a graph's shapes, views and memory for one shape of call, so that a call only runs what is left.
+#pragma once
+
+#include <functional>
+#include <variant>
+
+#include "executor/affine.h"
+#include "executor/network.h"
+#include "graph/graph.h"
+
+namespace leanlstm {
+
+using Runner = std::variant<const Network*, const Affine*>;
+
+// Where a buffer lies: in `fixed` memory if its values are known beforehand, and otherwise in a call's own.
+struct Place {
+  char* fixed;
+  Index offset;
+};
+
+struct Frame {
+  const Place* places;
+  char* memory;
+
+  template <class T>
+  T* at(Address address) const {
+    const Place& place = places[address.buffer];
+    return reinterpret_cast<T*>((place.fixed ? place.fixed : memory + place.offset) + address.bytes);
+  }
+};
+
+using Step = std::function<void(const Frame&)>;
+using Tensors = std::vector<Tensor>;
+
+// Immutable, so threads share it.
+struct Plan {
+  Tensors inputs, outputs;  // all dense
+  std::vector<Step> steps;
+  std::vector<Place> places;
+  std::vector<Buffer<char>> known;
+  Index bytes = 0;  // of a call's memory
+};
+
+// An input of one call, dense. It need not be aligned.
+struct Given {
+  const void* data;
+  Index rank, shape[kMostAxes];
+};
+
+void read_input(const Given& given, Element element, Index count, void* to);
+
+// What operators plan with. A node whose inputs are all known runs at once, and so its outputs are known too.
+class Planner {
+ public:
+  static Plan plan(const Graph& graph, const std::vector<Runner>& parts, const Kernels& kernels, const Given* inputs);
+
+  const Kernels& kernels;
+
+  const Node& node() const { return *node_; }
+  const Runner& part() const { return parts_[node_->part]; }
+
+  // Dense, and not yet written.
+  Tensor make(Type type, const Shape& shape);
+  Tensor known(const Shape& shape, const std::vector<Whole>& values);
+  Tensor zero(Type type);
+  bool is_known(const Tensor& tensor) const { return plan_.places[tensor.start.buffer].fixed; }
+  std::vector<Whole> values_of(const Tensor& known) const;
+  Whole value_of(const Tensor& known) const;
+
+  // Adds a step that writes `result`, unless that is empty.
+  void emit(const Tensor& result, Step step);
+  void copy(const Tensor& from, const Tensor& to);
+  Tensor dense(const Tensor& tensor);
+  Tensor reshaped(const Tensor& tensor, const Shape& shape);
+
+ private:
+  struct Life {
+    Index bytes, first, last;
+  };
+
+  Planner(const Graph& graph, const std::vector<Runner>& parts, const Kernels& kernels);
+  Tensor add_buffer(Type type, const Shape& shape, char* fixed);
+  Tensor make_known(Type type, const Shape& shape);
+  Tensors follow(const Block& block);
+  Tensors apply(const Node& node);
+  void lay_out();
+  Frame frame() const { return {plan_.places.data(), nullptr}; }
+
+  const std::vector<Runner>& parts_;
+  Plan plan_;
+  Tensors values_;
+  std::vector<Life> lives_;
+  const Node* node_ = nullptr;
+  Index time_ = 0, known_bytes_ = 0;
+  bool folding_ = false;
+};
+
+}  // namespace leanlstm

@@ -1,0 +1,113 @@
+// The plain arithmetic of a graph, on rows of any length. Nothing is read or written past a row's end.
+#pragma once
+
+#include "cells/activations.h"
+
+namespace leanlstm {
+namespace {
+
+LEANLSTM_INLINE Floats read_some(Strided from, Index first, Index count) {
+  if (from.step == 0) return splat(*from.data);
+  if (from.step == 1) return count == kLanes ? load<Floats>(from.data + first) : load_first(from.data + first, count);
+  Floats values{};
+  for (Index lane = 0; lane < count; ++lane) values[lane] = from.data[(first + lane) * from.step];
+  return values;
+}
+
+LEANLSTM_INLINE void write_some(float* to, Floats values, Index count) {
+  for (Index lane = 0; lane < count; ++lane) to[lane] = values[lane];
+}
+
+template <class Function>
+LEANLSTM_INLINE void map_values(Strided a, Strided b, Index count, float* out, const Function& function) {
+  Index at = 0;
+  for (; at + kLanes <= count; at += kLanes)
+    store(out + at, function(read_some(a, at, kLanes), read_some(b, at, kLanes)));
+  if (const Index left = count - at)
+    write_some(out + at, function(read_some(a, at, left), read_some(b, at, left)), left);
+}
+
+// e^x is 2^n e^r, with r as small as can be. Two halves of 2^n reach both infinity and zero.
+LEANLSTM_INLINE Floats exponential(Floats x) {
+  constexpr float kSeries[] = {1 / 5040.f, 1 / 720.f, 1 / 120.f, 1 / 24.f, 1 / 6.f, 0.5f, 1, 1};
+  constexpr float kLogTwoHigh = 0.693359375f, kLogTwoLow = -2.12194440e-4f, kRounder = 0x1.8p23f;
+  x = at_least(at_most(x, splat(90)), splat(-110));
+  const Floats shifted = multiply_add(x, splat(1.44269504f), splat(kRounder)), n = shifted - kRounder;
+  const Floats r = multiply_add(n, splat(-kLogTwoLow), multiply_add(n, splat(-kLogTwoHigh), x));
+  const Bits whole = Bits(shifted) - Bits(splat(kRounder)), half = Bits(Ints(whole) >> 1);
+  return polynomial(Abreast<1>{r}, kSeries).at[0] * Floats((half + 127) << 23) * Floats((whole - half + 127) << 23);
+}
+
+// The compiler makes one instruction of it, as kernels are built with -fno-math-errno.
+LEANLSTM_INLINE Floats square_root(Floats x) {
+  LEANLSTM_UNROLLED(int lane = 0; lane < kLanes; ++lane) x[lane] = __builtin_sqrtf(x[lane]);
+  return x;
+}
+
+// A NaN in either one is the result.
+LEANLSTM_INLINE Floats maximum(Floats a, Floats b) { return b != b ? b : at_least(a, b); }
+LEANLSTM_INLINE Floats minimum(Floats a, Floats b) { return b != b ? b : at_most(a, b); }
+
+void elementwise(Elementwise op, Strided first, Strided second, Index count, float* out) {
+#define LEANLSTM_CASE(name, expression) \
+  case Elementwise::name:               \
+    return map_values(first, second, count, out, [](Floats a, [[maybe_unused]] Floats b) { return expression; })
+  switch (op) {
+    LEANLSTM_CASE(add, a + b);
+    LEANLSTM_CASE(subtract, a - b);
+    LEANLSTM_CASE(multiply, a * b);
+    LEANLSTM_CASE(divide, a / b);
+    LEANLSTM_CASE(maximum, maximum(a, b));
+    LEANLSTM_CASE(minimum, minimum(a, b));
+    LEANLSTM_CASE(sigmoid, 1 / sigmoid_denominator(Abreast<1>{a}).at[0]);
+    LEANLSTM_CASE(tanh, tanh_of(Abreast<1>{a}).at[0]);
+    LEANLSTM_CASE(exp, exponential(a));
+    LEANLSTM_CASE(sqrt, square_root(a));
+  }
+#undef LEANLSTM_CASE
+}
+
+// In halves, so that the rounding of a long row does not add up.
+float sum_of(const float* row, Index count) {
+  if (count > 256 * kLanes) return sum_of(row, count / 2) + sum_of(row + count / 2, count - count / 2);
+  Floats sums{};
+  for (Index at = 0; at < count; at += kLanes) sums += read_some({row, 1}, at, lesser(kLanes, count - at));
+  return lane_sum(sums);
+}
+
+float largest_of(const float* row, Index count) {
+  Floats peaks = splat(row[0]);
+  Index at = 0;
+  for (; at + kLanes <= count; at += kLanes) peaks = maximum(peaks, load<Floats>(row + at));
+  float peak = row[0];
+  const auto note = [&](float value) { peak = value > peak || value != value ? value : peak; };
+  for (int lane = 0; lane < kLanes; ++lane) note(peaks[lane]);
+  for (; at < count; ++at) note(row[at]);
+  return peak;
+}
+
+void dot_rows(const float* x, const RowMajor& matrix, Index outputs, float* out) {
+  for (Index output = 0; output < outputs; ++output) {
+    const float* row = matrix.values + output * matrix.stride;
+    Floats sums{};
+    for (Index at = 0; at < matrix.inputs; at += kLanes) {
+      const Index count = lesser(kLanes, matrix.inputs - at);
+      sums = multiply_add(read_some({x, 1}, at, count), read_some({row, 1}, at, count), sums);
+    }
+    out[output] = lane_sum(sums);
+  }
+}
+
+void sum_rows(const float* x, const RowMajor& matrix, Index outputs, float* out) {
+  for (Index at = 0; at < outputs; at += kLanes) {
+    const Index count = lesser(kLanes, outputs - at);
+    Floats sums{};
+    for (Index row = 0; row < matrix.inputs; ++row) {
+      sums = multiply_add(splat(x[row]), read_some({matrix.values + row * matrix.stride, 1}, at, count), sums);
+    }
+    count == kLanes ? store(out + at, sums) : write_some(out + at, sums, count);
+  }
+}
+
+}  // namespace
+}  // namespace leanlstm

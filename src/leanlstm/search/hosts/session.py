@@ -1,0 +1,140 @@
+"""What the hosts of ONNX files and of whole models share: a session in which any layer can be exchanged."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from copy import deepcopy
+from typing import Any, NoReturn
+
+import numpy as np
+
+from leanlstm.adapters.calls import KEPT_PACKED, Call
+from leanlstm.adapters.errors import RecoveryError
+from leanlstm.adapters.feeds import Feeder, leaves
+from leanlstm.adapters.outputs import Outputs, named_arrays
+from leanlstm.adapters.sessions import Runnable
+from leanlstm.adapters.tapping import tapped
+from leanlstm.core import Part
+from leanlstm.runtime import pack
+
+
+class Results(list[Any]):
+    """The outputs of one call."""
+
+
+class Clip(list[list[Any]]):
+    """Those of each call of a clip."""
+
+
+class Untrainable:
+    def __init__(self, subject: str) -> None:
+        self.teacher: Mapping[str, Part] = {}
+        self._subject = subject
+
+    def importance(self, *_: object, **__: object) -> NoReturn:
+        raise RecoveryError(f"{self._subject} cannot be fine-tuned, as a PyTorch model can")
+
+    pulls = divergence = train = importance
+
+
+class SessionHost:
+    """See `TorchHost` for what each member does. With `call`, samples are whatever that takes."""
+
+    subject: str
+    remembers, longest_stream = False, 0  # a session keeps nothing; `state` and `call` carry it
+
+    def __init__(
+        self, original: Runnable, call: Callable[[Any, Any], Any] | None, state: Mapping[str, str] | None, threads: int
+    ) -> None:
+        if call is not None and state is not None:
+            raise ValueError("call= carries any state itself, so pass only one of call= and state=")
+        self.small_parts: dict[str, Part] = {}
+        self.computed: set[str] = set()
+        self.notes: Sequence[str] = ()
+        self._original = self._session = original
+        self._call, self._threads = call, threads
+        self._feeder = None if call is not None else Feeder(original, state)
+
+    def unprepared(self, parts: Mapping[str, Part]) -> dict[str, Part]:
+        return {name: part for name, part in parts.items() if part not in self._packed[name]}
+
+    def use(self, parts: Mapping[str, Part]) -> None:
+        """One session serves all candidates. A node that `parts` leaves out is then exact in the engine."""
+        self._session = self._converted if parts else self._original
+        chosen = {}
+        for name, part in (self.parts | dict(parts)).items() if parts else ():
+            recent = self._packed[name]
+            chosen[name] = recent[part] = recent.pop(part) if part in recent else pack(part, threads=self._threads)
+            if len(recent) > KEPT_PACKED:
+                del recent[next(iter(recent))]
+        self._converted.plug(chosen)
+
+    def output(self, sample: Any) -> Any:
+        """The session's outputs; for a clip, a list of them."""
+        if self._feeder is None:
+            return deepcopy(self._bind(deepcopy(sample))())
+        results = self._bind(sample)()
+        return Clip(results) if self._feeder.state else Results(results[0])
+
+    def arrays(self, value: Any) -> Outputs:
+        if self._feeder is not None and isinstance(value, Clip | Results):
+            return self._feeder.judged(value if isinstance(value, Clip) else [value])
+        return named_arrays(leaves(value))
+
+    def streaming(self) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    def evaluate(self, function: Callable[[Any], Any]) -> Any:
+        return function(self._model())
+
+    def capture(self, sample: Any) -> dict[str, list[Call]]:
+        earlier = self._session
+        if earlier is not self._converted:
+            self.use(self.parts)
+            self._session = self._converted
+        try:
+            with tapped(self._converted) as calls:
+                self.output(sample)
+        finally:
+            self._session = earlier
+        return calls
+
+    def timed(self, sample: Any) -> Callable[[], object]:
+        return self._bind(self.keep(sample) if self._feeder is None else sample)
+
+    def check_sample(self, sample: Any, label: str) -> None:
+        try:
+            if self._feeder is not None:
+                self._feeder.calls(sample)
+        except ValueError as error:
+            raise ValueError(f"{label} does not fit the model: {error}") from None
+
+    def keep(self, value: Any) -> Any:
+        return deepcopy(value)
+
+    def size(self, sample: Any) -> int:
+        return sum(np.size(leaf) for _, leaf in leaves(sample))
+
+    def threads(self) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    def trainer(
+        self, inputs: list[Any], train: Iterable[Any] | None, loss: object, seed: int, *, scored: bool
+    ) -> Untrainable:
+        return Untrainable(self.subject)
+
+    def _work_in(self, session: Runnable, parts: Mapping[str, Part]) -> None:
+        """`session` has those parts now, and is to serve the candidates."""
+        self._converted, self.parts = session, dict(parts)
+        self._packed = {name: {part: session.packed[name]} for name, part in parts.items()}
+
+    def _model(self) -> Any:
+        """What the user's own functions are given."""
+        return self._session
+
+    def _bind(self, sample: Any) -> Callable[[], Any]:
+        """A call of whichever session is in use when it is made."""
+        if self._feeder is None:
+            call: Any = self._call
+            return lambda: call(self._model(), sample)
+        run, calls = self._feeder.run, self._feeder.calls(sample)
+        return lambda: run(self._session, calls)
