@@ -3,10 +3,10 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip --disable-pip-version-check install --quiet
-NATIVE := $(shell find native tests/native -type f \( -name '*.cpp' -o -name '*.h' -o -name '*.inl' \))
+NATIVE := $(shell find native tests examples -type f \( -name '*.cpp' -o -name '*.h' -o -name '*.c' \))
 BUILT := $(VENV)/leanlstm.built
 
-.PHONY: demo test lint sanitize sanitize-quick emulate bench build clean
+.PHONY: demo test lint sanitize sanitize-quick installed emulate bench build clean
 .NOTPARALLEL: # two pips must not write to one environment at once
 
 demo: $(BUILT)
@@ -41,9 +41,17 @@ sanitize sanitize-quick: $(VENV)/demo.installed
 	$(call sweep,thread,$(call sanitized,thread) -DLEANLSTM_KERNELS=portable)
 	TSAN_OPTIONS=halt_on_error=1 build/sweep-thread/sweep $(ROUNDS)
 
+# The C library as CMake alone builds and installs it, shared and static.
+check_installed = PATH="$(abspath $(BIN)):$$PATH" PYTHON=python tests/c_library/check_installed.sh
+installed: $(BUILT)
+	$(check_installed) build/installed -DBUILD_SHARED_LIBS=ON
+	rm -r build/installed/prefix build/installed/example
+	$(check_installed) build/installed -DBUILD_SHARED_LIBS=OFF
+
 # On x86-64 Linux, with Debian's qemu-user and g++-aarch64-linux-gnu. Each run names the kernels that must be chosen.
 emulate: ROUNDS := 100
-emulate: $(VENV)/demo.installed
+emulate: $(BUILT)
+	CC=aarch64-linux-gnu-gcc RUN="$(QEMU_ARM)" $(check_installed) build/installed-arm $(FOR_ARM)
 	$(call sweep,arm,-DCMAKE_BUILD_TYPE=Release $(FOR_ARM) -DLEANLSTM_KERNELS="neon;neondot")
 	$(QEMU_ARM) -cpu neoverse-n1 build/sweep-arm/sweep $(ROUNDS) neondot
 	$(QEMU_ARM) -cpu cortex-a53 build/sweep-arm/sweep $(ROUNDS) neon
@@ -69,5 +77,6 @@ $(VENV)/%.installed: requirements/%.txt requirements/demo.txt | $(BIN)/python
 
 # An editable install, so only a change to the native code needs a new build. Folders are listed to notice deletions.
 $(BUILT): $(VENV)/demo.installed pyproject.toml CMakeLists.txt $(shell find native)
-	PATH="$(CURDIR)/$(BIN):$$PATH" $(PIP) --no-build-isolation --no-deps --config-settings build-dir=build/editable --editable .
+	PATH="$(CURDIR)/$(BIN):$$PATH" $(PIP) --no-build-isolation --no-deps --config-settings build-dir=build/editable \
+		--config-settings cmake.define.LEANLSTM_TEST_KERNELS=ON --editable .
 	@touch $@

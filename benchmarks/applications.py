@@ -1,6 +1,6 @@
 """Six applications through one and the same call of `optimize`. headline.py then times and tests what it saved.
 
-    python benchmarks/applications.py FOLDER [NAME ...] --out RESULTS
+    python benchmarks/applications.py FOLDER [NAME ...] --out RESULTS [--seeds 0 1 2]
 
 Nothing here reads a test example, beyond the length of the one whose latency counts.
 """
@@ -9,7 +9,7 @@ import argparse
 import random
 import time
 from functools import partial
-from itertools import islice
+from itertools import islice, product
 from pathlib import Path
 from typing import Any
 
@@ -23,9 +23,11 @@ from leanlstm.search import Result
 SAMPLE_BATCHES = 32
 
 
-def search(workload: Any, model: nn.Module, minutes: float, techniques: list[str] | None) -> tuple[Result, float]:
+def search(
+    workload: Any, model: nn.Module, minutes: float, techniques: list[str] | None, seed: int = 0
+) -> tuple[Result, float]:
     """The result, and the seconds that it took."""
-    random.seed(0)
+    random.seed(seed)
     samples = [x for x, _ in islice(workload.batches("train"), SAMPLE_BATCHES)]
     length = workload.request().shape[1]
     request = next(x[None] for x, _ in workload.splits["valid"] if len(x) == length)
@@ -42,6 +44,7 @@ def search(workload: Any, model: nn.Module, minutes: float, techniques: list[str
         max_drop=max_drop,
         minutes=minutes,
         techniques=techniques,
+        seed=seed,
     )
     return result, time.perf_counter() - start
 
@@ -52,16 +55,17 @@ def main() -> None:
     parser.add_argument("--out", type=Path, required=True, help="the folder for each model and its plan")
     parser.add_argument("--minutes", type=float, default=10)
     parser.add_argument("--techniques", nargs="+", help="all by default")
+    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     args = parser.parse_args()
     workloads, names = suite.open_suite(parser, args)
     args.out.mkdir(parents=True, exist_ok=True)
 
     torch.set_num_threads(1)
-    for name in names:
-        result, seconds = search(*workloads.load(name), args.minutes, args.techniques)
-        leanlstm.save(result.model, args.out / f"{name}.safetensors")
-        result.plan.save(args.out / f"{name}.json")
-        print(f"{name}: {seconds:.0f} s of {60 * args.minutes:.0f}", result, "", sep="\n\n", flush=True)
+    for seed, name in product(args.seeds, names):
+        result, seconds = search(*workloads.load(name), args.minutes, args.techniques, seed)
+        leanlstm.save(result.model, args.out / f"{name}-{seed}.safetensors")
+        result.plan.save(args.out / f"{name}-{seed}.json")
+        print(f"{name}, seed {seed}: {seconds:.0f} s of {60 * args.minutes:.0f}", result, "", sep="\n\n", flush=True)
 
 
 if __name__ == "__main__":

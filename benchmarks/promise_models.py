@@ -3,10 +3,13 @@
 One is the demo's character model. The others learn a made-up task in a few seconds.
 """
 
+import runpy
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
+import safetensors.torch
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -149,7 +152,9 @@ def amplifier() -> Case:
 
 
 def characters() -> Case:
-    text = character_model.windows(character_model.encode(character_model.held_out_text()), STEPS)
+    text = torch.from_numpy(character_model.windows(character_model.encode(character_model.held_out_text()), STEPS))
+    model = runpy.run_path(str(Path(__file__).parent.parent / "examples" / "train_demo_model.py"))["CharacterModel"]()
+    model.load_state_dict(safetensors.torch.load_file(character_model.DATA / character_model.WEIGHTS))
     half = len(text) // 2
 
     def excerpts(count: int) -> list[Tensor]:
@@ -157,7 +162,7 @@ def characters() -> Case:
         source = text[:half] if count < 100 else text[half:]
         return list(source[torch.randperm(len(source))[:count]].split(1))
 
-    return Case(character_model.trained_model(), excerpts, lambda output: [output[0]])
+    return Case(model.eval(), excerpts, lambda output: [output[0]])
 
 
 CASES: dict[str, tuple[str, Callable[[], Case]]] = {

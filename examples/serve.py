@@ -1,12 +1,14 @@
-"""Serves a saved LSTM over HTTP: one engine for all clients, and a stream for each. It needs starlette and uvicorn.
+"""Serves a saved Model over HTTP: one model for all clients, and a stream for each. It needs starlette and uvicorn.
 
     python serve.py fast.safetensors [--port 8000]
 
-    POST   /run            frames in, the last step's output out; nothing is remembered
-    POST   /streams/NAME   the same, going on from this client's earlier frames
+    POST   /run            inputs in, outputs out; any state starts afresh, and nothing is remembered
+    POST   /streams/NAME   the same, going on from this client's earlier calls
     DELETE /streams/NAME   forgets the client
 
-Bodies are little-endian float32, frame after frame. There is no authentication, so it listens on loopback.
+A body is safetensors, with each array under the name of its input or output. A file that holds only a recurrent layer
+is served too: bodies are then little-endian float32, frame after frame, and the answer is the last step's output.
+There is no authentication, so it listens on loopback.
 """
 
 import argparse
@@ -18,6 +20,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+import safetensors.numpy
 import uvicorn
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
@@ -39,21 +42,51 @@ class Client:
     seen: float = field(default_factory=time.monotonic)
 
 
-async def read_frames(request: Request, inputs: int) -> np.ndarray:
+class ModelService:
+    def __init__(self, model: leanlstm.Model) -> None:
+        self.model = model
+        self.shown = [port.name for port in model.outputs if port.name not in model.state] or list(model.state)
+
+    def open(self) -> Any:
+        return self.model.stream() if self.model.state else self.model
+
+    def answer(self, stream: Any, body: bytes) -> bytes:
+        inputs = safetensors.numpy.load(body)
+        require_finite(*inputs.values())
+        outputs = stream(**inputs)
+        return safetensors.numpy.save(dict(zip(self.shown, outputs if self.shown[1:] else [outputs], strict=True)))
+
+
+class LayerService:
+    def __init__(self, engine: Any, inputs: int) -> None:
+        self.open, self.inputs = engine.stream, inputs
+
+    def answer(self, stream: Any, body: bytes) -> bytes:
+        if not body or len(body) % (4 * self.inputs):
+            raise ValueError(f"the body must be whole frames of {self.inputs} float32 values, not {len(body)} bytes")
+        frames = np.frombuffer(body, "<f4").astype(np.float32).reshape(-1, self.inputs)
+        require_finite(frames)
+        return stream.run(frames)[-1].astype("<f4").tobytes()
+
+
+def require_finite(*arrays: np.ndarray) -> None:
+    if not all(np.isfinite(each).all() for each in arrays):
+        raise ValueError("the input holds NaN or infinity, which would stay in the stream")
+
+
+async def read_body(request: Request) -> bytes:
     body = bytearray()
     async for chunk in request.stream():
         body += chunk
         if len(body) > MOST_BYTES:
             raise HTTPException(413, f"send at most {MOST_BYTES} bytes at a time")
-    if not body or len(body) % (4 * inputs):
-        raise HTTPException(400, f"the body must be whole frames of {inputs} float32 values, not {len(body)} bytes")
-    frames = np.frombuffer(body, "<f4").astype(np.float32).reshape(-1, inputs)
-    if not np.isfinite(frames).all():
-        raise HTTPException(400, "the frames hold NaN or infinity, which would stay in the stream")
-    return frames
+    return bytes(body)
 
 
-def create_app(engine: Any, inputs: int) -> Starlette:
+def create_app(model: Any, inputs: int | None = None) -> Starlette:
+    """`inputs` are the features of a frame, for a recurrent layer alone."""
+    service = ModelService(model) if inputs is None else LayerService(model, inputs)
+    service.open()  # refuses what cannot stream now, and not in the first request
     clients: dict[str, Client] = {}
     cores = ThreadPoolExecutor(os.cpu_count())  # the engine releases the GIL
 
@@ -63,16 +96,19 @@ def create_app(engine: Any, inputs: int) -> Starlette:
                 del clients[idle]
             if len(clients) >= MOST_CLIENTS:
                 raise HTTPException(503, "there are too many streams; try again later")
-        client = clients[name] = clients.get(name) or Client(engine.stream())
+        client = clients[name] = clients.get(name) or Client(service.open())
         client.seen = time.monotonic()
         return client
 
     async def run(request: Request) -> Response:
-        frames, name = await read_frames(request, inputs), request.path_params.get("name")
-        client = Client(engine.stream()) if name is None else client_named(name)
-        async with client.turn:
-            outputs = await asyncio.get_running_loop().run_in_executor(cores, client.stream.run, frames)
-        return Response(outputs[-1].astype("<f4").tobytes(), media_type="application/octet-stream")
+        body, name = await read_body(request), request.path_params.get("name")
+        client = Client(service.open()) if name is None else client_named(name)
+        try:
+            async with client.turn:
+                answer = await asyncio.get_running_loop().run_in_executor(cores, service.answer, client.stream, body)
+        except (ValueError, TypeError, KeyError, safetensors.SafetensorError) as error:
+            raise HTTPException(400, str(error)) from None
+        return Response(answer, media_type="application/octet-stream")
 
     async def forget(request: Request) -> Response:
         return Response(status_code=204 if clients.pop(request.path_params["name"], None) else 404)
@@ -84,13 +120,13 @@ def create_app(engine: Any, inputs: int) -> Starlette:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("model", help="a file that leanlstm.save wrote")
-    parser.add_argument("--name", help="which LSTM, if the file holds several")
+    parser.add_argument("--name", help="which recurrent layer, to serve that alone")
     parser.add_argument("--host", default="127.0.0.1")
     parser.add_argument("--port", type=int, default=8000)
     args = parser.parse_args()
-    engine = leanlstm.load(args.model, name=args.name)
-    engine.stream()  # refuses a bidirectional network now, and not in the first request
-    uvicorn.run(create_app(engine, engine.network.inputs), host=args.host, port=args.port, access_log=False)
+    model = leanlstm.load(args.model, name=args.name)
+    app = create_app(model, None if isinstance(model, leanlstm.Model) else model.network.inputs)
+    uvicorn.run(app, host=args.host, port=args.port, access_log=False)
 
 
 if __name__ == "__main__":

@@ -10,11 +10,31 @@ from pathlib import Path
 
 import safetensors.torch
 import torch
+from torch import Tensor, nn
 
-from leanlstm.cli.character_model import HELD_OUT, WEIGHTS, CharacterModel, encode, next_character_loss, windows
+from leanlstm.cli.character_model import ALPHABET, FEATURES, HELD_OUT, LAYERS, UNITS, WEIGHTS, encode, windows
 
 HELD_OUT_CHARACTERS = 40_000
 BATCH, STEPS = 32, 64
+
+
+class CharacterModel(nn.Module):
+    """Character ids (batch, steps) to logits (batch, steps, characters) and the state."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.embedding = nn.Embedding(len(ALPHABET), FEATURES)
+        self.lstm = nn.LSTM(FEATURES, UNITS, LAYERS, batch_first=True)
+        self.head = nn.Linear(UNITS, len(ALPHABET))
+
+    def forward(self, ids: Tensor, state: tuple[Tensor, Tensor] | None = None) -> tuple[Tensor, tuple[Tensor, Tensor]]:
+        y, final = self.lstm(self.embedding(ids), state)
+        return self.head(y), final
+
+
+def next_character_loss(model: nn.Module, batch: Tensor) -> Tensor:
+    logits, _ = model(batch[:, :-1])
+    return nn.functional.cross_entropy(logits.flatten(0, 1), batch[:, 1:].flatten())
 
 
 def train(ids: torch.Tensor, updates: int) -> CharacterModel:
@@ -48,14 +68,15 @@ def main() -> None:
     torch.manual_seed(0)
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)  # gradients that fade through time would slow training down
-    model = train(encode(text[:cut]), args.updates)
+    model = train(torch.from_numpy(encode(text[:cut])), args.updates)
 
     args.folder.mkdir(parents=True, exist_ok=True)
     weights = {name: tensor.half() for name, tensor in model.state_dict().items()}  # halves the package's size
     (args.folder / WEIGHTS).write_bytes(safetensors.torch.save(weights))
     (args.folder / HELD_OUT).write_text(text[cut:], encoding="utf-8")
     with torch.no_grad():
-        print(f"held-out loss {next_character_loss(model, windows(encode(text[cut:]), 256)):.3f} nats per character")
+        loss = next_character_loss(model, torch.from_numpy(windows(encode(text[cut:]), 256)))
+    print(f"held-out loss {loss:.3f} nats per character")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,9 @@
 #include "dispatch.h"
 
-#include <stdexcept>
+#include <cctype>
+#include <cstdlib>
+
+#include "loader/array.h"
 
 #if defined(__x86_64__)
 #include <cpuid.h>
@@ -14,26 +17,44 @@
 
 namespace leanlstm {
 namespace tables {
-extern const Kernels portable, portable8, portable16, avx2, avx512bw, avx512, neon, neondot;
+extern const Kernels portable, portable8, portable16, avx2, avx512bw, neon, neondot;
+extern const IntegerKernels avxvnni, avxvnni_evex, avx512;
 }
 
 namespace {
 
-#if defined(LEANLSTM_WITH_AVX2) || defined(LEANLSTM_WITH_AVX512BW) || defined(LEANLSTM_WITH_AVX512)
-bool has_f16c() {
-  unsigned eax, ebx, ecx, edx;
-  return __get_cpuid(1, &eax, &ebx, &ecx, &edx) && ecx & bit_F16C;
+template <const IntegerKernels& own>
+const Kernels* extended(const Kernels& base) {
+  static Kernels all = base;
+  all.name = own.name, all.multiply = own.multiply, all.row_product = own.row_product;
+  all.start_groups = own.start_groups;
+  return &all;
 }
 
-// The compiler's checks include that the operating system saves the registers.
-bool has_avx2() { return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && has_f16c(); }
+#if defined(__x86_64__)
+// Asked of the CPU itself, since the compiler's __builtin_cpu_supports does not link with clang-cl.
+struct Features {
+  bool avx2, avx_vnni, avx512bw, avx512_vnni;
+
+  Features() {
+    struct {
+      unsigned a, b, c, d;
+    } basic{}, more{}, later{};
+    __get_cpuid(1, &basic.a, &basic.b, &basic.c, &basic.d);
+    __get_cpuid_count(7, 0, &more.a, &more.b, &more.c, &more.d);
+    if (more.a >= 1) __get_cpuid_count(7, 1, &later.a, &later.b, &later.c, &later.d);
+    const auto has = [](unsigned found, unsigned wanted) { return (found & wanted) == wanted; };
+    unsigned saved = 0, upper;  // the registers that the operating system saves
+    if (has(basic.c, bit_OSXSAVE)) asm volatile("xgetbv" : "=a"(saved), "=d"(upper) : "c"(0));
+#ifdef __APPLE__
+    saved |= 0xe0;  // macOS begins to save those of AVX-512 at their first use
 #endif
-
-#if defined(LEANLSTM_WITH_AVX512BW) || defined(LEANLSTM_WITH_AVX512)
-bool has_avx512bw() {
-  return has_avx2() && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
-         __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
-}
+    avx2 = has(saved, 0x06) && has(basic.c, bit_AVX | bit_FMA | bit_F16C) && has(more.b, bit_AVX2);
+    avx_vnni = avx2 && has(later.a, 1 << 4);
+    avx512bw = avx2 && has(saved, 0xe0) && has(more.b, bit_AVX512F | bit_AVX512BW | bit_AVX512DQ | bit_AVX512VL);
+    avx512_vnni = avx512bw && has(more.c, bit_AVX512VNNI);
+  }
+};
 #endif
 
 #ifdef LEANLSTM_WITH_NEONDOT
@@ -65,15 +86,21 @@ const std::vector<InstructionSet>& instruction_sets() {
 #ifdef LEANLSTM_WITH_PORTABLE8
       {&tables::portable8, true, true},
 #endif
+#ifdef LEANLSTM_WITH_AVXVNNI_EVEX
+      {extended<tables::avxvnni_evex>(tables::avx2), Features().avx512_vnni, true},
+#endif
       {&tables::portable, true, false},
 #ifdef LEANLSTM_WITH_AVX2
-      {&tables::avx2, has_avx2(), false},
+      {&tables::avx2, Features().avx2, false},
+#endif
+#ifdef LEANLSTM_WITH_AVXVNNI
+      {extended<tables::avxvnni>(tables::avx2), Features().avx_vnni, false},
 #endif
 #ifdef LEANLSTM_WITH_AVX512BW
-      {&tables::avx512bw, has_avx512bw(), false},
+      {&tables::avx512bw, Features().avx512bw, false},
 #endif
 #ifdef LEANLSTM_WITH_AVX512
-      {&tables::avx512, has_avx512bw() && __builtin_cpu_supports("avx512vnni"), false},
+      {extended<tables::avx512>(tables::avx512bw), Features().avx512_vnni, false},
 #endif
 #ifdef LEANLSTM_WITH_NEON
       {&tables::neon, true, false},
@@ -90,6 +117,22 @@ const Kernels& kernels_named(std::string_view name) {
     if (set.supported && name == set.kernels->name) return *set.kernels;
   }
   throw std::invalid_argument("this CPU cannot run the requested instruction set");
+}
+
+const Kernels& active_kernels() {
+  std::string forced, usable;
+  for (const char* letter = std::getenv("LEANLSTM_ISA"); letter && *letter; ++letter) {
+    const auto code = static_cast<unsigned char>(*letter);
+    if (!std::isspace(code)) forced += std::isprint(code) ? char(std::tolower(code)) : '?';
+  }
+  bool built = false;
+  for (auto set = instruction_sets().rbegin(); set != instruction_sets().rend(); ++set) {
+    if (set->supported && (forced.empty() || forced == set->kernels->name)) return *set->kernels;
+    if (set->supported) usable += (usable.empty() ? "" : ", ") + std::string(set->kernels->name);
+    built |= forced == set->kernels->name;
+  }
+  refuse("LEANLSTM_ISA is '", forced, "', which ", built ? "this CPU cannot run" : "is no instruction set of ours",
+         "; choose from ", usable);
 }
 
 }  // namespace leanlstm

@@ -11,7 +11,7 @@ namespace leanlstm {
 struct InstructionSet {
   const Kernels* kernels;
   bool supported;
-  bool emulated;  // portable code at another instruction set's width
+  bool emulated;  // another instruction set's tiles, for tests
 };
 
 // Slowest first.
@@ -19,5 +19,8 @@ const std::vector<InstructionSet>& instruction_sets();
 
 // Throws unless `name` is supported.
 const Kernels& kernels_named(std::string_view name);
+
+// Those that the variable LEANLSTM_ISA names, or else the fastest that this CPU runs.
+const Kernels& active_kernels();
 
 }  // namespace leanlstm

@@ -79,6 +79,8 @@ struct Product {
   bool warm = false;  // the factor was read a step ago
 };
 
+using Multiply = void (*)(const Product&);
+
 // One step of a range of groups. A group is the gates of `lanes` units; a last one of n units has its gates n apart.
 struct CellStep {
   const float* gates;
@@ -91,6 +93,21 @@ struct CellStep {
   const float* old_h;
   Addend input_sums;  // for a kind that keeps its sums apart, whose `gates` are the recurrent ones
   bool later;         // the stage of a kind's later gates; the one before it writes as `h` what their product reads
+};
+
+constexpr Index kNarrowUnits = 128;
+
+// Many steps of one row, in a plain cell of at most kNarrowUnits whose recurrent map is one dense factor, not of int4.
+struct RowSteps {
+  const Factor* recurrent;
+  const float* recurrent_bias;
+  Index steps, hidden;
+  bool reverse;
+  Addend input_sums;  // a row for each step
+  float *h, *c;       // updated in place, in whole vectors
+  float* y;           // takes just the `hidden` values of each step
+  Index y_stride;
+  Multiply multiply;  // what `row_product` gave
 };
 
 enum class Curve {
@@ -169,7 +186,7 @@ struct TrainingKernels {
 };
 
 // Those of one input ignore the second.
-enum class Elementwise { add, subtract, multiply, divide, maximum, minimum, sigmoid, tanh, exp, sqrt };
+enum class Elementwise { add, subtract, multiply, divide, maximum, minimum, sigmoid, tanh, exp, sqrt, log, erf };
 
 // Values that lie `step` apart. A step of 0 repeats one.
 struct Strided {
@@ -177,8 +194,13 @@ struct Strided {
   Index step;
 };
 
-struct CellKernels {
+struct UpdateKernels {
   void (*step)(const CellStep&);
+  void (*run_row)(const RowSteps&);  // null for a kind with later gates
+};
+
+struct CellKernels {
+  UpdateKernels exact, fast;  // by their activations
   void (*step_variant)(const CellStep&, const Variant&);
   TrainingKernels training;  // all null for a kind that trains in PyTorch's operators
 };
@@ -191,7 +213,9 @@ struct Kernels {
   // Writes a row times each of a factor's diagonals, in whole vectors.
   void (*spread_row)(const float* row, const Factor& factor, float* out, Index out_stride);
   Layout (*layout)(Precision, Form);
-  void (*multiply)(const Product&);
+  Multiply multiply;
+  // The quickest way to all panels of a dense factor, not of int4, for one row.
+  Multiply (*row_product)(const Factor&);
   CellKernels cells[kKindCount];
   // Writes what each group of an int4 product starts from, given the row's `levels`.
   void (*start_groups)(const std::uint8_t* levels, Index count, std::int32_t* starts);
@@ -218,6 +242,16 @@ struct Kernels {
   // x times each of `outputs` rows; and the sum of the rows, `outputs` wide, each times its own value of x.
   void (*dot_rows)(const float* x, const RowMajor& matrix, Index outputs, float* out);
   void (*sum_rows)(const float* x, const RowMajor& matrix, Index outputs, float* out);
+  // The sum or the maximum of the rows, in turn.
+  void (*pool_rows)(Elementwise, const RowMajor& matrix, Index outputs, float* out);
+};
+
+// Those of an instruction set that adds only integer products to another, whose other kernels it shares.
+struct IntegerKernels {
+  const char* name;
+  Multiply multiply;
+  Multiply (*row_product)(const Factor&);
+  void (*start_groups)(const std::uint8_t* levels, Index count, std::int32_t* starts);
 };
 
 }  // namespace leanlstm

@@ -38,24 +38,28 @@ LEANLSTM_INLINE Abreast<N> clipped(Abreast<N> x, float limit) {
   return LEANLSTM_EACH(at_least(at_most(x.at[n], splat(limit)), splat(-limit)));
 }
 
-// 1 + e^-x. The limit keeps its product with tanh's denominator finite, and lies far into saturation.
+// It keeps the product of a sigmoid's denominator and tanh's finite, and lies far into saturation.
+constexpr float kSigmoidLimit = 68;
+// Adding it leaves the nearest whole number, biased as an exponent is, in the low bits.
+constexpr float kExponentRounder = 0x1.8p23f + 127;
+
+// 1 + e^-x
 template <int N>
 LEANLSTM_INLINE Abreast<N> sigmoid_denominator(Abreast<N> x) {
-  constexpr float kLimit = 68, kToBaseTwo = -1.44269504f;
+  constexpr float kToBaseTwo = -1.44269504f;
 #ifdef LEANLSTM_SCALES_BY_POWERS
   constexpr float kSeries[] = {0.0018671396f, 0.00901701022f, 0.0557999276f,
                                0.240164444f,  0.693151295f,   1};  // minimax for 2^r on [0, 1], to 1e-7
-  const auto y = LEANLSTM_EACH(at_least(x.at[n], splat(-kLimit)) * kToBaseTwo);
+  const auto y = LEANLSTM_EACH(at_least(x.at[n], splat(-kSigmoidLimit)) * kToBaseTwo);
   const auto sum = polynomial(LEANLSTM_EACH(above_floor(y.at[n])), kSeries);
   return LEANLSTM_EACH(times_two_to_floor(sum.at[n], y.at[n]) + 1);
 #else
   // Minimax for 2^r on [-1/2, 1/2], to 1e-7.
   constexpr float kSeries[] = {0.00132646998f, 0.00967153391f, 0.05550734f, 0.240222418f, 0.693146977f, 1};
-  constexpr float kRounder = 0x1.8p23f + 127;  // adding it leaves the nearest whole number, biased, in the low bits
-  x = clipped(x, kLimit);
-  const auto shifted = LEANLSTM_EACH(multiply_add(x.at[n], splat(kToBaseTwo), splat(kRounder)));
+  x = clipped(x, kSigmoidLimit);
+  const auto shifted = LEANLSTM_EACH(multiply_add(x.at[n], splat(kToBaseTwo), splat(kExponentRounder)));
   const auto sum =
-      polynomial(LEANLSTM_EACH(multiply_add(x.at[n], splat(kToBaseTwo), kRounder - shifted.at[n])), kSeries);
+      polynomial(LEANLSTM_EACH(multiply_add(x.at[n], splat(kToBaseTwo), kExponentRounder - shifted.at[n])), kSeries);
   return LEANLSTM_EACH(multiply_add(Floats(Bits(shifted.at[n]) << 23), sum.at[n], splat(1)));
 #endif
 }
@@ -83,6 +87,17 @@ LEANLSTM_INLINE Abreast<N> tanh_of(Abreast<N> x) {
 }
 
 constexpr int kAbreast = kLanes == 16 ? 4 : 2;  // as many as the registers hold
+
+LEANLSTM_INLINE void store_first(float* to, Floats values, Index count) {
+  if (count == kLanes) return store(to, values);
+#ifdef LEANLSTM_MASKS_STORES
+  store_masked(to, values, count);
+#else
+  LEANLSTM_UNROLLED(int lane = 0; lane < kLanes - 1; ++lane) {
+    if (lane < count) to[lane] = values[lane];
+  }
+#endif
+}
 
 template <int N>
 LEANLSTM_INLINE Abreast<N> load_abreast(const float* from) {

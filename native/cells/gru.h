@@ -1,24 +1,32 @@
 // The GRU. Its gates are reset, update and candidate: r, z and n. The new h is n + z (h - n).
 #pragma once
 
-#include "cells/units.h"
+#include "cells/fast_activations.h"
+#include "cells/narrow.h"
 #include "cells/variant.h"
 
 namespace leanlstm {
 namespace {
 
-// The denominator of r or of z.
-template <int N, class Places>
-LEANLSTM_INLINE Abreast<N> gru_gate(const Places places, int gate) {
-  const auto recurrent = LEANLSTM_GATE(gates, gate), input = LEANLSTM_GATE(input_sums, gate);
-  return sigmoid_denominator(LEANLSTM_EACH(recurrent.at[n] + input.at[n]));
+// The denominator of r or of z. With fast activations it is r itself, or 1 - z.
+template <bool Fast, int Gate, int N, class Places>
+LEANLSTM_INLINE Abreast<N> gru_gate(const Places places) {
+  const auto recurrent = LEANLSTM_GATE(gates, Gate), input = LEANLSTM_GATE(input_sums, Gate);
+  const auto sum = LEANLSTM_EACH(recurrent.at[n] + input.at[n]);
+  return Fast ? fast_sigmoid<Gate ? -1 : 1>(sum) : sigmoid_denominator(sum);
 }
 
-// From the sum of the candidate, and the denominator of z.
-template <int N, class Places>
+template <bool Fast>
+LEANLSTM_INLINE Floats after_reset(Floats value, Floats reset) {
+  return Fast ? value * reset : value / reset;
+}
+
+// From the sum of the candidate, and what `gru_gate` gave for z.
+template <bool Fast, int N, class Places>
 LEANLSTM_INLINE void gru_blend(const Places places, Abreast<N> sum, Abreast<N> update) {
-  const auto candidate = tanh_of(sum);
-  LEANLSTM_STORE(h, candidate.at[n] + (load<Floats>(places[n].old_h) - candidate.at[n]) / update.at[n]);
+  const auto candidate = Fast ? fast_tanh(sum) : tanh_of(sum), h = LEANLSTM_EACH(load<Floats>(places[n].old_h));
+  LEANLSTM_STORE(h, Fast ? multiply_add(candidate.at[n] - h.at[n], update.at[n], h.at[n])
+                         : candidate.at[n] + (h.at[n] - candidate.at[n]) / update.at[n]);
 }
 
 // r or z of a variant, whose recurrent sums have so many `gates`.
@@ -41,20 +49,23 @@ void blend_gru_variant(const Stretch& stretch, const Floats* update, const Recur
 }
 
 // The reset gate scales the candidate's recurrent sum. The first pass leaves the whole sum in c.
-struct Gru {
+template <bool Fast>
+struct GruUpdate {
   static constexpr int kGates = 3, kInputGates = 3, kPasses = 2;
 
   template <int Pass, int N, class Places>
   static LEANLSTM_INLINE void pass(const Places places) {
     if constexpr (Pass == 0) {
-      const auto reset = gru_gate<N>(places, 0), recurrent = LEANLSTM_GATE(gates, 2),
+      const auto reset = gru_gate<Fast, 0, N>(places), recurrent = LEANLSTM_GATE(gates, 2),
                  input = LEANLSTM_GATE(input_sums, 2);
-      LEANLSTM_STORE(c, input.at[n] + recurrent.at[n] / reset.at[n]);
+      LEANLSTM_STORE(c, input.at[n] + after_reset<Fast>(recurrent.at[n], reset.at[n]));
     } else {
-      gru_blend(places, LEANLSTM_EACH(load<Floats>(places[n].c)), gru_gate<N>(places, 1));
+      gru_blend<Fast>(places, LEANLSTM_EACH(load<Floats>(places[n].c)), gru_gate<Fast, 1, N>(places));
     }
   }
+};
 
+struct Gru : GruUpdate<false> {
   static void update_variant(const Stretch& stretch) {
     Floats reset[kVariantGroups], update[kVariantGroups];
     open_gru_gate(stretch, kGates, 0, reset);
@@ -102,38 +113,41 @@ struct Gru {
 };
 
 // The reset gate scales h before the candidate's product. This first stage writes that as h, and keeps z in c.
+template <bool Fast>
 struct GruReset {
   static constexpr int kGates = 2, kInputGates = 3, kPasses = 1;
 
   template <int Pass, int N, class Places>
   static LEANLSTM_INLINE void pass(const Places places) {
-    const auto reset = gru_gate<N>(places, 0), update = gru_gate<N>(places, 1);
-    LEANLSTM_STORE(h, load<Floats>(places[n].old_h) / reset.at[n]);
+    const auto reset = gru_gate<Fast, 0, N>(places), update = gru_gate<Fast, 1, N>(places);
+    LEANLSTM_STORE(h, after_reset<Fast>(load<Floats>(places[n].old_h), reset.at[n]));
     LEANLSTM_STORE(c, update.at[n]);
   }
 };
 
+template <bool Fast>
 struct GruCandidate {
   static constexpr int kGates = 1, kInputGates = 3, kPasses = 1;
 
   template <int Pass, int N, class Places>
   static LEANLSTM_INLINE void pass(const Places places) {
     const auto recurrent = LEANLSTM_GATE(gates, 0), input = LEANLSTM_GATE(input_sums, 2);
-    gru_blend(places, LEANLSTM_EACH(recurrent.at[n] + input.at[n]), LEANLSTM_EACH(load<Floats>(places[n].c)));
+    gru_blend<Fast>(places, LEANLSTM_EACH(recurrent.at[n] + input.at[n]), LEANLSTM_EACH(load<Floats>(places[n].c)));
   }
 };
 
-void step_reset_first(const CellStep& s) { s.later ? update_units<GruCandidate>(s) : update_units<GruReset>(s); }
+template <bool Fast>
+void step_reset_first(const CellStep& s) { s.later ? update_units<GruCandidate<Fast>>(s) : update_units<GruReset<Fast>>(s); }
 
 void update_reset_first_variant(const Stretch& stretch) {
   const CellStep& s = stretch.step;
   Floats reset[kVariantGroups], update[kVariantGroups];
   if (s.later) {
     for (Index at = 0; at < stretch.count; ++at) update[at] = load<Floats>(s.c + stretch.state(at));
-    return blend_gru_variant(stretch, update, [&](Index at) { return stretch.own_sum(GruCandidate::kGates, 0, at); });
+    return blend_gru_variant(stretch, update, [&](Index at) { return stretch.own_sum(GruCandidate<false>::kGates, 0, at); });
   }
-  open_gru_gate(stretch, GruReset::kGates, 0, reset);
-  open_gru_gate(stretch, GruReset::kGates, 1, update);
+  open_gru_gate(stretch, GruReset<false>::kGates, 0, reset);
+  open_gru_gate(stretch, GruReset<false>::kGates, 1, update);
   for (Index at = 0; at < stretch.count; ++at) {
     store(s.h + stretch.state(at), reset[at] * load<Floats>(s.old_h + stretch.state(at)));
     store(s.c + stretch.state(at), update[at]);
@@ -141,8 +155,8 @@ void update_reset_first_variant(const Stretch& stretch) {
 }
 
 constexpr CellKernels kGru{
-    update_units<Gru>, step_variant<Gru::update_variant>, {5, Gru::activate, Gru::advance, Gru::retreat}};
-constexpr CellKernels kGruResetFirst{step_reset_first, step_variant<update_reset_first_variant>, {}};
+    kUpdate<Gru>, kUpdate<GruUpdate<true>>, step_variant<Gru::update_variant>, {5, Gru::activate, Gru::advance, Gru::retreat}};
+constexpr CellKernels kGruResetFirst{{step_reset_first<false>, nullptr}, {step_reset_first<true>, nullptr}, step_variant<update_reset_first_variant>, {}};
 
 }  // namespace
 }  // namespace leanlstm

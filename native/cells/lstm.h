@@ -1,7 +1,8 @@
 // The LSTM. Its gates are input, forget, candidate and output; its five activations need three divisions.
 #pragma once
 
-#include "cells/units.h"
+#include "cells/fast_activations.h"
+#include "cells/narrow.h"
 #include "cells/variant.h"
 
 namespace leanlstm {
@@ -99,8 +100,27 @@ struct Lstm {
   }
 };
 
-constexpr CellKernels kLstm{
-    update_units<Lstm>, step_variant<Lstm::update_variant>, {6, Lstm::activate, Lstm::advance, Lstm::retreat}};
+struct FastLstm {
+  static constexpr int kGates = 4, kInputGates = 0, kPasses = 2;
+
+  template <int Pass, int N, class Places>
+  static LEANLSTM_INLINE void pass(const Places places) {
+    const auto c = LEANLSTM_EACH(load<Floats>(places[n].c));
+    if constexpr (Pass == 0) {
+      const auto lost = fast_sigmoid<-1>(LEANLSTM_GATE(gates, 1));
+      const auto kept = LEANLSTM_EACH(multiply_add(-c.at[n], lost.at[n], c.at[n]));
+      const auto input = fast_denominator<-1>(LEANLSTM_GATE(gates, 0));
+      const auto added = fast_tanh_fraction(LEANLSTM_GATE(gates, 2));
+      LEANLSTM_STORE(c, multiply_add(added.above.at[n], reciprocal(added.below.at[n] * input.at[n]), kept.at[n]));
+    } else {
+      const auto output = fast_denominator<-1>(LEANLSTM_GATE(gates, 3));
+      const auto tanh = fast_tanh_fraction(c);
+      LEANLSTM_STORE(h, tanh.above.at[n] * reciprocal(tanh.below.at[n] * output.at[n]));
+    }
+  }
+};
+
+constexpr CellKernels kLstm{kUpdate<Lstm>, kUpdate<FastLstm>, step_variant<Lstm::update_variant>, {6, Lstm::activate, Lstm::advance, Lstm::retreat}};
 
 }  // namespace
 }  // namespace leanlstm

@@ -9,14 +9,25 @@ namespace leanlstm {
 struct Rows {
   const float* data;
   Index outer, inner, outer_stride, inner_stride;
+  bool padded = true;  // or else they have only the units that a narrowed map reads
 
   Index count() const { return outer * inner; }
   const float* at(Index row) const { return data + row / inner * outer_stride + row % inner * inner_stride; }
 };
 
+struct Workspace;
+
+// Outputs that have a higher rank than the rest. Their factor reads the first of the values that the last one is given.
+struct Band {
+  Factor factor;
+  const std::int32_t* outputs;  // null for the first band, which gives them all
+  const float* bias;
+};
+
 struct Affine {
   const Kernels* kernels;
   Chain map;
+  std::vector<Band> bands;  // if there are any, they stand in for the last factor, and each overwrites those before
   const float* bias;  // padded to whole vectors, or null
   // Unless `exact` is 0, `map` is a preview, and that many of each row's outputs are computed again from `matrix`.
   Index exact;
@@ -28,6 +39,27 @@ struct Affine {
 
   // `y` is [rows][outputs]. Any number of threads may call this at once.
   void run(const Rows& x, float* y) const;
+  void run(const Rows& x, float* y, Workspace& workspace) const;
+};
+
+// One thread's part of a call.
+class AffineRunner {
+ public:
+  void reserve(const Affine& affine, Index rows);
+  // With a preview or bands, the panels must be all of them.
+  void run(const Affine& affine, const Rows& x, float* y, Index first_row, Index end_row, Index first_panel,
+           Index end_panel);
+
+ private:
+  Rows gather(const Affine& affine, const Rows& x, Index first_row, Index rows);
+  void write(const Affine& affine, Index rows, Index first_panel, Index end_panel, float* out);
+  void write_bands(const Affine& affine, Index rows, float* out);
+  void preview(const Affine& affine, const Rows& x, Index first_row, Index rows, float* out);
+
+  ChainRunner chains_;
+  Buffer<float> gathered_, last_panel_, peaks_, values_, band_;
+  Buffer<std::int32_t> vectors_, chosen_;
+  Index peaks_stride_ = 0;
 };
 
 }  // namespace leanlstm

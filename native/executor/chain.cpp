@@ -29,7 +29,7 @@ void ChainRunner::reserve(const Chain& chain, Index rows) {
 void ChainRunner::aim_at(const Factor& factor) {
   factor_ = &factor;
   operand_ = {staged_.data(), staged_stride(factor), scales_.data()};
-  rows_ = 0;
+  rows_ = first_row_ = 0;
 }
 
 void ChainRunner::start(const Kernels& kernels, const Chain& chain) {

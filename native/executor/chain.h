@@ -42,6 +42,13 @@ class ChainRunner {
     kernels_->multiply({factor_, operand_, rows_, first_panel, end_panel, backwards, addend, out, out_stride, warm_});
   }
 
+  // Makes `finish` apply `other` to some of the rows. It reads the first of the last factor's inputs, as that does.
+  void aim_instead(const Factor& other, Index first_row, Index rows) {
+    operand_.data = static_cast<const char*>(operand_.data) + (first_row - first_row_) * operand_.stride;
+    if (operand_.scales) operand_.scales += first_row - first_row_;
+    factor_ = &other, first_row_ = first_row, rows_ = rows;
+  }
+
   // Adds to one row of `out` the product with `other`, which reads its input as the last factor does.
   void add_to_row(const Factor& other, Index row, Index first_panel, Index end_panel, bool backwards,
                   float* out) const {
@@ -56,7 +63,7 @@ class ChainRunner {
   const Kernels* kernels_ = nullptr;
   const Factor *factor_ = nullptr, *last_ = nullptr;
   Operand operand_{};
-  Index rows_ = 0;
+  Index rows_ = 0, first_row_ = 0;
   bool warm_ = false;
   Buffer<char> staged_;
   Buffer<float> scales_, spread_, between_[2];

@@ -2,17 +2,10 @@
 
 #include <algorithm>
 
+#include "executor/workspace.h"
+
 namespace leanlstm {
 namespace {
-
-constexpr Index kKeptBytes = 16 << 20;  // what one long bidirectional call needed beyond this is given back
-
-// All the memory of a call belongs to the calling thread, the workers' too.
-struct Workspace {
-  Buffer<float> between_layers[2], memory;
-  std::vector<Recurrence> members;
-  std::vector<CellShare> shares;
-};
 
 // Threads go first to directions and then to rows, neither of which wait for each other, and last to slices of units.
 void run_layer(const Kernels& kernels, const std::vector<Cell>& layer, const CellShare& whole, Team& team,
@@ -39,13 +32,13 @@ void run_layer(const Kernels& kernels, const std::vector<Cell>& layer, const Cel
       share.progress = progress + shares.size();
       for (share.slice = 0; share.slice < share.slices; ++share.slice) {
         share.progress[share.slice].steps.store(0, std::memory_order_relaxed);
-        workspace.members[shares.size()].reserve(share);
+        workspace.recurrences[shares.size()].reserve(share);
         shares.push_back(share);
       }
     }
     if (Index(index + 1) % side_by_side) continue;
     team.run(shares.size(), [&](Index member) {
-      workspace.members[member].run(kernels, shares[member], workspace.members[member - shares[member].slice]);
+      workspace.recurrences[member].run(kernels, shares[member], workspace.recurrences[member - shares[member].slice]);
     });
     shares.clear();
   }
@@ -54,24 +47,30 @@ void run_layer(const Kernels& kernels, const std::vector<Cell>& layer, const Cel
 }  // namespace
 
 Index Network::cells() const {
-  Index count = 0;
+  Index count = spare_cells;
   for (const auto& layer : layers) count += layer.size();
   return count;
 }
 
 void Network::run(const NetworkCall& call) const {
+  Workspace::lend([&](Workspace& workspace) { run(call, workspace); });
+}
+
+void Network::run(const NetworkCall& call, Workspace& workspace) const {
   const Index batch = call.attendance.batch;
   if (call.steps == 0 || batch == 0) return;
-  static thread_local Workspace own_workspace;
-  Workspace& workspace = own_workspace;
   Team team(call.steps * batch >= parallel_rows ? threads : 1);
-  if (Index(workspace.members.size()) < team.size()) workspace.members.resize(team.size());
+  if (Index(workspace.recurrences.size()) < team.size()) workspace.recurrences.resize(team.size());
+
+  const Index rows = cells() * batch, spare_rows = spare_cells * batch;
+  std::fill_n(call.h + (rows - spare_rows) * h_width(), spare_rows * h_width(), 0.0f);
+  std::fill_n(call.c + (rows - spare_rows) * c_width(), spare_rows * c_width(), 0.0f);
 
   float* memory = call.memory;
   const auto is_dynamic = [](auto& layer) { return !layer.front().lower.empty() || !layer.back().lower.empty(); };
   if (!memory && std::any_of(layers.begin(), layers.end(), is_dynamic)) {
-    workspace.memory.reserve(cells() * batch * memory_per_row());
-    std::fill_n(memory = workspace.memory.data(), cells() * batch * memory_per_row(), 0.0f);
+    workspace.detectors.reserve(rows * memory_per_row());
+    std::fill_n(memory = workspace.detectors.data(), rows * memory_per_row(), 0.0f);
   }
 
   const bool looks_ahead = std::any_of(layers.begin(), layers.end(), [](auto& layer) { return layer.back().reverse; });
@@ -90,8 +89,8 @@ void Network::run(const NetworkCall& call) const {
     for (std::size_t index = 0; index < layers.size(); ++index) {
       const Index cells = layers[index].size(), stride = round_up(cells * layers[index][0].passed_on(), kLine / 4);
       whole.y = call.y;
-      whole.pads = index + 1 == layers.size();
-      if (!whole.pads) {
+      whole.pads = index + 1 == layers.size() && call.pads;
+      if (index + 1 < layers.size()) {
         Buffer<float>& buffer = workspace.between_layers[index % 2];
         buffer.reserve(span * batch * stride);
         whole.y = {buffer.data(), batch * stride, stride, first};
@@ -103,7 +102,6 @@ void Network::run(const NetworkCall& call) const {
       if (memory) whole.memory += cells * batch * memory_per_row();
     }
   }
-  for (Buffer<float>& buffer : workspace.between_layers) buffer.release_if_over(kKeptBytes);
 }
 
 }  // namespace leanlstm

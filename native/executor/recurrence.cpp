@@ -31,6 +31,11 @@ Index fused_groups(const Cell& cell, Index rows, Index lanes) {
   return round_up(std::max<Index>(1, kFusedFloats / (rows * cell.kind->gates * lanes)), together);
 }
 
+bool runs_as_row(const CellShare& share) {
+  return share.end_row - share.first_row == 1 && share.slices == 1 && !share.attendance.starts &&
+         !share.attendance.mask && share.cell->is_narrow();
+}
+
 // What a thread has done, through all the blocks of its share.
 struct Count {
   std::int64_t steps = 0, meetings = 0;
@@ -75,7 +80,8 @@ class Recurrence::Block {
   Block(const Kernels& kernels, const CellShare& share, Recurrence& own, Recurrence& leader, Index first_row,
         Count& count)
       : kernels_(kernels),
-        update_(kernels.cells[share.cell->kind - kKinds]),
+        kind_(kernels.cells[share.cell->kind - kKinds]),
+        update_(share.cell->fast_activations ? kind_.fast : kind_.exact),
         share_(share),
         cell_(*share.cell),
         own_(own),
@@ -150,6 +156,9 @@ class Recurrence::Block {
       own_.chains_.finish(first, end, false, {cell_.bias}, gates, gates_stride_);
     }
 
+    if (runs_as_row(share_)) {
+      return run_row(first_step, steps, remembers ? Addend{nullptr, 0, own_.addends_.data()} : Addend{gates, gates_stride_});
+    }
     for (Index turn = 0, rows_done = 0; turn < steps; ++turn) {
       const Index step = first_step + (cell_.reverse ? steps - 1 - turn : turn), rows = rows_at(step);
       if (!rows) continue;
@@ -159,6 +168,15 @@ class Recurrence::Block {
                remembers || cell_.kind->sums_apart ? own_.step_sums_.data() : sums);
       rows_done += rows;
     }
+  }
+
+  void run_row(Index first_step, Index steps, const Addend& input_sums) {
+    const bool pads = share_.pads && cell_.places;
+    float* y = pads ? own_.unpadded_.data() : share_.y.at(first_step, first_row_);
+    const Index stride = pads ? h_stride_ : share_.y.step_stride;
+    update_.run_row({cell_.recurrent.factors.data(), cell_.recurrent_bias, steps, cell_.hidden, cell_.reverse,
+                     input_sums, h_, own_.c_.data(), y, stride, kernels_.row_product(cell_.recurrent.factors[0])});
+    for (Index step = 0; pads && step < steps; ++step) pass_on(first_step + step, 1, nullptr, y + step * stride);
   }
 
   // Hands a chunk's rows to the input map, and returns their number.
@@ -184,6 +202,10 @@ class Recurrence::Block {
     Index missing = 0;
     for (Index step = first_step; step < first_step + steps; ++step) {
       for (Index row = 0, rows = rows_at(step); row < rows; ++row, ++addend) {
+        if (share_.x.ids) {
+          *addend = cell_.memo.results + share_.x.ids[share_.x.offset(step, first_row_ + row)] * cell_.memo.stride;
+          continue;
+        }
         const float* x = share_.x.at(step, first_row_ + row);
         if ((*addend = cell_.memo.find(kernels_, x))) continue;
         own_.chains_.append(x, 0, 1);
@@ -250,7 +272,7 @@ class Recurrence::Block {
         widen(row, first, end, backwards, sums + row * stride);
       }
       update.first_group = first, update.end_group = end;
-      cell_.variant ? update_.step_variant(update, *cell_.variant) : update_.step(update);
+      cell_.variant ? kind_.step_variant(update, *cell_.variant) : update_.step(update);
     }
     if (share_.slices > 1) meet(share_.progress, share_.slices, share_.slice, ++count_.meetings);
   }
@@ -314,7 +336,8 @@ class Recurrence::Block {
   }
 
   const Kernels& kernels_;
-  const CellKernels& update_;
+  const CellKernels& kind_;
+  const UpdateKernels& update_;
   const CellShare& share_;
   const Cell& cell_;
   Recurrence &own_, &leader_;
@@ -337,6 +360,7 @@ void Recurrence::reserve(const CellShare& share) {
   if (!cell.shared.empty()) shared_.reserve(rows * row_stride(cell.passed_on()));
   if (!cell.memo.empty()) addends_.reserve(chunk_rows);
   if (!cell.memo.empty() || cell.kind->sums_apart) step_sums_.reserve(rows * row_stride(cell.input.outputs()));
+  if (cell.places && rows == 1) unpadded_.reserve(chunk_rows * row_stride(cell.outputs()));
   if (!cell.later.empty()) staged_h_.reserve(rows * row_stride(cell.hidden));
   gates_.reserve(chunk_rows * row_stride(cell.input.outputs()));
   if (!cell.lower.empty()) wide_.reserve(rows * ceil_div(cell.hidden, kTile));

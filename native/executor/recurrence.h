@@ -26,7 +26,7 @@ struct Cell {
   const float *recurrent_bias, *gate_bias;
   const std::int32_t* places;  // null, or where a narrowed cell's units stand among the `width` that the caller sees
   Index hidden, width;
-  bool reverse;
+  bool reverse, fast_activations;
   // Chosen by packer/schedule.h:
   Index chunk_rows;   // rows (steps x batch) whose input product is one matrix product
   Index max_slices;   // threads that may share the units of one row
@@ -41,6 +41,13 @@ struct Cell {
     return !lower.empty() ? kTile / lanes : kind->gates == kPanelVectors ? 1 : kPanelVectors;
   }
   Index passed_on() const { return recurrent.inputs(); }
+  // Whether `run_row` can take it.
+  bool is_narrow() const {
+    const Factor& factor = recurrent.factors[0];
+    return hidden <= kNarrowUnits && recurrent.factors.size() == 1 && !factor.first_blocks &&
+           factor.precision != Precision::int4 && later.empty() && gate.empty() && projection.empty() &&
+           shared.empty() && !variant;
+  }
 };
 
 // Rows of features by step. Strides are in floats, and a row's features are adjacent.
@@ -49,11 +56,13 @@ struct Sequence {
   Index step_stride, row_stride;
   Index first_step = 0;                  // the step that `data` starts at
   const std::int64_t* starts = nullptr;  // for a packed sequence, each step's first row, in place of `step_stride`
+  const std::int64_t* ids = nullptr;     // in place of `data`: each row is that row of the cells' table
   Index cell_stride = 0;                 // from one direction's outputs to the other's, unless they lie side by side
 
-  float* at(Index step, Index row) const {
-    return data + (starts ? starts[step] * row_stride : (step - first_step) * step_stride) + row * row_stride;
+  Index offset(Index step, Index row) const {
+    return (starts ? starts[step] * row_stride : (step - first_step) * step_stride) + row * row_stride;
   }
+  float* at(Index step, Index row) const { return data + offset(step, row); }
 };
 
 // Which rows of the batch take part in each step.
@@ -86,7 +95,7 @@ class Recurrence {
  private:
   class Block;
   ChainRunner chains_;
-  Buffer<float> gates_, c_, h_, fresh_[2], projected_, shared_, step_sums_, deep_gates_, staged_h_;
+  Buffer<float> gates_, c_, h_, fresh_[2], projected_, shared_, step_sums_, deep_gates_, staged_h_, unpadded_;
   Buffer<const float*> addends_;
   Buffer<std::uint8_t> wide_;
 };

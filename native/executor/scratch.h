@@ -24,6 +24,7 @@ template <class T>
 class Buffer {
  public:
   T* data() const { return data_.get(); }
+  Index capacity() const { return capacity_; }
 
   // The contents are lost when it grows. One further line may be read, as the last gates of a row are.
   void reserve(Index count) {

@@ -26,6 +26,8 @@ struct Node {
   std::vector<Index> inputs, outputs;
   Index part = kAbsent;
   std::vector<Block> branches;
+  // See shortcuts.h.
+  bool by_ids = false, unpadded = false;
 };
 
 // The types that a caller passes and gets.
@@ -38,7 +40,7 @@ constexpr Index bytes_of(Element element) { return element == Element::int64 ? 8
 constexpr Type type_of(Element element) { return element == Element::float32 ? Type::real : Type::whole; }
 
 struct Port {
-  std::string label;
+  std::string name, label;  // the second is for messages
   Element element;
   std::optional<Shape> shape;  // a size of -1 is any
   bool steers = false;         // its values decide shapes or branches, so a plan holds only for the same ones

@@ -18,18 +18,20 @@ void require_shape(const Tensor& tensor, const char* what, const Shape& wanted) 
 
 Tensors linear(Planner& p, const Tensors& in) {
   const Affine& affine = part_as<Affine>(p);
+  const bool padded = !p.node().unpadded;
+  const Index inputs = padded ? affine.inputs : affine.map.inputs();
   Shape shape = in[0].shape;
-  if (shape.empty() || shape.back() != affine.inputs) refuse("it takes ", affine.inputs, " features, not ", shape);
+  if (shape.empty() || shape.back() != inputs) refuse("it takes ", inputs, " features, not ", shape);
   const Index inner = shape.size() > 1 ? shape.end()[-2] : 1;
-  Tensor x = p.reshaped(in[0], {inner ? in[0].size() / affine.inputs / inner : 0, inner, affine.inputs});
+  Tensor x = p.reshaped(in[0], {inner ? in[0].size() / inputs / inner : 0, inner, inputs});
   if (!x.has_adjacent_features()) x = p.dense(x);
   shape.back() = affine.map.outputs();
   const Tensor y = p.make(Type::real, shape);
-  p.emit(y, [&affine, grid = Rows{nullptr, x.shape[0], inner, x.strides[0], x.strides[1]}, from = x.start,
+  p.emit(y, [&affine, grid = Rows{nullptr, x.shape[0], inner, x.strides[0], x.strides[1], padded}, from = x.start,
              to = y.start](const Frame& frame) {
     Rows rows = grid;
     rows.data = frame.at<float>(from);
-    affine.run(rows, frame.at<float>(to));
+    affine.run(rows, frame.at<float>(to), *frame.workspace);
   });
   return {y};
 }
@@ -49,9 +51,11 @@ Tensors recurrent(Planner& p, const Tensors& in) {
   const Network& network = part_as<Network>(p);
   if (in[0].rank() != 3) refuse("its input must have steps, rows and features, not the shape ", in[0].shape);
   const Index steps = in[0].shape[0], batch = in[0].shape[1], width = network.h_width();
-  require_shape(in[0], "its input", {steps, batch, network.inputs()});
+  const bool by_ids = p.node().by_ids, pads = !p.node().unpadded;
+  const std::vector<Cell>& last = network.layers.back();
+  require_shape(in[0], "its input", {steps, batch, by_ids ? 1 : network.inputs()});
   const Tensor x = in[0].has_adjacent_features() ? in[0] : p.dense(in[0]);
-  const Tensor y = p.make(Type::real, {steps, batch, network.outputs()});
+  const Tensor y = p.make(Type::real, {steps, batch, pads ? network.outputs() : Index(last.size()) * last[0].hidden});
   const auto state = [&](const Tensor& first, Index size) {
     const Tensor own = p.make(Type::real, {network.cells(), batch, size});
     if (first.is_given()) require_shape(first, "its state", own.shape);
@@ -66,12 +70,14 @@ Tensors recurrent(Planner& p, const Tensors& in) {
   if (in[1].is_given() || in[4].is_given()) mask = p.make(Type::whole, {ceil_div(steps * batch, sizeof(Whole))}).start;
   NetworkCall planned{};
   planned.steps = steps;
+  planned.pads = pads;
   planned.attendance.batch = batch;
   planned.x = {nullptr, x.strides[0], x.strides[1]};
   planned.y = {nullptr, y.strides[0], y.strides[1]};
   p.emit(h, [=, &network, x = x.start, y = y.start, h = h.start, c = c.start](const Frame& frame) {
     NetworkCall call = planned;
-    call.x.data = frame.at<float>(x), call.y.data = frame.at<float>(y);
+    by_ids ? void(call.x.ids = frame.at<Whole>(x)) : void(call.x.data = frame.at<float>(x));
+    call.y.data = frame.at<float>(y);
     call.h = frame.at<float>(h), call.c = frame.at<float>(c);
     if (flags.buffer >= 0) {
       std::transform(frame.at<Whole>(flags), frame.at<Whole>(flags) + steps * batch, frame.at<std::uint8_t>(mask),
@@ -87,7 +93,7 @@ Tensors recurrent(Planner& p, const Tensors& in) {
         std::fill_n(call.c + at * network.c_width(), network.c_width(), 0.0f);
       }
     }
-    network.run(call);
+    network.run(call, *frame.workspace);
   });
   return {y, h, c};
 }

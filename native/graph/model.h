@@ -3,7 +3,7 @@
 
 #include <mutex>
 
-#include "graph/planner.h"
+#include "graph/plan_cache.h"
 
 namespace leanlstm {
 
@@ -19,21 +19,18 @@ class Model {
   // The plans of recent shapes are kept, so a repeated call allocates nothing.
   std::shared_ptr<const Plan> plan(const Given* inputs) const;
 
-  // `outputs` have the plan's shapes and the graph's types. Throws std::invalid_argument for a value that is out of
-  // range, such as an id, and then writes none of them.
+  // `outputs` have the plan's shapes and the graph's types, and are aligned to those. Throws std::invalid_argument for
+  // a value that is out of range, such as an id, and may then have written some of them.
   void run(const Plan& plan, const Given* inputs, void* const* outputs) const;
+  void run(const Plan& plan, const Given* inputs, void* const* outputs, Workspace& workspace) const;
 
  private:
-  struct Kept {
-    std::vector<Whole> key;
-    std::shared_ptr<const Plan> plan;
-  };
-
   const Graph& graph_;
   const std::vector<Runner> parts_;
   const Kernels& kernels_;
+  Block body_;  // with its shortcuts
   mutable std::mutex lock_;
-  mutable std::vector<Kept> kept_;  // the most recently used first
+  mutable PlanCache plans_;
 };
 
 }  // namespace leanlstm

@@ -193,8 +193,24 @@ Tensors windows(Planner& p, const Tensors& in) {
   return {view};
 }
 
+Index row_with_id(Whole id, Index count, const std::string& label) {
+  if (id < -count || id >= count) refuse("the id ", id, " is outside the ", count, " rows of ", label);
+  return id + (id < 0) * count;
+}
+
+// In place of each row of a table, its number, as one feature.
+Tensors row_numbers(Planner& p, const Tensor& given, Index count) {
+  const Tensor ids = p.dense(given), rows = p.make(Type::whole, ids.shape);
+  p.emit(rows, [=, &label = p.node().label, size = ids.size(), from = ids.start, to = rows.start](const Frame& frame) {
+    std::transform(frame.at<Whole>(from), frame.at<Whole>(from) + size, frame.at<Whole>(to),
+                   [&](Whole id) { return row_with_id(id, count, label); });
+  });
+  return {rows.with_new(rows.rank())};
+}
+
 Tensors gather(Planner& p, const Tensors& in) {
   const Index axis = in[0].axis(p.value_of(in[2])), count = in[0].shape[axis];
+  if (p.node().by_ids) return row_numbers(p, in[1], count);
   if (in[1].rank() == 0 && p.is_known(in[1])) {
     return {in[0].sliced(axis, wrapped(p.value_of(in[1]), count, "index"), 1).without(axis)};
   }
@@ -207,13 +223,10 @@ Tensors gather(Planner& p, const Tensors& in) {
   p.emit(picked, [=, &label = p.node().label, picks = ids.size(), x = x.start, ids = ids.start,
                   to = picked.start](const Frame& frame) {
     const Whole* id = frame.at<Whole>(ids);
-    for (Index at = 0; at < picks; ++at) {
-      if (id[at] < -count || id[at] >= count) refuse("the id ", id[at], " is outside the ", count, " rows of ", label);
-    }
     char* out = frame.at<char>(to);
     for (Index table = 0; table < outer; ++table) {
       for (Index at = 0; at < picks; ++at, out += bytes) {
-        std::memcpy(out, frame.at<char>(x) + (table * count + id[at] + (id[at] < 0) * count) * bytes, bytes);
+        std::memcpy(out, frame.at<char>(x) + (table * count + row_with_id(id[at], count, label)) * bytes, bytes);
       }
     }
   });

@@ -52,7 +52,7 @@ Planner::Planner(const Graph& graph, const std::vector<Runner>& parts, const Ker
     values_[each.value] = add_buffer(each.type, each.shape, each.data.data());
 }
 
-Plan Planner::plan(const Graph& graph, const std::vector<Runner>& parts, const Kernels& kernels, const Given* inputs) {
+Plan Planner::plan(const Graph& graph, const Block& body, const std::vector<Runner>& parts, const Kernels& kernels, const Given* inputs) {
   const KernelMode mode;
   Planner planner(graph, parts, kernels);
   for (std::size_t at = 0; at < graph.inputs.size(); ++at) {
@@ -67,17 +67,29 @@ Plan Planner::plan(const Graph& graph, const std::vector<Runner>& parts, const K
     if (port.steers) read_input(inputs[at], port.element, input.size(), planner.frame().at<char>(input.start));
     planner.plan_.inputs.push_back(input);
   }
-  const Tensors results = planner.follow(graph.body);
+  const Tensors results = planner.follow(body);
   planner.folding_ = false;
   ++planner.time_;
   for (const Tensor& result : results) {
     const Port& port = graph.outputs[planner.plan_.outputs.size()];
     if (result.type != type_of(port.element)) refuse("the output ", port.label, " is not of its declared type");
     planner.lives_[result.start.buffer].last = planner.time_;
-    planner.plan_.outputs.push_back(planner.dense(result));
+    planner.place_output(planner.dense(result), port);
   }
   planner.lay_out();
   return std::move(planner.plan_);
+}
+
+// An output that is a whole buffer of floats is computed where the caller wants it. Inputs keep their own buffers, as
+// the caller's may overlap the outputs.
+void Planner::place_output(const Tensor& result, const Port& port) {
+  Place& place = plan_.places[result.start.buffer];
+  const Life& life = lives_[result.start.buffer];
+  const bool is_whole = life.values == result.size() && life.values > 0, is_input = life.first == 0;
+  if (port.element == Element::float32 && is_whole && !is_input && !place.fixed && place.output == kAbsent) {
+    place.output = plan_.outputs.size();
+  }
+  plan_.outputs.push_back(result);
 }
 
 Tensors Planner::follow(const Block& block) {
@@ -104,7 +116,8 @@ Tensors Planner::apply(const Node& node) {
   for (const Index value : node.inputs) {
     const Tensor& input = inputs.emplace_back(value == kAbsent ? Tensor{} : values_[value]);
     if (!input.is_given()) continue;
-    if (!node.op->accepts(inputs.size() - 1, input.type)) refuse("input ", Index(inputs.size()), " has the wrong type");
+    const bool has_ids = node.by_ids && inputs.size() == 1;
+    if (!has_ids && !node.op->accepts(inputs.size() - 1, input.type)) refuse("input ", Index(inputs.size()), " has the wrong type");
     lives_[input.start.buffer].last = time_;
     folding_ &= is_known(input);
   }
@@ -115,8 +128,8 @@ Tensors Planner::apply(const Node& node) {
 void Planner::lay_out() {
   std::vector<Index> living;  // by offset
   for (Index buffer = 0; buffer < Index(lives_.size()); ++buffer) {
-    if (plan_.places[buffer].fixed) continue;
     const Life& life = lives_[buffer];
+    if (plan_.places[buffer].fixed || plan_.places[buffer].output != kAbsent) continue;
     const auto has_ended = [&](Index other) { return lives_[other].last < life.first; };
     living.erase(std::remove_if(living.begin(), living.end(), has_ended), living.end());
     Index offset = 0;
@@ -132,7 +145,7 @@ void Planner::lay_out() {
 }
 
 Tensor Planner::add_buffer(Type type, const Shape& shape, char* fixed) {
-  lives_.push_back({round_up(checked_size(shape) * bytes_of(type) + 1, kLine), time_, time_});
+  lives_.push_back({checked_size(shape), round_up(checked_size(shape) * bytes_of(type) + 1, kLine), time_, time_});
   plan_.places.push_back({fixed, 0});
   return {type, shape, dense_strides(shape), {Index(lives_.size()) - 1, 0}};
 }

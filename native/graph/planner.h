@@ -4,28 +4,33 @@
 #include <functional>
 #include <variant>
 
-#include "executor/affine.h"
 #include "executor/network.h"
+#include "executor/workspace.h"
 #include "graph/graph.h"
 
 namespace leanlstm {
 
 using Runner = std::variant<const Network*, const Affine*>;
 
-// Where a buffer lies: in `fixed` memory if its values are known beforehand, and otherwise in a call's own.
+// Where a buffer lies: in `fixed` memory if its values are known beforehand, in one of the caller's outputs, or else in
+// the workspace.
 struct Place {
   char* fixed;
-  Index offset;
+  Index offset, output = kAbsent;
 };
 
 struct Frame {
   const Place* places;
-  char* memory;
+  Workspace* workspace;
+  void* const* outputs;
 
   template <class T>
   T* at(Address address) const {
     const Place& place = places[address.buffer];
-    return reinterpret_cast<T*>((place.fixed ? place.fixed : memory + place.offset) + address.bytes);
+    char* start = place.fixed                ? place.fixed
+                  : place.output != kAbsent ? static_cast<char*>(outputs[place.output])
+                                             : workspace->values.data() + place.offset;
+    return reinterpret_cast<T*>(start + address.bytes);
   }
 };
 
@@ -45,6 +50,12 @@ struct Plan {
 struct Given {
   const void* data;
   Index rank, shape[kMostAxes];
+
+  Index size() const {
+    Index count = 1;
+    for (Index axis = 0; axis < rank; ++axis) count *= shape[axis];
+    return count;
+  }
 };
 
 void read_input(const Given& given, Element element, Index count, void* to);
@@ -52,7 +63,8 @@ void read_input(const Given& given, Element element, Index count, void* to);
 // What operators plan with. A node whose inputs are all known runs at once, and so its outputs are known too.
 class Planner {
  public:
-  static Plan plan(const Graph& graph, const std::vector<Runner>& parts, const Kernels& kernels, const Given* inputs);
+  // `body` stands in for the graph's own.
+  static Plan plan(const Graph& graph, const Block& body, const std::vector<Runner>& parts, const Kernels& kernels, const Given* inputs);
 
   const Kernels& kernels;
 
@@ -75,7 +87,7 @@ class Planner {
 
  private:
   struct Life {
-    Index bytes, first, last;
+    Index values, bytes, first, last;
   };
 
   Planner(const Graph& graph, const std::vector<Runner>& parts, const Kernels& kernels);
@@ -84,9 +96,11 @@ class Planner {
   Tensors follow(const Block& block);
   Tensors apply(const Node& node);
   void lay_out();
-  Frame frame() const { return {plan_.places.data(), nullptr}; }
+  void place_output(const Tensor& result, const Port& port);
+  Frame frame() const { return {plan_.places.data(), &workspace_, nullptr}; }
 
   const std::vector<Runner>& parts_;
+  mutable Workspace workspace_;  // for the nodes that run at once
   Plan plan_;
   Tensors values_;
   std::vector<Life> lives_;

@@ -28,9 +28,10 @@ Port port_of(const Json& entry) {
                                   [&](const char* each) { return entry["dtype"] == each; });
   if (!entry["name"].is_string()) refuse("an input or output is called ", shown(entry["name"]));
   if (name == std::end(kElementNames)) refuse(shown(entry["name"]), " has the unknown type ", shown(entry["dtype"]));
-  Port port{shown(entry["name"]), Element(name - kElementNames), {}};
+  Port port{entry["name"], shown(entry["name"]), Element(name - kElementNames), {}};
   if (entry["shape"].is_null()) return port;
   port.shape.emplace();
+  if (Index(entry["shape"].size()) > kMostAxes) refuse(port.label, " has more than ", kMostAxes, " axes, which is the limit");
   for (const Json& size : list_in(entry, "shape")) {
     if (!size.is_null() && !is_between(size, 0, kMostValues)) refuse(port.label, " has a size of ", shown(size));
     port.shape->push_back(size.is_null() ? -1 : size.get<Index>());
@@ -170,6 +171,8 @@ class Reader {
 
 }  // namespace
 
-Graph read_graph(std::string_view json, const Arrays& arrays) { return Reader().read(parse_json(json), arrays); }
+Graph graph_of(const Json& entry, const Arrays& arrays) { return Reader().read(entry, arrays); }
+
+Graph read_graph(std::string_view json, const Arrays& arrays) { return graph_of(parse_json(json), arrays); }
 
 }  // namespace leanlstm

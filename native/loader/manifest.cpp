@@ -7,7 +7,7 @@ namespace leanlstm {
 namespace {
 
 constexpr char kUpgrade[] = "; a newer leanlstm may read it";
-constexpr Index kMostSize = INT32_MAX, kLongestPhase = 1 << 24;
+constexpr Index kMostSize = INT32_MAX, kLongestPhase = 1 << 24, kMostSpareLayers = 64;
 
 // In the order of `Curve`, each with how many of alpha and beta it takes.
 constexpr struct {
@@ -96,7 +96,8 @@ class Reader {
 
   stored::Affine affine(const Json& entry) const {
     check_fields(entry, "an affine part", {"kind", "map"}, {"bias", "preview", "units"});
-    stored::Affine found{map(entry, "map", 0), {}, 0, floats(entry, "bias", "a bias", 1), units(entry)};
+    stored::Affine found{{}, {}, {}, 0, floats(entry, "bias", "a bias", 1), units(entry)};
+    found.map = map(entry, "map", 0, &found.bands);
     if (entry.contains("preview")) {
       check_fields(entry["preview"], "a preview", {"map", "exact"});
       found.preview = map(entry["preview"], "map", 0);
@@ -106,8 +107,9 @@ class Reader {
   }
 
   stored::Network network(const Json& entry) const {
-    check_fields(entry, "a network", {"kind", "layers"}, {"repeats_output", "processing_order"});
-    stored::Network found{{}, flag(entry, "repeats_output"), flag(entry, "processing_order")};
+    check_fields(entry, "a network", {"kind", "layers"}, {"repeats_output", "processing_order", "spare_layers"});
+    stored::Network found{{}, flag(entry, "repeats_output"), flag(entry, "processing_order"),
+ entry.contains("spare_layers") ? whole(entry, "spare_layers", 0, kMostSpareLayers) : 0};
     for (const Json& layer : list(entry["layers"], "the layers")) {
       found.layers.emplace_back();
       for (const Json& each : list(layer, "a layer")) found.layers.back().push_back(cell(each));
@@ -136,10 +138,11 @@ class Reader {
 
   stored::Cell cell(const Json& entry) const {
     check_fields(entry, "a cell", {"input", "recurrent", "bias", "reverse"},
-                 {"kind", "recurrent_bias", "projection", "table", "gate", "gate_bias", "units", "variant"});
+                 {"kind", "recurrent_bias", "projection", "table", "gate", "gate_bias", "units", "variant", "fast_activations"});
     stored::Cell found{};
     const Kind& kind = *(found.kind = &cell_kind(entry));
     found.reverse = flag(entry, "reverse");
+    found.fast_activations = flag(entry, "fast_activations");
     found.input = map(entry, "input", kind.gates);
     found.recurrent = map(entry, "recurrent", kind.gates);
     found.gate = map(entry, "gate", kind.gates);
@@ -165,8 +168,8 @@ class Reader {
     return checked(found);
   }
 
-  // Empty if the field is absent. `gates` are those of the cell that it is in.
-  stored::Map map(const Json& owner, const char* field, Index gates) const {
+  // Empty if the field is absent. `gates` are those of the cell that it is in. It may have `bands` only if those are given.
+  stored::Map map(const Json& owner, const char* field, Index gates, std::vector<stored::Band>* bands = nullptr) const {
     stored::Map found;
     if (!owner.contains(field)) return found;
     const Json& entries = list(owner[field], "a map");
@@ -174,9 +177,14 @@ class Reader {
     for (std::size_t at = 0; at < entries.size(); ++at) {
       const Json& entry = entries[at];
       const std::string kind =
-          kind_of(entry, "factor", {"dense", "diagonal", "each_gate", "sparse", "int4", "dynamic"});
+          kind_of(entry, "factor", {"dense", "diagonal", "each_gate", "sparse", "int4", "dynamic", "banded"});
       if ((kind == "each_gate") != bool(diagonals) || (kind == "diagonal" && (at != 1 || entries.size() != 3))) {
         refuse("diagonals must stand between one dense factor and one that the gates share");
+      }
+      if (kind == "banded") {
+        if (!bands || at + 1 != entries.size()) refuse("only the last factor of a map that stands alone can have bands");
+        found.factors.push_back(banded(entry, *bands));
+        continue;
       }
       if (kind == "diagonal") {
         check_fields(entry, "a diagonal factor", {"kind", "values"});
@@ -217,6 +225,21 @@ class Reader {
     stored::Matrix found = weights(entry, Form::dense, {"float32", "float16", "int8"});
     if (dynamic) found.detector = detector_of(entry["detector"]);
     return found;
+  }
+
+  stored::Matrix banded(const Json& entry, std::vector<stored::Band>& bands) const {
+    check_fields(entry, "a banded factor", {"kind", "bands"});
+    for (const Json& band : list(entry["bands"], "the bands")) {
+      bands.empty() ? check_fields(band, "the first band", {"values"}, {"scales"})
+                    : check_fields(band, "a band", {"values", "outputs"}, {"scales"});
+      stored::Matrix matrix = weights(band, Form::dense, {"float32", "float16", "int8"});
+      matrix.scales = floats(band, "scales", "scales", 1);
+      bands.push_back({checked(matrix), array(band, "outputs", "the outputs of a band", {"int32"}, 1)});
+    }
+    if (bands.size() < 2) refuse("a banded factor needs at least two bands");
+    stored::Matrix whole = bands[0].matrix;
+    whole.inputs = bands.back().matrix.inputs;
+    return whole;
   }
 
   stored::Matrix int4(const Json& entry) const {

@@ -90,7 +90,7 @@ struct Cell {
   const Array *bias, *recurrent_bias, *gate_bias, *table, *peepholes;
   Units units;
   std::optional<Variant> variant;
-  bool reverse;
+  bool reverse, fast_activations;
 
   Index hidden() const { return (gate.empty() ? recurrent : gate).outputs() / kind->gates; }
   Index outputs() const { return projection.empty() ? hidden() : projection.outputs(); }
@@ -102,10 +102,18 @@ struct Cell {
 struct Network {
   std::vector<std::vector<Cell>> layers;
   bool repeats_output, processing_order;
+  Index spare_layers;
+};
+
+struct Band {
+  Matrix matrix;
+  const Array* outputs;  // null for the first
 };
 
 struct Affine {
   Map map, preview;  // the second may be empty
+  // With these, the last of `map` is the first band's matrix but for its inputs, which are those of the widest.
+  std::vector<Band> bands;
   Index exact;
   const Array* bias;
   Units units;

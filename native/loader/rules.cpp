@@ -67,10 +67,27 @@ void check_parts_of_kind(const Cell& cell) {
                         : cell.variant && cell.variant->coupled ? "coupled gates"
                                                                 : nullptr;
   if (lacking && !kind.has_c) refuse("a cell of kind '", kind.name, "' cannot have ", lacking, "; only an LSTM can");
+  if (cell.variant && cell.fast_activations) refuse("a variant of a cell has no fast activations");
   const Index given = cell.recurrent_bias ? cell.recurrent_bias->shape[0] : 0;
   if (given != kind.has_recurrent_bias * cell.hidden()) {
     refuse("a cell of kind '", kind.name, "' has ", kind.has_recurrent_bias ? "a" : "no",
            " recurrent bias for each unit");
+  }
+}
+
+void check_bands(const std::vector<Band>& bands) {
+  const Matrix& first = bands[0].matrix;
+  std::vector<bool> taken(first.rows);
+  for (auto band = bands.begin() + 1; band != bands.end(); ++band) {
+    if (band->matrix.precision != first.precision || band->matrix.inputs <= band[-1].matrix.inputs) {
+      refuse("the bands of a factor must have one precision, and each must read more inputs than the one before");
+    }
+    if (band->outputs->shape[0] != band->matrix.rows) refuse("a band must name an output for each of its rows");
+    check(Units{band->outputs, first.rows});
+    for (Index at = 0; at < band->matrix.rows; ++at) {
+      if (taken[band->outputs->at<std::int32_t>(at)]) refuse("an output lies in two bands");
+      taken[band->outputs->at<std::int32_t>(at)] = true;
+    }
   }
 }
 
@@ -216,11 +233,12 @@ void check(const Affine& affine) {
     refuse("a map with ", map.outputs(), " outputs cannot take a bias of ", affine.bias->shape[0]);
   }
   for (const Map* each : {&map, &affine.preview}) check_outputs(*each, "a map that stands alone", 0);
+  if (!affine.bands.empty()) check_bands(affine.bands);
   if (affine.preview.empty()) return;
   if (affine.preview.inputs() != map.inputs() || affine.preview.outputs() != map.outputs()) {
     refuse("a preview must have the shape of the map that it stands in for");
   }
-  if (map.factors.size() > 1 || map.factors[0].precision != Precision::float32) {
+  if (map.factors.size() > 1 || !affine.bands.empty() || map.factors[0].precision != Precision::float32) {
     refuse("the map behind a preview must be one float32 matrix");
   }
 }

@@ -14,17 +14,13 @@ LEANLSTM_INLINE Floats read_some(Strided from, Index first, Index count) {
   return values;
 }
 
-LEANLSTM_INLINE void write_some(float* to, Floats values, Index count) {
-  for (Index lane = 0; lane < count; ++lane) to[lane] = values[lane];
-}
-
 template <class Function>
 LEANLSTM_INLINE void map_values(Strided a, Strided b, Index count, float* out, const Function& function) {
   Index at = 0;
   for (; at + kLanes <= count; at += kLanes)
     store(out + at, function(read_some(a, at, kLanes), read_some(b, at, kLanes)));
   if (const Index left = count - at)
-    write_some(out + at, function(read_some(a, at, left), read_some(b, at, left)), left);
+    store_first(out + at, function(read_some(a, at, left), read_some(b, at, left)), left);
 }
 
 // e^x is 2^n e^r, with r as small as can be. Two halves of 2^n reach both infinity and zero.
@@ -36,6 +32,24 @@ LEANLSTM_INLINE Floats exponential(Floats x) {
   const Floats r = multiply_add(n, splat(-kLogTwoLow), multiply_add(n, splat(-kLogTwoHigh), x));
   const Bits whole = Bits(shifted) - Bits(splat(kRounder)), half = Bits(Ints(whole) >> 1);
   return polynomial(Abreast<1>{r}, kSeries).at[0] * Floats((half + 127) << 23) * Floats((whole - half + 127) << 23);
+}
+
+// x is 2^n m, with m as near 1 as can be, and log(m) is twice atanh((m - 1) / (m + 1)).
+LEANLSTM_INLINE Floats natural_log(Floats x) {
+  constexpr float kSeries[] = {2 / 9.f, 2 / 7.f, 2 / 5.f, 2 / 3.f, 2}, kInfinity = __builtin_inff();
+  const Ints n = Ints(Bits(x) - Bits(splat(0.70710678f))) >> 23;
+  const Floats m = Floats(Bits(x) - (Bits(n) << 23)), s = (m - 1) / (m + 1);
+  const Floats found = multiply_add(to_floats(n), splat(0.69314718f), s * polynomial(Abreast<1>{s * s}, kSeries).at[0]);
+  return x > 0 ? (x < kInfinity ? found : x) : x == 0 ? splat(-kInfinity) : splat(__builtin_nanf(""));
+}
+
+// Its power series near zero, and elsewhere formula 7.1.26 of Abramowitz and Stegun.
+LEANLSTM_INLINE Floats error_function(Floats x) {
+  constexpr float kSeries[] = {-1 / 1320.f, 1 / 216.f, -1 / 42.f, 1 / 10.f, -1 / 3.f, 1};
+  constexpr float kTail[] = {1.061405429f, -1.453152027f, 1.421413741f, -0.284496736f, 0.254829592f, 0};
+  const Floats size = Floats(Bits(x) & 0x7fffffff), t = 1 / multiply_add(size, splat(0.3275911f), splat(1));
+  const Floats far = 1 - polynomial(Abreast<1>{t}, kTail).at[0] * exponential(-x * x);
+  return size < 0.5f ? x * 1.12837917f * polynomial(Abreast<1>{x * x}, kSeries).at[0] : x < 0 ? -far : far;
 }
 
 // The compiler makes one instruction of it, as kernels are built with -fno-math-errno.
@@ -63,6 +77,8 @@ void elementwise(Elementwise op, Strided first, Strided second, Index count, flo
     LEANLSTM_CASE(tanh, tanh_of(Abreast<1>{a}).at[0]);
     LEANLSTM_CASE(exp, exponential(a));
     LEANLSTM_CASE(sqrt, square_root(a));
+    LEANLSTM_CASE(log, natural_log(a));
+    LEANLSTM_CASE(erf, error_function(a));
   }
 #undef LEANLSTM_CASE
 }
@@ -105,7 +121,23 @@ void sum_rows(const float* x, const RowMajor& matrix, Index outputs, float* out)
     for (Index row = 0; row < matrix.inputs; ++row) {
       sums = multiply_add(splat(x[row]), read_some({matrix.values + row * matrix.stride, 1}, at, count), sums);
     }
-    count == kLanes ? store(out + at, sums) : write_some(out + at, sums, count);
+    store_first(out + at, sums, count);
+  }
+}
+
+// A few rows at a time, so that a wide matrix is still read in order.
+void pool_rows(Elementwise op, const RowMajor& matrix, Index outputs, float* out) {
+  constexpr Index kRows = 16;
+  for (Index first = 0; first < matrix.inputs; first += kRows) {
+    for (Index at = 0; at < outputs; at += kLanes) {
+      const Index count = lesser(kLanes, outputs - at);
+      Floats pooled = read_some({first ? out : matrix.values, 1}, at, count);
+      for (Index row = first ? first : 1; row < lesser(first + kRows, matrix.inputs); ++row) {
+        const Floats values = read_some({matrix.values + row * matrix.stride, 1}, at, count);
+        pooled = op == Elementwise::add ? pooled + values : maximum(pooled, values);
+      }
+      store_first(out + at, pooled, count);
+    }
   }
 }
 

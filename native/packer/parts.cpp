@@ -72,6 +72,7 @@ Cell cell_of(Packer& packer, const Kernels& kernels, const stored::Cell& stored,
   cell.hidden = stored.hidden();
   cell.width = stored.width();
   cell.reverse = stored.reverse;
+  cell.fast_activations = stored.fast_activations;
   cell.input = chain_of(packer, stored.input, sums, takes);
   pack_recurrent(packer, stored, gives, cell);
   cell.gate = chain_of(packer, stored.gate, gates);
@@ -87,7 +88,7 @@ Cell cell_of(Packer& packer, const Kernels& kernels, const stored::Cell& stored,
 }
 
 Network build(Packer& packer, const stored::Network& stored, const Kernels& kernels, Index threads) {
-  Network network{&kernels, {}, threads, 0, 0};
+  Network network{&kernels, {}, stored.spare_layers * Index(stored.layers.back().size()), threads, 0, 0};
   Index bytes = 0;
   for (std::size_t index = 0; index < stored.layers.size(); ++index) {
     const bool takes = takes_projection(stored, index), gives = takes_projection(stored, index + 1);
@@ -102,10 +103,27 @@ Network build(Packer& packer, const stored::Network& stored, const Kernels& kern
   return network;
 }
 
+// A later band holds its own copy of its outputs' biases.
+std::vector<Band> bands_of(Packer& packer, const stored::Affine& stored, Index lanes) {
+  std::vector<Band> bands;
+  for (const auto& [matrix, outputs] : stored.bands) {
+    Band band{packer.factor(matrix, {}), places_of(packer, {outputs, 0}), nullptr};
+    float* bias = outputs && stored.bias ? packer.zeros<float>(round_up(matrix.rows, lanes)) : nullptr;
+    for (Index at = 0; bias && at < matrix.rows; ++at) bias[at] = stored.bias->at<float>(band.outputs[at]);
+    band.bias = bias;
+    bands.push_back(band);
+  }
+  return bands;
+}
+
 Affine build(Packer& packer, const stored::Affine& stored, const Kernels& kernels, Index threads) {
   const stored::Map& applied = stored.exact ? stored.preview : stored.map;
+  Chain chain = chain_of(packer, applied, {}, 0, !stored.bands.empty());
+  std::vector<Band> bands = bands_of(packer, stored, kernels.lanes);
+  if (!bands.empty()) chain.factors.emplace_back(bands[0].factor).inputs = bands.back().factor.inputs;
   return {&kernels,
-          chain_of(packer, applied),
+          std::move(chain),
+          std::move(bands),
           stored.bias ? packer.vector(stored.bias, applied.outputs(), {}) : nullptr,
           stored.exact,
           stored.exact ? packer.row_major(stored.map.factors[0]) : RowMajor{},

@@ -1,11 +1,19 @@
-// AVX2 with FMA and F16C: sixteen registers of eight lanes.
+// AVX2 with FMA and F16C: sixteen registers of eight lanes. It is built with and without AVX-VNNI.
+//
+// LEANLSTM_VNNI_ENCODING is "vex" for that. "evex" is the same instruction as AVX-512 has it, so that a CPU with only
+// that can test these kernels.
 #pragma once
 
 #include <immintrin.h>
 
 namespace leanlstm {
 namespace {
+#ifdef LEANLSTM_VNNI_ENCODING
+constexpr int kLanes = 8, kFloatRows = 3, kIntRows = 3;
+#else
 constexpr int kLanes = 8, kFloatRows = 3, kIntRows = 2;
+#endif
+constexpr int kNarrowGroups = 4;
 }  // namespace
 }  // namespace leanlstm
 
@@ -18,6 +26,12 @@ LEANLSTM_INLINE Floats multiply_add(Floats a, Floats b, Floats c) { return _mm25
 LEANLSTM_INLINE Floats at_most(Floats x, Floats limit) { return _mm256_min_ps(limit, x); }  // NaN stays NaN
 LEANLSTM_INLINE Floats at_least(Floats x, Floats limit) { return _mm256_max_ps(limit, x); }
 LEANLSTM_INLINE Ints larger(Ints a, Ints b) { return Ints(_mm256_max_epi32(__m256i(a), __m256i(b))); }
+
+// The instruction alone gives 11 bits, and other ones on each make of CPU.
+LEANLSTM_INLINE Floats reciprocal(Floats x) {
+  const Floats guess = _mm256_rcp_ps(x);
+  return multiply_add(multiply_add(-x, guess, splat(1)), guess, guess);
+}
 
 // GCC would load a vector again for each row that uses it, and the loads then set the pace.
 template <class Vector>
@@ -81,6 +95,12 @@ using Quad = Ints;
 
 LEANLSTM_INLINE Quad splat_quad(const void* from) { return load<std::int32_t>(from) + Ints{}; }
 
+#ifdef LEANLSTM_VNNI_ENCODING
+LEANLSTM_INLINE Ints add_dot(Ints sums, Ints weights, Quad x) {
+  asm("%{" LEANLSTM_NAME(LEANLSTM_VNNI_ENCODING) "%} vpdpbusd %2, %1, %0" : "+x"(sums) : "x"(x), "x"(weights));
+  return sums;
+}
+#else
 // The byte multiply adds neighbouring products in 16 bits, which the format's limit on pairs of weights keeps them to.
 LEANLSTM_INLINE Ints add_dot(Ints sums, Ints weights, Quad x) {
   const __m256i pairs = _mm256_maddubs_epi16(__m256i(x), __m256i(weights));
@@ -88,6 +108,7 @@ LEANLSTM_INLINE Ints add_dot(Ints sums, Ints weights, Quad x) {
   asm("" : "+x"(sums));  // or GCC regroups the sums of a tile and runs out of registers
   return sums;
 }
+#endif
 
 // A group of int4 products fits 16 bits, so a lane holds it as two halves, and is widened only once.
 #define LEANLSTM_SUMS_GROUPS_IN_SHORTS

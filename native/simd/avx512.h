@@ -13,6 +13,7 @@
 namespace leanlstm {
 namespace {
 constexpr int kLanes = 16, kFloatRows = 6, kIntRows = 6;
+constexpr int kNarrowGroups = 4;
 }  // namespace
 }  // namespace leanlstm
 
@@ -26,6 +27,8 @@ LEANLSTM_INLINE Floats at_most(Floats x, Floats limit) { return _mm512_min_ps(li
 LEANLSTM_INLINE Floats at_least(Floats x, Floats limit) { return _mm512_max_ps(limit, x); }
 LEANLSTM_INLINE Ints larger(Ints a, Ints b) { return Ints(_mm512_max_epi32(__m512i(a), __m512i(b))); }
 
+LEANLSTM_INLINE Floats reciprocal(Floats x) { return _mm512_rcp14_ps(x); }  // to 14 bits or more, everywhere
+
 // These two make a shorter exp. They take any float: the fraction of an infinity is 0.
 #define LEANLSTM_SCALES_BY_POWERS
 LEANLSTM_INLINE Floats above_floor(Floats x) { return _mm512_reduce_ps(x, _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC); }
@@ -38,6 +41,11 @@ LEANLSTM_INLINE Vector in_register(Vector x) {
 
 LEANLSTM_INLINE Floats load_first(const float* from, Index count) {
   return _mm512_maskz_loadu_ps(__mmask16((1u << count) - 1), from);
+}
+
+#define LEANLSTM_MASKS_STORES
+LEANLSTM_INLINE void store_masked(float* to, Floats values, Index count) {
+  _mm512_mask_storeu_ps(to, __mmask16((1u << count) - 1), values);
 }
 
 LEANLSTM_INLINE Floats load_halves(const void* from) { return _mm512_cvtph_ps(load<__m256i>(from)); }

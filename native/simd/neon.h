@@ -10,6 +10,7 @@ constexpr int kLanes = 4, kFloatRows = 6, kIntRows = 6;
 #else
 constexpr int kLanes = 4, kFloatRows = 6, kIntRows = 4;  // the products need registers of their own
 #endif
+constexpr int kNarrowGroups = 4;
 }  // namespace
 }  // namespace leanlstm
 
@@ -23,6 +24,11 @@ LEANLSTM_INLINE Floats multiply_add(Floats a, Floats b, Floats c) { return vfmaq
 LEANLSTM_INLINE Floats at_most(Floats x, Floats limit) { return limit < x ? limit : x; }
 LEANLSTM_INLINE Floats at_least(Floats x, Floats limit) { return limit > x ? limit : x; }
 LEANLSTM_INLINE Ints larger(Ints a, Ints b) { return vmaxq_s32(a, b); }
+
+LEANLSTM_INLINE Floats reciprocal(Floats x) {
+  const Floats guess = vrecpeq_f32(x);
+  return guess * Floats(vrecpsq_f32(x, guess));
+}
 
 template <class Vector>
 LEANLSTM_INLINE Vector in_register(Vector x) {

@@ -7,6 +7,7 @@ namespace {
 constexpr int kLanes = LEANLSTM_LANES;
 constexpr int kFloatRows = kLanes == 16 ? 6 : kLanes == 8 ? 3 : 2;
 constexpr int kIntRows = kLanes == 16 ? 6 : 2;
+constexpr int kNarrowGroups = 0;
 }  // namespace
 }  // namespace leanlstm
 
@@ -24,6 +25,8 @@ LEANLSTM_INLINE Floats multiply_add(Floats a, Floats b, Floats c) { return a * b
 LEANLSTM_INLINE Floats at_most(Floats x, Floats limit) { return limit < x ? limit : x; }  // NaN stays NaN
 LEANLSTM_INLINE Floats at_least(Floats x, Floats limit) { return limit > x ? limit : x; }
 LEANLSTM_INLINE Ints larger(Ints a, Ints b) { return a > b ? a : b; }
+
+LEANLSTM_INLINE Floats reciprocal(Floats x) { return 1 / x; }
 
 template <class Vector>
 LEANLSTM_INLINE Vector in_register(Vector x) {

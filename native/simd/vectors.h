@@ -1,9 +1,11 @@
 // The vector types, and what the compiler's vector extensions do well on every instruction set. The including header
-// defines kLanes first. Everything has internal linkage, for the reason given in kernels.h.
+// defines kLanes first, and kNarrowGroups: a layer of up to that many vectors of units has a loop of its own size. Everything has internal linkage, for the reason given in kernels.h.
 #pragma once
 
 #include "kernels.h"
 
+#define LEANLSTM_QUOTE(name) #name
+#define LEANLSTM_NAME(name) LEANLSTM_QUOTE(name)
 #define LEANLSTM_INLINE inline __attribute__((always_inline))
 // GCC keeps an array of vectors in registers only if every loop over it is unrolled.
 #define LEANLSTM_UNROLLED _Pragma("GCC unroll 32") for

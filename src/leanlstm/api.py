@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from leanlstm.adapters.inspection import Inspection
     from leanlstm.adapters.keras import KerasNetworks
     from leanlstm.adapters.onnx import Session
+    from leanlstm.adapters.onnx.reading import Source as OnnxSource
     from leanlstm.adapters.verdict import Verdict
     from leanlstm.search import Result
 
@@ -119,9 +120,10 @@ class Model(PackedModel):
 
 @overload
 def accelerate(
-    model: PathLike,
+    model: "OnnxSource",
     recipe: Recipe | None = None,
     *,
+    session_options: Any = None,
     threads: int = 1,
     include: Patterns = None,
     exclude: Patterns = None,
@@ -144,6 +146,7 @@ def accelerate(
     include: Patterns = None,
     exclude: Patterns = None,
     inplace: bool = False,
+    session_options: Any = None,
 ) -> Any:
     """A copy of `model` whose LSTMs, GRUs, RNNs, their cells and wide linear layers run in the engine.
 
@@ -152,7 +155,8 @@ def accelerate(
     >>> session = accelerate("model.onnx")  # used as ONNX Runtime's
 
     Args:
-        model: a recurrent layer or cell of PyTorch, or any object that holds some; or the path of an ONNX file.
+        model: a recurrent layer or cell of PyTorch, or any object that holds some; or an ONNX model, as its
+            path, its bytes or a ModelProto.
         recipe: how to rewrite the weights. By default they stay as they are. Beside an LSTM, it changes a GRU or an
             RNN only if a pattern of `include` names that and no LSTM.
         threads: the most threads that one call of a module may use.
@@ -160,14 +164,16 @@ def accelerate(
             The ONNX nodes that it names are converted even where the engine measures slower.
         exclude: likewise, for modules to leave as they are.
         inplace: convert `model` itself, as one that cannot be copied needs. A failure leaves it as it was.
+        session_options: for an ONNX model, your own onnxruntime.SessionOptions. Our operators are registered in them.
 
     Raises:
         ValueError: if there is no recurrent layer to convert, or a weight is not finite.
     """
     _check_recipe(recipe)
+    _check_session_options(model, session_options)
     if _is_onnx(model):
         return _onnx(model, inplace=inplace).accelerate(
-            model, recipe, threads=threads, include=include, exclude=exclude
+            model, recipe, threads=threads, include=include, exclude=exclude, options=session_options
         )
     return _pytorch(model).accelerate(model, recipe, threads=threads, include=include, exclude=exclude, inplace=inplace)
 
@@ -193,6 +199,7 @@ def optimize(
     include: Patterns = None,
     exclude: Patterns = None,
     inplace: bool = False,
+    session_options: Any = None,
 ) -> "Result":
     """The fastest form of `model` on this CPU that keeps its accuracy. Ctrl-C returns the best that was checked so far.
 
@@ -201,8 +208,8 @@ def optimize(
     >>> fast = result.model
 
     Args:
-        model: a recurrent layer or cell of PyTorch, or any object that holds some; the path of an ONNX or Keras
-            file; or a Model. A Keras file gives a Model.
+        model: a recurrent layer or cell of PyTorch, or any object that holds some; an ONNX model; the path of a
+            Keras file; or a Model. A Keras file gives a Model.
         samples: inputs of whole calls, unlabelled: tensors, tuples (positional) or dicts (keywords).
             A third of them is held back for checking.
         call: `call(model, sample)`, where the way in is not `model(sample)`.
@@ -217,11 +224,11 @@ def optimize(
         max_drop: how far the score may fall, in its units.
         train: (input, target) batches that can be iterated again and again, to fine-tune on.
         loss: `loss(output, target)`, for `train`.
-        techniques: some of "precision", "svd", "cp", "width" and "sparsity"; all by default.
+        techniques: some of "precision", "svd", "cp", "width", "depth", "sparsity" and "activations"; all by default.
         plan: a plan, or the path of a saved one, to fit and check in place of a search.
         minutes: the most time to take. The search ends sooner when nothing more can be gained.
         seed: decides which samples are held back, and the order of training.
-        threads, include, exclude, inplace: as for `accelerate`.
+        threads, include, exclude, inplace, session_options: as for `accelerate`.
 
     Returns:
         The `model` and its `plan`. If nothing faster keeps to the budget, the model is the original, and the
@@ -246,6 +253,7 @@ def optimize(
         threads=threads,
     )
     clock = search.Clock(job.minutes, start)
+    _check_session_options(model, session_options)
     if train is not None and (_is_onnx(model) or isinstance(model, PackedModel)):
         raise ValueError("train= needs a PyTorch model: an ONNX or Keras one, or a Model, cannot be fine-tuned")
     if isinstance(model, PackedModel) or _kind_of_file(model) == "keras":
@@ -258,7 +266,16 @@ def optimize(
         _onnx(model, inplace=inplace)
         from leanlstm.search.hosts.onnx import OnnxHost
 
-        trials = OnnxHost(model, call=call, state=state, include=include, exclude=exclude, threads=threads)
+        trials = OnnxHost(
+            model,
+            call=call,
+            state=state,
+            include=include,
+            exclude=exclude,
+            threads=threads,
+            timed=plan is None,
+            options=session_options,
+        )
         return search.optimize(trials, job, clock)
     if state is not None:
         raise ValueError("state= names the inputs and outputs of an ONNX model; for a PyTorch one, carry it in call=")
@@ -298,13 +315,13 @@ def restore(model: Host, *, inplace: bool = False) -> Host:
     return _pytorch(model).restore(model, inplace=inplace)
 
 
-def export_onnx(model: object, path: PathLike, sample: Any = None) -> None:
-    """Writes standard ONNX, which runs without leanlstm. A failure leaves `path` as it was.
+def export_onnx(model: object, path: PathLike, sample: Any = None, *, operator: bool = False) -> None:
+    """Writes ONNX, which runs without Python. A failure leaves `path` as it was.
 
     >>> export_onnx(fast, "fast.onnx", sample)
 
-    Narrowed layers stay narrow, and input maps and output layers keep their low rank. All weights are float32.
-    The file is first run in ONNX Runtime and compared with `model`, also at other lengths and batch sizes.
+    In standard ONNX all weights are float32, but narrowed layers stay narrow, and input maps and output layers keep
+    their low rank. The file is first run in ONNX Runtime and compared with `model`, also at other sizes.
 
     Args:
         model: a PyTorch model; a session that leanlstm made; or an Engine or a Network, whose file has the input x,
@@ -312,21 +329,28 @@ def export_onnx(model: object, path: PathLike, sample: Any = None) -> None:
         path: the file.
         sample: the input of one call, as for `optimize`; for an Engine, x or (x, state). Only a PyTorch model
             needs one.
+        operator: write the engine's part as leanlstm's own operator, with its weights inside. The file then keeps
+            its speed in any process that registers the operator library. A Model can be written only so.
 
     Raises:
         ValueError: if the model has no form in ONNX, or the file would not give its answers.
     """
     if not isinstance(path, str | os.PathLike):
         raise TypeError(f"the path must be a string or a Path, not {type(path).__name__}")
-    if isinstance(model, PackedNetwork | Network):
-        _onnx().export_network(model if isinstance(model, Network) else model.network, path, sample)
-    elif _is_session(model):
-        _onnx().export_session(model, path, sample)
+    source = model.network if isinstance(model, PackedNetwork) else model
+    if operator and (isinstance(source, Network | PackedModel) or _is_session(source)):
+        _onnx().export_with_operator(source, path, sample)
+    elif isinstance(source, PackedModel):
+        raise TypeError("a Model has no form in standard ONNX; pass operator=True, or export what it was made from")
+    elif isinstance(source, Network):
+        _onnx().export_network(source, path, sample)
+    elif _is_session(source):
+        _onnx().export_session(source, path, sample)
     else:
-        _pytorch(model, "an Engine, a PyTorch model or a session that leanlstm made")
+        _pytorch(source, "an Engine, a PyTorch model or a session that leanlstm made")
         from leanlstm.adapters.pytorch.export import tracing
 
-        tracing.export_onnx(model, path, sample)
+        (tracing.export_with_operator if operator else tracing.export_onnx)(source, path, sample)
 
 
 def save(model: object, path: PathLike) -> None:
@@ -334,7 +358,7 @@ def save(model: object, path: PathLike) -> None:
     if isinstance(model, PackedNetwork | Network):
         archive = Archive({"": model if isinstance(model, Network) else model.network})
     elif isinstance(model, PackedModel):
-        archive = model_file.to_archive(model)
+        archive = model_file.to_archive(model.graph, model.state)
     elif _is_session(model):
         archive = _onnx().to_archive(model)
     else:
@@ -343,12 +367,22 @@ def save(model: object, path: PathLike) -> None:
 
 
 @overload
-def load(path: PathLike, *, like: None = None, name: str | None = None, threads: int = 1) -> Any: ...
+def load(
+    path: PathLike, *, like: None = None, name: str | None = None, threads: int = 1, session_options: Any = None
+) -> Any: ...
 @overload
-def load(path: PathLike, *, like: PathLike, threads: int = 1) -> "Session": ...
+def load(path: PathLike, *, like: "OnnxSource", threads: int = 1, session_options: Any = None) -> "Session": ...
 @overload
 def load(path: PathLike, *, like: Host, threads: int = 1, inplace: bool = False) -> Host: ...
-def load(path: PathLike, *, like: Any = None, name: str | None = None, threads: int = 1, inplace: bool = False) -> Any:
+def load(
+    path: PathLike,
+    *,
+    like: Any = None,
+    name: str | None = None,
+    threads: int = 1,
+    inplace: bool = False,
+    session_options: Any = None,
+) -> Any:
     """Reads what `save` wrote. It runs no code from the file. What was saved from a Model loads as one.
 
     >>> fast = load("fast.safetensors", like=Tagger())  # the whole model again
@@ -362,15 +396,24 @@ def load(path: PathLike, *, like: Any = None, name: str | None = None, threads: 
             with none, the one GRU or RNN.
         threads: the most threads that one call may use.
         inplace: fill `like` itself and not a copy. A failure leaves it as it was.
+        session_options: as for `accelerate`. With them, a file saved from a session loads as one without `like`.
 
     Raises:
         FormatError: if the file is damaged or was not written by `save`.
     """
+    if like is None and session_options is not None:
+        if name is not None or inplace:
+            raise ValueError("session_options= loads a whole session, so it goes with neither name= nor inplace=")
+        _onnx().check_options(session_options)
+        return _onnx().from_archive(read_archive(path), None, threads=threads, options=session_options)
     if like is not None:
+        _check_session_options(like, session_options)
         if name is not None:
             raise ValueError("name= picks one layer for an Engine, and like= loads the whole model; pass only one")
         if _is_onnx(like):
-            return _onnx(inplace=inplace).from_archive(read_archive(path), like, threads=threads)
+            return _onnx(inplace=inplace).from_archive(
+                read_archive(path), like, threads=threads, options=session_options
+            )
         return _pytorch(like).from_archive(
             read_archive(path), like, threads=threads, inplace=inplace, trainable=_trainable
         )
@@ -474,8 +517,16 @@ def _trainable(stock: type) -> type | None:
 
 
 def _is_onnx(model: object) -> bool:
-    """Whether it is a path, or a session that we made."""
-    return isinstance(model, str | os.PathLike) or _is_session(model)
+    """Whether it is a path, an ONNX model in memory, or a session that we made."""
+    in_memory = (onnx := sys.modules.get("onnx")) is not None and isinstance(model, onnx.ModelProto)
+    return isinstance(model, str | os.PathLike | bytes) or in_memory or _is_session(model)
+
+
+def _check_session_options(model: object, options: object) -> None:
+    if options is not None and (not _is_onnx(model) or _kind_of_file(model) == "keras"):
+        raise ValueError("session_options= is for an ONNX model, which ONNX Runtime runs")
+    if options is not None:
+        _onnx().check_options(options)
 
 
 def _is_session(model: object) -> bool:
@@ -484,8 +535,8 @@ def _is_session(model: object) -> bool:
 
 
 def _onnx(file: object = "", *, inplace: bool = False) -> ModuleType:
-    """The ONNX adapter. `file` is a model that has to be given as a path."""
-    if not isinstance(file, str | os.PathLike):
+    """The ONNX adapter. `file` is a model that must not be a session."""
+    if _is_session(file):
         raise TypeError("this session is converted already; pass the path of its ONNX file")
     if inplace:
         raise ValueError("inplace=True is for PyTorch models; an ONNX file is never changed")
@@ -496,9 +547,9 @@ def _onnx(file: object = "", *, inplace: bool = False) -> ModuleType:
 
 def _pytorch(model: object, expected: str = "a torch.nn.Module or an object that holds one") -> ModuleType:
     """The PyTorch adapter. If torch was never imported then `model` cannot be PyTorch's, and torch may be absent."""
-    if isinstance(model, bytes) or type(model).__module__.partition(".")[0] in ("onnx", "onnxruntime"):
-        raise TypeError(f"expected the path of an ONNX file, not {type(model).__name__}")
-    if sys.modules.get("torch") is None or isinstance(model, PackedModel | PackedNetwork | Network | str | os.PathLike):
+    if type(model).__module__.partition(".")[0] in ("onnx", "onnxruntime") and not _is_onnx(model):
+        raise TypeError(f"expected an ONNX model as its path, its bytes or a ModelProto, not {type(model).__name__}")
+    if sys.modules.get("torch") is None or isinstance(model, PackedModel | PackedNetwork | Network) or _is_onnx(model):
         raise TypeError(f"expected {expected}, not {type(model).__name__}")
     from leanlstm.adapters import pytorch
 

@@ -16,9 +16,9 @@ from leanlstm.runtime import instruction_sets
 WITHOUT_TORCH = """
     import sys
     sys.modules["torch"] = None
-    from leanlstm.cli import bench, main
+    from leanlstm.cli import bench, demo, main
     bench.SECONDS_PER_SHAPE = 0.01
-    sys.stderr = sys.stdout if sys.argv[1] == "demo" else sys.stderr
+    demo.SAMPLES, demo.MINUTES = 12, 0.05
     print(main(sys.argv[1:]))
 """
 
@@ -46,7 +46,8 @@ def output_of(capsys):
 def test_machine_says_which_instruction_sets_run_on_this_hardware(output_of):
     data = output_of("machine", "--json")
     assert Machine.from_json(json.dumps(data["machine"])).threads == 1
-    assert (data["instruction_sets"]["portable"], data["instruction_sets"]["portable16"]) == ("hardware", "emulated")
+    assert data["instruction_sets"]["portable"] == "hardware"
+    assert data["instruction_sets"].get("portable16") == ("emulated" if "portable16" in instruction_sets() else None)
     lacking = {name for name, found in instruction_sets().items() if not found.supported}
     assert {name for name, status in data["instruction_sets"].items() if status == "built"} == lacking
     text = output_of("machine")
@@ -67,16 +68,15 @@ def test_bench_works_without_torch():
     assert ["shape", *PRECISIONS] in [line.split() for line in lines]
 
 
-def test_the_demo_says_that_it_needs_torch():
-    message, code = run_python(WITHOUT_TORCH, "demo").splitlines()
-    assert code == "1"
-    assert "pip install torch" in message
+def test_the_demo_needs_no_torch():
+    *_, code = lines = run_python(WITHOUT_TORCH, "demo").splitlines()
+    assert code == "0"
+    assert "Written after:" in lines
 
 
 def test_the_demos_model_is_trained_and_small():
     text = character_model.windows(character_model.encode(character_model.held_out_text()[:4000]), 200)
-    with torch.no_grad():
-        assert character_model.next_character_loss(character_model.trained_model(), text) < 1.9  # chance is 4.2
+    assert character_model.next_character_loss(character_model.trained_model(), text) < 1.9  # chance is 4.2
     assert sum(path.stat().st_size for path in character_model.DATA.iterdir()) < 1_000_000
 
 

@@ -4,10 +4,13 @@ import re
 import runpy
 import subprocess
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 import pytest
+import safetensors.numpy
+from c_library.voice_detector import RATE, chances, detector, noise, windows
 
 import leanlstm
 from leanlstm.machine.shapes import Shape
@@ -41,10 +44,9 @@ def test_the_demo_model_can_be_trained_again(tmp_path, monkeypatch, capsys):
     assert sorted(each.name for each in (tmp_path / "out").iterdir()) == ["held_out.txt", "model.safetensors"]
 
 
-@pytest.fixture
-def server(tmp_path, rng):
-    engine = leanlstm.Engine(Shape(3, 8, 2, 1, 1).random_network(rng))
-    leanlstm.save(engine, tmp_path / "model")
+@contextmanager
+def serving(model, tmp_path):
+    leanlstm.save(model, tmp_path / "model")
     command = [sys.executable, EXAMPLES / "serve.py", tmp_path / "model", "--port", "0"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         try:
@@ -56,9 +58,27 @@ def server(tmp_path, rng):
                 response = connection.getresponse()
                 return response.status, response.read()
 
-            yield engine, ask
+            yield ask
         finally:
             process.terminate()
+
+
+@pytest.fixture
+def server(tmp_path, rng):
+    engine = leanlstm.Engine(Shape(3, 8, 2, 1, 1).random_network(rng))
+    with serving(engine, tmp_path) as ask:
+        yield engine, ask
+
+
+def test_the_server_streams_a_whole_model(tmp_path):
+    bodies = [safetensors.numpy.save({"input": each, "sr": np.array(RATE)}) for each in windows(noise(1500))]
+    with serving(detector(), tmp_path) as ask:
+        answers = [ask("POST", "/streams/a", bodies[0]), ask("POST", "/streams/a", bodies[1])]
+        assert ask("POST", "/streams/a", b"nonsense")[0] == 400
+        assert ask("POST", "/streams/a", safetensors.numpy.save({"sr": np.array(RATE)}))[0] == 400
+        answers += [ask("POST", "/streams/a", bodies[2]), ask("POST", "/run", bodies[0])]
+    found = [safetensors.numpy.load(body)["output"][0, 0] for _, body in answers]
+    assert found == list(chances(detector(), noise(1500))[[0, 1, 2, 0]])
 
 
 def test_the_server_keeps_a_stream_for_each_client(server, rng):

@@ -6,7 +6,7 @@ import pytest
 from leanlstm.core import PRECISIONS
 from leanlstm.machine import Level, Machine, cache, measure, probe, roofline_seconds, system
 from leanlstm.machine.shapes import SHAPES, Shape
-from leanlstm.runtime import active_instruction_set, cores, usable_cores
+from leanlstm.runtime import active_instruction_set, cores, instruction_sets, usable_cores
 
 FIXED = Machine(
     cpu="a fixed machine",
@@ -116,7 +116,9 @@ def test_another_cpu_instruction_set_version_or_thread_count_is_measured_anew(me
     monkeypatch.setattr(cores, "usable_cores", lambda: 2)
     monkeypatch.setenv("LEANLSTM_ISA", "portable")
     probe()
-    monkeypatch.setenv("LEANLSTM_ISA", "portable8")
+    if not (usable := [name for name, each in instruction_sets().items() if each.supported and name != "portable"]):
+        pytest.skip("only the portable kernels run here")
+    monkeypatch.setenv("LEANLSTM_ISA", usable[0])
     probe()
     for source in ("cpu_name", "package_version"):
         monkeypatch.setattr(cache, source, lambda: "another")

@@ -16,6 +16,7 @@ void check_preview(Index number, const Tables& tables);
 void check_network(Index number, const Tables& tables);
 void check_file(Index number, const Tables& tables);
 void check_graph(Index number, const Tables& tables);
+void check_library(Index number, const Tables& tables);
 void check_training(Index number, const Tables& tables);
 
 // A NaN matches only a NaN.

@@ -3,6 +3,7 @@
 //   sweep ROUNDS [FASTEST]
 //
 // A round has cases of every kind. FASTEST names the instruction set that must be the one chosen.
+// The variable SWEEP_ONLY picks one kind, such as "library" to fuzz the C loader for long.
 #include <atomic>
 #include <cstdio>
 #include <cstdlib>
@@ -26,7 +27,7 @@ struct Case {
 
 constexpr Case kCases[] = {{"product", check_product, 4}, {"preview", check_preview, 1},
                            {"network", check_network, 1}, {"file", check_file, 1},
-                           {"graph", check_graph, 1},     {"training", check_training, 1}};
+                           {"graph", check_graph, 1},     {"library", check_library, 1}, {"training", check_training, 1}};
 
 std::atomic<int> failures{0};
 
@@ -60,6 +61,7 @@ void check_flushing() {
 void run_round(Index round, const Tables& tables) {
   std::vector<std::thread> callers;
   for (const Case& kind : kCases) {
+    if (const char* only = std::getenv("SWEEP_ONLY"); only && std::string(only) != kind.name) continue;
     for (Index number = round * kind.share; number < (round + 1) * kind.share; ++number) {
       callers.push_back(start(kind, number, tables));
       if (round % 4 != 3) callers.back().join();

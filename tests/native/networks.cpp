@@ -70,7 +70,7 @@ void check_network(Index number, const Tables& tables) {
   const bool ragged = number % 8 == 0, tall = ragged || random.one_in(16), packed = ragged || random.one_in(3);
   const bool integers = random.one_in(2), crowded = random.one_in(4);
   const Index inputs = random.size(20), hidden = random.size(tall ? 20 : 80), threads = random.between(2, 4);
-  const Request request = random_request(random, inputs, tall ? 101 : random.size(9), packed);
+  const Request request = random_request(random, inputs, tall ? 101 : random.one_in(3) ? 1 : random.size(9), packed);
   const Index remembered = random.one_in(4) ? (request.x.size() / inputs + 1) / 2 : 0;
   Values table(request.x.begin(), request.x.begin() + remembered * inputs);
   if (remembered && std::isnan(table[0])) table[0] = 0;

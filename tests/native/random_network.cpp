@@ -71,6 +71,7 @@ struct Builder {
       cell["gate"] = chain(sums, kind.gates * units, kind.gates), cell["gate_bias"] = vector(kind.gates * units);
     if (projected) cell["projection"] = chain(units, projected, 0);
     if (random.one_in(3)) cell["variant"] = variant(units);
+    if (!cell.contains("variant")) cell["fast_activations"] = integers && random.one_in(2);
     if (units < hidden) cell["units"] = units_of(units);
     return cell;
   }
@@ -84,7 +85,7 @@ Json random_network(Random& random, Description& description, Index inputs, Inde
   const Index layers = random.between(1, 2), directions = random.pick({1, 1, 2});
   const Index projected = kind.has_c && random.one_in(4) ? random.size(hidden) : 0;
   Builder builder{random, description, kind, hidden, integers};
-  Json network{{"kind", "network"}}, taken = Json::array();
+  Json network{{"kind", "network"}, {"spare_layers", random.pick({0, 0, 1})}}, taken = Json::array();
   for (Index layer = 0; layer < layers; ++layer) {
     const Index units = !projected && random.one_in(3) ? random.size(hidden) : hidden;
     Index fed = projected ? projected : units;

@@ -38,7 +38,7 @@ def path(tmp_path_factory):
 
 
 def test_the_layers_of_regions_join_the_search_and_survive(path, tmp_path, monkeypatch):
-    monkeypatch.setattr(placement, "_is_faster", lambda *_, **__: True)
+    monkeypatch.setattr("leanlstm.search.stages.conclusion.is_a_gain", lambda _: True)
     plan = leanlstm.Plan(dict.fromkeys(["v5.l0.recurrent", "v7", "v10"], Recipe("int8")))
     result = leanlstm.optimize(path, images(24), plan=plan, max_error=0.3)
     assert any("2 region(s)" in note and "Conv node 'v2'" in note for note in result.notes)

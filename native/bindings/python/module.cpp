@@ -18,6 +18,8 @@ NB_MODULE(_native, module) {
     return sets;
   });
 
+  module.def("active_instruction_set", [] { return active_kernels().name; });
+
   bind_engines(module);
   bind_files(module);
   bind_graphs(module);

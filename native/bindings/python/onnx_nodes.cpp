@@ -1,6 +1,6 @@
 #include <nanobind/stl/vector.h>
 
-#include "bindings/onnxruntime/operator.h"
+#include "bindings/onnxruntime/session_operators.h"
 #include "bindings/python/module.h"
 
 namespace nb = nanobind;
@@ -18,7 +18,7 @@ struct OwnedSlot {
 };
 
 void plug(OwnedSlot& self, const Network& network) {
-  if (network.layers.size() != 1 || network.h_width() != network.layers[0][0].width) {
+  if (network.layers.size() != 1 || network.spare_cells || network.h_width() != network.layers[0][0].width) {
     throw nb::value_error("a recurrent node has one layer, and no projection");
   }
   self.slot->network = &network;

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from leanlstm.adapters.sessions import Runnable
 from leanlstm.adapters.verdict import Verdict
 from leanlstm.core import Affine, Dense, LinearMap, Network, Part, maps_of
+from leanlstm.core.network import fast_maps
 
 
 @dataclass(frozen=True)
@@ -93,7 +94,9 @@ def describe(part: Part) -> str:
 
     def form(linear_map: LinearMap) -> str:
         text = "/".join(dict.fromkeys(factor.precision for factor in linear_map.factors if isinstance(factor, Dense)))
-        if linear_map.rank is not None:
+        if linear_map.banded is not None:
+            text += f" in bands of rank {', '.join(str(rank) for rank, _ in linear_map.banded.bands)}"
+        elif linear_map.rank is not None:
             text += f" of {'CP ' if linear_map.by_gate else ''}rank {linear_map.rank}"
         if linear_map.density is not None:
             text += f" at density {linear_map.density:.2g}"
@@ -104,6 +107,9 @@ def describe(part: Part) -> str:
     forms = [form(linear_map) for linear_map in maps_of(part).values()]
     cells = () if isinstance(part, Affine) else part.cells()
     forms += [f"{cell.hidden} of {cell.width} units" for _, cell in cells if cell.units is not None]
+    forms += ["fast activations"] if fast_maps(part) else []
+    if not isinstance(part, Affine) and part.spare_layers:
+        forms.append(f"{len(part.layers)} of {len(part.layers) + part.spare_layers} layers")
     if isinstance(part, Affine) and part.units is not None:
         forms.append(f"{part.map.inputs} of {part.inputs} inputs")
     return ", ".join(dict.fromkeys(forms))

@@ -8,10 +8,17 @@ import warnings
 from collections.abc import Sequence
 
 from leanlstm import __version__
-from leanlstm.cli import bench, demo, inspect, machine, optimize, terminal
+from leanlstm.cli import bench, config, demo, inspect, machine, optimize, terminal
 from leanlstm.cli.common import FAILED, INTERRUPTED, PIPE_CLOSED, CommandError, Report, UsageError
 
-COMMANDS = {"demo": demo, "inspect": inspect, "optimize": optimize, "bench": bench, "machine": machine}
+COMMANDS = {
+    "demo": demo,
+    "inspect": inspect,
+    "optimize": optimize,
+    "bench": bench,
+    "machine": machine,
+    "config": config,
+}
 
 
 def build_parser() -> argparse.ArgumentParser:

@@ -1,65 +1,68 @@
-"""The demo's model: an ordinary PyTorch module that predicts the next character of Shakespeare."""
+"""The demo's model, which predicts the next character of Shakespeare. It needs no framework."""
 
 from pathlib import Path
+from typing import Any
 
-import safetensors.torch
-import torch
-from torch import Tensor, nn
+import numpy as np
+import safetensors.numpy
+
+from leanlstm.api import Model
+from leanlstm.core import Affine, Cell, LinearMap, Network
+from leanlstm.core.arrays import Array
+from leanlstm.core.graph import Port
+from leanlstm.core.graph.builder import GraphBuilder
+from leanlstm.runtime import PackedGraph
 
 DATA = Path(__file__).with_name("demo_data")
 WEIGHTS, HELD_OUT = "model.safetensors", "held_out.txt"
 ALPHABET = "\n !$&',-.3:;?ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz"
+FEATURES, UNITS, LAYERS = 48, 160, 2
 
 
-class CharacterModel(nn.Module):
-    """Character ids (batch, steps) to logits (batch, steps, characters) and the state."""
+def trained_model() -> Model:
+    """Character ids (batch, steps) to logits (batch, steps, characters)."""
+    weights = {name: each.astype(np.float32) for name, each in safetensors.numpy.load_file(DATA / WEIGHTS).items()}
 
-    def __init__(self) -> None:
-        super().__init__()
-        self.embedding = nn.Embedding(len(ALPHABET), 48)
-        self.lstm = nn.LSTM(48, 160, num_layers=2, batch_first=True)
-        self.head = nn.Linear(160, len(ALPHABET))
+    def cell(layer: int) -> Cell:
+        maps = [LinearMap.of(weights[f"lstm.weight_{role}_l{layer}"]) for role in ("ih", "hh")]
+        return Cell(maps[0], maps[1], weights[f"lstm.bias_ih_l{layer}"] + weights[f"lstm.bias_hh_l{layer}"])
 
-    def forward(self, ids: Tensor, state: tuple[Tensor, Tensor] | None = None) -> tuple[Tensor, tuple[Tensor, Tensor]]:
-        y, final = self.lstm(self.embedding(ids), state)
-        return self.head(y), final
-
-
-def trained_model() -> CharacterModel:
-    """The model that ships with the package. Its weights are stored in float16 and computed with in float32."""
-    model = CharacterModel()
-    model.load_state_dict(safetensors.torch.load_file(DATA / WEIGHTS))
-    return model.eval()
+    g = GraphBuilder([Port("ids", "int64", (None, None))])
+    g.parts["lstm"] = Network(tuple((cell(layer),) for layer in range(LAYERS)))
+    g.parts["head"] = Affine(LinearMap.of(weights["head.weight"]), weights["head.bias"])
+    x = g("transpose", g("gather", weights["embedding.weight"], 0, g.constant(0)), [1, 0, 2])
+    y, _, _ = g.add_layer("recurrent", "lstm", [x, None, None, None, None], 3)
+    logits = g.add_layer("linear", "head", [g("transpose", y, [1, 0, 2])], 1)
+    graph = g.finish([Port("logits", "float32", (None, None, len(ALPHABET)))], logits)
+    return Model._from_engine(PackedGraph.of(graph), None, 1)
 
 
 def held_out_text() -> str:
     return (DATA / HELD_OUT).read_text(encoding="utf-8")
 
 
-def encode(text: str) -> Tensor:
+def encode(text: str) -> Array:
     if unknown := set(text) - set(ALPHABET):
         raise ValueError(f"the model's alphabet lacks the characters {''.join(sorted(unknown))!r}")
-    return torch.tensor([ALPHABET.index(character) for character in text])
+    return np.array([ALPHABET.index(character) for character in text], np.int64)
 
 
-def windows(ids: Tensor, steps: int) -> Tensor:
+def windows(ids: Array, steps: int) -> Array:
     """Cuts (characters,) into (windows, steps), and drops what is left over."""
-    return ids[: len(ids) // steps * steps].view(-1, steps)
+    return ids[: len(ids) // steps * steps].reshape(-1, steps)
 
 
-def next_character_loss(model: nn.Module, batch: Tensor) -> Tensor:
+def next_character_loss(model: Any, batch: Array) -> float:
     """Mean cross-entropy, in nats per character, over (windows, steps)."""
-    logits, _ = model(batch[:, :-1])
-    return nn.functional.cross_entropy(logits.flatten(0, 1), batch[:, 1:].flatten())
+    logits = model(batch[:, :-1])
+    return float(
+        np.mean(np.logaddexp.reduce(logits, axis=-1) - np.take_along_axis(logits, batch[:, 1:, None], -1)[..., 0])
+    )
 
 
-@torch.no_grad()
-def generate(model: nn.Module, prompt: str, length: int, *, temperature: float = 0.6, seed: int = 0) -> str:
+def generate(model: Any, prompt: str, length: int, *, temperature: float = 0.6, seed: int = 0) -> str:
     """Continues `prompt`. With one seed, two models write the same until their predictions part."""
-    generator = torch.Generator().manual_seed(seed)
-    ids, state, text = encode(prompt)[None], None, prompt
-    for _ in range(length):
-        logits, state = model(ids, state)
-        ids = torch.multinomial(torch.softmax(logits[:, -1] / temperature, dim=-1), 1, generator=generator)
-        text += ALPHABET[int(ids)]
+    text = prompt
+    for noise in np.random.default_rng(seed).gumbel(size=(length, len(ALPHABET))):
+        text += ALPHABET[np.argmax(model(encode(text)[None])[0, -1] / temperature + noise)]
     return text

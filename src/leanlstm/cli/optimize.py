@@ -3,6 +3,7 @@
 import argparse
 import json
 import math
+from functools import partial
 from pathlib import Path
 from time import perf_counter
 from typing import TYPE_CHECKING, Any
@@ -10,7 +11,15 @@ from typing import TYPE_CHECKING, Any
 from leanlstm import api
 from leanlstm.adapters.sessions import ModelSession
 from leanlstm.cli import models, samples
-from leanlstm.cli.common import INTERRUPTED, NOTHING_DONE, CommandError, Report, add_threads_option, whole_number
+from leanlstm.cli.common import (
+    INTERRUPTED,
+    NOTHING_DONE,
+    CommandError,
+    Report,
+    UsageError,
+    add_threads_option,
+    whole_number,
+)
 from leanlstm.cli.outputs import check_outputs
 from leanlstm.cli.terminal import with_names_escaped
 from leanlstm.core import Plan
@@ -24,8 +33,9 @@ SUMMARY = "find the fastest form of an ONNX or Keras model on this CPU that keep
 
 STANDARD_ONNX = (
     "The figures are those of standard ONNX in ONNX Runtime, where only low rank gains anything. "
-    "For the speed of leanlstm's engine, give -o a name that ends in .safetensors."
+    "For the speed of leanlstm's engine, add --operator, or give -o a name that ends in .safetensors."
 )
+WITH_OPERATOR = "To run it, register with ONNX Runtime the library that `leanlstm config --operator-library` names."
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -34,10 +44,17 @@ def configure(parser: argparse.ArgumentParser) -> None:
     samples.add_options(parser, required=True)
     add("-o", "--output", type=Path, required=True, metavar="OUT", help="a .safetensors file, or a standard .onnx one")
     add("--standalone", action="store_true", help="write a Model, which loads without ONNX Runtime, and not a session")
+    add("--operator", action="store_true", help="write an .onnx file that keeps its speed through the operator library")
     add("--max-error", type=_amount, default=0.02, metavar="E", help="the relative L2 error allowed (default: 0.02)")
     add("--minutes", type=_minutes, default=2, metavar="M", help="the most time to take (default: 2)")
     way = parser.add_mutually_exclusive_group().add_argument
-    way("--techniques", type=_techniques, action="extend", metavar="A,B", help="of precision, svd, cp, width, sparsity")
+    way(
+        "--techniques",
+        type=_techniques,
+        action="extend",
+        metavar="A,B",
+        help="of precision, svd, cp, width, sparsity, activations",
+    )
     way("--plan", type=Path, metavar="FILE", help="fit and check this plan in place of a search")
     add("--save-plan", type=Path, metavar="FILE", help="write the plan as JSON")
     add("--report", type=Path, metavar="FILE.html", help="write a page with the plan and the candidates tried")
@@ -83,6 +100,11 @@ def run(args: argparse.Namespace) -> Report:
     outputs = {"--output": args.output, "--save-plan": args.save_plan, "--report": args.report}
     check_outputs(outputs, inputs + ([("the file of --plan", args.plan)] if args.plan else []))
     exported = args.output.suffix.lower() == ".onnx"
+    standard = exported and not args.operator
+    if args.operator and not exported:
+        raise UsageError("--operator writes ONNX, so -o needs a name that ends in .onnx")
+    if args.operator and args.threads > 1:
+        raise UsageError("the operator runs on one thread, so --operator does not go with --threads")
     args.standalone |= kind == "keras"
     if args.standalone and (exported or args.include or args.exclude):
         subject = "a Keras file gives" if kind == "keras" else "--standalone writes"
@@ -96,8 +118,8 @@ def run(args: argparse.Namespace) -> Report:
         host: Host = ModelHost(model, state=state)
     else:
         given, names = _samples_and_names(args)
-        host = _onnx_host(args, state, standard=exported)
-    result = _search(args, host, given, plan, start, standard=exported)
+        host = _onnx_host(args, state, standard=standard)
+    result = _search(args, host, given, plan, start, standard=standard)
     # A Model is worth having even in float32, since it needs no framework.
     faster, interrupted = args.standalone or bool(result.model.packed), INTERRUPTION in result.notes
     try:
@@ -108,8 +130,7 @@ def run(args: argparse.Namespace) -> Report:
     lines = [f"Wrote the {what} to {path}." for what, path in written.items()]
     if not faster:
         lines.append(f"Nothing faster kept to the budget, so {args.output} was not written.")
-    if exported:
-        lines.append(STANDARD_ONNX)
+    advice = [STANDARD_ONNX] if standard else [WITH_OPERATOR] if args.operator and faster else []
     request = result.plan.measured["request"]
     data = {
         "written": {what: str(path) for what, path in written.items()},
@@ -117,10 +138,10 @@ def run(args: argparse.Namespace) -> Report:
         "reliable": request["reliable"],
         "error": result.plan.measured["held_back"]["error"],
         "samples": len(given),
-        "notes": result.notes + ([STANDARD_ONNX] if exported else []),
+        "notes": result.notes + advice,
         "plan": json.loads(result.plan.to_json()),
     }
-    text = "\n".join([with_names_escaped(str(result), names), "", *lines])
+    text = "\n".join([with_names_escaped(str(result), names), "", *lines, *advice])
     return Report(data, text, INTERRUPTED if interrupted else 0 if faster else NOTHING_DONE)
 
 
@@ -128,8 +149,10 @@ def _onnx_host(args: argparse.Namespace, state: dict[str, str] | None, *, standa
     """With `standard`, candidates are checked and timed as the very graph that would be exported."""
     from leanlstm.search.hosts.onnx import OnnxHost
 
-    options = {name: getattr(args, name) for name in ("include", "exclude", "threads")}
-    return OnnxHost(args.model, state=state, standard=standard, only_whole=args.standalone, **options)
+    options = {name: getattr(args, name) for name in ("include", "exclude", "threads", "operator")}
+    return OnnxHost(
+        args.model, state=state, standard=standard, only_whole=args.standalone, timed=args.plan is None, **options
+    )
 
 
 def _search(
@@ -151,7 +174,9 @@ def _write(args: argparse.Namespace, result: "Result", *, faster: bool, exported
         result.plan.save(written.setdefault("plan", args.save_plan))
     if faster:
         model = api.Model(result, state=samples.state_of(args)) if args.standalone else result.model
-        (api.export_onnx if exported else api.save)(model, written.setdefault("model", args.output))
+        (partial(api.export_onnx, operator=args.operator) if exported else api.save)(
+            model, written.setdefault("model", args.output)
+        )
     return written
 
 

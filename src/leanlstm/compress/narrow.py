@@ -180,3 +180,44 @@ def _moved(linear_map: LinearMap, rows: Edit | None, columns: Edit | None) -> Li
     if rows is not None:
         matrices[-1] = rows(matrices[-1])
     return replace(linear_map, factors=tuple(map(Dense, matrices)))
+
+
+def first_layers(network: Network, count: int) -> Network:
+    """Without the others, whose rows of the state stay as zeros."""
+    return replace(
+        network, layers=network.layers[:count], spare_layers=network.spare_layers + len(network.layers) - count
+    )
+
+
+def with_zero_layers(network: Network) -> Network:
+    """A network of full width whose spare layers have weights of zero, as its host holds them. It computes no more."""
+
+    def zero(cell: Cell) -> Cell:
+        def zeros(inputs: int) -> LinearMap:
+            return LinearMap.of(np.zeros((len(cell.bias), inputs), np.float32))
+
+        own_bias = None if cell.recurrent_bias is None else 0 * cell.recurrent_bias
+        maps = zeros(network.outputs), zeros(cell.hidden)
+        return Cell(*maps, 0 * cell.bias, reverse=cell.reverse, kind=cell.kind, recurrent_bias=own_bias)
+
+    spare = [tuple(map(zero, network.layers[-1]))] * network.spare_layers if network.spare_layers else []
+    return replace(network, layers=(*network.layers, *spare), spare_layers=0)
+
+
+def afresh(network: Network, depth: int, rng: np.random.Generator) -> Network:
+    """Its first layers with random weights, but the last of them in the place of its own last. All must be as wide."""
+
+    def drawn(cell: Cell, like: Cell) -> Cell:
+        def random(old: LinearMap) -> LinearMap:
+            values = rng.uniform(-1, 1, (old.outputs, old.inputs)) / np.sqrt(max(old.inputs, cell.hidden))
+            return replace(old, factors=(Dense(values.astype(np.float32)),))
+
+        # The gate that keeps the state starts ajar, unless the cell has no biases.
+        ajar = np.isin(cell.kind.gates, cell.kind.closing[:1]).repeat(cell.hidden) * cell.bias.any()
+        own_bias = None if cell.recurrent_bias is None else 0 * cell.recurrent_bias
+        maps = {"input": random(cell.input), "recurrent": random(cell.recurrent)}
+        return replace(cell, **maps, bias=ajar.astype(np.float32), recurrent_bias=own_bias, units=like.units)  # type: ignore[arg-type]
+
+    places = (*network.layers[: depth - 1], network.layers[-1])
+    layers = tuple(tuple(map(drawn, layer, like)) for layer, like in zip(network.layers, places, strict=False))
+    return replace(first_layers(network, depth), layers=layers)

@@ -6,7 +6,7 @@ import numpy as np
 
 from leanlstm.compress.compensation import round_with_compensation
 from leanlstm.compress.four_bits import to_int4
-from leanlstm.core import Dense, Dynamic, Sparse
+from leanlstm.core import Banded, Dense, Dynamic, Sparse
 from leanlstm.core.arrays import Array
 from leanlstm.core.maps.blocks import per_weight
 from leanlstm.core.maps.factors import DYNAMIC_LIMIT, INT8_LIMIT, INT8_PAIR_LIMIT, pair_sums
@@ -15,9 +15,9 @@ from leanlstm.core.maps.factors import DYNAMIC_LIMIT, INT8_LIMIT, INT8_PAIR_LIMI
 def quantise(factor: Dense, precision: str, gram: Array | None = None) -> Dense:
     """Rounds to nearest or, for int8 and int4 with the Gram matrix of the factor's inputs, with error compensation.
 
-    The factor that the gates share in CP has no kernel for int4, and takes int8.
+    The factor that the gates share in CP has no kernel for int4, and takes int8. So does one with bands.
     """
-    precision = "int8" if precision == "int4" and factor.each_gate else precision
+    precision = "int8" if precision == "int4" and (factor.each_gate or isinstance(factor, Banded)) else precision
     if precision == factor.precision:
         return factor
     matrix = factor.matrix()
@@ -33,6 +33,7 @@ def quantise(factor: Dense, precision: str, gram: Array | None = None) -> Dense:
         scales = int8_scales(matrix)
         levels = matrix / scales[:, None]
         kept = per_weight(factor.kept, matrix.shape, factor.gates) if isinstance(factor, Sparse) else None
+        kept = factor.mask if isinstance(factor, Banded) else kept
         rounded = (
             round_to_nearest(levels) if gram is None else round_with_compensation(levels, gram, _round_column, kept)
         )

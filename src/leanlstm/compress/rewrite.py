@@ -11,7 +11,7 @@ from leanlstm.compress.quantise import quantise
 from leanlstm.compress.svd import Spectrum
 from leanlstm.core import LSTM, Affine, Dense, Factor, LinearMap, Network, Part, Recipe, maps_of, with_maps
 from leanlstm.core.arrays import Array
-from leanlstm.core.network import PartT, gates_of
+from leanlstm.core.network import PartT, gates_of, with_fast_activations
 
 
 def is_split(part: Part, name: str) -> bool:
@@ -111,4 +111,6 @@ def rewrite_part(part: PartT, recipe: Recipe, prefix: str = "") -> PartT:
             rewritten[name] = rewrite_map(linear_map, own, gates=gates_of(part, prefix)[name])
         except ValueError as error:
             raise ValueError(f"{name or 'the map'}: {error}") from None
-    return with_maps(part, rewritten, prefix)
+    return with_fast_activations(
+        with_maps(part, rewritten, prefix), rewritten if recipe.activations == "fast" else (), prefix
+    )

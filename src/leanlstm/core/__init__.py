@@ -1,7 +1,7 @@
 """Framework-neutral types, the file format and the reference arithmetic. They need NumPy and no framework."""
 
 from leanlstm.core.cells import GRU, LSTM, Kind
-from leanlstm.core.maps.factors import PRECISIONS, Dense, Diagonal, Dynamic, Factor, Sparse
+from leanlstm.core.maps.factors import PRECISIONS, Banded, Dense, Diagonal, Dynamic, Factor, Sparse
 from leanlstm.core.maps.linear_map import Affine, LinearMap, Preview, Units, shares_projection
 from leanlstm.core.network import Cell, Network, Part, maps_of, qualified, with_maps
 from leanlstm.core.plan import Plan
@@ -15,6 +15,7 @@ __all__ = [
     "PRECISIONS",
     "Activation",
     "Affine",
+    "Banded",
     "Cell",
     "Dense",
     "Diagonal",

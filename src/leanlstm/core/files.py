@@ -38,6 +38,11 @@ class Archive:
 
 def write_archive(archive: Archive, path: PathLike) -> None:
     """Writes `archive` to `path`. If that fails, a file that was there is still whole."""
+    write_atomically(path, sealed(archive))
+
+
+def sealed(archive: Archive) -> bytes:
+    """The content of its file."""
     describer = Describer()
     parts = {}
     described: dict[Part, Any] = {}  # one part may go by several names
@@ -55,7 +60,7 @@ def write_archive(archive: Archive, path: PathLike) -> None:
         _native.check_limits(manifest, to_buffers(named))
     except ValueError as error:
         raise ValueError(f"the model is not saved, since it could not be loaded: {error}") from None
-    write_atomically(path, MODEL.seal(manifest, named))
+    return MODEL.seal(manifest, named)
 
 
 class ModelFile:

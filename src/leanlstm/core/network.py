@@ -1,6 +1,6 @@
 """A recurrent network as plain values: layers of cells, each made of linear maps."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias, TypeVar
 
@@ -12,6 +12,7 @@ from leanlstm.core.maps.factors import Dynamic
 from leanlstm.core.maps.linear_map import Affine, LinearMap, Units, shares_projection
 from leanlstm.core.variant import Variant
 
+MOST_SPARE_LAYERS = 64
 OUTPUT_OPTIONS = {
     "repeats_output": "outputs repeated on masked steps",
     "processing_order": "outputs in processing order",
@@ -23,7 +24,7 @@ class Cell:
     """One direction of one layer. Its `kind` makes the next state from `input(x) + bias` and `recurrent(h)`.
 
     `recurrent_bias` is added to the last gate's recurrent sum, if the kind has one. A `variant` that differs in nothing
-    from the plain cell becomes None.
+    from the plain cell becomes None. A plain cell may have `fast_activations`, which err by about 1e-4.
 
     Only an LSTM has a `projection`, which maps h, or a `gate` map. With that it is an H-LSTM: the sum of the two
     products is a hidden layer, and the gates are `gate(relu(sum)) + gate_bias`.
@@ -40,6 +41,7 @@ class Cell:
     variant: Variant | None = None
     kind: Kind = LSTM
     recurrent_bias: Array | None = None
+    fast_activations: bool = False
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "bias", frozen(self.bias, "a bias", ("float32",), 1))
@@ -56,6 +58,8 @@ class Cell:
             raise ValueError("a projection has neither gates nor a table")
         for role, linear_map in self.maps().items():
             linear_map.check_outputs(f"the {role} map", gates=self.gates_of(role))
+            if linear_map.banded:
+                raise ValueError("only a map that stands alone can have bands")
             if role != "input" and linear_map.table is not None:
                 raise ValueError("only an input map can have a table")
             if role != "recurrent" and isinstance(linear_map.factors[-1], Dynamic):
@@ -86,6 +90,8 @@ class Cell:
             raise ValueError(f"a variant of this {self.kind.family} needs {len(self.kind.activations)} activation(s)")
         if not self.variant.differences(self.kind.activations):
             object.__setattr__(self, "variant", None)
+        elif self.fast_activations:
+            raise ValueError("a variant of a cell has no fast activations")
 
     def _check_kind(self) -> None:
         kind, variant = self.kind, self.effective_variant
@@ -166,11 +172,13 @@ class Network:
     Args:
         repeats_output: a masked step repeats the row's last output of the call, in place of zeros.
         processing_order: the outputs of a reverse cell come in the order computed, the last step's first.
+        spare_layers: how many further layers its host has, which were dropped. Their rows of the state are zeros.
     """
 
     layers: tuple[tuple[Cell, ...], ...]
     repeats_output: bool = False
     processing_order: bool = False
+    spare_layers: int = 0
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "layers", tuple(tuple(layer) for layer in self.layers))
@@ -194,6 +202,8 @@ class Network:
         self._check_options()
 
     def _check_options(self) -> None:
+        if type(self.spare_layers) is not int or not 0 <= self.spare_layers <= MOST_SPARE_LAYERS:
+            raise ValueError(f"spare_layers must be from 0 to {MOST_SPARE_LAYERS}, not {self.spare_layers!r}")
         for option in OUTPUT_OPTIONS:
             if not isinstance(value := getattr(self, option), bool):
                 raise TypeError(f"{option} must be true or false, not {value!r}")
@@ -241,7 +251,8 @@ class Network:
 
     def state_shapes(self, batch: int) -> tuple[tuple[int, int, int], ...]:
         """The shapes of h and of any c: (cells, batch, width), as in PyTorch."""
-        return tuple((sum(map(len, self.layers)), batch, width) for width in self.layers[0][0].state_widths)
+        cells = sum(map(len, self.layers)) + self.spare_layers * len(self.layers[-1])
+        return tuple((cells, batch, width) for width in self.layers[0][0].state_widths)
 
 
 Part: TypeAlias = Network | Affine
@@ -286,3 +297,22 @@ def with_maps(part: PartT, maps: Mapping[str, LinearMap], prefix: str = "") -> P
     assert isinstance(part, Network)
     layers = tuple(tuple(exchanged(index, cell) for cell in layer) for index, layer in enumerate(part.layers))
     return replace(part, layers=layers)
+
+
+def with_fast_activations(part: PartT, maps: Collection[str], prefix: str = "") -> PartT:
+    """`part` with fast activations in just the plain cells whose recurrent maps are among those named."""
+    if not isinstance(part, Network):
+        return part
+
+    def changed(index: int, cell: Cell) -> Cell:
+        fast = cell.variant is None and qualified(prefix, cell_name(index, cell), "recurrent") in maps
+        return cell if fast == cell.fast_activations else replace(cell, fast_activations=fast)
+
+    layers = tuple(tuple(changed(index, cell) for cell in layer) for index, layer in enumerate(part.layers))
+    return part if layers == part.layers else replace(part, layers=layers)
+
+
+def fast_maps(part: Part) -> list[str]:
+    """The recurrent maps of the cells that have fast activations."""
+    cells = part.cells() if isinstance(part, Network) else ()
+    return [qualified(name, "recurrent") for name, cell in cells if cell.fast_activations]

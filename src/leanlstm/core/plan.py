@@ -4,6 +4,7 @@ import difflib
 import json
 import os
 from dataclasses import asdict, dataclass, field, fields
+from itertools import pairwise
 from numbers import Integral
 from pathlib import Path
 from typing import Any
@@ -25,14 +26,18 @@ class Choice(Recipe):
         table: look the map's results up, for inputs that are rows of an embedding.
         shared: a layer's recurrent map and the next layer's input map have one first factor. Both must say so.
         exact: the recipe makes only a preview of an output layer, and this many of its largest outputs are exact.
+        bands: pairs of a count and a rank. So many of a linear layer's most used outputs get that rank, the next ones
+            that of the next pair, and all others `rank`. The ranks must fall.
     """
 
     table: bool = False
     shared: bool = False
     exact: int | None = None
+    bands: tuple[tuple[int, int], ...] = ()
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        self._check_bands()
         for name in ("table", "shared"):
             if not isinstance(getattr(self, name), bool):
                 raise ValueError(f"{name} must be true or false, not {getattr(self, name)!r}")
@@ -43,6 +48,27 @@ class Choice(Recipe):
         if self.exact is not None and (type(self.exact) is not int or self.exact < 1):
             raise ValueError(f"exact must be a whole number of at least 1, not {self.exact!r}")
 
+    def _check_bands(self) -> None:
+        given: Any = self.bands
+        pairs = isinstance(given, tuple | list) and all(
+            isinstance(each, tuple | list) and len(each) == 2 for each in given
+        )
+        if not pairs or not all(type(number) is int and number > 0 for each in given for number in each):
+            raise ValueError(f"bands must be pairs of a count and a rank, such as [[1000, 200]], not {given!r}")
+        object.__setattr__(self, "bands", tuple(map(tuple, given)))
+        if not self.bands:
+            return
+        if self.rank is None or any(a <= b for a, b in pairwise([*(rank for _, rank in self.bands), self.rank])):
+            raise ValueError("with bands, each rank must be above the next, and the last above the map's own rank")
+        if (
+            self.precision in ("int4", "dynamic")
+            or self.decomposition != "svd"
+            or self.prunes
+            or self.exact
+            or self.shared
+        ):
+            raise ValueError("bands combine with float32, float16 and int8, and with nothing else")
+
     @classmethod
     def of(cls, recipe: Recipe) -> "Choice":
         if not isinstance(recipe, Recipe):
@@ -51,10 +77,11 @@ class Choice(Recipe):
 
     @property
     def is_lossless(self) -> bool:
-        return self.precision == "float32" and self.rank is None and not self.prunes
+        return self.precision == "float32" and self.rank is None and not self.prunes and self.activations == "exact"
 
     def __str__(self) -> str:
         extras = {"table": self.table, "shared": self.shared, f"top {self.exact} exact": self.exact}
+        extras |= {f"{count} outputs at rank {rank}": True for count, rank in self.bands}
         return ", ".join([super().__str__(), *(word for word, present in extras.items() if present)])
 
 
@@ -68,11 +95,16 @@ class Plan:
         maps: a module stays as it is if none of its maps is named; otherwise its other maps stay float32.
         measured: what the search found, with each map's regime and reason under "maps". It is only for reading.
         widths: the units that a layer keeps in each direction, by its name, such as "lstm.l0".
+        depths: how many layers a module keeps, by its name. Its last ones are dropped, and the rest trained afresh.
     """
 
     maps: dict[str, Recipe]
     measured: dict[str, Any] = field(default_factory=dict)
     widths: dict[str, int] = field(default_factory=dict)
+    depths: dict[str, int] = field(default_factory=dict, kw_only=True)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({"depths": {}} | state)  # the first release had none
 
     def to_json(self) -> str:
         maps = {name: _entry(Choice.of(recipe)) for name, recipe in self.maps.items()}
@@ -80,6 +112,7 @@ class Plan:
             "format": FORMAT,
             "version": VERSION,
             "widths": checked_widths(self.widths),
+            **({"depths": checked_depths(self.depths)} if self.depths else {}),
             "maps": maps,
         }
         content["measured"] = self.measured
@@ -90,7 +123,8 @@ class Plan:
         """Raises `FormatError`, with the reason, for anything that it would have to guess or ignore."""
         try:
             text = text.removeprefix("\ufeff") if isinstance(text, str) else text
-            return cls(*_parse(json.loads(text, object_pairs_hook=_without_repeats, parse_constant=_refuse_constant)))
+            content = json.loads(text, object_pairs_hook=_without_repeats, parse_constant=_refuse_constant)
+            return cls(*_parse(content), depths=checked_depths(content.get("depths", {})))
         except (ValueError, RecursionError) as error:
             raise FormatError(f"not a valid plan: {error}") from None
 
@@ -110,12 +144,20 @@ class Plan:
 
 
 def checked_widths(widths: Any) -> dict[str, int]:
-    if not isinstance(widths, dict):
-        raise ValueError(f'"widths" must give the units of layers by name, such as {{"lstm.l0": 64}}, not {widths!r}')
-    for name, width in widths.items():
-        if isinstance(width, bool) or not isinstance(width, Integral) or width < 1:
-            raise ValueError(f"the width of {name} must be a whole number of at least 1, not {width!r}")
-    return {name: int(width) for name, width in widths.items()}
+    return _sizes(widths, "width", 'the units of layers by name, such as {"lstm.l0": 64}')
+
+
+def checked_depths(depths: Any) -> dict[str, int]:
+    return _sizes(depths, "depth", 'the layers of modules by name, such as {"lstm": 1}')
+
+
+def _sizes(given: Any, kind: str, meaning: str) -> dict[str, int]:
+    if not isinstance(given, dict):
+        raise ValueError(f'"{kind}s" must give {meaning}, not {given!r}')
+    for name, size in given.items():
+        if isinstance(size, bool) or not isinstance(size, Integral) or size < 1:
+            raise ValueError(f"the {kind} of {name} must be a whole number of at least 1, not {size!r}")
+    return {name: int(size) for name, size in given.items()}
 
 
 def _entry(choice: Choice) -> dict[str, Any]:
@@ -145,7 +187,7 @@ def _parse(content: Any) -> tuple[dict[str, Recipe], dict[str, Any], dict[str, i
         raise ValueError(f'its "version" must be a whole number such as {VERSION}, not {version!r}')
     if version > VERSION:
         raise ValueError(f"it has version {version}, newer than version {VERSION}; upgrade leanlstm")
-    _check_keys(content, ["format", "version", "widths", "maps", "measured"], "it")
+    _check_keys(content, ["format", "version", "widths", "depths", "maps", "measured"], "it")
     maps, measured = content.get("maps"), content.get("measured", {})
     if not isinstance(maps, dict) or not isinstance(measured, dict):
         raise ValueError('its "maps" and "measured" must be JSON objects')

@@ -1,11 +1,12 @@
 """How to rewrite a map."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from numbers import Integral, Real
 
 from leanlstm.core.maps.factors import PRECISIONS
 
 DECOMPOSITIONS = ("svd", "cp")
+ACTIVATIONS = ("exact", "fast")
 
 
 @dataclass(frozen=True)
@@ -18,14 +19,19 @@ class Recipe:
         rank: factorise, at this rank, every map that then has fewer weights.
         decomposition: "svd", or "cp" over the four gates. A map without gates takes SVD either way.
         density: keep this share of each factor's blocks of weights, the largest.
+        activations: "exact", or "fast" for a sigmoid and a tanh that err by about 1e-4. In a plan, a cell follows the
+            recipe of its recurrent map. A cell with other activations, clipping or peepholes keeps exact ones.
     """
 
     precision: str = "float32"
     rank: int | None = None
     decomposition: str = "svd"
     density: float | None = None
+    activations: str = field(default="exact", kw_only=True)
 
     def __post_init__(self) -> None:
+        if self.activations not in ACTIVATIONS:
+            raise ValueError(f"activations must be one of {', '.join(ACTIVATIONS)}, not {self.activations!r}")
         if self.precision not in (*PRECISIONS, "dynamic"):
             raise ValueError(f"precision must be one of {', '.join(PRECISIONS)}, dynamic, not {self.precision!r}")
         if self.decomposition not in DECOMPOSITIONS:
@@ -50,4 +56,5 @@ class Recipe:
 
     def __str__(self) -> str:
         text = self.precision if self.rank is None else f"{self.precision} {self.decomposition} {self.rank}"
-        return text if self.density is None else f"{text} density {self.density:g}"
+        text += "" if self.density is None else f" density {self.density:g}"
+        return text if self.activations == "exact" else f"{text}, fast activations"

@@ -108,6 +108,8 @@ def run(network: Network, x: Array, state: StateLike | None = None, mask: Array 
             padded.append(y)
             index += 1
         x = np.concatenate(outputs, axis=-1)
+    for each in arrays if steps else ():
+        each[index:] = 0  # the spare layers'
     y, end = np.concatenate(padded, axis=-1), State.of(*arrays)
     if any(cell.dynamic for _, cell in network.cells()):
         end.detector = memory

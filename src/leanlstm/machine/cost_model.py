@@ -10,6 +10,7 @@ VECTOR = 16  # outputs are padded to whole vectors, which are at most this wide
 DYNAMIC_SHARE = 0.6  # of its tiles that dynamic precision is expected to read at 4 bits
 BYTES_READ = {"float32": 4, "float16": 2, "int8": 1, "int4": 9 / 16, "dynamic": 1 - DYNAMIC_SHARE / 2}  # per weight
 SPARSE_PACE = 0.8  # of the dense rate, as each block must first be found
+FAST_SAVING = 0.3  # of the time of the exact activations
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,7 @@ class Sketch:
         table: the entries of its table, if its results are looked up.
         exact: if the blocks are a preview, the outputs of each row that are then computed exactly.
         kind: of the cell that it is in.
+        bands: how many of the last blocks are bands, which give some outputs of the block before them again.
     """
 
     role: str
@@ -51,6 +53,7 @@ class Sketch:
     table: int = 0
     exact: int = 0
     kind: Kind = LSTM
+    bands: int = 0
 
     @property
     def nbytes(self) -> int:
@@ -70,7 +73,7 @@ class Sketch:
 
 def predict(machine: Machine, sketch: Sketch, steps: int, batch: int) -> float:
     """Seconds for one call: each product takes the longer of its arithmetic and its reading, and a fixed cost."""
-    first, last = sketch.blocks[0], sketch.blocks[-1]
+    first, last = sketch.blocks[0], sketch.blocks[-1 - sketch.bands]
     per_byte = machine.seconds_to_read(sketch.nbytes) / sketch.nbytes
     if sketch.table:
         return steps * batch * (last.outputs + first.inputs) * FLOAT_BYTES * per_byte
@@ -89,6 +92,12 @@ def predict(machine: Machine, sketch: Sketch, steps: int, batch: int) -> float:
         level = machine.level_for(last.outputs * first.inputs * FLOAT_BYTES)
         seconds += rows * sketch.exact * first.inputs * FLOAT_BYTES / level.bytes_per_second
     return passes * seconds
+
+
+def saved_by_fast_activations(machine: Machine, gates: int, steps: int, batch: int) -> float:
+    """In one call of a cell with so many `gates` in all. A step waits as long for one vector of units as for four."""
+    units = max(batch * gates / LSTM.gate_count, 4 * VECTOR)
+    return FAST_SAVING * steps * units * machine.seconds_per_unit_step
 
 
 def reload_seconds(machine: Machine, nbytes: int, model_bytes: int) -> float:

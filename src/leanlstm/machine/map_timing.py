@@ -1,11 +1,25 @@
 """Times one map in the real kernels, with made-up weights of its shape."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from leanlstm.core import LSTM, Affine, Cell, Dense, Diagonal, Dynamic, Factor, LinearMap, Network, Preview, Sparse
+from leanlstm.core import (
+    LSTM,
+    Affine,
+    Banded,
+    Cell,
+    Dense,
+    Diagonal,
+    Dynamic,
+    Factor,
+    LinearMap,
+    Network,
+    Preview,
+    Sparse,
+)
 from leanlstm.core.arrays import Array
 from leanlstm.core.maps.blocks import grid_shape, per_weight
 from leanlstm.core.maps.detector import Detector
@@ -58,6 +72,14 @@ def _factor(block: Block, gates: int, rng: np.random.Generator) -> Dense:
     return Sparse(values * kept, scales, steps=steps, gates=gates)
 
 
+def _banded(bands: tuple[Block, ...], rng: np.random.Generator) -> Banded:
+    """The first has all the outputs."""
+    counts = [bands[0].outputs - sum(each.outputs for each in bands[1:]), *(each.outputs for each in bands[1:])]
+    ranks = rng.permutation(np.repeat([each.inputs for each in bands], counts)).astype(np.int32)
+    whole = _factor(replace(bands[0], inputs=bands[-1].inputs), 0, rng)
+    return Banded(whole.values * (np.arange(whole.inputs) < ranks[:, None]), whole.scales, ranks=ranks)
+
+
 def _call(sketch: Sketch, steps: int, batch: int, threads: int, rng: np.random.Generator) -> Callable[[], object]:
     def noise(*shape: int) -> Array:
         return (rng.random(shape, np.float32) - 0.5) * shape[-1] ** -0.5
@@ -71,11 +93,13 @@ def _call(sketch: Sketch, steps: int, batch: int, threads: int, rng: np.random.G
 
     gates = sketch.kind.gate_count
     factors: list[Factor] = []
-    for block in sketch.blocks:
+    chain, bands = (sketch.blocks[:1], sketch.blocks[1:]) if sketch.bands else (sketch.blocks, ())
+    for block in chain:
         if block.copies > 1:
             factors.append(Diagonal(noise(block.copies, block.inputs)))
         puts_out_gates = block is sketch.blocks[-1] and sketch.role in ("input", "recurrent")
         factors.append(_factor(block, gates * puts_out_gates, rng))
+    factors += [_banded(bands, rng)] if bands else []
     timed = LinearMap(tuple(factors), noise(sketch.table, factors[0].inputs) if sketch.table else None)
     outputs, inputs = timed.outputs, timed.inputs
     x = noise(steps, batch, inputs) if timed.table is None else rng.choice(timed.table, (steps, batch))

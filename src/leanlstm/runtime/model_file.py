@@ -3,19 +3,19 @@
 from collections.abc import Mapping
 
 from leanlstm.core.files import Archive, ModelFile
+from leanlstm.core.graph import Graph
 from leanlstm.runtime.affine import PackedAffine
 from leanlstm.runtime.cores import usable_threads
 from leanlstm.runtime.graph import PackedGraph, PackedPart
-from leanlstm.runtime.model import PackedModel, checked_state
+from leanlstm.runtime.model import checked_state
 from leanlstm.runtime.network import PackedNetwork
 
 GRAPH, STATE = "graph", "state"
 
 
-def to_archive(model: PackedModel) -> Archive:
-    graph = model.graph
+def to_archive(graph: Graph, state: Mapping[str, str]) -> Archive:
     entry, arrays = graph.describe()
-    return Archive(dict(graph.parts), arrays, {GRAPH: entry, STATE: model.state})
+    return Archive(dict(graph.parts), arrays, {GRAPH: entry, STATE: dict(state)})
 
 
 def holds_model(file: ModelFile) -> bool:

@@ -123,7 +123,10 @@ class PackedNetwork(Packed):
     def _adopt(self, entry: Entry, native: Any) -> None:
         super()._adopt(entry, native)
         cells = [cell for layer in entry["layers"] for cell in layer]
-        self._kind, self._cells = kind_of(cells[0]), len(cells)
+        self._kind, self._cells = (
+            kind_of(cells[0]),
+            len(cells) + entry.get("spare_layers", 0) * len(entry["layers"][-1]),
+        )
         self._h_width, self._c_width = native.h_width, native.c_width
         self._widths: tuple[int, ...] = (self._h_width, self._c_width)[: len(self._kind.state)]
         self._looks_ahead, self._ends_in_reverse = any(cell["reverse"] for cell in cells), cells[-1]["reverse"]

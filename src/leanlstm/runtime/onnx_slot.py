@@ -7,10 +7,10 @@ from leanlstm.core.arrays import Array
 from leanlstm.runtime.graph import PackedGraph
 from leanlstm.runtime.network import PackedNetwork
 
-OPERATOR_LIBRARY: str = _native.__file__
 DOMAIN = "ai.leanlstm"
 OPERATOR = "LSTM"  # for every kind of cell; saved graphs have this name
 REGION = "Region"
+MODEL = "Model"  # the operator library's, which holds its own weights and needs no slot
 
 
 class NodeSlot:

@@ -1,5 +1,6 @@
 """The forms that a map could take, and those that a user's plan asks for."""
 
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
@@ -16,6 +17,10 @@ DENSITIES = (0.05, 0.1, 0.2, 0.3, 0.5)
 LEAST_PRUNED = 4096  # weights; a smaller map has too few blocks to choose among
 EXACT_OUTPUTS = (8, 32)
 PREVIEWED_OUTPUTS = 1024  # on a narrower layer, picking the largest outputs costs what the preview saves
+# The lowest band's rank, as a share of the inputs. The higher that is, the more outputs go into the other two.
+BAND_SHARES = (0.08, 0.12, 0.16, 0.24, 0.32, 0.48)
+MIDDLE_BAND, TOP_BAND = (1.0, 2.5), 0.4  # times that share: its outputs and its rank; the outputs of full rank
+SMALL_TABLE_BYTES, TABLE_GROWTH = 2 << 20, 4  # a larger table may be so many times the size of its embedding
 
 
 def candidates(site: Site, job: Job) -> list[Choice]:
@@ -23,7 +28,7 @@ def candidates(site: Site, job: Job) -> list[Choice]:
     if job.standard_onnx:  # which keeps only the low rank of input maps
         ranks = [Choice(rank=rank) for rank in RANKS if site.role == "input" and site.checked and job.allows("svd")]
         return [EXACT, *(choice for choice in ranks if shrinks(site.original, choice, site.gates))]
-    found = [EXACT] if site.table is None else [EXACT, Choice(table=True)]
+    found = [EXACT, Choice(table=True)] if _has_table(site) else [EXACT]
     if not site.checked:
         return found
     precisions = PRECISIONS if job.allows("precision") else ("float32",)
@@ -51,6 +56,28 @@ def candidates(site: Site, job: Job) -> list[Choice]:
             and (len(precisions) == 1 or choice.precision.startswith("int"))
         ):
             found += [replace(choice, exact=count) for count in EXACT_OUTPUTS]
+    if site.role == "output" and site.importance is not None and job.allows("svd"):
+        found += [replace(each, precision=own) for each in _bands(site) for own in precisions if own != "int4"]
+    return found
+
+
+def _has_table(site: Site) -> bool:
+    if site.table is None:
+        return False
+    return len(site.table) * site.original.outputs * site.table.itemsize <= max(
+        SMALL_TABLE_BYTES, TABLE_GROWTH * site.table.nbytes
+    )
+
+
+def _bands(site: Site) -> list[Choice]:
+    outputs, inputs = site.original.outputs, site.original.inputs
+    found = []
+    for share in BAND_SHARES if outputs >= PREVIEWED_OUTPUTS else ():
+        low, middle = (8 * math.ceil(each * share * inputs / 8) for each in (1, MIDDLE_BAND[1]))
+        counts = [64 * math.ceil(each * share * outputs / 64) for each in (TOP_BAND, MIDDLE_BAND[0])]
+        bands = [(counts[0], inputs), (counts[1], middle)][: 1 + (low < middle < inputs)]
+        if low < inputs:
+            found.append(Choice(rank=low, bands=tuple(bands)))
     return found
 
 
@@ -81,6 +108,10 @@ def _problem(site: Site, choice: Choice, given: Mapping[str, Choice], tables: bo
         return "only the recurrent map of a plain LSTM can be dynamic"
     if choice.precision == "dynamic" and site.gram is not None and site.watched is None:
         return "the model carries this layer's state itself, or calls it a step at a time, which restarts the detector"
+    if choice.bands and (
+        site.role != "output" or choice.bands[0][1] > inputs or sum(n for n, _ in choice.bands) >= outputs
+    ):
+        return "only a linear layer can have bands, with fewer outputs than it has and no higher rank than its inputs"
     if choice.decomposition == "cp" and site.gates < 2:
         return "only a map that puts out several gates has a CP decomposition"
     if choice.rank not in (None, site.original.rank) and not shrinks(site.original, choice, site.gates):

@@ -48,6 +48,9 @@ def sketch_of(site: Site, choice: Choice) -> Sketch:
             )
             for f in dense
         ]
+    elif choice.bands:
+        bands = (Block(count, rank, precision) for count, rank in choice.bands[::-1])
+        blocks = [Block(choice.bands[0][1], inputs, precision), Block(outputs, choice.rank, precision), *bands]
     else:
         copies = site.gates if choice.decomposition == "cp" else 1
         blocks = [Block(choice.rank, inputs, precision), Block(outputs // copies, choice.rank, precision, copies)]
@@ -60,7 +63,7 @@ def sketch_of(site: Site, choice: Choice) -> Sketch:
         del blocks[0]  # the layer below has computed it
     entries = len(site.table) if choice.table and site.table is not None else 0
     role = "recurrent" if site.role == "gate" else site.role
-    return Sketch(role, tuple(blocks), entries, choice.exact or 0, site.kind)
+    return Sketch(role, tuple(blocks), entries, choice.exact or 0, site.kind, len(choice.bands))
 
 
 class Costs:
@@ -91,6 +94,11 @@ class Costs:
         sketch, (steps, batch, _) = sketch_of(site, choice), self._loads[site.part]
         return self._in_model(site, sketch, cost_model.predict(self._machine, sketch, steps, batch))
 
+    def saved_by_fast_activations(self, site: Site) -> float:
+        """In the cell of that recurrent map."""
+        steps, batch, calls = self._loads[site.part]
+        return calls * cost_model.saved_by_fast_activations(self._machine, site.original.outputs, steps, batch)
+
     def seconds(self, site: Site, choice: Choice) -> float:
         sketch = sketch_of(site, choice)
         timed = self._timed.get(site.name, {}).get(sketch)
@@ -116,6 +124,8 @@ class Costs:
 
     def _in_model(self, site: Site, sketch: Sketch, alone: float) -> float:
         """The other maps are taken to shrink as much as this one."""
-        model_bytes = max(self._model_bytes * sketch.nbytes // max(site.original.nbytes, 1), sketch.nbytes)
-        reload = cost_model.reload_seconds(self._machine, sketch.nbytes, model_bytes)
+        steps, batch, _ = self._loads[site.part]
+        nbytes = sketch.nbytes * min(steps * batch, sketch.table) // sketch.table if sketch.table else sketch.nbytes
+        model_bytes = max(self._model_bytes * nbytes // max(site.original.nbytes, 1), nbytes)
+        reload = cost_model.reload_seconds(self._machine, nbytes, model_bytes)
         return self._loads[site.part].calls * (alone + reload)

@@ -8,9 +8,11 @@ import numpy as np
 
 from leanlstm.adapters.calls import Call
 from leanlstm.compress import prune_map, quantise_map
+from leanlstm.compress.bands import fit_bands
 from leanlstm.compress.cp import fit_cp
 from leanlstm.compress.svd import Spectrum
 from leanlstm.core import Affine, Dense, LinearMap, Network, Part, Preview, maps_of, qualified, with_maps
+from leanlstm.core.network import with_fast_activations
 from leanlstm.core.plan import Choice
 from leanlstm.search.clock import Clock
 from leanlstm.search.detectors import calibrate_detector, with_detector
@@ -50,7 +52,7 @@ class Fitter:
         for name, part in trained.items():
             for key, found in maps_of(part, name).items():
                 old, new = had[key], wanted[key]
-                if old == new:
+                if _of_weights(old) == _of_weights(new):
                     kept[key] = found
                 elif (
                     old.exact is None
@@ -68,14 +70,15 @@ class Fitter:
 
     def _part(self, name: str, choices: Selection) -> Part:
         part = self._parts[name]
-        maps = {key: self._map(key, choice) for key, choice in choices.items() if choice != EXACT}
+        maps = {key: self._map(key, choice) for key, choice in choices.items() if _of_weights(choice) != EXACT}
         if isinstance(part, Affine) and (exact := choices[name].exact) is not None:
             return replace(part, map=LinearMap.of(part.map.dense()), preview=Preview(maps[name], exact))
-        return with_maps(part, maps, name) if maps else part
+        fast = [key for key, choice in choices.items() if choice.activations == "fast"]
+        return with_fast_activations(with_maps(part, maps, name) if maps else part, fast, name)
 
     def _map(self, name: str, choice: Choice) -> LinearMap:
         site = self._sites[name]
-        found = self._fitted(site, replace(choice, table=False, exact=None))
+        found = self._fitted(site, replace(_of_weights(choice), table=False, exact=None))
         return replace(found, table=site.table) if choice.table else found
 
     def _fitted(self, site: Site, choice: Choice) -> LinearMap:
@@ -100,6 +103,9 @@ class Fitter:
                 found = prune_map(whole, choice.density, gram, site.importance, gates=site.gates)
         elif choice.rank is None:
             return self._sources[site.name]
+        elif choice.bands:
+            with self._step("spectrum", site, 3 * (100 + inputs)):
+                found = fit_bands(self._sources[site.name].dense(), choice.rank, choice.bands, gram, site.importance)
         elif choice.decomposition == "cp":
             with self._step("cp", site, choice.rank + inputs / 50):
                 found = fit_cp(self._sources[site.name].dense(), choice.rank, gram, gates=site.gates)
@@ -142,3 +148,7 @@ class Fitter:
 
 def _without_preview(part: Part) -> Part:
     return replace(part, preview=None) if isinstance(part, Affine) else part
+
+
+def _of_weights(choice: Choice) -> Choice:
+    return replace(choice, activations="exact")

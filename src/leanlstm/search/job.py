@@ -9,7 +9,7 @@ from typing import Any
 from leanlstm.core import Plan
 from leanlstm.machine import Machine
 
-TECHNIQUES = ("precision", "svd", "cp", "width", "sparsity")
+TECHNIQUES = ("precision", "svd", "cp", "width", "depth", "sparsity", "activations")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from operator import truediv
 
@@ -12,7 +12,7 @@ from leanlstm.core import Part
 from leanlstm.core.arrays import Array
 from leanlstm.search.clock import OutOfTimeError
 from leanlstm.search.comparison import Comparison
-from leanlstm.search.errors import Error
+from leanlstm.search.errors import Error, error_between
 from leanlstm.search.hosts.protocol import Host
 from leanlstm.search.job import Job
 from leanlstm.search.sites import Selection
@@ -28,7 +28,10 @@ class ScoreError(ValueError):
 
 @dataclass(eq=False)
 class Trial:
-    """One checked model. `pace` is its time on the held-back samples as a share of the original's, taken roughly."""
+    """One checked model. `pace` is its time on the held-back samples as a share of the original's, taken roughly.
+
+    `scored_error` is its relative error on the inputs that the user's score gave it, if the host could see those.
+    """
 
     sized: SizedModel
     selection: Selection
@@ -37,16 +40,22 @@ class Trial:
     score: float | None
     was_trained: bool  # in this very form
     pace: float = 1.0
+    scored_error: float | None = None
+
+    @property
+    def distance(self) -> float:
+        """From the original, on the most inputs that it was not trained on."""
+        return self.error.value if self.scored_error is None else self.scored_error
 
     @property
     def is_lossless(self) -> bool:
-        return not self.recovered and not self.sized.narrowed and all(c.is_lossless for c in self.selection.values())
+        return not self.recovered and not self.sized.is_resized and all(c.is_lossless for c in self.selection.values())
 
     @property
     def only_rounds(self) -> bool:
         """Whether it keeps every weight, in whatever precision."""
         drops = any(choice.rank is not None or choice.prunes for choice in self.selection.values())
-        return not (drops or self.recovered or self.sized.narrowed)
+        return not (drops or self.recovered or self.sized.is_resized)
 
     @property
     def recovered(self) -> bool:
@@ -73,6 +82,7 @@ class Judge:
         self.holds_error = job.score is None
         self.blind: set[str] = set()
         self.original_score: float | None = None
+        self._original_answers: Array | None = None
 
     def try_original(self) -> None:
         """Shows a mistake in the user's measures before any search."""
@@ -81,7 +91,7 @@ class Judge:
             raise OutOfTimeError
         if (score := self.score("the original model")) is not None and not math.isfinite(score):
             raise ScoreError(f"score returned {score} for the original model; it must be finite")
-        self.original_score = score
+        self.original_score, self._original_answers = score, self._host.answers
         if job.score is None and job.error is None and not self.held_back.has_outputs:
             raise ValueError("the model returns no tensor, array, number or text to compare; pass error= or score=")
         if job.error is not None and not math.isfinite(self.held_back.error(1).value):
@@ -92,6 +102,9 @@ class Judge:
         error = self.held_back.error()
         pace = statistics.median(map(truediv, self.held_back.seconds, self.original_seconds))
         trial = Trial(sized, selection, parts, error, self.score("a candidate"), trained, pace)
+        answers, original = self._host.answers, self._original_answers
+        if answers is not None and original is not None and answers.shape == original.shape:
+            trial.scored_error = error_between([{"": original}], [{"": answers}])
         self.trials.append(trial)
         if not self.within_budget(trial):
             trial.parts = {}  # it can never be returned
@@ -126,18 +139,31 @@ class Judge:
         found = trial.error.guarded if self.holds_error else self._drop(trial)
         return math.inf if math.isnan(found) else found
 
+    def tolerable_distance(self, trials: Sequence[Trial]) -> float:
+        """At which a model like these would likely just keep its score. The drop goes with the distance's square."""
+        known = sorted(
+            (each for each in trials if math.isfinite(self._drop(each) + each.distance)), key=lambda each: each.distance
+        )
+        near = [each for each in known if each.distance <= NEIGHBOURHOOD * known[min(2, len(known) - 1)].distance]
+        drops, squares = sum(map(self._drop, near)), sum(each.distance**2 for each in near)
+        usable = (1 - statistics.fmean(SCORE_MARGIN)) * self._job.max_drop
+        fitted = (
+            math.sqrt(usable * squares / drops) if drops > 0 else max((each.distance for each in near), default=0.0)
+        )
+        return max([fitted, *(each.distance for each in known if self.passes(each))])
+
     def _likely_drop(self, trial: Trial) -> float:
         """A score on a small set is noisy, and a search picks the lucky ones. The distance from the original is not,
         and the true drop can only rise with it. So a trial is pooled with those that contradict that."""
-        error = trial.error.value
+        error = trial.distance
         near = [
             other
             for other in self.trials
             if other.was_trained == trial.was_trained and math.isfinite(self._drop(other))
             if trial.was_trained or other.sized is trial.sized
-            if other is trial or 0 < error / NEIGHBOURHOOD <= other.error.value <= error * NEIGHBOURHOOD < math.inf
+            if other is trial or 0 < error / NEIGHBOURHOOD <= other.distance <= error * NEIGHBOURHOOD < math.inf
         ]
-        near.sort(key=lambda each: each.error.value)
+        near.sort(key=lambda each: each.distance)
         drops = np.array([self._drop(each) for each in near])
         trend, own = rising_fit(drops), near.index(trial)
         noise = np.linalg.norm(drops - trend) / math.sqrt(len(near) * np.sum(trend == trend[own]))

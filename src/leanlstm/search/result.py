@@ -61,7 +61,12 @@ class Result:
             share = []
         skipped = [f"Left as it is: {name or 'the model'}, which {why}." for name, why in measured["skipped"].items()]
         layers = [(name, each) for name, each in measured["layers"].items() if each["after"] < each["before"]]
-        narrowed = [f"Narrowed: {name}, from {each['before']} to {each['after']} units." for name, each in layers]
+        narrowed = [
+            f"Narrowed: {name}, from {each['before']} to {each['after']} units."
+            if each["after"]
+            else f"Dropped: {name}."
+            for name, each in layers
+        ]
         yield "\n".join([effort(measured), *share, *narrowed, *measured["notes"], *skipped])
 
 

@@ -16,9 +16,10 @@ from leanlstm.search.judge import ScoreError
 from leanlstm.search.progress import progress
 from leanlstm.search.result import Result
 from leanlstm.search.sites import Selection
+from leanlstm.search.stages.activations import with_fast_activations
 from leanlstm.search.stages.calibration import find_tables
 from leanlstm.search.stages.conclusion import conclude
-from leanlstm.search.stages.narrowing import find_layers, find_widths, follow_widths, planned_widths
+from leanlstm.search.stages.narrowing import find_layers, find_sizes, follow_sizes, planned_depths, planned_widths
 from leanlstm.search.stages.opening import check_int8, open_search
 from leanlstm.search.stages.recovery import can_afford_training, recover
 from leanlstm.search.stages.sensitivity import Sensitivities, shortlist
@@ -33,6 +34,7 @@ SENSITIVITY_SHARE = 0.55
 SENSITIVITY_RUNS_SHARE = 0.05  # for running the model; fitting and packing the forms come on top
 LONGEST_SENSITIVITY_RUN = 0.3  # seconds; more samples would not change the order of the forms
 TEACHER_ERROR = 0.02
+GRAPH_FROM, CALLS_PER_GRAPH = 45, 400  # seconds, and calls, that must be left to spare a tenth for capturing the graph
 TIMING_SECONDS_PER_WEIGHT = 2e-8  # a guess at the time to make up and pack one form of a map
 
 
@@ -86,12 +88,12 @@ def _run_stages(search: SearchState) -> None:
 
 
 def _follow_plan(search: SearchState, trainer: Trainer, plan: Plan) -> None:
-    widths = planned_widths(search, plan.widths)
+    widths, depths = planned_widths(search, plan.widths), planned_depths(search, plan.depths)
     planned(plan, search.sized.sites, ())
-    weighed = widths or any(recipe.rank or recipe.density for recipe in plan.maps.values())
+    weighed = widths or depths or any(recipe.rank or recipe.density for recipe in plan.maps.values())
     can_train = _weigh_outputs(search, trainer) if weighed else search.has_training_data
-    if widths:
-        follow_widths(search, trainer if can_train else None, widths)
+    if widths or depths:
+        follow_sizes(search, trainer if can_train else None, widths, depths)
         can_train = can_train and _weigh_outputs(search, trainer)
     changed = [name for name, part in search.sized.parts.items() if part is not search.original.parts[name]]
     wanted = planned(plan, search.sized.sites, changed)
@@ -107,20 +109,28 @@ def _follow_plan(search: SearchState, trainer: Trainer, plan: Plan) -> None:
 def _search(search: SearchState, trainer: Trainer) -> None:
     if all(trial.is_lossless or not search.judge.passes(trial) for trial in search.judge.trials):
         check_int8(search)  # calibration may have mended it
+    if search.job.machine is None and search.clock.left > max(
+        GRAPH_FROM, CALLS_PER_GRAPH * search.clock.longest("call")
+    ):
+        search.announce("capturing the whole model")
+        search.host.take_graph(search.samples.request)
     can_train = _weigh_outputs(search, trainer)
     if can_train and not search.judge.holds_error:
         _choose_teacher(search, trainer)
     if search.layers:
         search.time_the_rest(search.sized, search.sized.exact)
         with suppress(OutOfTimeError):
-            find_widths(search, trainer if can_train else None)
+            find_sizes(search, trainer if can_train else None)
         can_train = can_train and (search.sized is search.original or _weigh_outputs(search, trainer))
     sized = search.sized
     sensitivities = sized.sensitivities = Sensitivities(sized.sites, _time_shortlists(search), sized.costs)
-    _measure(search, sensitivities, trainer if can_train and not search.judge.holds_error else None)
+    distance = _measure(search, sensitivities, trainer if can_train and not search.judge.holds_error else None)
     if search.clock.fits("check", "check"):
         search.time_the_rest(sized, ladder(sensitivities.groups(), 0.0)[-1].selection)
-    faster = _bisect(search, ladder(sensitivities.groups(), sized.fixed_seconds))
+    rungs = ladder(sensitivities.groups(), sized.fixed_seconds)
+    with suppress(OutOfTimeError):
+        rungs = with_fast_activations(search, rungs, distance)
+    faster = _bisect(search, rungs)
     if can_train:
         recover(search, trainer, faster, persist=search.job.train is not None)
 
@@ -168,7 +178,8 @@ def _weigh_outputs(search: SearchState, trainer: Trainer) -> bool:
     return True
 
 
-def _measure(search: SearchState, sensitivities: Sensitivities, trainer: Trainer | None) -> None:
+def _measure(search: SearchState, sensitivities: Sensitivities, trainer: Trainer | None) -> Callable[[], float]:
+    """Returns the measure that it used."""
     search.announce("measuring how sensitive each map is")
     clock, complete = search.clock, True
     seconds = min(SENSITIVITY_RUNS_SHARE * clock.left / sensitivities.count(), LONGEST_SENSITIVITY_RUN)
@@ -186,6 +197,7 @@ def _measure(search: SearchState, sensitivities: Sensitivities, trainer: Trainer
                     break
     if not complete:
         search.note_once(OUT_OF_TIME)
+    return distance
 
 
 def _use_form(search: SearchState, selection: Selection) -> bool:

@@ -50,9 +50,22 @@ class SizedModel:
     def widths(self) -> dict[str, int]:
         return layer_widths(self.parts)
 
+    @property
+    def depths(self) -> dict[str, int]:
+        """The layers of each network that has dropped some."""
+        return {
+            n: len(part.layers) for n, part in self.parts.items() if isinstance(part, Network) and part.spare_layers
+        }
+
+    @property
+    def is_resized(self) -> bool:
+        return bool(self.narrowed or self.depths)
+
     def seconds(self, selection: Selection) -> float:
         """What a request is expected to take."""
-        return self.fixed_seconds + self.map_seconds({**self.exact, **selection})
+        fast = [self.sites[name] for name, choice in selection.items() if choice.activations == "fast"]
+        saved = sum(self.costs.saved_by_fast_activations(site) for site in fast if site.role == "recurrent")
+        return max(self.fixed_seconds - saved, self.fixed_seconds / 2) + self.map_seconds({**self.exact, **selection})
 
     def map_seconds(self, selection: Selection) -> float:
         return sum(self.costs.seconds(self.sites[name], choice) for name, choice in selection.items())

@@ -38,6 +38,7 @@ class SearchState:
         original: the model's own parts.
         sized: those, or the narrowest so far that passed.
         layers: those that can be narrowed.
+        shallow: the networks that can do without their last layers.
         width_reasons: for each layer, why it is no narrower.
         stepped: the networks that a request calls for a single step, with nothing to carry their state on.
         planned: the trials of the user's own plan.
@@ -51,6 +52,7 @@ class SearchState:
         self.notes: list[str] = []
         self.planned: list[Trial] = []
         self.layers: dict[str, Layer] = {}
+        self.shallow: set[str] = set()
         self.width_reasons: dict[str, str] = {}
         self.race_seconds = min(RACE_SHARE * clock.total, LONGEST_RACE)
         self.calibrated, self._rest_is_timed, self._copying = 0, False, clock.elapsed
@@ -133,14 +135,18 @@ class SearchState:
     def time_the_rest(self, sized: SizedModel, selection: Selection) -> None:
         """Sets `fixed_seconds`. It is what a timed request leaves over, so the faster `selection` is, the better."""
         if self.job.machine is None:
-            self.host.use(sized.fitter.parts(selection))
-            with self.clock.step("rest", guess=3 * self.clock.longest("call")), self.host.threads():
-                call = self.host.timed(self.samples.request)
-                (whole,) = race({"": call}, seconds=self.race_seconds / 5, summary=min).values()
+            whole = self.time_request(sized.fitter.parts(selection))
             found = max(whole - sized.map_seconds(selection), LEAST_FIXED_SHARE * whole)
             # A busy moment can double it, and no model is wider than the one before, so an earlier figure is a bound.
             sized.fixed_seconds = min(found, self.sized.fixed_seconds if self._rest_is_timed else found)
             self._rest_is_timed = True
+
+    def time_request(self, parts: Mapping[str, Part]) -> float:
+        """With those parts: as a `Model` if the host has the graph, and otherwise as the host runs it."""
+        self.host.use(parts)
+        with self.clock.step("rest", guess=3 * self.clock.longest("call")), self.host.threads():
+            call = self.host.timed_whole(parts) or self.host.timed(self.samples.request)
+            return race({"": call}, seconds=self.race_seconds / 5, summary=min)[""]
 
     def calibrate(self) -> None:
         self.announce("calibrating")

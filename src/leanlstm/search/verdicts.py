@@ -12,7 +12,6 @@ from leanlstm.adapters.tapping import alone, tapped
 from leanlstm.adapters.verdict import Cost, Verdict
 from leanlstm.compress import rewrite_part
 from leanlstm.core import Recipe
-from leanlstm.core.format.atomic import PathLike
 from leanlstm.machine import laps, race
 from leanlstm.runtime import PackedAffine, PackedNetwork
 from leanlstm.search.hosts.protocol import Host
@@ -21,7 +20,7 @@ SECONDS, ROUNDS, MOST_RUNS = 0.5, 5, 30
 INT8 = Recipe("int8")
 
 
-def of_onnx(path: PathLike, sample: Any) -> Verdict:
+def of_onnx(path: Any, sample: Any) -> Verdict:
     from leanlstm.adapters.onnx.profiling import costs_of
     from leanlstm.adapters.onnx.survey import survey
     from leanlstm.search.hosts.onnx import OnnxHost

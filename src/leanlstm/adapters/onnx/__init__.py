@@ -12,7 +12,8 @@ except ModuleNotFoundError as error:
 
 from leanlstm.adapters.onnx.conversion import accelerate, inspect
 from leanlstm.adapters.onnx.export import export_network, export_session
-from leanlstm.adapters.onnx.session import Session
+from leanlstm.adapters.onnx.operator_export import export_with_operator
+from leanlstm.adapters.onnx.session import Session, check_options
 from leanlstm.adapters.onnx.standard import restore
 from leanlstm.adapters.onnx.storage import from_archive, to_archive
 from leanlstm.adapters.onnx.whole import checked_graph
@@ -22,9 +23,11 @@ _onnxruntime.disable_telemetry_events()
 __all__ = [
     "Session",
     "accelerate",
+    "check_options",
     "checked_graph",
     "export_network",
     "export_session",
+    "export_with_operator",
     "from_archive",
     "inspect",
     "restore",

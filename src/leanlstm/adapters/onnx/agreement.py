@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from leanlstm.core import Affine, Dense, Dynamic, LinearMap, Part, maps_of, with_maps
+from leanlstm.core.network import with_fast_activations
 
 TOLERANCE = 1e-4  # of each value; relative to the output's largest where that exceeds 1
 ROUNDED_TOLERANCE = 0.1  # relative L2 error of each output, against an engine that rounds activations
@@ -22,7 +23,7 @@ def unrounded(part: Part) -> Part:
         name: LinearMap(tuple(f.holding(f.matrix()) if isinstance(f, Dense) else f for f in found.factors))
         for name, found in maps_of(part).items()
     }
-    return with_maps(replace(part, preview=None) if isinstance(part, Affine) else part, maps)
+    return with_maps(replace(part, preview=None) if isinstance(part, Affine) else with_fast_activations(part, ()), maps)
 
 
 def skips_work(parts: Iterable[Part]) -> bool:

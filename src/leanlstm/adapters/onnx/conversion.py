@@ -2,6 +2,7 @@
 
 import warnings
 from functools import cache, partial
+from typing import Any
 
 from leanlstm.adapters.inspection import Entry, Inspection, dense_bytes, inspect_packed, kind_of
 from leanlstm.adapters.onnx import node_timing
@@ -9,12 +10,12 @@ from leanlstm.adapters.onnx.export import made_up_trials
 from leanlstm.adapters.onnx.graphs import fixed_sizes
 from leanlstm.adapters.onnx.nodes import is_quantised
 from leanlstm.adapters.onnx.placement import best_session
+from leanlstm.adapters.onnx.reading import Source
 from leanlstm.adapters.onnx.session import NODES, Placement, Session
 from leanlstm.adapters.onnx.survey import Survey, survey
 from leanlstm.adapters.patterns import Patterns, listed, lossy_choice
 from leanlstm.compress import check_rank, rewrite_part
 from leanlstm.core import Recipe
-from leanlstm.core.format.atomic import PathLike
 
 QUANTISED = (
     "was quantised by ONNX Runtime. The engine rounds in a way of its own, so the numbers will differ a little; "
@@ -23,10 +24,12 @@ QUANTISED = (
 LEAST_SPEED_UP = 0.97
 
 
-def accelerate(path: PathLike, recipe: Recipe | None, *, threads: int, include: Patterns, exclude: Patterns) -> Session:
+def accelerate(
+    source: Source, recipe: Recipe | None, *, threads: int, include: Patterns, exclude: Patterns, options: Any
+) -> Session:
     """Nodes that `include` names go into the engine untimed. The recipe is for the recurrent nodes alone."""
     include = None if include is None else listed(include)  # it is read twice, and may be an iterator
-    found = survey(path, include, exclude)
+    found = survey(source, include, exclude, options)
     found.require_lstm()
     networks, skipped = found.networks, dict(found.skipped)
     rewritten = cache(partial(rewrite_part, recipe=recipe or Recipe("int8")))  # nodes may share a network
@@ -50,7 +53,7 @@ def accelerate(path: PathLike, recipe: Recipe | None, *, threads: int, include: 
         warnings.warn(f"leanlstm: {left[0]}{more}", stacklevel=3)
     if include is exclude is None and networks.keys() == found.targets.keys():
         return found.session(networks, threads, _placement(found, threads))
-    return Session(found.with_operators(networks), networks, skipped, threads=threads)
+    return Session(found.with_operators(networks), networks, skipped, threads=threads, options=options)
 
 
 def _placement(found: Survey, threads: int) -> Placement:
@@ -60,7 +63,7 @@ def _placement(found: Survey, threads: int) -> Placement:
     return best_session(found, nodes, calls, rounds=False).placement if calls else NODES
 
 
-def inspect(model: PathLike | Session) -> Inspection:
+def inspect(model: Source | Session) -> Inspection:
     if isinstance(model, Session):
         return inspect_packed(model, len(model.graph), "the ONNX graph")
     found = survey(model)

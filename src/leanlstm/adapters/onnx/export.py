@@ -15,6 +15,7 @@ from leanlstm.adapters.onnx.agreement import mismatch, rounded_mismatch, skips_w
 from leanlstm.adapters.onnx.session import Session
 from leanlstm.adapters.onnx.standard import graph_of_network, graph_of_session
 from leanlstm.adapters.onnx.variations import other_values
+from leanlstm.adapters.sessions import Runnable
 from leanlstm.core import Network, State
 from leanlstm.core.format.atomic import PathLike, write_atomically
 from leanlstm.runtime import PackedNetwork
@@ -44,7 +45,11 @@ class Trial(NamedTuple):
 def export_session(session: Session, path: PathLike, sample: Any) -> None:
     """Its linear layers are written with the float32 weights that the session's ONNX graph still holds."""
     parts = session.parts
-    exact = Session(ModelProto.FromString(session.graph), {name: unrounded(parts[name]) for name in session.slots})
+    exact = Session(
+        ModelProto.FromString(session.graph),
+        {name: unrounded(parts[name]) for name in session.slots},
+        options=session.options,
+    )
     trials = []
     if sample is not None:
         try:
@@ -58,7 +63,7 @@ def export_session(session: Session, path: PathLike, sample: Any) -> None:
         warnings.warn(
             "leanlstm: the model takes no made-up input, so pass a sample to have its export run", stacklevel=3
         )
-    write_checked(graph_of_session(session), path, chain(trials, varied_trials(exact, trials)))
+    write_checked(graph_of_session(session), path, chain(trials, varied_trials(exact, trials)), session.options)
 
 
 def export_network(network: Network, path: PathLike, sample: Any) -> None:
@@ -88,12 +93,17 @@ def export_network(network: Network, path: PathLike, sample: Any) -> None:
     write_checked(graph_of_network(network), path, trials)
 
 
-def write_checked(model: ModelProto, path: PathLike, trials: Iterable[Trial]) -> None:
+def write_checked(model: ModelProto, path: PathLike, trials: Iterable[Trial], options: Any = None) -> None:
     try:
         onnx.checker.check_model(model, full_check=True)
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
         raise ValueError(f"nothing was written, as the graph fails ONNX's checker: {error}") from None
-    session = Session(model)
+    write_atomically(path, check_file(model, trials, options))
+
+
+def check_file(model: ModelProto, trials: Iterable[Trial], options: Any = None) -> bytes:
+    """The content of its file, once that has passed the trials."""
+    session = Session(model, options=options)
     inputs, names = {each.name for each in model.graph.input}, [each.name for each in model.graph.output]
     for label, feeds, expected, rounded, advice in trials:
         try:
@@ -103,15 +113,15 @@ def write_checked(model: ModelProto, path: PathLike, trials: Iterable[Trial]) ->
             problem = str(error)
         if problem:
             raise ValueError(f"nothing was written, as the export is wrong for {label}: {problem}{advice}")
-    write_atomically(path, session.graph)
+    return session.graph
 
 
-def made_up_trials(exact: Session) -> list[Trial]:
+def made_up_trials(exact: Runnable) -> list[Trial]:
     """Those that the graph accepts, which may be none."""
     return _trials_of_sizes(exact, SMALL_SIZES) or _trials_of_sizes(exact, FRAME_SIZES)
 
 
-def _trials_of_sizes(exact: Session, sizes: Iterable[tuple[int, int]]) -> list[Trial]:
+def _trials_of_sizes(exact: Runnable, sizes: Iterable[tuple[int, int]]) -> list[Trial]:
     trials = []
     for first, later in sizes:
         with suppress(ValueError):

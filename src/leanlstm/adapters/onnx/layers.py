@@ -16,9 +16,9 @@ from leanlstm.core.arrays import Array
 from leanlstm.core.variant import PEEPHOLES, Variant
 
 HONOURED = {
-    Network: {"layers", "repeats_output", "processing_order"},
+    Network: {"layers", "repeats_output", "processing_order", "spare_layers"},
     Cell: {"input", "recurrent", "bias", "projection", "reverse", "gate", "gate_bias", "units", "variant"}
-    | {"kind", "recurrent_bias"},
+    | {"kind", "recurrent_bias", "fast_activations"},  # a file has the exact ones
     Variant: {"activations", "clip", "peepholes", "coupled"},
 }
 
@@ -29,14 +29,17 @@ def write_network(graph: Builder, network: Network, x: str, lengths: str, *first
     if lengths and network.repeats_output:  # without lengths no step is masked, so the option changes nothing
         raise ValueError("a network with repeats_output cannot take sequence_lens, past which ONNX puts out zeros")
     ends: list[list[str]] = []
-    done = 0
+    done, stacked = 0, network.layers[1:] or network.spare_layers
     for layer in network.layers:
         if done:
             x = side_by_side(graph, x, len(network.layers[len(ends) - 1]))
-        state = [graph.pick(half, np.arange(len(layer)) + done, 0) if network.layers[1:] else half for half in first]
+        state = [graph.pick(half, np.arange(len(layer)) + done, 0) if stacked else half for half in first]
         x, *last = _write_layer(graph, layer, x, lengths, *state, pad=len(ends) == len(network.layers) - 1)
         ends.append(last)
         done += len(layer)
+    if network.spare_layers:
+        zeros = [graph.add("ConstantOfShape", graph.add("Shape", half)) for half in ends[-1]]
+        ends += [zeros] * network.spare_layers
     if network.processing_order:
         last_step, before_the_first, axis, stride = (graph.integers([n]) for n in (-1, np.iinfo(np.int64).min, 0, -1))
         x = graph.add("Slice", x, last_step, before_the_first, axis, stride)

@@ -59,7 +59,7 @@ def whole_session(found: Survey, nodes: Session, request: Request, *, rounds: bo
     return whole
 
 
-def region_session(found: Survey, nodes: Session, request: Request, *, rounds: bool) -> Session:
+def region_session(found: Survey, nodes: Session, request: Request, *, rounds: bool, timed: bool = True) -> Session:
     """Likewise with each region that is faster by itself. If there is none, it is `nodes`."""
     with suppress(ValueError):
         cutter = Cutter(found.with_operators(found.targets), found.networks)
@@ -70,7 +70,11 @@ def region_session(found: Survey, nodes: Session, request: Request, *, rounds: b
                 slot.tap()
             if not _difference(session, nodes, request):
                 seen = zip(possible, [slot.untap() for slot in session.region_slots], strict=True)
-                faster = [each for each, calls in seen if calls and _gains(cutter, each, calls[0], session, rounds)]
+                faster = [
+                    each
+                    for each, calls in seen
+                    if calls and (not timed or _gains(cutter, each, calls[0], session, rounds))
+                ]
                 return session if faster == possible else with_regions(faster) if faster else nodes
     return nodes
 

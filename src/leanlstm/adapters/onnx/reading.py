@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import onnx
 import onnx.inliner
@@ -18,18 +18,30 @@ MOST_BYTES = 2**31 - 1  # protobuf's limit, which here counts the external data 
 HDF5_MAGIC = b"\x89HDF"
 
 
-def read_model(path: PathLike) -> ModelProto:
-    """With all its data, and its functions inlined. A missing file is an `OSError`."""
+Source: TypeAlias = PathLike | bytes | ModelProto
+
+
+def read_model(source: Source) -> ModelProto:
+    """A copy with all its data, and its functions inlined. A missing file is an `OSError`."""
     try:
-        model = parse(_content(Path(path)))
-        room = MOST_BYTES - os.path.getsize(path)
-        for tensor in external_tensors(model):
-            room -= _load_data(tensor, Path(path).parent, room)
+        if isinstance(source, str | os.PathLike):
+            model = parse(_content(Path(source)))
+            room = MOST_BYTES - os.path.getsize(source)
+            for tensor in external_tensors(model):
+                room -= _load_data(tensor, Path(source).parent, room)
+        else:
+            model = parse(source if isinstance(source, bytes) else source.SerializeToString())
+            if (external := next(external_tensors(model), None)) is not None:
+                raise ValueError(f"the data of {external.name!r} lies in another file; pass the model's path")
         if any(each.domain == DOMAIN for each in model.opset_import):
-            raise ValueError("it holds leanlstm's own operator, which runs only in the session that it was made for")
+            raise ValueError("it holds leanlstm's own operator already; start from the original model")
         return _inlined(model)
     except ValueError as error:
-        raise FormatError(f"cannot read {os.fspath(path)}: {error}") from None
+        raise FormatError(f"cannot read {name_of(source)}: {error}") from None
+
+
+def name_of(source: Source) -> str:
+    return os.fspath(source) if isinstance(source, str | os.PathLike) else "the ONNX model"
 
 
 def parse(content: bytes) -> ModelProto:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from graphlib import TopologicalSorter
 from typing import TypeAlias
 
-from onnx import ModelProto, NodeProto, ValueInfoProto, helper
+from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto, helper
 
 from leanlstm.adapters.onnx.graphs import alone, attributes, copied, described, drop_unused, reads, walk
 from leanlstm.adapters.onnx.importer import Importer
@@ -31,6 +31,8 @@ class Cutter:
         self._model, graph = model, model.graph
         tensors = {name: each.type.tensor_type for name, each in described(model).items()}
         self._types = {name: each.elem_type for name, each in tensors.items()}
+        own = [node for node in graph.node if node.domain == DOMAIN]  # the graph describes only the outputs that it reads
+        self._types |= {name: TensorProto.FLOAT for node in own for name in node.output}
         self._ranks = {name: len(each.shape.dim) for name, each in tensors.items()}
         self.obstacles = Importer(model, parts, strict=False).obstacles(self._types)
         # A caller may feed another value for an initializer that is also an input. For a layer's weights nobody does.

@@ -2,7 +2,9 @@
 
 from collections.abc import Mapping
 from functools import cache
+from pathlib import Path
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import onnxruntime
@@ -17,9 +19,13 @@ from leanlstm.core.arrays import Array
 from leanlstm.runtime import PackedGraph, PackedNetwork
 from leanlstm.runtime.cores import usable_threads
 from leanlstm.runtime.graph import PackedPart
-from leanlstm.runtime.onnx_slot import DOMAIN, OPERATOR_LIBRARY, REGION, NodeSlot, RegionSlot
+from leanlstm.runtime.libraries import EXTENSION, OPERATOR_LIBRARY
+from leanlstm.runtime.onnx_slot import DOMAIN, MODEL, REGION, NodeSlot, RegionSlot
 
 FATAL_ONLY = 4  # it would also print every error that it raises
+
+# A caller's options may serve many sessions, and ONNX Runtime refuses a library that is registered twice.
+_registered: WeakKeyDictionary[Any, set[Path]] = WeakKeyDictionary()
 
 
 class Placement(NamedTuple):
@@ -41,6 +47,7 @@ class Session(onnxruntime.InferenceSession):  # type: ignore[misc]
         placement: what else the engine runs. `parts` may replace the linear layers in that too.
         engine: None, or the whole graph, to which `run` goes straight.
         region_slots: the graph of each region.
+        options: None, or the caller's own SessionOptions.
     """
 
     def __init__(
@@ -55,10 +62,12 @@ class Session(onnxruntime.InferenceSession):  # type: ignore[misc]
         options: Any = None,
     ) -> None:
         self.threads, self.skipped, self.placement = threads, dict(skipped or {}), placement
+        self.options = options
         pack = cache(self.pack)  # nodes may share a network
         parts = dict(parts or {})
         self.slots = {n: NodeSlot(pack(p)) for n, p in parts.items() if isinstance(p, Network) or placement == NODES}
-        nodes = [placed.node for placed in walk(model.graph) if placed.node.domain == DOMAIN]
+        own = [placed.node for placed in walk(model.graph) if placed.node.domain == DOMAIN]
+        nodes = [node for node in own if node.op_type != MODEL]
         if sorted(node.name for node in nodes) != sorted(self.slots):
             raise ValueError(f"its graph has the nodes {[node.name for node in nodes]}, for the parts {[*self.slots]}")
         for node in nodes:
@@ -76,7 +85,8 @@ class Session(onnxruntime.InferenceSession):  # type: ignore[misc]
             joined = zip(placement.regions, cuts, map(_region_node, self.region_slots), strict=True)
             content = with_nodes(model, list(joined)).SerializeToString()
         try:
-            options = self._options(options, optimised=optimised)
+            libraries = {EXTENSION} if nodes or cuts else {OPERATOR_LIBRARY} if own else set()
+            options = self._options(libraries, optimised=optimised)
             super().__init__(content, options, ["CPUExecutionProvider"], enable_fallback=False)
         except Exception as error:  # its own kinds share no narrower base
             raise ValueError(f"ONNX Runtime cannot load the graph: {error}") from None
@@ -130,16 +140,17 @@ class Session(onnxruntime.InferenceSession):  # type: ignore[misc]
         write_narrowed(model, importer.linear_nodes, parts)
         return PackedGraph.of(graph, {name: slot.engine for name, slot in self.slots.items()}, threads=self.threads)
 
-    def _options(self, options: Any, *, optimised: bool) -> Any:
-        if options is None:
+    def _options(self, libraries: set[Path], *, optimised: bool) -> Any:
+        if (options := self.options) is None:
             options = onnxruntime.SessionOptions()
             options.intra_op_num_threads, options.log_severity_level = usable_threads(self.threads), FATAL_ONLY
-            if self.slots or self.region_slots:
+            if libraries:
                 options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # the engine needs those cores
-        if not optimised:
-            options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        if self.slots or self.region_slots:
-            options.register_custom_ops_library(OPERATOR_LIBRARY)
+            if not optimised:
+                options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        for library in libraries - _registered.setdefault(options, set()):
+            options.register_custom_ops_library(str(library))
+            _registered[options].add(library)
         return options
 
     def _run_on_copies(self, feeds: Any) -> list[Array] | None:
@@ -155,6 +166,11 @@ class Session(onnxruntime.InferenceSession):  # type: ignore[misc]
     def __repr__(self) -> str:
         inside = f"{len(self.region_slots)} region(s)" if self.region_slots else f"{len(self.slots)} node(s)"
         return f"<Session: {'the whole graph' if self.engine else inside} in the engine, {self.threads} thread(s)>"
+
+
+def check_options(options: object) -> None:
+    if options is not None and not isinstance(options, onnxruntime.SessionOptions):
+        raise TypeError(f"session_options= must be an onnxruntime.SessionOptions, not {type(options).__name__}")
 
 
 def _region_node(slot: RegionSlot) -> NodeProto:

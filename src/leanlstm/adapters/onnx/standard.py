@@ -17,7 +17,7 @@ from leanlstm.runtime.onnx_slot import DOMAIN
 
 def restore(session: Session) -> Session:
     """A session in which ONNX Runtime runs every node."""
-    return Session(graph_of_session(session), threads=session.threads)
+    return Session(graph_of_session(session), threads=session.threads, options=session.options)
 
 
 def graph_of_session(session: Session) -> ModelProto:
@@ -34,11 +34,15 @@ def graph_of_trace(content: bytes, parts: Mapping[str, Part]) -> ModelProto:
         placed.node.name = f"{name or 'model'}#{index}"
         by_node[placed.node.name] = parts[name]
     _standardise(model, by_node, joined=True)
-    # A tracer notes some sizes of the sample as if they held for every input.
+    return onnx.shape_inference.infer_shapes(without_sample_sizes(model))
+
+
+def without_sample_sizes(model: ModelProto) -> ModelProto:
+    """Changes `model`. A tracer notes some sizes of the sample as if they held for every input."""
     del model.graph.value_info[:]
     for size in (size for each in model.graph.output for size in each.type.tensor_type.shape.dim):
         size.Clear()
-    return onnx.shape_inference.infer_shapes(model)
+    return model
 
 
 def graph_of_network(network: Network) -> ModelProto:

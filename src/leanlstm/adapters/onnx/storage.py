@@ -1,12 +1,13 @@
 """A session as an archive: its networks, and its graph with all the other weights."""
 
+from typing import Any
+
 import numpy as np
 from onnx import GraphProto, ValueInfoProto
 
-from leanlstm.adapters.onnx.reading import external_tensors, parse, read_model
+from leanlstm.adapters.onnx.reading import Source, external_tensors, parse, read_model
 from leanlstm.adapters.onnx.session import Placement, Session
 from leanlstm.core.files import Archive
-from leanlstm.core.format.atomic import PathLike
 from leanlstm.core.format.container import FormatError
 
 GRAPH = "onnx/graph"
@@ -17,7 +18,7 @@ def to_archive(session: Session) -> Archive:
     return Archive(session.parts, {GRAPH: np.frombuffer(session.graph, np.uint8)}, {"onnx": notes})
 
 
-def from_archive(archive: Archive, like: PathLike | Session | None, *, threads: int) -> Session:
+def from_archive(archive: Archive, like: Source | Session | None, *, threads: int, options: Any = None) -> Session:
     """The archive has all that it takes, so `like` only has to have the same inputs and outputs."""
     if "graph" in archive.notes:
         raise ValueError("the file holds a whole Model; load it without like=")
@@ -30,7 +31,7 @@ def from_archive(archive: Archive, like: PathLike | Session | None, *, threads: 
         skipped = {str(name): str(reason) for name, reason in archive.notes["onnx"]["skipped"].items()}
         notes = archive.notes["onnx"]
         placement = Placement(bool(notes.get("whole")), tuple(map(tuple, notes.get("regions", ()))))
-        session = Session(model, archive.parts, skipped, threads=threads, placement=placement)
+        session = Session(model, archive.parts, skipped, threads=threads, placement=placement, options=options)
     except (ValueError, LookupError, TypeError, AttributeError) as error:
         raise FormatError(f"cannot load the file's ONNX graph: {error}") from None
     if like is not None:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from itertools import count
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from onnx import ModelProto, NodeProto, TensorProto, helper
@@ -12,13 +12,12 @@ from onnx import ModelProto, NodeProto, TensorProto, helper
 from leanlstm.adapters.onnx.constants import evaluate
 from leanlstm.adapters.onnx.graphs import Placed, copied, drop_unused, padded, walk
 from leanlstm.adapters.onnx.nodes import WEIGHTS, inputs_of, is_recurrent, network_of, put_steps_first
-from leanlstm.adapters.onnx.reading import read_model
+from leanlstm.adapters.onnx.reading import Source, name_of, read_model
 from leanlstm.adapters.onnx.session import NODES, Placement, Session
 from leanlstm.adapters.onnx.spelled_out import find_cells, fuse
 from leanlstm.adapters.patterns import Patterns, listed
 from leanlstm.core import Network, Part
 from leanlstm.core.arrays import Array
-from leanlstm.core.format.atomic import PathLike
 from leanlstm.core.format.container import FormatError
 from leanlstm.runtime.onnx_slot import DOMAIN, OPERATOR
 
@@ -53,6 +52,7 @@ class Survey:
     unwanted: frozenset[str] = frozenset()  # those of `skipped` that the caller's patterns left out
     converted: dict[str, Part] = field(default_factory=dict)  # the nodes that are our operator already
     unfused: ModelProto | None = None  # with its cells spelled out, if it had such
+    options: Any = None  # the caller's SessionOptions, for every session
 
     @property
     def original(self) -> ModelProto:
@@ -79,9 +79,11 @@ class Survey:
     def session(self, parts: Mapping[str, Part], threads: int, placement: Placement = NODES) -> Session:
         """With these nodes in the engine, faster or not. With more in it, all nodes are, and `parts` replace some."""
         if placement == NODES:
-            return Session(self.with_operators(parts), parts, self.skipped, threads=threads)
+            return Session(self.with_operators(parts), parts, self.skipped, threads=threads, options=self.options)
         model, skipped = self.with_operators(self.targets), {} if placement.whole else self.skipped
-        return Session(model, self.networks | dict(parts), skipped, threads=threads, placement=placement)
+        return Session(
+            model, self.networks | dict(parts), skipped, threads=threads, placement=placement, options=self.options
+        )
 
     def with_operators(self, names: Iterable[str]) -> ModelProto:
         """A copy in which these nodes are our operator, and what only they needed is gone."""
@@ -101,8 +103,8 @@ class Survey:
         return model
 
 
-def survey(path: PathLike, include: Patterns = None, exclude: Patterns = None) -> Survey:
-    model = read_model(path)
+def survey(source: Source, include: Patterns = None, exclude: Patterns = None, options: Any = None) -> Survey:
+    model = read_model(source)
     try:
         unfused = None
         if cells := find_cells(model):
@@ -110,7 +112,7 @@ def survey(path: PathLike, include: Patterns = None, exclude: Patterns = None) -
             fuse(model, cells)
         targets, skipped = _look(model)
     except (TypeError, AttributeError, RecursionError) as error:  # protobuf lets any field hold any bytes
-        raise FormatError(f"cannot read {path}: its graph is damaged ({error})") from None
+        raise FormatError(f"cannot read {name_of(source)}: its graph is damaged ({error})") from None
     known = [*targets, *skipped]
     included = set(known) if include is None else matching(known, include, "include")
     excluded = set() if exclude is None else matching(known, exclude, "exclude")
@@ -118,7 +120,7 @@ def survey(path: PathLike, include: Patterns = None, exclude: Patterns = None) -
     for name in unwanted:
         skipped[name] = f"is left out by {'exclude' if name in excluded else 'include'}="
         del targets[name]
-    return Survey(model, targets, skipped, frozenset(unwanted), unfused=unfused)
+    return Survey(model, targets, skipped, frozenset(unwanted), unfused=unfused, options=options)
 
 
 def survey_of(model: ModelProto, converted: dict[str, Part]) -> Survey:

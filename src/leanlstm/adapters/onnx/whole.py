@@ -14,10 +14,11 @@ from leanlstm.adapters.onnx.agreement import mismatch, unrounded
 from leanlstm.adapters.onnx.export import Trial, made_up_trials, varied_trials
 from leanlstm.adapters.onnx.importer import import_graph
 from leanlstm.adapters.onnx.nodes import is_quantised
+from leanlstm.adapters.onnx.reading import Source
 from leanlstm.adapters.onnx.session import Session
+from leanlstm.adapters.onnx.standard import without_sample_sizes
 from leanlstm.adapters.onnx.survey import Survey, survey, survey_of
 from leanlstm.core import Network, Part
-from leanlstm.core.format.atomic import PathLike
 from leanlstm.core.graph import Graph
 from leanlstm.runtime import PackedGraph
 
@@ -36,7 +37,7 @@ def require_whole(found: Survey) -> None:
         graph_of_survey(found)
 
 
-def checked_graph(source: PathLike | Session, sample: Any) -> Graph:
+def checked_graph(source: Source | Session, sample: Any) -> Graph:
     """A session's maps keep their forms. The comparison is made without rounding, where it can be strict."""
     if isinstance(source, Session):
         parts = source.parts
@@ -56,17 +57,15 @@ def checked_graph(source: PathLike | Session, sample: Any) -> Graph:
 
 def graph_of_placeholders(content: bytes, parts: Mapping[str, Part], trials: Iterable[Trial], feeds: Feeds) -> Graph:
     """From a trace of a PyTorch model on those `feeds`."""
-    model = ModelProto.FromString(content)
+    model = without_sample_sizes(ModelProto.FromString(content))
     traced = {each.name: each for each in model.graph.input}
-    # The tracer leaves out an input that nothing reads, and notes sizes of the sample's outputs as if they were fixed.
+    # The tracer leaves out an input that nothing reads.
     inputs = [
         traced.get(name) or helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(array.dtype), None)
         for name, array in feeds.items()
     ]
     del model.graph.input[:]
     model.graph.input.extend(inputs)
-    for size in (size for each in model.graph.output for size in each.type.tensor_type.shape.dim):
-        size.Clear()
     with _refusing("PyTorch"):
         graph = import_graph(model, {name: unrounded(part) for name, part in parts.items()})
         _compare(PackedGraph.of(graph), trials)

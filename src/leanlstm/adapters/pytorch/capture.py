@@ -9,11 +9,13 @@ from torch.nn.utils.rnn import PackedSequence, pad_packed_sequence
 
 from leanlstm.adapters.calls import Call
 from leanlstm.adapters.pytorch.patching.fast_modules import Front, fronts_with, temporary_fronts
+from leanlstm.adapters.pytorch.samples import floating_tensors
 from leanlstm.adapters.pytorch.stock import kind_of, states_of
 from leanlstm.adapters.pytorch.weights import to_array
 from leanlstm.core.arrays import Array
 
 RECORDS = "_leanlstm_calls"
+MOST_ANSWERS, VALUES_PER_ANSWER = 2000, 1024
 
 
 def _state(module: nn.Module, hx: Any, cells: int, rows: int) -> tuple[Array, ...] | None:
@@ -69,3 +71,16 @@ def tapped(modules: Mapping[str, nn.Module]) -> Iterator[dict[str, list[Call]]]:
     calls: dict[str, list[Call]] = {name: [] for name in modules}
     with temporary_fronts(TAPS, RECORDS, {module: calls[name] for name, module in modules.items()}):
         yield calls
+
+
+@contextmanager
+def overheard(model: object) -> Iterator[list[Array]]:
+    """Collects evenly spaced values of the floating-point outputs of each call of `model`, and does not change it."""
+    answers: list[Array] = []
+
+    def note(module: nn.Module, _: object, output: object) -> None:
+        for tensor in floating_tensors(output) if module is model and len(answers) < MOST_ANSWERS else ():
+            answers.append(to_array(tensor.flatten()[:: tensor.numel() // VALUES_PER_ANSWER | 1]))
+
+    with nn.modules.module.register_module_forward_hook(note):
+        yield answers

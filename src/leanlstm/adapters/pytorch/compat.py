@@ -93,7 +93,8 @@ FLAT_WEIGHTS = frozenset({"_flat_weights", "_flat_weight_refs"})  # the attribut
 FLAT_NAMES = "_flat_weights_names"
 flat_weights: Callable[[nn.Module], list[Any]] = _attribute("_flat_weights")
 flat_names: Callable[[nn.Module], list[str]] = _attribute(FLAT_NAMES)
-names_by_cell: Callable[[nn.Module], list[list[str]]] = _attribute("_all_weights")
+NAMES_BY_CELL = "_all_weights"
+names_by_cell: Callable[[nn.Module], list[list[str]]] = _attribute(NAMES_BY_CELL)
 _update, _rebuild = _attribute("_update_flat_weights"), _attribute("_init_flat_weights")
 
 
@@ -111,6 +112,15 @@ def rebuild_flat_weights(layer: nn.Module, names: Sequence[str] | None = None) -
     if names is not None:
         setattr(layer, FLAT_NAMES, list(names))
     _rebuild(layer)()
+
+
+def keep_first_cells(layer: nn.RNNBase, count: int) -> None:
+    """Removes the weights of the others."""
+    cells = names_by_cell(layer)
+    for name in (name for names in cells[count:] for name in names):
+        del parameters(layer)[name]
+    setattr(layer, NAMES_BY_CELL, [list(names) for names in cells[:count]])
+    rebuild_flat_weights(layer, [name for names in cells[:count] for name in names])
 
 
 class WithFlatWeights:

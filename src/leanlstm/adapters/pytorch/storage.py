@@ -163,7 +163,7 @@ def from_archive(
         values |= {name: values[first] for name, first in notes.get("aliases", {}).items() if first in values}
         _fill(find_slots(all_names), values)
         for name, module in modules.items():
-            uninstall(module)
+            uninstall(module, refilled=True)
             refresh_hooked_weights(module)
             # A model built only to be `like` is in train mode by default, which must not switch dropout back on.
             module.training = module.training and name not in notes.get("eval", ())
@@ -191,7 +191,7 @@ def _adopt_ranks(
     for name, module in modules.items():
         ranks = saved.get(name, {})
         if isinstance(module, LAYERS) and ranks != ranks_of(module) and (layer := trainable(stock_class(module))):
-            uninstall(module)
+            uninstall(module, refilled=True)
             extend(module, layer)
             for matrix in matrices_of(module):
                 reshape(module, matrix, ranks.get(matrix))

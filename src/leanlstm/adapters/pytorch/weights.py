@@ -14,7 +14,7 @@ from torch.nn.utils.weight_norm import WeightNorm
 from leanlstm.adapters.pytorch import compat
 from leanlstm.adapters.pytorch.factored import Factored, is_factored, reshape, stored_names
 from leanlstm.adapters.pytorch.stock import CELLS, LAYERS, kind_of
-from leanlstm.compress.narrow import widened, without_unused_units
+from leanlstm.compress.narrow import widened, with_zero_layers, without_unused_units
 from leanlstm.compress.prune import block_diagonal, diagonal_blocks, sparse_if_mostly_zero
 from leanlstm.core import Affine, Cell, Dense, LinearMap, Network, Part, maps_of, qualified, with_maps
 from leanlstm.core.arrays import Array
@@ -193,6 +193,7 @@ def dense_weights(module: nn.Module, part: Part, name: str) -> dict[str, Array]:
             f"which PyTorch's {part.kind.family} lacks; load it without like=, as an Engine"
         )
     part = whole_form(module, part)
+    part = with_zero_layers(part) if isinstance(part, Network) else part
     maps, names = maps_of(part), matrix_names(module)
     if maps.keys() != names.keys():
         raise ValueError(f"the layers of {label(name)} differ: it has the maps {list(names)}, not {list(maps)}")

@@ -11,6 +11,7 @@ from leanlstm.core.cells import KINDS, LSTM, Kind
 from leanlstm.core.maps.blocks import BLOCK_INPUTS, BLOCK_OUTPUTS, as_blocks, from_blocks, grid_shape
 from leanlstm.core.maps.detector import Detector
 from leanlstm.core.maps.factors import (
+    Banded,
     Dense,
     Diagonal,
     Dynamic,
@@ -26,6 +27,8 @@ from leanlstm.core.network import OUTPUT_OPTIONS, Cell, Network, Part, cell_name
 from leanlstm.core.variant import Activation, Variant
 
 Entry: TypeAlias = dict[str, Any]
+
+NETWORK_OPTIONS = (*OUTPUT_OPTIONS, "spare_layers")
 
 
 class Describer:
@@ -50,7 +53,8 @@ class Describer:
         for index, layer in enumerate(network.layers):
             shared = layers[-1][0]["recurrent"][:1] if network.takes_projection(index) else []
             layers.append([self.cell(cell, f"{prefix}/{cell_name(index, cell)}", shared) for cell in layer])
-        return {"kind": "network", "layers": layers} | {key: True for key in OUTPUT_OPTIONS if getattr(network, key)}
+        options = {key: value for key in NETWORK_OPTIONS if (value := getattr(network, key))}
+        return {"kind": "network", "layers": layers} | options
 
     def cell(self, cell: Cell, prefix: str, shared: list[Entry]) -> Entry:
         """`shared` describes the first factors of the input map, as far as they are stored already."""
@@ -63,6 +67,7 @@ class Describer:
         entry |= self.store(prefix, bias=cell.bias, recurrent_bias=cell.recurrent_bias)
         entry |= self.store(prefix, table=cell.input.table, gate_bias=cell.gate_bias)
         entry |= {} if cell.variant is None else {"variant": self.variant(cell.variant, prefix)}
+        entry |= {"fast_activations": True} if cell.fast_activations else {}
         return entry | self.units(cell.units, prefix) | {"reverse": bool(cell.reverse)}
 
     def variant(self, variant: Variant, prefix: str) -> Entry:
@@ -85,6 +90,8 @@ class Describer:
                 values = to_nibbles(values[..., ::2], values[..., 1::2])
             arrays = self.store(prefix, values=values, kept=np.packbits(factor.kept), scales=factor.scales)
             return {"kind": "sparse", "shape": list(factor.values.shape), "gates": bool(factor.gates), **arrays}
+        if isinstance(factor, Banded):
+            return {"kind": "banded", "bands": [self.band(factor, at, prefix) for at in range(len(factor.bands))]}
         if isinstance(factor, Dynamic):
             arrays = self.store(prefix, values=factor.values, scales=factor.scales)
             return {"kind": "dynamic", **arrays, "detector": asdict(factor.detector)}
@@ -95,6 +102,14 @@ class Describer:
             return {"kind": "int4", "inputs": factor.inputs, **arrays}
         kind = "each_gate" if factor.each_gate else "dense"
         return {"kind": kind, **self.store(prefix, values=factor.values, scales=factor.scales)}
+
+    def band(self, factor: Banded, index: int, prefix: str) -> Entry:
+        """The first has a row for every output, of zeros where a later band has that."""
+        rank, outputs = factor.bands[index]
+        rows = outputs if index else slice(None)
+        values = np.where((factor.ranks == rank)[rows, None], factor.values[rows, :rank], 0)
+        scales = None if factor.scales is None else factor.scales[rows]
+        return self.store(f"{prefix}/{index}", values=values, scales=scales, outputs=outputs if index else None)
 
     def store(self, prefix: str, **fields: Array | None) -> dict[str, str]:
         """Keeps the arrays that are present, and returns the name of each by field."""
@@ -119,7 +134,7 @@ class Builder:
             preview = None if shown is None else Preview(self.map(shown["map"]), shown["exact"])
             return Affine(self.map(entry["map"]), self.optional(entry, "bias"), preview, self.units(entry))
         layers = tuple(tuple(self.cell(cell) for cell in layer) for layer in entry["layers"])
-        return Network(layers, **{key: entry[key] for key in OUTPUT_OPTIONS if key in entry})
+        return Network(layers, **{key: entry[key] for key in NETWORK_OPTIONS if key in entry})
 
     def cell(self, entry: Entry) -> Cell:
         kind = kind_of(entry)
@@ -135,6 +150,7 @@ class Builder:
             variant=self.variant(entry["variant"]) if "variant" in entry else None,
             kind=kind,
             recurrent_bias=self.optional(entry, "recurrent_bias"),
+            fast_activations=entry.get("fast_activations", False),
         )
 
     def variant(self, entry: Entry) -> Variant:
@@ -149,6 +165,8 @@ class Builder:
         return LinearMap(tuple(self.factor(entry, gates) for entry in entries), table)
 
     def factor(self, entry: Entry, gates: int) -> Factor:
+        if entry["kind"] == "banded":
+            return self.banded(entry["bands"])
         values, scales = self.arrays[entry["values"]], self.optional(entry, "scales")
         match entry["kind"]:
             case "diagonal":
@@ -161,6 +179,17 @@ class Builder:
             case "sparse":
                 return self.sparse(entry, gates * entry["gates"])
         return Dense(values, scales, gates * (entry["kind"] == "each_gate"))
+
+    def banded(self, bands: list[Entry]) -> Banded:
+        first, last = (self.arrays[bands[at]["values"]] for at in (0, -1))
+        values, ranks = np.zeros((len(first), last.shape[1]), first.dtype), np.zeros(len(first), np.int32)
+        scales = np.zeros(len(first), np.float32) if "scales" in bands[0] else None
+        for band in bands:
+            rows, own = self.arrays[band["outputs"]] if "outputs" in band else slice(None), self.arrays[band["values"]]
+            values[rows, : own.shape[1]], ranks[rows] = own, own.shape[1]
+            if scales is not None:
+                scales[rows] = self.arrays[band["scales"]]
+        return Banded(values, scales, ranks=ranks)
 
     def sparse(self, entry: Entry, gates: int) -> Sparse:
         shape, values, steps = tuple(entry["shape"]), self.arrays[entry["values"]], None

@@ -196,6 +196,40 @@ class Sparse(Dense):
 
 
 @dataclass(frozen=True, eq=False)
+class Banded(Dense):
+    """The last factor of a linear layer, in which each output reads only the first `ranks` of its inputs.
+
+    The outputs of one rank are a band. Frequent words get a high rank, and rare ones a low one.
+    """
+
+    ranks: Array = field(kw_only=True)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        object.__setattr__(self, "ranks", ranks := frozen(self.ranks, "the ranks of outputs", ("int32",), 1))
+        if self.each_gate or self.steps is not None:
+            raise ValueError("a banded factor is float32, float16 or int8, and gates cannot share it")
+        if len(ranks) != self.outputs or not 0 < ranks.min() < ranks.max() == self.inputs:
+            raise ValueError(f"a banded factor needs a rank for each output: some of {self.inputs}, and some lower")
+        if self.values[~self.mask].any():
+            raise ValueError("a banded factor has weights beyond the rank of their output")
+
+    @property
+    def mask(self) -> Array:
+        """Which weights it stores."""
+        return np.arange(self.inputs) < self.ranks[:, None]
+
+    @property
+    def bands(self) -> list[tuple[int, Array]]:
+        """Each rank, from the lowest, with its outputs."""
+        return [(int(rank), np.flatnonzero(self.ranks == rank).astype(np.int32)) for rank in np.unique(self.ranks)]
+
+    @property
+    def weights(self) -> int:
+        return int(self.ranks.sum())
+
+
+@dataclass(frozen=True, eq=False)
 class Dynamic(Dense):
     """The last factor of a recurrent map, in 8 bits. Where `detector` finds the cell steady, only 4 are read."""
 

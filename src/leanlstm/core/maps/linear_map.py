@@ -6,7 +6,7 @@ from itertools import pairwise
 import numpy as np
 
 from leanlstm.core.arrays import Array, frozen
-from leanlstm.core.maps.factors import Dense, Diagonal, Dynamic, Factor, Sparse
+from leanlstm.core.maps.factors import Banded, Dense, Diagonal, Dynamic, Factor, Sparse
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +39,8 @@ class LinearMap:
             (isinstance(factor, Sparse) and factor.gates) or isinstance(factor, Dynamic) for factor in self.factors[:-1]
         ):
             raise ValueError("only the last factor of a map can put out gates")
+        if any(isinstance(factor, Banded) for factor in self.factors[:-1]):
+            raise ValueError("only the last factor of a map can have bands")
         if self.table is not None:
             object.__setattr__(self, "table", frozen(self.table, "a table", ("float32",), 2))
             if self.table.shape[1] != self.inputs:
@@ -66,6 +68,10 @@ class LinearMap:
     def by_gate(self) -> bool:
         """Whether it is a CP decomposition, which only a cell's input and recurrent maps can be."""
         return any(isinstance(factor, Diagonal) for factor in self.factors)
+
+    @property
+    def banded(self) -> Banded | None:
+        return last if isinstance(last := self.factors[-1], Banded) else None
 
     @property
     def density(self) -> float | None:
@@ -173,7 +179,9 @@ class Affine:
             return
         if (self.preview.map.outputs, self.preview.map.inputs) != (self.map.outputs, self.map.inputs):
             raise ValueError("a preview must have the shape of the map that it stands in for")
-        if [factor.precision for factor in self.map.factors] != ["float32"]:
+        if self.preview.map.banded:
+            raise ValueError("a preview cannot have bands")
+        if [factor.precision for factor in self.map.factors] != ["float32"] or self.map.banded:
             raise ValueError("the map behind a preview must be one float32 matrix")
         if type(self.preview.exact) is not int or not 0 < self.preview.exact <= self.map.outputs:
             raise ValueError(f"between 1 and {self.map.outputs} outputs can be exact, not {self.preview.exact!r}")

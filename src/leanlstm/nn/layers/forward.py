@@ -20,9 +20,16 @@ PLAIN = MemoryMode()
 
 
 def call_as_layer(
-    module: nn.RNNBase, layers: Layers, input: Any, hx: Any, dropout: float = 0.0, keeping: MemoryMode = PLAIN
+    module: nn.RNNBase,
+    layers: Layers,
+    input: Any,
+    hx: Any,
+    dropout: float = 0.0,
+    keeping: MemoryMode = PLAIN,
+    *,
+    pads: bool = True,
 ) -> Any:
-    """What `module` would return, were `layers` its weights."""
+    """What `module` would return, were `layers` its weights. Unless it `pads`, y lacks the units that were removed."""
     kind = layers[0][0].kind
     states = states_of(kind, hx)
     if hx is not None and (len(states) != len(kind.state) or not all(isinstance(each, Tensor) for each in states)):
@@ -31,7 +38,7 @@ def call_as_layer(
         hx = as_hx(states or zero_state(module, input.data, int(input.batch_sizes[0])))
         module.check_forward_args(input.data, hx, input.batch_sizes)
         states = states_of(kind, module.permute_hidden(hx, input.sorted_indices))
-        y, *last = run_layers(layers, input.data, input.batch_sizes, states, dropout, keeping)
+        y, *last = run_layers(layers, input.data, input.batch_sizes, states, dropout, keeping, pads=pads)
         return PackedSequence(y, *input[1:]), module.permute_hidden(as_hx(last), input.unsorted_indices)
     if input.ndim not in (2, 3):
         raise ValueError(f"expected an input of 2 or 3 dimensions, got shape {tuple(input.shape)}")
@@ -40,14 +47,14 @@ def call_as_layer(
         raise RuntimeError(f"an input of shape {tuple(input.shape)} needs {names} of as many dimensions, not {shapes}")
     if input.ndim == 2:
         axis, hx = 0 if module.batch_first else 1, as_hx([each[:, None] for each in states])
-        y, hx = call_as_layer(module, layers, input.unsqueeze(axis), hx, dropout, keeping)
+        y, hx = call_as_layer(module, layers, input.unsqueeze(axis), hx, dropout, keeping, pads=pads)
         return y.squeeze(axis), as_hx([each[:, 0] for each in states_of(kind, hx)])
     x = input.transpose(0, 1) if module.batch_first else input
     states = states or zero_state(module, x, x.shape[1])
     module.check_forward_args(input, as_hx(states), None)
     if not len(x):
         raise RuntimeError(f"expected at least one step, got an input of shape {tuple(input.shape)}")
-    y, *last = run_layers(layers, x, None, states, dropout, keeping)
+    y, *last = run_layers(layers, x, None, states, dropout, keeping, pads=pads)
     return y.transpose(0, 1) if module.batch_first else y, as_hx(last)
 
 
@@ -67,6 +74,8 @@ def run_layers(
     states: States,
     dropout: float = 0.0,
     keeping: MemoryMode = PLAIN,
+    *,
+    pads: bool = True,
 ) -> tuple[Tensor, ...]:
     """y and the last states, at the host's width. `x` is (steps, batch, inputs) or, with `batch_sizes`, packed rows."""
     steps = Steps([x.shape[1]] * len(x) if batch_sizes is None else batch_sizes.tolist())
@@ -79,7 +88,7 @@ def run_layers(
         lacking = obstacle or (None if cells[0].gate is None else "H-LSTM")
         memory = keeping.choose(cells, Call(steps, ways == 2, dropout > 0), lacking)
     tape = None if obstacle else "compact" if memory == "compact" else "full"
-    state = [_own(cell, each) for cell, *own in zip(cells, *states, strict=True) for each in own]
+    state = [_own(cell, each) for cell, *own in zip(cells, *states, strict=False) for each in own]
     last: list[Tensor] = []
     # With one direction, a span of steps can go through all the layers before the next begins.
     for group in [range(len(layers))] if ways == 1 else [range(index, index + 1) for index in range(len(layers))]:
@@ -94,13 +103,16 @@ def run_layers(
             y, *own_last = (keeping if len(rows) else PLAIN).run(
                 memory, done, stack, rows, state[done : done + count * len(own)]
             )
-            outputs.append(_padded(own[-1], y, width) if group[-1] == len(layers) - 1 else y)
+            outputs.append(_padded(own[-1], y, width) if pads and group[-1] == len(layers) - 1 else y)
             last += own_last
         rows = outputs[0] if ways == 1 else torch.cat(outputs, -1)
     ends = [
         [_padded(cell, each, width) for cell, each in zip(cells, last[at::count], strict=True)] for at in range(count)
     ]
-    return rows.unflatten(0, x.shape[:-1]), *map(torch.stack, ends)
+    spare = len(states[0]) - len(cells)  # the rows of layers that were dropped
+    return rows.unflatten(0, x.shape[:-1]), *(
+        torch.stack(each + [torch.zeros_like(each[0]) for _ in range(spare)]) for each in ends
+    )
 
 
 def _inputs(cell: CellTensors) -> int:

@@ -119,7 +119,7 @@ class EndlessBatches:
     def __init__(self, inputs: list[Any], train: Iterable[Any] | None, seed: int) -> None:
         self._inputs, self._train, self._random = inputs, train, random.Random(seed)
         self.count = len(inputs) if train is None else None
-        self._passes = 0
+        self.seed, self._passes = seed, 0
         self._left: Iterator[tuple[Any, Any]] = iter(())
 
     def take(self) -> tuple[Any, Any]:

@@ -16,6 +16,7 @@ from leanlstm.adapters.pytorch.samples import floating_tensors, private_copy
 
 # The plain distance between the outputs pulls too, this hard beside the loss. It still teaches where the loss is flat.
 PLAIN_PULL = 0.3
+ALIKE = 0.01
 
 
 class Teacher:
@@ -36,6 +37,21 @@ class Teacher:
         if not math.isfinite(number := value.item()):
             raise RecoveryError(f"it diverged: the loss was {number}; check loss= and train=")
         return number, torch.autograd.grad(value, tensors, materialize_grads=True, retain_graph=True)
+
+    def needs_labels(self, output: Any) -> bool:
+        """Whether the divergence depends on the target, as it does for CTC. `output` is the teacher's own."""
+        if self.loss is None or not isinstance(self.target, Tensor) or not self.target.ndim:
+            return self.loss is not None
+        halved = private_copy(output)
+        for tensor in floating_tensors(halved):
+            tensor.mul_(0.5)
+        pulls = []
+        for target in (self.target, self.target.roll(1, 0)):
+            one, other = (Teacher(each, target, self.loss) for each in (output, halved))
+            pulls.append(
+                torch.cat([_difference(a, b).flatten() for a, b in zip(one.slopes, other.slopes, strict=True)])
+            )
+        return _norm([pulls[0] - pulls[1]]) > ALIKE * _norm(pulls[:1])
 
     def divergence(self, output: Any) -> float:
         assert self.loss is not None

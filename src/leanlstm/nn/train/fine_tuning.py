@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from time import perf_counter
 from typing import Any, Protocol
 
@@ -20,16 +20,18 @@ from leanlstm.core import Part, Sparse, qualified
 from leanlstm.core.arrays import Array
 from leanlstm.nn.train.batches import EndlessBatches
 from leanlstm.nn.train.distillation import Teacher, output_gradients
+from leanlstm.nn.train.lessons import Lessons
 from leanlstm.nn.train.loop import Diverged, train_steps
 from leanlstm.nn.train.pruning import Masked, Matrix, Pruner, prune_gradually
-from leanlstm.nn.train.student import Student, TrainedMap, standing_in, student_of
+from leanlstm.nn.train.student import AffineStudent, NetworkStudent, Student, TrainedMap, standing_in, student_of
 
-MOST_STEPS, MOST_PASSES = 3000, 40  # in one round; beyond either, more time brings little but overfitting
+MOST_STEPS, MOST_PASSES = 50_000, 40  # in one round; beyond either, more time brings little but overfitting
 MOST_PROBES = 64  # batches on which importance and divergence are measured
 WARM_UP_STEPS = 10
 # Adam's step as a share of a tensor's size: in proportion to the error that is to be undone, within these limits.
 RATE_PER_ERROR, RATES = 0.15, (0.002, 0.02)
 LEAST_BIAS_SIZE = 0.1
+STUDENT_RATE, LEAST_STUDENT_SIZE = 0.02, 0.3  # likewise for a model of another size, which has far to go
 LABEL_SHARE = 0.2  # of the target; the original's output is the rest
 MOMENT_SHARES = (0.1, 0.01)  # of each new gradient in Adam's running mean, and of its square
 CLIP = 2.0  # times the usual norm of a gradient
@@ -69,22 +71,37 @@ class Trainer:
         self._label_share = LABEL_SHARE if scored else 0.0
         self._host, self._named, self._batches, self._loss = host, modules, batches, loss
         self.teacher: Mapping[str, Part] = host.parts
+        self._lessons = Lessons(batches, self._answer, batches.seed)
         self._generator = torch.Generator().manual_seed(0)
         if loss is not None:
             self._first_lesson()
 
     def importance(self, parts: Mapping[str, Part], seconds: float) -> dict[str, Array]:
-        """By map, the squared gradient of each output's weights: of the loss, or else of random sums of the outputs."""
+        """By map, how much the loss depends on each output; or else how much random sums of the model's outputs do.
+
+        That is the squared gradient of its weights. For a linear layer it is the mean size of its own gradient, which
+        for a word is about how likely that is, and so tells even those apart that no batch holds.
+        """
         with _training():
             students = self._students(parts)
-            tensors = {name: trained.tensors[-1] for name, trained in self._maps(students).items()}
-            sums = {name: torch.zeros(len(tensor), dtype=torch.float64) for name, tensor in tensors.items()}
+            maps = self._maps(students)
+            linear = {name: each for name in parts if isinstance(each := students[self._named[name]], AffineStudent)}
+            sums = {name: torch.zeros(len(each.tensors[-1]), dtype=torch.float64) for name, each in maps.items()}
             for _ in _steps(seconds, lambda: min(self._batches.count or MOST_PROBES, MOST_PROBES)):
                 sample, target = self._batches.take()
+                for student in linear.values():
+                    student.outputs = []
                 with self._calling(students, sample) as output:
-                    found = torch.autograd.grad(self._probe(output, target), list(tensors.values()), allow_unused=True)
-                for total, gradient in zip(sums.values(), found, strict=True):
-                    total += 0 if gradient is None else gradient.double().square().sum(dim=1)
+                    watched = [(name, each.tensors[-1]) for name, each in maps.items() if name not in linear]
+                    watched += [
+                        (name, y) for name, each in linear.items() for y in each.outputs or () if y.requires_grad
+                    ]
+                    found = torch.autograd.grad(self._probe(output, target), [t for _, t in watched], allow_unused=True)
+                for (name, _), gradient in zip(watched, found, strict=True):
+                    if gradient is not None and name in linear:
+                        sums[name] += gradient.abs().reshape(-1, gradient.shape[-1]).sum(dim=0)
+                    elif gradient is not None:
+                        sums[name] += gradient.double().square().sum(dim=1)
         return {name: to_array(total / (total.max() or 1)) for name, total in sums.items()}
 
     def pulls(self, parts: Mapping[str, Part], seconds: float) -> dict[str, Array]:
@@ -106,7 +123,7 @@ class Trainer:
             return None
         self._host.use(parts)
         with _training():
-            lessons = [self._lesson() for _ in _steps(seconds, lambda: MOST_PROBES)]
+            lessons = [self._answer(*self._batches.take()) for _ in _steps(seconds, lambda: MOST_PROBES)]
 
         def measure() -> float:
             total = 0.0
@@ -129,15 +146,47 @@ class Trainer:
 
         Sparse maps stay sparse, and on the way are thinned out to their `densities`. The rate is divided by `caution`.
         """
+        rate = min(max(RATE_PER_ERROR * error, RATES[0]), RATES[1]) / caution
+        return self._round(parts, seconds, rate, densities)
+
+    def distil(self, parts: Mapping[str, Part], seconds: float, *, vigour: float) -> dict[str, Part]:
+        """Likewise for float32 parts of another size, on mixed inputs too. `vigour` scales the rate."""
+        return self._round(
+            parts, seconds, vigour * STUDENT_RATE, {}, least_size=LEAST_STUDENT_SIZE, mixing=self._can_mix
+        )
+
+    @cached_property
+    def _can_mix(self) -> bool:
+        """A mixed input has no label."""
+        sample, target = self._batches.take()
+        try:
+            with _training(), torch.no_grad(), self._host.calling(sample) as output:
+                return not Teacher(output, private_copy(target), self._loss).needs_labels(output)
+        except Exception:  # the loss takes no other example's target
+            return False
+
+    def _round(
+        self,
+        parts: Mapping[str, Part],
+        seconds: float,
+        rate: float,
+        densities: Mapping[str, float],
+        *,
+        least_size: float = 0.0,
+        mixing: bool = False,
+    ) -> dict[str, Part]:
         start = perf_counter()
         self._host.use(self.teacher)
         with _training():
             students = self._students(parts)
-            sizes = {t: _size(t) for student in students.values() for m in student.maps.values() for t in m.tensors}
-            sizes |= {b: max(_size(b), LEAST_BIAS_SIZE) for student in students.values() for b in student.biases}
-            rate = min(max(RATE_PER_ERROR * error, RATES[0]), RATES[1]) / caution
+            self._leave_out_padding(students)
+            tensors = (t for student in students.values() for m in student.maps.values() for t in m.tensors)
+            sizes = {tensor: max(_size(tensor), least_size) for tensor in tensors}
+            biases = (bias for student in students.values() for bias in student.biases)
+            sizes |= {bias: max(_size(bias), least_size, LEAST_BIAS_SIZE) for bias in biases}
             pruner = _pruner(self._maps(students), densities)
-            task = _Round(_Adam(sizes), pruner, rate, partial(self._gradients, students))
+            task = _Round(_Adam(sizes), pruner, rate, partial(self._gradients, students, mixing=mixing))
+            self._lessons.begin()
             try:
                 for _ in train_steps(task, _steps(seconds - (perf_counter() - start), self._most_steps)):
                     pass
@@ -172,8 +221,27 @@ class Trainer:
         taught = {name: students[module] for name, module in self._named.items() if module in students}
         return {qualified(name, key): each for name, student in taught.items() for key, each in student.maps.items()}
 
-    def _lesson(self) -> tuple[Any, Teacher]:
-        sample, target = self._batches.take()
+    def _leave_out_padding(self, students: Mapping[nn.Module, Student]) -> None:
+        """If the model's own code gives the same outputs without it."""
+        networks = [each for each in students.values() if isinstance(each, NetworkStudent) and each.is_narrowed]
+
+        def outputs(*, pads: bool) -> list[Tensor]:
+            for network in networks:
+                network.pads = pads
+            with torch.no_grad(), self._host.calling(sample, standing_in(students)) as output:
+                return floating_tensors(private_copy(output))
+
+        if networks:
+            sample, _ = self._batches.take()
+            try:
+                pairs = zip(outputs(pads=True), outputs(pads=False), strict=True)
+                same = all(a.shape == b.shape and torch.allclose(a, b, 1e-4, 1e-5) for a, b in pairs)
+            except Exception:
+                same = False
+            for network in networks:
+                network.pads = not same
+
+    def _answer(self, sample: Any, target: Any) -> tuple[Any, Teacher]:
         with _explained(), torch.no_grad(), self._host.calling(sample) as output:
             return private_copy(sample), Teacher(output, private_copy(target), self._loss)
 
@@ -191,10 +259,12 @@ class Trainer:
         sums = [(tensor * torch.randn(tensor.shape, generator=self._generator)).sum() for tensor in outputs]
         return torch.stack([each / (t.detach().norm() or 1) for each, t in zip(sums, outputs, strict=True)]).sum()
 
-    def _gradients(self, students: Mapping[nn.Module, Student], tensors: list[Tensor]) -> tuple[Tensor, ...]:
-        sample, teacher = self._lesson()
+    def _gradients(
+        self, students: Mapping[nn.Module, Student], tensors: list[Tensor], *, mixing: bool = False
+    ) -> tuple[Tensor, ...]:
+        sample, teacher, mixed = self._lessons.take(mixing=mixing)
         with self._calling(students, sample) as output:
-            outputs, gradients = output_gradients(teacher, output, self._label_share)
+            outputs, gradients = output_gradients(teacher, output, 0.0 if mixed else self._label_share)
             return torch.autograd.grad(outputs, tensors, gradients, materialize_grads=True)
 
 

@@ -47,9 +47,12 @@ class TrainedMap:
         if len(self.tensors) > 1:
             first = _values(linear_map.factors[0])
             self.tensors[0] = known.setdefault(f"{first.shape}".encode() + first.tobytes(), self.tensors[0])
+        self._mask = None if linear_map.banded is None else to_tensor(linear_map.banded.mask).float()
 
     def rounded(self) -> list[Tensor]:
-        return [as_rounded(tensor, f) for tensor, f in zip(self.tensors, self.source.factors, strict=True)]
+        *earlier, last = self.tensors
+        tensors = [*earlier, last if self._mask is None else last * self._mask]
+        return [as_rounded(tensor, f) for tensor, f in zip(tensors, self.source.factors, strict=True)]
 
     def pair(self) -> tuple[Tensor, Tensor | None]:
         """The last matrix and, if there are several, the product of those before it."""
@@ -67,10 +70,15 @@ class TrainedMap:
 
 
 class AffineStudent:
-    """Behind a preview the exact matrix stays as it is, so that `restore` can give it back."""
+    """Behind a preview the exact matrix stays as it is, so that `restore` can give it back.
+
+    Attributes:
+        outputs: None, or a list that each call adds its result to.
+    """
 
     def __init__(self, affine: Affine) -> None:
         self._affine = affine
+        self.outputs: list[Tensor] | None = None
         self.maps = {"": TrainedMap(affine.map if affine.preview is None else affine.preview.map, {})}
         self._places = None if affine.units is None else to_tensor(affine.places).long()
         self._exact = None if affine.preview is None else to_tensor(affine.map.dense())
@@ -79,10 +87,14 @@ class AffineStudent:
 
     def __call__(self, input: Tensor) -> Tensor:
         *earlier, last = self.maps[""].rounded()
-        y = input = input if self._places is None else input.index_select(-1, self._places)
+        if self._places is not None and input.shape[-1] != len(self._places):  # or else it came without padding
+            input = input.index_select(-1, self._places)
+        y = input
         for factor in earlier:
             y = functional.linear(y, factor)
         y = functional.linear(y, last, self._bias)
+        if self.outputs is not None:
+            self.outputs.append(y)
         if self._exact is None or self._affine.preview is None:
             return y
         best = y.topk(self._affine.preview.exact, sorted=False).indices
@@ -97,8 +109,11 @@ class AffineStudent:
 
 
 class NetworkStudent:
+    """Unless it `pads`, its outputs lack the units that were removed, which spares most of a narrow layer's time."""
+
     def __init__(self, network: Network, module: Any) -> None:
-        self._network, self._module = network, module
+        self._network, self._module, self.pads = network, module, True
+        self.is_narrowed = network.layers[-1][0].units is not None
         known: dict[bytes, Tensor] = {}
         self.maps = {name: TrainedMap(linear_map, known) for name, linear_map in maps_of(network).items()}
         self._biases_of = {
@@ -114,7 +129,7 @@ class NetworkStudent:
 
     def __call__(self, input: Any, hx: Any = None) -> Any:
         if isinstance(self._module, LAYERS):
-            return call_as_layer(self._module, self._layers, input, hx)
+            return call_as_layer(self._module, self._layers, input, hx, pads=self.pads)
         return call_as_cell(self._module, self._layers[0][0], input, hx)
 
     def finished(self) -> Network:
@@ -122,7 +137,9 @@ class NetworkStudent:
         biases: Iterator[dict[str, Any]] = (
             {key: to_array(bias) for key, bias in own.items()} for own in self._biases_of.values()
         )
-        return Network(tuple(tuple(replace(cell, **next(biases)) for cell in layer) for layer in network.layers))
+        return replace(
+            network, layers=tuple(tuple(replace(cell, **next(biases)) for cell in layer) for layer in network.layers)
+        )
 
     def _tensors(self, name: str, cell: Cell) -> CellTensors:
         pairs, own = {role: self.maps[f"{name}.{role}"].pair() for role in cell.maps()}, self._biases_of[name]

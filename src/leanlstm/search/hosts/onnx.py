@@ -9,7 +9,9 @@ from onnx import TensorProto, numpy_helper
 
 from leanlstm.adapters.calls import KEPT_PACKED, LARGEST_EMBEDDING, Call
 from leanlstm.adapters.onnx.graphs import walk
+from leanlstm.adapters.onnx.operator_export import operator_graph
 from leanlstm.adapters.onnx.placement import NotWholeError, region_session, whole_session
+from leanlstm.adapters.onnx.reading import Source
 from leanlstm.adapters.onnx.session import NODES, Session
 from leanlstm.adapters.onnx.standard import restore
 from leanlstm.adapters.onnx.survey import survey
@@ -17,7 +19,6 @@ from leanlstm.adapters.outputs import Outputs
 from leanlstm.adapters.patterns import Patterns
 from leanlstm.core import Part
 from leanlstm.core.arrays import Array
-from leanlstm.core.format.atomic import PathLike
 from leanlstm.search.hosts.session import SessionHost
 
 STATE_NOT_CARRIED = (
@@ -30,6 +31,8 @@ class OnnxHost(SessionHost):
     """Unless `include` or `exclude` pick nodes, `first_call` finds out how much of the graph the engine should run.
 
     With `standard`, the result is to be exported, and so `use_as_result` runs it in ONNX Runtime's own operators.
+    With `operator`, that likewise runs it through the operator library.
+    Unless `timed`, the engine takes all that it can, so that the maps which a plan names are there.
     With `only_whole`, it takes the whole graph even if that is slower, and raises ValueError if it cannot.
     """
 
@@ -37,7 +40,7 @@ class OnnxHost(SessionHost):
 
     def __init__(
         self,
-        path: PathLike,
+        source: Source,
         *,
         call: Callable[[Any, Any], Any] | None = None,
         state: Mapping[str, str] | None = None,
@@ -45,9 +48,13 @@ class OnnxHost(SessionHost):
         exclude: Patterns = None,
         threads: int = 1,
         standard: bool = False,
+        operator: bool = False,
         only_whole: bool = False,
+        timed: bool = True,
+        options: Any = None,
     ) -> None:
-        self._survey, self._standard, self._only_whole = survey(path, include, exclude), standard, only_whole
+        self._survey, self._standard, self._only_whole = survey(source, include, exclude, options), standard, only_whole
+        self._operator, self._timed = operator, timed and not only_whole
         self._may_widen, self._placement = not standard and include is exclude is None, NODES
         if not (self._may_widen and self._survey.spelled_out):
             self._survey.require_lstm()
@@ -63,14 +70,14 @@ class OnnxHost(SessionHost):
             return self.capture(sample)
         request = partial(self._request, sample)
         try:
-            self._place(whole_session(self._survey, self._nodes, request, rounds=True, timed=not self._only_whole))
+            self._place(whole_session(self._survey, self._nodes, request, rounds=True, timed=self._timed))
             if not any((captured := self.capture(sample)).values()):
                 raise NotWholeError("the request does not reach its layers by a plain call of session.run")
         except NotWholeError as reason:
             if self._only_whole:
                 raise ValueError(f"the model cannot run wholly in the engine, as {reason}") from None
             self._survey.require_lstm(f"; the whole graph cannot run in the engine either, as {reason}")
-            self._place(region_session(self._survey, self._nodes, request, rounds=True))
+            self._place(region_session(self._survey, self._nodes, request, rounds=True, timed=self._timed))
             regions = len(self._placement.regions)
             inside = f"the recurrent nodes and {regions} region(s) of the graph" if regions else "the recurrent nodes"
             self.obstacle = str(reason)
@@ -82,7 +89,8 @@ class OnnxHost(SessionHost):
 
     def use_as_result(self, parts: Mapping[str, Part]) -> None:
         self.use(parts)
-        if parts and self._placement == NODES and (self._standard or parts.keys() != self.parts.keys()):
+        differs = self._placement == NODES and (self._standard or parts.keys() != self.parts.keys())
+        if parts and (differs or self._operator):
             self._session = self._results(tuple(parts.items()))
 
     def embeddings(self) -> list[Array]:
@@ -107,4 +115,6 @@ class OnnxHost(SessionHost):
 
     def _result(self, parts: tuple[tuple[str, Part], ...]) -> Session:
         session = self.finish(dict(parts))
+        if self._operator:
+            return Session(operator_graph(session))
         return restore(session) if self._standard else session

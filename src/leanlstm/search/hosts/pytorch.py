@@ -14,21 +14,24 @@ from leanlstm.adapters.calls import KEPT_PACKED, LARGEST_EMBEDDING, Call
 from leanlstm.adapters.outputs import Outputs
 from leanlstm.adapters.patterns import Patterns, listed
 from leanlstm.adapters.pytorch import compat, samples
-from leanlstm.adapters.pytorch.capture import tapped
+from leanlstm.adapters.pytorch.capture import overheard, tapped
+from leanlstm.adapters.pytorch.factored import Factored
 from leanlstm.adapters.pytorch.obstacles import tensor_obstacle
 from leanlstm.adapters.pytorch.patching.accelerator import Conversion
 from leanlstm.adapters.pytorch.patching.classes import slip_in
-from leanlstm.adapters.pytorch.patching.convert import Snapshot, all_or_nothing, install, uninstall
+from leanlstm.adapters.pytorch.patching.convert import Snapshot, all_or_nothing, install, restore, uninstall
+from leanlstm.adapters.pytorch.patching.dropped_layers import spare_layers
 from leanlstm.adapters.pytorch.patching.no_ops import SHORTCUTS, take_shortcuts
 from leanlstm.adapters.pytorch.side_effects import Memory, global_generators, seeded
 from leanlstm.adapters.pytorch.stock import RECURRENT
 from leanlstm.adapters.pytorch.survey import Survey, survey
-from leanlstm.adapters.pytorch.traversal import copy_model
+from leanlstm.adapters.pytorch.traversal import copy_model, find_modules
 from leanlstm.adapters.pytorch.weights import effective_weights, label, read_part, to_array
 from leanlstm.core import Part
 from leanlstm.core.arrays import Array
 from leanlstm.nn.train.batches import EndlessBatches
 from leanlstm.nn.train.fine_tuning import Trainer
+from leanlstm.search.hosts.whole_model import WholeModel
 
 T = TypeVar("T")
 
@@ -40,6 +43,8 @@ class TorchHost:
         parts: The float32 originals, by module name.
         small_parts: Likewise for the linear layers that are worth taking only because they may read a narrowed layer.
         computed: The parts with a weight that is no plain parameter, and so could not be padded with zeros.
+        fixed_depth: The parts whose modules cannot do without a layer.
+        answers: Some of the values that the model gave in the latest `evaluate`, if that called it.
         skipped: The modules that are left alone, each with the reason.
         model: The working model, in eval mode. It computes with the parts last given to `use`.
         remembers: Whether a call changes what the next one gives, as `first_call` found.
@@ -50,6 +55,7 @@ class TorchHost:
 
     whole = False
     notes: Sequence[str] = ()
+    answers: Array | None = None
 
     def __init__(
         self,
@@ -63,6 +69,11 @@ class TorchHost:
     ) -> None:
         if call is not None and not callable(call):
             raise TypeError(f"call= must be a function of (model, sample), not {type(call).__name__}")
+        if any(map(spare_layers, find_modules(model))):
+            if inplace:
+                raise ValueError("some of this model's layers were dropped; pass leanlstm.restore(model) in its place")
+            model = restore(model, inplace=False)
+        self._whole: WholeModel | None = None
         self._original, self._call, self._threads, self._inplace = model, call, threads, inplace
         self.model = model if inplace else copy_model(model)
         # Each is read twice, and may be an iterator.
@@ -84,6 +95,8 @@ class TorchHost:
             for name, m in found.targets.items()
             if any(compat.parameters(m).get(key) is None for key in effective_weights(m))
         }
+
+        self.fixed_depth = self.computed | {name for name, m in found.targets.items() if isinstance(m, Factored)}
 
         self._as_given = [Snapshot(module) for module in found.targets.values()]
         self._given_memory = Memory(model) if inplace else None
@@ -179,8 +192,11 @@ class TorchHost:
 
     def evaluate(self, function: Callable[[Any], T]) -> T:
         """`function(model)`, under those same conditions."""
-        with self._equal_conditions(thorough=True):
-            return function(self.model)
+        self.answers = None
+        with self._equal_conditions(thorough=True), overheard(self.model) as answers:
+            result = function(self.model)
+        self.answers = np.concatenate(answers) if answers else None
+        return result
 
     def capture(self, sample: Any) -> dict[str, list[Call]]:
         """What reached each part during `sample`, in order. A part that was never called has an empty list."""
@@ -223,6 +239,17 @@ class TorchHost:
                 return plain(call)
 
         return renewed if changes_input or remembered or draws else plain
+
+    def take_graph(self, sample: Any) -> None:
+        """Captures the whole model if it can, for `timed_whole` to call on that sample."""
+        if self._call is None and not self.remembers:
+            self.use(self.parts | self.small_parts)
+            with self._equal_conditions():
+                self._whole = WholeModel.captured(self.model, sample, self._threads)
+
+    def timed_whole(self, parts: Mapping[str, Part]) -> Callable[[], object] | None:
+        """A call of the `Model` that the user could make of those parts, if there is such."""
+        return None if self._whole is None else self._whole.call_with(parts)
 
     def check_sample(self, sample: Any, label: str) -> None:
         samples.check_finite(sample, label)

@@ -14,6 +14,7 @@ from leanlstm.adapters.outputs import Outputs, named_arrays
 from leanlstm.adapters.sessions import Runnable
 from leanlstm.adapters.tapping import tapped
 from leanlstm.core import Part
+from leanlstm.core.arrays import Array
 from leanlstm.runtime import pack
 
 
@@ -33,7 +34,7 @@ class Untrainable:
     def importance(self, *_: object, **__: object) -> NoReturn:
         raise RecoveryError(f"{self._subject} cannot be fine-tuned, as a PyTorch model can")
 
-    pulls = divergence = train = importance
+    pulls = divergence = train = distil = importance
 
 
 class SessionHost:
@@ -41,6 +42,7 @@ class SessionHost:
 
     subject: str
     remembers, longest_stream = False, 0  # a session keeps nothing; `state` and `call` carry it
+    answers: Array | None = None
 
     def __init__(
         self, original: Runnable, call: Callable[[Any, Any], Any] | None, state: Mapping[str, str] | None, threads: int
@@ -49,6 +51,7 @@ class SessionHost:
             raise ValueError("call= carries any state itself, so pass only one of call= and state=")
         self.small_parts: dict[str, Part] = {}
         self.computed: set[str] = set()
+        self.fixed_depth: set[str] = set()
         self.notes: Sequence[str] = ()
         self._original = self._session = original
         self._call, self._threads = call, threads
@@ -100,6 +103,12 @@ class SessionHost:
 
     def timed(self, sample: Any) -> Callable[[], object]:
         return self._bind(self.keep(sample) if self._feeder is None else sample)
+
+    def take_graph(self, sample: Any) -> None:
+        """A session has all of it that it can run."""
+
+    def timed_whole(self, parts: Mapping[str, Part]) -> None:
+        return None
 
     def check_sample(self, sample: Any, label: str) -> None:
         try:

@@ -20,7 +20,6 @@ from leanlstm.search.sites import Site
 
 MOST_GRAM_INPUTS = 4096  # a wider map is rewritten without one, which would take gigabytes and minutes
 WATCHED_STEPS, WATCHED_ROWS = 256, 4  # of a call, on which a detector is calibrated
-MOST_TABLE_BYTES = 2 << 20  # a larger table leaves the cache, and is then no quicker than a small product
 
 
 class Observer:
@@ -109,8 +108,7 @@ def find_tables(host: Host, sites: Mapping[str, Site], rows: Mapping[str, Array]
     for name, seen in rows.items():
         site = sites[name]
         for table in embeddings if site.role == "input" else ():
-            small = len(table) * site.original.outputs * table.itemsize <= MOST_TABLE_BYTES
-            if small and np.isfinite(table).all() and set(map(bytes, seen)) <= set(map(bytes, table)):
+            if np.isfinite(table).all() and set(map(bytes, seen)) <= set(map(bytes, table)):
                 site.table = table
 
 

@@ -13,7 +13,16 @@ from leanlstm.search.stages.final_race import LEAST_GAIN, Standings, final_race,
 from leanlstm.search.stages.findings import Details, add_details, findings
 from leanlstm.search.stages.recurrent_share import estimated_share, timed_share
 from leanlstm.search.state import SearchState
-from leanlstm.search.wording import INTERRUPTION, UNRELIABLE, is_small, listed, output_name, small_share_note
+from leanlstm.search.wording import (
+    AS_A_MODEL,
+    INTERRUPTION,
+    UNRELIABLE,
+    is_small,
+    listed,
+    microseconds,
+    output_name,
+    small_share_note,
+)
 
 FINALISTS = 3
 WITHIN_REACH = 1.3  # of the best expected time; sums of the maps' timings are not further off than this
@@ -33,6 +42,9 @@ def conclude(search: SearchState) -> Result:
     search.sized = search.original if winner is None else winner.sized
     if not standings.timing(winner).gain.reliable:
         search.notes.append(UNRELIABLE.format(standings.doubt))
+    if winner is not None and standings.whole is not None:
+        before, after = standings.timing(winner).before, standings.whole.median(winner)
+        search.notes.append(AS_A_MODEL.format(microseconds(after), before / after))
     weigh_evidence(search, lossy=winner is not None and not winner.is_lossless)
 
     share, details = estimated_share(search, winner, standings.timing(winner)), Details()
@@ -54,7 +66,15 @@ def conclude(search: SearchState) -> Result:
         search.note_once(INTERRUPTION)
         model = search.host.finish(parts)
     measured = findings(search, winner, standings, details, share)
-    return Result(model, Plan({} if winner is None else dict(winner.selection), measured, dict(search.sized.narrowed)))
+    return Result(
+        model,
+        Plan(
+            {} if winner is None else dict(winner.selection),
+            measured,
+            dict(search.sized.narrowed),
+            depths=search.sized.depths,
+        ),
+    )
 
 
 def _finalists(search: SearchState) -> list[Trial]:
@@ -98,8 +118,10 @@ def _winner(search: SearchState, standings: Standings) -> Trial | None:
         within = f", which is within the noise of {noise:.0%}" if ratio > LEAST_GAIN else ""
         search.notes.append(f"This is the original model, as the best plan ran at {ratio:.2f} times its speed{within}.")
         return None
-    fastest = max(faster, key=lambda trial: standings.gain(trial, None).ratio)
-    close = [trial for trial in faster if not standings.gain(fastest, trial).exceeds(_lead_needed(fastest, trial))]
+    # As a Model, since Python's own cost would hide most of a difference between small ones.
+    laps = standings.whole if standings.whole is not None else standings.laps
+    fastest = max(faster, key=lambda trial: laps.gain(trial, faster[0]).ratio)
+    close = [trial for trial in faster if not laps.gain(fastest, trial).exceeds(_lead_needed(fastest, trial))]
     winner = min(close, key=lambda trial: (not trial.is_lossless, trial.error.guarded))
     if search.job.plan is None:
         _note_nearest_failure(search, winner, standings)

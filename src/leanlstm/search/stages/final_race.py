@@ -2,8 +2,8 @@
 
 import statistics
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 from leanlstm.machine import Gain, laps
 from leanlstm.machine.timing import LONG_CALL, Laps
@@ -32,10 +32,14 @@ class Timing(NamedTuple):
 
 @dataclass(frozen=True)
 class Standings:
-    """In the `laps`, None is the original. They are `rough` if they come from the checks, and not from a race."""
+    """In the `laps`, None is the original. They are `rough` if they come from the checks, and not from a race.
+
+    `whole` are the finalists' laps as whole Models, if the host could make such.
+    """
 
     laps: Laps[Trial | None]
     rough: bool = False
+    whole: Laps[Trial | None] | None = None
 
     @property
     def finalists(self) -> list[Trial]:
@@ -79,7 +83,8 @@ def is_a_gain(gain: Gain) -> bool:
 def final_race(search: SearchState, finalists: list[Trial]) -> Standings:
     with suppress(OutOfTimeError):
         try:
-            return Standings(race_models(search, search.samples.request, finalists, 2 * search.race_seconds))
+            found = Standings(race_models(search, search.samples.request, finalists, 2 * search.race_seconds))
+            return replace(found, whole=_race_whole(search, found.finalists))
         except KeyboardInterrupt:
             search.note_once(INTERRUPTION)
         if _call_seconds(search) < LONG_CALL:
@@ -117,6 +122,15 @@ def race_models(
                 prepare=lambda trial: host.use_as_result(trial.parts if trial else {}),
                 warm=call >= LONG_CALL,
             )
+
+
+def _race_whole(search: SearchState, trials: list[Trial]) -> Laps[Trial | None] | None:
+    if search.clock.left < search.race_seconds + len(trials) * search.clock.longest("packing"):
+        return None
+    calls: dict[Trial | None, Any] = {
+        trial: call for trial in trials if (call := search.host.timed_whole(trial.parts)) is not None
+    }
+    return laps(calls, seconds=search.race_seconds / 2, rounds=ROUNDS) if calls else None
 
 
 def _call_seconds(search: SearchState) -> float:

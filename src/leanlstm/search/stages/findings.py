@@ -58,7 +58,7 @@ def add_details(search: SearchState, winner: Trial | None, details: Details) -> 
         host.use_as_result(parts)
         details.errors[key] = shown.error().value
     for key, sample in inputs.items() if selection and not search.job.standard_onnx else ():
-        host.use(sized.parts if sized.narrowed else {})
+        host.use(sized.parts if sized.is_resized else {})
         captured = host.capture(sample)
         costs = sized.costs if key == "request" else Costs(search.machine, sized.sites, captured)
         details.costs[key], errors = costs, details.map_errors.setdefault(key, {})
@@ -130,7 +130,7 @@ def _cell(before: float, after: float, error: float | None) -> dict[str, Any]:
 
 def _trial(search: SearchState, trial: Trial, seconds: float) -> dict[str, Any]:
     return {
-        "widths": trial.sized.narrowed,
+        "widths": dict.fromkeys(search.original.widths.keys() - trial.sized.widths.keys(), 0) | trial.sized.narrowed,
         "forms": sorted({str(choice) for choice in trial.selection.values()}),
         "expected_seconds": seconds,
         "error": finite(trial.error.value),
@@ -141,7 +141,9 @@ def _trial(search: SearchState, trial: Trial, seconds: float) -> dict[str, Any]:
 
 
 def _layer(search: SearchState, name: str) -> dict[str, Any]:
-    before, after = search.original.widths[name], search.sized.widths[name]
+    before, after = search.original.widths[name], search.sized.widths.get(name, 0)
+    if not after:
+        return {"before": before, "after": 0, "reason": "the layers below it are enough"}
     if search.job.plan is not None:
         untried = "as the plan asks" if search.job.plan.widths.get(name, before) == after else "the plan failed"
     elif search.job.allows("width"):
@@ -170,7 +172,7 @@ def _map(search: SearchState, site: Site, choice: Choice) -> dict[str, Any]:
 def _at_four_bits(site: Site, choice: Choice) -> float:
     """The share of the map's multiply-adds."""
     blocks = sketch_of(site, choice).blocks
-    shares = {"int4": 1.0, "dynamic": site.at_four_bits.get(choice, DYNAMIC_SHARE)}
+    shares = {"int4": 1.0, "dynamic": site.at_four_bits.get(replace(choice, activations="exact"), DYNAMIC_SHARE)}
     return sum(b.multiply_adds * shares.get(b.precision, 0.0) for b in blocks) / sum(b.multiply_adds for b in blocks)
 
 
@@ -194,7 +196,9 @@ def _reason(search: SearchState, site: Site, choice: Choice) -> str:
     if choice.table:
         return "its inputs are rows of a small embedding, so their results are looked up"
     options = sensitivities.options(site)
-    own = next((option for option in options if option.selection[site.name] == choice), None)
+    own = next(
+        (option for option in options if option.selection[site.name] == replace(choice, activations="exact")), None
+    )
     if own is None or not math.isfinite(own.distance):
         return "a plan with int8 for all cells won the last race"
     faster = [option for option in pareto(options) if option.seconds < own.seconds]

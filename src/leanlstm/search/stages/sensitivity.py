@@ -47,6 +47,7 @@ class Sensitivities:
         """What to measure next, so that the most telling runs come first and every map gets its turn."""
         for family in (
             self._precisions,
+            self._bands,
             self._ranks,
             self._densities,
             self._shared_ranks,
@@ -96,8 +97,13 @@ class Sensitivities:
         return ({site.name: Choice(each)} for each in ("int8", "float16", "int4", "dynamic") if each in used)
 
     def _ranks(self, site: Site) -> Iterator[Selection]:
-        plain = self._bases(site, lambda c: c.decomposition == "svd" and not (c.shared or c.exact or c.prunes))
+        plain = self._bases(
+            site, lambda c: c.decomposition == "svd" and not (c.shared or c.exact or c.prunes or c.bands)
+        )
         return ({site.name: base} for base in plain[::2] + plain[1::2])
+
+    def _bands(self, site: Site) -> Iterator[Selection]:
+        return ({site.name: base} for base in self._bases(site, lambda choice: bool(choice.bands)))
 
     def _densities(self, site: Site) -> Iterator[Selection]:
         return ({site.name: base} for base in self._bases(site, lambda choice: choice.prunes and not choice.exact))

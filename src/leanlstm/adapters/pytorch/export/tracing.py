@@ -7,17 +7,19 @@ import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
-from itertools import chain
+from itertools import chain, tee
 from typing import Any, NamedTuple
 
 import torch
+from onnx import ModelProto
 from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
+from leanlstm.adapters.onnx import operator_export
 from leanlstm.adapters.onnx.agreement import skips_work, unrounded
 from leanlstm.adapters.onnx.builder import OPSET
-from leanlstm.adapters.onnx.export import Trial, write_checked
-from leanlstm.adapters.onnx.standard import graph_of_trace
+from leanlstm.adapters.onnx.export import Trial, check_file, write_checked
+from leanlstm.adapters.onnx.standard import graph_of_trace, without_sample_sizes
 from leanlstm.adapters.onnx.whole import graph_of_placeholders
 from leanlstm.adapters.pytorch import compat
 from leanlstm.adapters.pytorch.export.open_axes import enlarged_sample, resized_samples
@@ -36,8 +38,10 @@ from leanlstm.adapters.pytorch.traversal import copy_model
 from leanlstm.adapters.pytorch.weights import effective_weights, label
 from leanlstm.core import Part
 from leanlstm.core.arrays import Array
-from leanlstm.core.format.atomic import PathLike
+from leanlstm.core.format.atomic import PathLike, write_atomically
 from leanlstm.core.graph import Graph
+from leanlstm.runtime import PackedGraph
+from leanlstm.runtime.model import PackedModel
 from leanlstm.runtime.onnx_slot import DOMAIN
 
 pytree = compat.pytree()
@@ -112,6 +116,26 @@ def export_onnx(model: Any, path: PathLike, sample: Any) -> None:
         raise ValueError("a PyTorch model is traced, which takes a sample: export_onnx(model, path, sample)")
     content, parts, trials, _ = traced(model, sample, "nothing was written")
     write_checked(graph_of_trace(content, parts), path, trials)
+
+
+def export_with_operator(model: Any, path: PathLike, sample: Any) -> None:
+    """One node if the whole model runs in the engine, and otherwise one for each call of a layer that does."""
+    if sample is None:
+        raise ValueError("a PyTorch model is traced, which takes a sample: export_onnx(model, path, sample)")
+    trace = traced(model, sample, "nothing was written")
+    trials, repeated = tee(trace.trials)
+    try:
+        graph = graph_of_placeholders(*trace._replace(trials=trials))
+    except ValueError:
+        exact = {name: unrounded(part) for name, part in trace.parts.items()}
+        check_file(_with_operator(trace.content, exact), (each._replace(rounded=None) for each in repeated))
+        write_atomically(path, check_file(_with_operator(trace.content, trace.parts), ()))
+    else:
+        operator_export.export_with_operator(PackedModel(PackedGraph.of(graph)), path, trace.feeds)
+
+
+def _with_operator(content: bytes, parts: Mapping[str, Part]) -> ModelProto:
+    return operator_export.with_weights_inside(without_sample_sizes(ModelProto.FromString(content)), parts)
 
 
 def checked_graph(model: Any, sample: Any) -> Graph:

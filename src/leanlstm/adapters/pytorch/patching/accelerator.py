@@ -22,9 +22,10 @@ from leanlstm.adapters.pytorch.weights import (
     whole_form,
 )
 from leanlstm.compress import rewrite_map
-from leanlstm.compress.narrow import cut_like, is_narrowed
+from leanlstm.compress.narrow import cut_like, first_layers, is_narrowed
 from leanlstm.compress.quantise import quantise_like
-from leanlstm.core import Affine, Dynamic, LinearMap, Part, Recipe, Sparse, maps_of, qualified, with_maps
+from leanlstm.core import Affine, Dynamic, LinearMap, Network, Part, Recipe, Sparse, maps_of, qualified, with_maps
+from leanlstm.core.network import fast_maps, with_fast_activations
 from leanlstm.runtime import PackedAffine, PackedNetwork, pack
 
 Packed = PackedNetwork | PackedAffine
@@ -53,13 +54,18 @@ class Accelerator:
 
     The maps that it was made with are its plan. It keeps them while the weights are edited, so that weights
     which come back (after `functional_call`, or from a checkpoint) get exactly their own maps again.
+
+    Attributes:
+        spare_layers: how many of the module's last layers were dropped.
     """
+
+    spare_layers = 0
 
     def __init__(self, module: nn.Module, part: Part, name: str, conversion: Conversion) -> None:
         weights = effective_weights(module)
         self.name, self.conversion, self.form = name, conversion, describe(part)
         self.broken_ties: dict[str, str] = {}  # from a weight of this module to the tensor that it used to be
-        self.being_trained = False
+        self.being_trained, self.spare_layers = False, getattr(part, "spare_layers", 0)
         self.packed: Any = pack(part, threads=conversion.threads)
         self.watch = Watch.of_private(module, weights)
         # Plain float32 maps follow from the weights, so there is nothing to remember. `form` names all else.
@@ -113,6 +119,8 @@ class Accelerator:
         if self._plan is None:
             return read_part(module, weights, self.name)
         part, plan = read_whole(module, weights, self.name), unpack(self._plan)
+        if isinstance(plan, Network) and isinstance(part, Network):
+            part = with_fast_activations(self._as_deep_as(plan, part), fast_maps(plan))
         if is_narrowed(plan):
             part = self._narrow_as(module, plan, part)
         if isinstance(plan, Affine) and isinstance(part, Affine) and plan.preview is not None:
@@ -126,11 +134,20 @@ class Accelerator:
             return part
         maps, planned = maps_of(part), maps_of(plan)
         for key, weight in matrix_names(module).items():
+            if key not in maps:  # a dropped layer's
+                continue
             if all(digests[each] == self._planned_digests.get(each) for each in stored_names(module, weight)):
                 maps[key] = planned[key]
             else:
                 maps[key] = self._round_as(planned[key], maps[key], qualified(self.name, weight))
         return with_maps(part, maps)
+
+    def _as_deep_as(self, plan: Network, edited: Network) -> Network:
+        if any(np.any(each) for each in _arrays(edited, len(plan.layers))):
+            raise RuntimeError(
+                f"{label(self.name)} has dropped layers, and weights for them would be lost. {self._remedy}"
+            )
+        return first_layers(edited, len(plan.layers))
 
     def _narrow_as(self, module: nn.Module, plan: Part, edited: Part) -> Part:
         narrow = cut_like(edited, plan)
@@ -170,7 +187,8 @@ class Accelerator:
         return replace(rounded, table=planned.table if planned.inputs == edited.inputs else None)
 
 
-def _arrays(part: Part) -> list[Any]:
-    cells = () if isinstance(part, Affine) else part.cells()
-    biases = [bias for _, cell in cells for bias in (cell.bias, cell.recurrent_bias, cell.gate_bias)]
-    return [factor.values for linear_map in maps_of(part).values() for factor in linear_map.factors] + biases
+def _arrays(part: Part, first_layer: int = 0) -> list[Any]:
+    cells = [] if isinstance(part, Affine) else [cell for layer in part.layers[first_layer:] for cell in layer]
+    maps = [part.map] if isinstance(part, Affine) else [each for cell in cells for each in cell.maps().values()]
+    biases = [bias for cell in cells for bias in (cell.bias, cell.recurrent_bias, cell.gate_bias)]
+    return [factor.values for linear_map in maps for factor in linear_map.factors] + biases

@@ -13,6 +13,7 @@ from leanlstm.adapters.pytorch.factored import Factored, hold, is_deep, ranks_of
 from leanlstm.adapters.pytorch.obstacles import dtype_name
 from leanlstm.adapters.pytorch.patching.accelerator import Accelerator, Conversion
 from leanlstm.adapters.pytorch.patching.classes import Slipped, own_class, retract, slip_in
+from leanlstm.adapters.pytorch.patching.dropped_layers import remove_spare_layers
 from leanlstm.adapters.pytorch.patching.fast_modules import FRONTS, accelerator_of, stock_class
 from leanlstm.adapters.pytorch.stock import RECURRENT, kind_of
 from leanlstm.adapters.pytorch.survey import survey
@@ -130,7 +131,10 @@ def install(module: nn.Module, part: Part, name: str, ties: Mapping[str, str], c
     return accelerator
 
 
-def uninstall(module: nn.Module) -> None:
+def uninstall(module: nn.Module, *, refilled: bool = False) -> None:
+    """Layers that were dropped go for good, unless the module is being `refilled` with other weights."""
+    if not refilled:
+        remove_spare_layers(module)
     if isinstance(module, Slipped):
         slip_in(module, None)
     vars(module).pop("_leanlstm", None)

@@ -23,6 +23,7 @@ from leanlstm.adapters.pytorch.obstacles import (
 from leanlstm.adapters.pytorch.patching import arguments
 from leanlstm.adapters.pytorch.patching.accelerator import Accelerator
 from leanlstm.adapters.pytorch.patching.classes import Slipped, slip_in
+from leanlstm.adapters.pytorch.patching.dropped_layers import forward_kept_layers, spare_layers
 from leanlstm.adapters.pytorch.patching.gradients import replay_cell, replay_layer, replay_linear
 from leanlstm.adapters.pytorch.patching.replay import attach
 from leanlstm.adapters.pytorch.patching.watch import LOCK
@@ -64,7 +65,7 @@ class Front(Slipped, nn.Module):
         return accelerator.refresh(self, weights), tuple(weights.values())
 
     def _forward_stock(self, obstacle: str | None, *inputs: Any) -> Any:
-        output = super().forward(*inputs)
+        output = forward_kept_layers(self, *inputs) if spare_layers(self) else super().forward(*inputs)
         # Only now, so that arguments which PyTorch refuses as well get its error and no warning.
         if obstacle is not None and self._leanlstm is not None:
             warn_slow(self._leanlstm, obstacle)

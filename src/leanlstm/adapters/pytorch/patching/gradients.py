@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from leanlstm.adapters.pytorch.factored import is_deep, operands
+from leanlstm.adapters.pytorch.patching.dropped_layers import run_kept_layers, spare_layers
 from leanlstm.adapters.pytorch.stock import cell_operator, kind_of, layer_operator, zero_state
 
 
@@ -23,6 +24,8 @@ def replay_layer(
         turned = batch_first and batch_sizes is None
         y, *last = module._run_with(weights, x.transpose(0, 1) if turned else x, batch_sizes, states)
         return y.transpose(0, 1) if turned else y, *last
+    if spare_layers(module):
+        return run_kept_layers(module, weights, x, batch_sizes, states, batch_first, train=False)
     shared = operands(module, weights), module.bias, module.num_layers, 0.0, False, module.bidirectional
     return layer_operator(kind_of(module), x, batch_sizes, states, *shared, batch_first=batch_first)
 

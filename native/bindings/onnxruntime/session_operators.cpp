@@ -1,4 +1,4 @@
-#include "bindings/onnxruntime/operator.h"
+#include "bindings/onnxruntime/session_operators.h"
 
 #include <algorithm>
 #include <map>

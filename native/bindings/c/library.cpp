@@ -1,0 +1,221 @@
+// The C interface.
+#include <cerrno>
+#include <cstdio>
+#include <system_error>
+
+#include "dispatch.h"
+#include "graph/stream.h"
+#include "leanlstm.h"
+#include "loader/saved_model.h"
+
+using namespace leanlstm;
+
+struct leanlstm_model {
+  std::shared_ptr<const SavedModel> saved;
+  std::vector<leanlstm_port> inputs, outputs;
+};
+
+struct leanlstm_stream {
+  std::shared_ptr<const SavedModel> saved;
+  Stream stream;
+};
+
+namespace {
+
+static_assert(LEANLSTM_MAX_RANK == kMostAxes);
+
+thread_local char message[1024];
+
+struct Failure {
+  leanlstm_status status;
+  std::string reason;
+};
+
+leanlstm_status failed(leanlstm_status status, const char* reason) noexcept {
+  std::size_t size = std::min(std::strlen(reason), sizeof message - 1);
+  while (size && (reason[size] & 0xc0) == 0x80) --size;  // not within a character
+  std::memcpy(message, reason, size);
+  message[size] = 0;
+  return status;
+}
+
+template <class Work>
+leanlstm_status as_status(const Work& work) noexcept {
+  try {
+    work();
+    return LEANLSTM_OK;
+  } catch (const Failure& failure) {
+    return failed(failure.status, failure.reason.c_str());
+  } catch (const std::invalid_argument& error) {
+    return failed(LEANLSTM_INVALID_ARGUMENT, error.what());
+  } catch (const std::bad_alloc&) {
+    return failed(LEANLSTM_OUT_OF_MEMORY, "there is not enough memory");
+  } catch (const std::exception& error) {
+    return failed(LEANLSTM_INTERNAL_ERROR, error.what());
+  }
+}
+
+template <class T>
+T& required(T* pointer, const char* name) {
+  if (!pointer) refuse("the argument '", name, "' is NULL");
+  return *pointer;
+}
+
+// `*result` is null unless `make` succeeds.
+template <class T, class Make>
+leanlstm_status create(T** result, const char* name, const Make& make) {
+  return as_status([&] {
+    required(result, name) = nullptr;
+    *result = make();
+  });
+}
+
+std::int32_t type_code(Element element) { return LEANLSTM_FLOAT32 + std::int32_t(element); }
+
+std::vector<leanlstm_port> described(const std::vector<Port>& ports) {
+  std::vector<leanlstm_port> found;
+  for (const Port& port : ports) {
+    found.push_back({port.name.c_str(), type_code(port.element), port.shape ? int(port.shape->size()) : -1, {}, -1});
+    if (port.shape) std::copy(port.shape->begin(), port.shape->end(), found.back().shape);
+  }
+  return found;
+}
+
+leanlstm_model* load(const Source& source, const std::string& name) {
+  const Kernels& kernels = active_kernels();
+  std::shared_ptr<const SavedModel> saved;
+  try {
+    saved = std::make_shared<SavedModel>(source, kernels);
+  } catch (const std::invalid_argument& error) {
+    throw Failure{LEANLSTM_INVALID_FILE, "cannot load " + name + ": " + error.what()};
+  }
+  leanlstm_model model{saved, described(saved->graph().inputs), described(saved->graph().outputs)};
+  for (std::size_t input = 0; input < model.inputs.size(); ++input) {
+    if (const Index output = saved->state()[input]; output != kAbsent) {
+      model.inputs[input].state = output, model.outputs[output].state = input;
+    }
+  }
+  return new leanlstm_model(std::move(model));
+}
+
+[[noreturn]] void cannot_read(const char* path) {
+  const int code = errno;
+  throw Failure{LEANLSTM_CANNOT_READ, std::string("cannot read ") + path + ": " + std::generic_category().message(code)};
+}
+
+Given given_of(const leanlstm_tensor& tensor, const Port& port) {
+  if (tensor.type != type_code(port.element)) refuse(port.label, " must be ", kElementNames[int(port.element)]);
+  if (tensor.rank < 0 || tensor.rank > kMostAxes) refuse("the rank of ", port.label, " must be from 0 to ", kMostAxes);
+  Given given{tensor.data, tensor.rank, {}};
+  for (Index axis = 0, count = 1; axis < tensor.rank; ++axis) {
+    const std::int64_t size = given.shape[axis] = tensor.shape[axis];
+    if (size < 0) refuse(port.label, " has a size of ", Index(size));
+    if (size > kMostValues || (count *= std::max<Index>(size, 1)) > kMostValues) {
+      refuse(port.label, " has more than 2^31 values, which is the limit");
+    }
+  }
+  if (!tensor.data && given.size()) refuse("the data of ", port.label, " is NULL");
+  return given;
+}
+
+// `run` takes the inputs, and gives the results. With `carries`, a state that is left out gets the rank kAbsent.
+template <class Run>
+void call(const SavedModel& saved, bool carries, const leanlstm_tensor* inputs, size_t input_count,
+          leanlstm_tensor* outputs, size_t output_count, const Run& run) {
+  const Graph& graph = saved.graph();
+  if (input_count != graph.inputs.size() || output_count != graph.outputs.size()) {
+    refuse("the model has ", Index(graph.inputs.size()), " inputs and ", Index(graph.outputs.size()), " outputs, not ",
+           Index(input_count), " and ", Index(output_count));
+  }
+  if (input_count) required(inputs, "inputs");
+  if (output_count) required(outputs, "outputs");
+  Given given[kMostPorts];
+  for (size_t at = 0; at < input_count; ++at) {
+    const bool carried = carries && saved.state()[at] != kAbsent && !inputs[at].data && !inputs[at].type;
+    given[at] = carried ? Given{nullptr, kAbsent, {}} : given_of(inputs[at], graph.inputs[at]);
+  }
+  const std::vector<OwnedArray>& results = run(given);
+  for (size_t at = 0; at < output_count; ++at) {
+    outputs[at] = {results[at].data, type_code(graph.outputs[at].element), std::int32_t(results[at].rank), {}};
+    std::copy_n(results[at].shape, results[at].rank, outputs[at].shape);
+  }
+}
+
+}  // namespace
+
+int32_t leanlstm_abi_version(void) { return LEANLSTM_ABI_VERSION; }
+
+const char* leanlstm_error_message(void) { return message; }
+
+leanlstm_status leanlstm_load(const char* path, leanlstm_model** model) {
+  return create(model, "model", [&] {
+    const std::unique_ptr<std::FILE, int (*)(std::FILE*)> file(std::fopen(&required(path, "path"), "rb"), std::fclose);
+    if (!file) cannot_read(path);
+    const auto read = [&](char* buffer, Index size) {
+      const Index count = std::fread(buffer, 1, size, file.get());
+      if (std::ferror(file.get())) cannot_read(path);
+      return count;
+    };
+    return load(read, path);
+  });
+}
+
+leanlstm_status leanlstm_load_bytes(const void* bytes, size_t size, leanlstm_model** model) {
+  return create(model, "model", [&] {
+    const char* start = static_cast<const char*>(bytes);
+    if (size) required(start, "bytes");
+    return load(source_of({start, size}), "the model");
+  });
+}
+
+void leanlstm_model_free(leanlstm_model* model) { delete model; }
+
+size_t leanlstm_input_count(const leanlstm_model* model) { return model ? model->inputs.size() : 0; }
+
+size_t leanlstm_output_count(const leanlstm_model* model) { return model ? model->outputs.size() : 0; }
+
+const leanlstm_port* leanlstm_input(const leanlstm_model* model, size_t index) {
+  return index < leanlstm_input_count(model) ? &model->inputs[index] : nullptr;
+}
+
+const leanlstm_port* leanlstm_output(const leanlstm_model* model, size_t index) {
+  return index < leanlstm_output_count(model) ? &model->outputs[index] : nullptr;
+}
+
+leanlstm_status leanlstm_run(const leanlstm_model* model, const leanlstm_tensor* inputs, size_t input_count,
+                             leanlstm_tensor* outputs, size_t output_count) {
+  return as_status([&] {
+    const SavedModel& saved = *required(model, "model").saved;
+    call(saved, false, inputs, input_count, outputs, output_count, [&](const Given* given) -> auto& {
+      static thread_local std::vector<OwnedArray> results;
+      const auto plan = saved.model().plan(given);
+      Workspace::lend([&](Workspace& workspace) { run_into(saved.model(), *plan, given, results, workspace); });
+      return results;
+    });
+  });
+}
+
+leanlstm_status leanlstm_stream_open(const leanlstm_model* model, leanlstm_stream** stream) {
+  return create(stream, "stream", [&] {
+    const auto& saved = required(model, "model").saved;
+    return new leanlstm_stream{saved, Stream(saved->model(), saved->state())};
+  });
+}
+
+leanlstm_status leanlstm_stream_run(leanlstm_stream* stream, const leanlstm_tensor* inputs, size_t input_count,
+                                    leanlstm_tensor* outputs, size_t output_count) {
+  return as_status([&] {
+    call(*required(stream, "stream").saved, true, inputs, input_count, outputs, output_count,
+         [&](Given* given) -> auto& { return stream->stream.run(given); });
+  });
+}
+
+leanlstm_status leanlstm_stream_reset(leanlstm_stream* stream) {
+  return as_status([&] { required(stream, "stream").stream.reset(); });
+}
+
+leanlstm_status leanlstm_stream_copy(const leanlstm_stream* stream, leanlstm_stream** copy) {
+  return create(copy, "copy", [&] { return new leanlstm_stream(required(stream, "stream")); });
+}
+
+void leanlstm_stream_free(leanlstm_stream* stream) { delete stream; }

@@ -1,0 +1,95 @@
+// Takes one row of a narrow layer through many steps in one call.
+//
+// Such a step is bound by its latency, and the executor's bookkeeping would take longer than its arithmetic. That
+// arithmetic is the general path's own, so a row gets the same bits either way.
+#pragma once
+
+#include "cells/units.h"
+#include "gemm/rounding.h"
+
+namespace leanlstm {
+namespace {
+
+// Groups that follow one another. Only the gates of the `Last` lie less than a vector apart.
+template <class Update, int Last>
+struct Row {
+  Run<Update> run;
+  Index last_apart;
+
+  LEANLSTM_INLINE PlaceOf<Update> operator[](Index n) const {
+    PlaceOf<Update> at = run[n];
+    if (n == Last) at.apart = last_apart;
+    return at;
+  }
+};
+
+template <class Update, int Groups, int Pass = 0, int First = 0>
+LEANLSTM_INLINE void update_row(const Run<Update> run, Index last_apart) {
+  constexpr int kNow = Groups - First < kAbreast ? Groups - First : kAbreast;
+  Update::template pass<Pass, kNow>(Row<Update, Groups - First - 1>{{run[First]}, last_apart});
+  if constexpr (First + kNow < Groups) {
+    update_row<Update, Groups, Pass, First + kNow>(run, last_apart);
+  } else if constexpr (Pass + 1 < Update::kPasses) {
+    update_row<Update, Groups, Pass + 1>(run, last_apart);
+  }
+}
+
+// With `Groups` of 0, their number is not known at compile time.
+template <class Update, int Groups>
+void run_groups(const RowSteps& given) {
+  constexpr Index kRoom = Groups ? Groups * kLanes : kNarrowUnits, kStepsAhead = 2;
+  constexpr bool kApart = Update::kInputGates > 0;
+  const RowSteps s = given;
+  const Index groups = Groups ? Groups : (s.hidden + kLanes - 1) / kLanes, last_apart = s.hidden - (groups - 1) * kLanes;
+  alignas(kLine) float sums[Update::kGates * kRoom + kLanes] = {}, h[kRoom], c[kRoom];
+  alignas(kLine) std::uint8_t levels[kRoom];
+  for (Index at = 0; at < groups * kLanes; at += kLanes) {
+    store(h + at, load<Floats>(s.h + at)), store(c + at, load<Floats>(s.c + at));
+  }
+  float scale = 0;
+  const bool rounds = s.recurrent->precision == Precision::int8;
+  const Operand operand{rounds ? static_cast<void*>(levels) : h, 0, &scale};
+  const Index panels = (s.recurrent->outputs + kPanelWidth - 1) / kPanelWidth;
+  Product product{s.recurrent, operand, 1, 0, panels, false, {s.recurrent_bias}, sums, 0, true};
+
+  for (Index turn = 0; turn < s.steps; ++turn) {
+    const Index step = s.reverse ? s.steps - 1 - turn : turn;
+    const float* input_sums = row_of(s.input_sums, step);
+    if (s.input_sums.rows && turn + kStepsAhead < s.steps) {  // the rows of a table may be anywhere
+      const float* later = s.input_sums.rows[s.reverse ? step - kStepsAhead : step + kStepsAhead];
+      for (Index at = 0; at < Update::kGates * groups * kLanes; at += kLine / 4) __builtin_prefetch(later + at);
+    }
+    if (rounds) round_values(h, (groups - 1) * kLanes, last_apart, levels, &scale);
+    if (!kApart) product.addend.data = input_sums;
+    product.backwards = turn & 1;
+    s.multiply(product);
+    if constexpr (Groups == 0) {
+      update_units<Update>({sums, 0, c, h, 0, 1, s.hidden, 0, groups, nullptr, h, {input_sums}, false});
+    } else if constexpr (kApart) {
+      update_row<Update, Groups>({{{sums, kLanes, c, h}, input_sums, h}}, last_apart);
+    } else {
+      update_row<Update, Groups>({{sums, kLanes, c, h}}, last_apart);
+    }
+    float* y = s.y + step * s.y_stride;
+    for (Index at = 0; at + 1 < groups; ++at) store(y + at * kLanes, load<Floats>(h + at * kLanes));
+    store_first(y + (groups - 1) * kLanes, load<Floats>(h + (groups - 1) * kLanes), last_apart);
+  }
+  for (Index at = 0; at < groups * kLanes; at += kLanes) {
+    store(s.h + at, load<Floats>(h + at)), store(s.c + at, load<Floats>(c + at));
+  }
+}
+
+template <class Update, int Groups = kNarrowGroups>
+void run_row(const RowSteps& s) {
+  if constexpr (Groups > 0) {
+    if (s.hidden <= (Groups - 1) * kLanes) return run_row<Update, Groups - 1>(s);
+    if (s.hidden <= Groups * kLanes) return run_groups<Update, Groups>(s);
+  }
+  run_groups<Update, 0>(s);
+}
+
+template <class Update>
+constexpr UpdateKernels kUpdate{update_units<Update>, run_row<Update>};
+
+}  // namespace
+}  // namespace leanlstm

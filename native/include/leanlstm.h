@@ -1,0 +1,101 @@
+/* Runs a saved leanlstm.Model from C or C++.
+ *
+ * No function aborts, prints or throws. One that can fail returns a status, and leanlstm_error_message says why.
+ * Any number of threads may share a model. A stream is for one thread at a time. Every call runs on its caller's thread.
+ */
+#ifndef LEANLSTM_H
+#define LEANLSTM_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#if defined(_WIN32) && defined(LEANLSTM_EXPORTS)
+#define LEANLSTM_API __declspec(dllexport)
+#elif defined(__GNUC__) && !defined(_WIN32)
+#define LEANLSTM_API __attribute__((visibility("default")))
+#else
+#define LEANLSTM_API
+#endif
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* It changes only if a program that was built with an earlier header could no longer run. */
+#define LEANLSTM_ABI_VERSION 1
+#define LEANLSTM_MAX_RANK 8
+
+typedef enum leanlstm_status {
+  LEANLSTM_OK = 0,
+  LEANLSTM_INVALID_ARGUMENT = 1, /* such as a null pointer, a wrong shape, or an id outside its table */
+  LEANLSTM_CANNOT_READ = 2,      /* the operating system cannot open or read the file */
+  LEANLSTM_INVALID_FILE = 3,     /* it is damaged, too new, past a limit, or no saved Model */
+  LEANLSTM_OUT_OF_MEMORY = 4,
+  LEANLSTM_INTERNAL_ERROR = 5
+} leanlstm_status;
+
+/* The values of a tensor's `type`. A bool takes one byte. */
+enum { LEANLSTM_FLOAT32 = 1, LEANLSTM_INT32 = 2, LEANLSTM_INT64 = 3, LEANLSTM_BOOL = 4 };
+
+/* An array in row-major order, without gaps. It does not own its data. */
+typedef struct leanlstm_tensor {
+  const void* data;
+  int32_t type;
+  int32_t rank;
+  int64_t shape[LEANLSTM_MAX_RANK];
+} leanlstm_tensor;
+
+/* An input or an output of a model. */
+typedef struct leanlstm_port {
+  const char* name; /* UTF-8 */
+  int32_t type;
+  int32_t rank;                     /* -1 if unknown */
+  int64_t shape[LEANLSTM_MAX_RANK]; /* -1 for an open size */
+  int32_t state; /* the input that this output feeds in a stream, or the output that feeds this input; else -1 */
+} leanlstm_port;
+
+typedef struct leanlstm_model leanlstm_model;
+typedef struct leanlstm_stream leanlstm_stream;
+
+/* Of the library that is running. */
+LEANLSTM_API int32_t leanlstm_abi_version(void);
+/* Why this thread's latest failed call failed. The text is UTF-8, and lasts until the thread's next failure. */
+LEANLSTM_API const char* leanlstm_error_message(void);
+
+/* Both check the whole file, and keep nothing of the caller's. A failure sets *model to NULL. */
+LEANLSTM_API leanlstm_status leanlstm_load(const char* path, leanlstm_model** model);
+LEANLSTM_API leanlstm_status leanlstm_load_bytes(const void* bytes, size_t size, leanlstm_model** model);
+/* Takes NULL too. The model's streams go on working. */
+LEANLSTM_API void leanlstm_model_free(leanlstm_model* model);
+
+LEANLSTM_API size_t leanlstm_input_count(const leanlstm_model* model);
+LEANLSTM_API size_t leanlstm_output_count(const leanlstm_model* model);
+/* NULL past the last one. A port lasts as long as its model. */
+LEANLSTM_API const leanlstm_port* leanlstm_input(const leanlstm_model* model, size_t index);
+LEANLSTM_API const leanlstm_port* leanlstm_output(const leanlstm_model* model, size_t index);
+
+/* Takes a tensor for each input, in order, and fills one in for each output. The outputs' data belongs to the library,
+ * and lasts until this thread's next leanlstm_run, to which it may be an input. */
+LEANLSTM_API leanlstm_status leanlstm_run(const leanlstm_model* model, const leanlstm_tensor* inputs,
+                                          size_t input_count, leanlstm_tensor* outputs, size_t output_count);
+
+/* A stream carries the model's state, if it has any, from call to call. That starts as zeros, with 1 for open sizes. */
+LEANLSTM_API leanlstm_status leanlstm_stream_open(const leanlstm_model* model, leanlstm_stream** stream);
+/* As leanlstm_run, but a state input that is left all zero, as by `= {0}`, is the stream's own. The outputs' data lasts
+ * until the stream is next run or is freed. A failure leaves the state as it was.
+ *
+ * A call allocates and locks only if it fails, or if its shapes are new to the stream, which remembers the latest 32. */
+LEANLSTM_API leanlstm_status leanlstm_stream_run(leanlstm_stream* stream, const leanlstm_tensor* inputs,
+                                                 size_t input_count, leanlstm_tensor* outputs, size_t output_count);
+/* Sets the state to what it started as. It neither allocates nor locks. */
+LEANLSTM_API leanlstm_status leanlstm_stream_reset(leanlstm_stream* stream);
+/* A new stream, which goes on from the same state by itself. */
+LEANLSTM_API leanlstm_status leanlstm_stream_copy(const leanlstm_stream* stream, leanlstm_stream** copy);
+/* Takes NULL too. */
+LEANLSTM_API void leanlstm_stream_free(leanlstm_stream* stream);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

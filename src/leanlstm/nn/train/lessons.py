@@ -1,0 +1,74 @@
+"""Batches with the teacher's answers. They are kept, since a small student's step takes less time than an answer."""
+
+import heapq
+import random
+from collections.abc import Callable
+from time import perf_counter
+from typing import Any, NamedTuple
+
+from torch import Tensor
+
+from leanlstm.adapters.errors import RecoveryError
+from leanlstm.adapters.pytorch.samples import leaves
+from leanlstm.nn.train.batches import EndlessBatches
+from leanlstm.nn.train.distillation import Teacher
+from leanlstm.nn.train.mixing import Mixer
+
+TEACHER_SHARE = 0.25  # of the time; beyond that, lessons are repeated
+MIXED_SHARE = 0.6
+MOST_USES, MOST_BYTES = 8, 1 << 30
+
+
+class Lesson(NamedTuple):
+    """The target of a `mixed` one is not its label."""
+
+    sample: Any
+    teacher: Teacher
+    mixed: bool
+
+    @property
+    def nbytes(self) -> int:
+        inputs = [leaf for _, leaf in leaves(self.sample) if isinstance(leaf, Tensor)]
+        return sum(each.nbytes for each in inputs) + 2 * sum(each.nbytes for each in self.teacher.outputs)
+
+
+class Lessons:
+    """`answer(sample, target)` runs the teacher."""
+
+    def __init__(self, batches: EndlessBatches, answer: Callable[[Any, Any], tuple[Any, Teacher]], seed: int) -> None:
+        self._batches, self._answer, self._random, self._mixer = batches, answer, random.Random(seed), Mixer(seed)
+        self._kept: dict[bool, list[tuple[int, float, Lesson]]] = {False: [], True: []}  # heaps, the least used first
+        self._bytes, self._credit, self._clock = 0, 0.0, perf_counter()
+
+    def begin(self) -> None:
+        """Time in which nothing was trained earns the teacher nothing."""
+        self._credit, self._clock = 0.0, perf_counter()
+
+    def take(self, *, mixing: bool) -> Lesson:
+        start, mixed = perf_counter(), mixing and self._random.random() < MIXED_SHARE
+        self._credit, self._clock = self._credit + TEACHER_SHARE * (start - self._clock), start
+        kept = self._kept[mixed]
+        if self._credit < 0 and kept and kept[0][0] < MOST_USES:
+            uses, _, lesson = kept[0]
+            heapq.heapreplace(kept, (uses + 1, self._random.random(), lesson))
+            return lesson
+        lesson = self._new(mixed)
+        self._credit -= perf_counter() - start
+        self._keep(lesson)
+        return lesson
+
+    def _new(self, mixed: bool) -> Lesson:
+        sample, target = self._batches.take()
+        if mixed and (blend := self._mixer.mixed(sample)) is not None:
+            try:
+                return Lesson(*self._answer(blend, target), True)
+            except RecoveryError:  # the model takes no such input
+                pass
+        return Lesson(*self._answer(sample, target), False)
+
+    def _keep(self, lesson: Lesson) -> None:
+        kept = self._kept[lesson.mixed]
+        while kept and self._bytes > MOST_BYTES:
+            self._bytes -= kept.pop()[-1].nbytes  # the end of a heap is among its most used
+        heapq.heappush(kept, (1, self._random.random(), lesson))
+        self._bytes += lesson.nbytes

@@ -1,0 +1,204 @@
+"""Trains several smaller models against each other, and gives the time to those that are likely to pass.
+
+Each starts with a short round. Its distance from the original then falls as a power of its training time, which tells
+how long it would need. A score that fails by bad luck costs one more round, and stops nothing.
+"""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+
+from leanlstm.compress import rewrite_part
+from leanlstm.core import Network, Part, Recipe
+from leanlstm.search.hosts.protocol import Trainer
+from leanlstm.search.judge import Trial
+from leanlstm.search.sized_model import layer_widths
+from leanlstm.search.stages.depth import layers_of
+from leanlstm.search.stages.recovery import training_step
+from leanlstm.search.stages.sizing import ERROR_SHARE, described, fresh, good_width, narrowed
+from leanlstm.search.state import SearchState
+
+FIRST_SHARES = (1 / 4, 1 / 8, 1 / 2)  # of each layer's width
+FIRST_ROUND = 0.035  # of the whole time
+# The shares of the time by which it ends. Wide layers still gain from rank, which needs training of its own.
+WIDE_END, NARROW_END, NARROW = 0.6, 0.85, 64
+WORTHWHILE = 1.15  # times as fast as the best so far; a smaller model risks more on new data
+USUAL_POWER, POWERS = 0.2, (0.05, 0.6)  # at which the distance falls with time
+LONG_SHOT = 4.0  # times the time that is left, which a near miss may seem to need
+SETTLED = 0.97  # a round that leaves more of the distance than this has gained nothing
+CUT_VIGOUR = 0.6  # of the rate at which a fresh student starts
+
+Start = tuple[dict[str, Part], bool]
+"""Parts, and whether their weights are fresh."""
+
+
+@dataclass(eq=False)
+class Student:
+    """`seconds` are for a request in int8. `rounds` have the time that it had trained for, and its trial."""
+
+    parts: dict[str, Part]
+    is_fresh: bool
+    seconds: float
+    rounds: list[tuple[float, Trial]] = field(default_factory=list)
+
+    @property
+    def spent(self) -> float:
+        return self.rounds[-1][0] if self.rounds else 0.0
+
+
+class Contest:
+    def __init__(self, search: SearchState, trainer: Trainer) -> None:
+        self._search, self._trainer = search, trainer
+        self._students: list[Student] = []
+        self._start, self._start_seconds = search.sized, self._seconds(search.sized.parts)
+        self._tried: set[tuple[object, ...]] = set()
+
+    def run(self) -> None:
+        """Leaves the fastest model that passed in the search."""
+        try:
+            self._compete()
+        finally:
+            self._adopt()
+
+    def _compete(self) -> None:
+        for start in self._first_students():
+            self._enter(start)
+        while self._left > self._shortest_round:
+            if (student := self._most_promising(self._left)) is not None:
+                self._train(student, min(max(self._needed(student), student.spent), 3 * student.spent))
+            elif (child := next(self._children(), None)) is not None:
+                self._enter(child)
+            elif (student := self._most_promising(LONG_SHOT * self._left)) is not None:
+                self._train(student, max(self._left / 2, student.spent))
+            elif (best := self._best()[0]) is not None and not self._has_settled(best):
+                self._train(best, max(self._left / 2, best.spent))  # for a wider margin
+            else:
+                return
+
+    @property
+    def _left(self) -> float:
+        clock, best = self._search.clock, self._best()[0]
+        is_narrow = best is not None and max(layer_widths(best.parts).values()) <= NARROW
+        return clock.left - (1 - (NARROW_END if is_narrow else WIDE_END)) * clock.total - clock.longest("check")
+
+    @property
+    def _shortest_round(self) -> float:
+        return max(self._search.clock.longest("narrow", "check"), 2 * training_step(self._search))
+
+    def _first_students(self) -> Iterator[Start]:
+        search = self._search
+        for share in FIRST_SHARES if search.job.allows("width") else (1,):
+            widths = self._shrunk(share)
+            # One that has passed makes a better start for smaller ones, and leaves no use for larger ones.
+            if self._left < self._shortest_round or self._best()[0] is not None:
+                return
+            if share < 1 and self._is_new(widths):
+                yield narrowed(search, widths, self._trainer), False
+            if share in (FIRST_SHARES[0], 1):
+                yield from self._fresh_students(widths)
+
+    def _fresh_students(self, widths: Mapping[str, int]) -> Iterator[Start]:
+        """With a layer fewer where that can be."""
+        search, depths = self._search, {}
+        for name in {layer.part for layer in search.layers.values()}:
+            network = search.sized.parts[name]
+            assert isinstance(network, Network)
+            own = [widths.get(key) for key in layer_widths({name: network})]
+            if None not in own and len(set(own)) == 1 and all(cell.gate is None for _, cell in network.cells()):
+                depths[name] = max(len(network.layers) - (name in search.shallow), 1)
+        useful = search.job.allows("width") or any(
+            depth < len(layer_widths({n: search.sized.parts[n]})) for n, depth in depths.items()
+        )
+        if depths and useful and self._left > self._shortest_round and self._is_new(widths, *depths.items()):
+            yield fresh(search, narrowed(search, widths, None), depths), True
+
+    def _children(self) -> Iterator[Start]:
+        """Of the best so far: half as wide, three quarters as wide, with one layer narrower, and shallower."""
+        self._adopt()
+        search, own = self._search, self._shrunk(1)
+        if search.job.allows("width"):
+            single = [own | {name: width} for name, width in self._shrunk(1 / 2).items()] if len(own) > 1 else []
+            for widths in [self._shrunk(1 / 2), self._shrunk(3 / 4), *single]:
+                if widths != own and self._is_new(widths):
+                    yield narrowed(search, widths, self._trainer), False
+        if search.shallow - {name for name, depth in search.sized.depths.items() if depth == 1}:
+            yield from self._fresh_students(own)
+
+    def _shrunk(self, share: float) -> dict[str, int]:
+        search, widths = self._search, self._search.sized.widths
+        names = layers_of(search.sized.parts, search.layers)
+        return {name: widths[name] if share == 1 else good_width(search, widths[name], share) for name in names}
+
+    def _is_new(self, widths: Mapping[str, int], *more: object) -> bool:
+        """It is tried once from each size of parent."""
+        key = (*self._search.sized.widths.values(), *widths.items(), *more)
+        known = key in self._tried
+        self._tried.add(key)
+        return not known
+
+    def _enter(self, start: Start) -> None:
+        student = Student(*start, self._seconds(start[0]))
+        if self._gain(student) > WORTHWHILE:
+            self._students.append(student)
+            self._train(student, max(FIRST_ROUND * self._search.clock.total, self._shortest_round))
+
+    def _train(self, student: Student, seconds: float) -> None:
+        search, start = self._search, self._search.clock.elapsed
+        search.announce(f"training {described(layer_widths(student.parts))}")
+        seconds = self._left if self._left < 1.3 * seconds else seconds
+        vigour = 1.0 if student.is_fresh and student.spent < 4 * FIRST_ROUND * search.clock.total else CUT_VIGOUR
+        student.parts = self._trainer.distil(student.parts, seconds, vigour=vigour)
+        spent = student.spent + search.clock.elapsed - start
+        sized = search.derive(student.parts, trained=True)
+        student.rounds.append((spent, search.check(sized.exact, sized=sized)))
+
+    def _best(self) -> tuple[Student | None, Trial | None]:
+        passes = partial(self._search.judge.passes, error_share=ERROR_SHARE)
+        passed = [(student, trial) for student in self._students for _, trial in student.rounds if passes(trial)]
+        return min(passed, key=lambda pair: (pair[0].seconds, self._distance(pair[1])), default=(None, None))
+
+    def _adopt(self) -> None:
+        trial = self._best()[1]
+        if (sized := self._start if trial is None else trial.sized) is not self._search.sized:
+            self._search.adopt(sized)
+
+    def _gain(self, student: Student) -> float:
+        best = self._best()[0]
+        return (self._start_seconds if best is None else best.seconds) / student.seconds
+
+    def _most_promising(self, seconds: float) -> Student | None:
+        """Of those that should pass in that time, the one that gains the most for its time."""
+        needs = {each: self._needed(each) for each in self._students if self._gain(each) > WORTHWHILE}
+        hopeful = [each for each, needed in needs.items() if needed <= seconds and not self._has_settled(each)]
+        return max(hopeful, key=lambda each: math.log(self._gain(each)) / max(needs[each], each.spent), default=None)
+
+    def _needed(self, student: Student) -> float:
+        """Further seconds of training, until it should pass."""
+        judge, (spent, trial), power = self._search.judge, student.rounds[-1], USUAL_POWER
+        if student.rounds[1:]:
+            before, earlier = student.rounds[-2]
+            seen = math.log(self._distance(earlier) / self._distance(trial)) / math.log(spent / before)
+            power = min(max((power + seen) / 2, POWERS[0]), POWERS[1])
+        if judge.holds_error:
+            tolerable = ERROR_SHARE * self._search.job.max_error
+        else:
+            tolerable = judge.tolerable_distance([trial for each in self._students for _, trial in each.rounds])
+        excess = math.log(self._distance(trial) / max(tolerable, 1e-12))
+        return spent * math.expm1(min(max(excess / power, 0), 50))
+
+    def _has_settled(self, student: Student) -> bool:
+        distances = [self._distance(trial) for _, trial in student.rounds[-3:]]
+        return len(distances) == 3 and distances[-1] > SETTLED * distances[0]
+
+    def _distance(self, trial: Trial) -> float:
+        found = trial.error.bound if self._search.judge.holds_error else trial.distance
+        return min(max(found, 1e-12), 1e12) if found == found else 1e12
+
+    def _seconds(self, parts: Mapping[str, Part]) -> float:
+        search = self._search
+        if search.job.machine is not None:
+            sized = search.derive(parts, trained=False)
+            return sized.seconds(sized.exact)
+        recipe = Recipe("int8" if search.job.allows("precision") else "float32")
+        return search.time_request({name: rewrite_part(part, recipe) for name, part in parts.items()})

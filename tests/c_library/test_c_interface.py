@@ -1,0 +1,151 @@
+"""The functions of leanlstm.h, through ctypes."""
+
+import ctypes
+from ctypes import POINTER, byref, c_char_p, c_int32, c_int64, c_size_t, c_void_p
+
+import numpy as np
+import pytest
+from voice_detector import RATE, chances, detector, noise, windows
+
+import leanlstm
+from leanlstm.machine.shapes import Shape
+from leanlstm.runtime.libraries import OPERATOR_LIBRARY
+
+INVALID_ARGUMENT, CANNOT_READ, INVALID_FILE = 1, 2, 3
+TYPES = {"float32": 1, "int32": 2, "int64": 3, "bool": 4}
+
+
+class Tensor(ctypes.Structure):
+    _fields_ = (("data", c_void_p), ("type", c_int32), ("rank", c_int32), ("shape", c_int64 * 8))
+
+
+class Port(ctypes.Structure):
+    _fields_ = (("name", c_char_p), ("type", c_int32), ("rank", c_int32), ("shape", c_int64 * 8), ("state", c_int32))
+
+
+c = ctypes.CDLL(str(OPERATOR_LIBRARY).replace("leanlstm_onnxruntime", "leanlstm"))
+c.leanlstm_error_message.restype = c_char_p
+c.leanlstm_input.restype = c.leanlstm_output.restype = POINTER(Port)
+SR = np.array(RATE)
+
+
+class Failed(Exception):
+    pass
+
+
+def check(status):
+    if status:
+        raise Failed(status, c.leanlstm_error_message().decode())
+
+
+def made(function, *arguments):
+    check(function(*arguments, byref(handle := c_void_p(1))))
+    return handle
+
+
+def loaded(content):
+    return made(c.leanlstm_load_bytes, content, c_size_t(len(content)))
+
+
+def tensor(array):
+    if array is None or isinstance(array, Tensor):
+        return array or Tensor()
+    return Tensor(array.ctypes.data, TYPES[array.dtype.name], array.ndim, (c_int64 * 8)(*array.shape))
+
+
+def call(function, handle, *arrays):
+    inputs, outputs = (Tensor * len(arrays))(*map(tensor, arrays)), (Tensor * 2)()
+    check(function(handle, inputs, c_size_t(len(arrays)), outputs, c_size_t(2)))
+    return [
+        np.ctypeslib.as_array(ctypes.cast(t.data, POINTER(ctypes.c_float)), t.shape[: t.rank]).copy() for t in outputs
+    ]
+
+
+def step(stream, window, state=None):
+    return call(c.leanlstm_stream_run, stream, window, state, SR)[0][0, 0]
+
+
+@pytest.fixture(scope="module")
+def content(tmp_path_factory):
+    leanlstm.save(detector(3, 2), path := tmp_path_factory.mktemp("c") / "model")
+    return path.read_bytes()
+
+
+def test_a_model_describes_itself_and_runs_at_any_batch(content, rng):
+    model = loaded(content)
+    ports = [c.leanlstm_input(model, c_size_t(at)).contents for at in range(c.leanlstm_input_count(model))]
+    described = [(each.name, each.type, each.shape[: each.rank], each.state) for each in ports]
+    assert described == [(b"input", 1, [-1, -1], -1), (b"state", 1, [2, -1, 3], 1), (b"sr", 3, [], -1)]
+    assert c.leanlstm_output(model, c_size_t(1)).contents.state == 1
+    assert not c.leanlstm_output(model, c_size_t(2))
+    assert c.leanlstm_abi_version() == 1
+    for rows in (1, 5, 2):
+        inputs = rng.standard_normal((rows, 48), np.float32), rng.standard_normal((2, rows, 3), np.float32), SR
+        np.testing.assert_equal(call(c.leanlstm_run, model, *inputs), list(detector(3, 2)(*inputs)))
+
+
+def test_a_stream_is_copied_reset_given_a_state_and_outlives_errors_and_its_model(content):
+    stream, frames, wanted = (
+        made(c.leanlstm_stream_open, model := loaded(content)),
+        windows(noise()),
+        chances(detector(3, 2), noise()),
+    )
+    c.leanlstm_model_free(model)
+    assert [step(stream, each) for each in frames[:3]] == list(wanted[:3])
+    with pytest.raises(Failed, match="cannot become"):
+        step(stream, frames[0][:, :7].copy())
+    copy = made(c.leanlstm_stream_copy, stream)
+    check(c.leanlstm_stream_reset(stream))
+    assert (step(stream, frames[0]), step(copy, frames[3])) == (wanted[0], wanted[3])
+    assert (step(copy, frames[0], np.zeros((2, 1, 3), np.float32)), step(copy, frames[1])) == tuple(wanted[:2])
+    for each in (stream, copy, None):
+        c.leanlstm_stream_free(each)
+
+
+X, H = np.zeros((1, 16), np.float32), np.zeros((2, 1, 3), np.float32)
+
+
+@pytest.mark.parametrize(
+    ("inputs", "message"),
+    [
+        ((X, H), "has 3 inputs and 2 outputs, not 2 and 2"),
+        ((X, None, SR), "state. must be float32"),
+        ((X, H, SR.astype(np.int32)), "must be int64"),
+        ((X, H[:1], SR), "must have shape"),
+        ((Tensor(None, 1, 2, (1, 16)), H, SR), "is NULL"),
+        ((Tensor(1, 1, 9), H, SR), "from 0 to 8"),
+        ((Tensor(1, 1, 2, (1, -16)), H, SR), "a size of -16"),
+        ((Tensor(1, 1, 2, (2**62, 2**62)), H, SR), "which is the limit"),
+    ],
+)
+def test_a_wrong_call_is_a_code_with_a_message(content, inputs, message):
+    with pytest.raises(Failed, match=message) as failure:
+        call(c.leanlstm_run, loaded(content), *inputs)
+    assert failure.value.args[0] == INVALID_ARGUMENT
+
+
+def test_what_cannot_be_loaded_is_named(tmp_path, rng, capfd):
+    leanlstm.save(leanlstm.Engine(Shape(2, 2, 1, 1, 1).random_network(rng)), tmp_path / "engine")
+    cases = {
+        "missing": (CANNOT_READ, "No such file"),
+        "": (CANNOT_READ, "directory"),
+        "engine": (INVALID_FILE, "leanlstm.Model"),
+    }
+    for name, (status, message) in cases.items():
+        assert c.leanlstm_load(bytes(tmp_path / name), byref(model := c_void_p(1))) == status
+        assert model.value is None
+        assert message in c.leanlstm_error_message().decode()
+    assert c.leanlstm_load(None, byref(model)) == c.leanlstm_load(b"x", None) == INVALID_ARGUMENT
+    assert c.leanlstm_stream_reset(None) == c.leanlstm_stream_open(None, byref(model)) == INVALID_ARGUMENT
+    assert capfd.readouterr() == ("", "")
+
+
+def test_every_changed_byte_or_cut_is_an_error_or_the_same_numbers(content):
+    x = windows(noise())[0]
+    wanted = call(c.leanlstm_run, loaded(content), x, H, SR)
+    for at, byte in enumerate(content):
+        for damaged in (content[:at], *(content[:at] + bytes([byte ^ bits]) + content[at + 1 :] for bits in (1, 0x29))):
+            if (status := c.leanlstm_load_bytes(damaged, c_size_t(len(damaged)), byref(model := c_void_p()))) == 0:
+                np.testing.assert_equal(call(c.leanlstm_run, model, x, H, SR), wanted)
+                c.leanlstm_model_free(model)
+            assert status in (0, INVALID_FILE)

@@ -1,0 +1,169 @@
+"""The contest of sizes, dropped layers, bands and fast activations, as a search chooses them."""
+
+import copy
+import pickle
+import warnings
+
+import numpy as np
+import pytest
+import torch
+from search_cases import Tagger, error_on, forms, optimize, sequences
+from torch import nn
+from torch.nn import functional
+from torch.nn.functional import mse_loss
+from torch.nn.utils.rnn import pack_sequence
+
+import leanlstm
+from leanlstm import Plan, Recipe
+from leanlstm.nn.train.distillation import Teacher
+from leanlstm.nn.train.mixing import Mixer
+from leanlstm.search.judge import Judge
+
+
+def taught(model, **options):
+    train = [(x, model(x).detach()) for x in sequences(3, inputs=4, batch=16, steps=6)]
+    return optimize(model, sequences(inputs=4, steps=6), train=train, loss=mse_loss, **options)
+
+
+@pytest.fixture(scope="module", params=[False, True], ids=["one way", "both ways"])
+def shallow(request):
+    torch.manual_seed(0)
+    model = Tagger(inputs=4, hidden=24, layers=3, bidirectional=request.param)
+    plan = Plan({}, widths={"lstm.l0": 16}, depths={"lstm": 1})
+    return model, taught(model, plan=Plan.from_json(plan.to_json()), max_error=0.5)
+
+
+def test_dropped_layers_keep_their_keys_and_their_state_as_zeros(shallow):
+    (model, result), x = shallow, sequences(1, inputs=4)[0]
+    fast, cells = result.model, 1 + shallow[0].lstm.bidirectional
+    assert (result.plan.depths, result.plan.widths) == ({"lstm": 1}, {"lstm.l0": 16})
+    assert "Dropped: lstm.l2." in str(result)
+    assert {k: v.shape for k, v in fast.state_dict().items()} == {k: v.shape for k, v in model.state_dict().items()}
+    assert not any(weight.any() for name, weight in fast.state_dict().items() if "_l1" in name or "_l2" in name)
+    for state in fast.lstm(x, (torch.ones(3 * cells, 2, 24),) * 2)[1]:
+        assert (len(state), state[:cells].any(), state[cells:].any()) == (3 * cells, True, False)
+    restored = leanlstm.restore(fast)
+    assert (type(restored.lstm), restored.lstm.num_layers) == (nn.LSTM, 1)
+    Tagger(inputs=4, hidden=24, bidirectional=cells == 2).load_state_dict(restored.state_dict())
+    torch.testing.assert_close(restored(x), fast(x))
+
+
+def test_dropped_layers_stay_dropped_wherever_the_module_goes(shallow, tmp_path):
+    (model, result), x = shallow, sequences(1, inputs=4)[0]
+    fast, wanted = result.model, result.model(x)
+    warnings.filterwarnings("ignore", "leanlstm: running in PyTorch's own operators")
+    leanlstm.save(fast, tmp_path / "fast")
+    others = [leanlstm.load(tmp_path / "fast", like=each) for each in (model, fast)]
+    others += [pickle.loads(pickle.dumps(fast)), leanlstm.accelerate(fast), leanlstm.nn.convert(fast)]
+    others += [optimize(fast, sequences(inputs=4), techniques=[]).model]
+    for other in others:
+        torch.testing.assert_close(other(x), wanted)
+    torch.testing.assert_close(copy.deepcopy(fast).double()(x.double()).float(), wanted)  # in PyTorch's operators
+    packed, slow = pack_sequence([x[0, :5], x[1]], enforce_sorted=False), copy.deepcopy(fast.lstm).double()
+    torch.testing.assert_close(slow(packed.double())[1][0].float(), fast.lstm(packed)[1][0])
+    torch.testing.assert_close(slow(x[0].double())[0].float(), fast.lstm(x[0])[0])
+    gradients = [torch.autograd.grad(each(x.requires_grad_()).sum(), x) for each in (fast, leanlstm.restore(fast))]
+    torch.testing.assert_close(*gradients)
+    leanlstm.export_onnx(fast.lstm, tmp_path / "fast.onnx", x)  # it compares every output
+    np.testing.assert_allclose(leanlstm.Model(fast, x)(x.detach().numpy()), wanted.detach(), atol=1e-5)
+    with pytest.raises(RuntimeError, match="has dropped layers"):
+        copy.deepcopy(fast).load_state_dict(model.state_dict())
+
+
+class ReadsState(Tagger):
+    def forward(self, x):
+        return self.head(self.lstm(x)[1][0][-1])
+
+
+def test_a_layer_whose_state_is_read_is_not_dropped():
+    plan = Plan({}, depths={"lstm": 1})
+    with pytest.raises(ValueError, match="cannot drop layers of lstm: their state is read"):
+        taught(ReadsState(inputs=4, layers=2), plan=plan)
+    with pytest.raises(ValueError, match="pass train= and loss="):
+        optimize(Tagger(layers=2), sequences(), plan=plan)
+    with pytest.raises(ValueError, match="it has only 1 layer"):
+        optimize(Tagger(), sequences(), plan=Plan({}, depths={"lstm": 2}))
+
+
+def test_the_search_drops_layers_that_are_not_needed():
+    model = Tagger(inputs=4, hidden=24, layers=2)
+    result = taught(model, techniques=["depth"], max_error=0.3)
+    assert (result.plan.depths, result.plan.widths) == ({"lstm": 1}, {})
+    assert error_on(sequences(inputs=4, steps=6), result.model, model) < 0.3
+
+
+def test_one_unlucky_score_stops_nothing(monkeypatch):
+    model, check, unlucky = Tagger(inputs=4, hidden=64), Judge.check, []
+
+    def first_of_each_size_fails(self, sized, *arguments, **options):
+        trial = check(self, sized, *arguments, **options)
+        if sized.narrowed and (not trial.was_trained or sized.widths not in unlucky):
+            unlucky.extend([sized.widths] * trial.was_trained)
+            trial.score -= 0.25
+        return trial
+
+    monkeypatch.setattr(Judge, "check", first_of_each_size_fails)
+    valid = sequences(4, inputs=4, steps=6)
+    result = taught(model, score=lambda each: -error_on(valid, each, model), max_drop=0.25, techniques=["width"])
+    assert len(unlucky) > 1
+    assert result.plan.widths["lstm.l0"] <= 16
+
+
+def test_an_output_layer_gets_bands_and_keeps_its_frequent_words():
+    class Words(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.lstm, self.head = nn.LSTM(4, 64), nn.Linear(64, 2048)
+
+        def forward(self, x):
+            return self.head(self.lstm(x)[0]).flatten(0, 1)
+
+    model, frequent = Words().requires_grad_(False), torch.arange(0, 2048, 40)
+    model.head.bias[frequent] += 12
+    model.head.weight.mul_(30)
+    model.lstm.weight_ih_l0.mul_(15), model.lstm.weight_hh_l0.mul_(6)
+    batches = [(x, torch.multinomial(model(x).softmax(-1), 1)[:, 0]) for x in sequences(8, inputs=4, batch=8)]
+
+    def score(each):
+        return -sum(functional.cross_entropy(each(x), model(x).softmax(-1)) for x, _ in batches[:3]) / 3
+
+    options = {"train": batches, "loss": functional.cross_entropy, "score": score, "max_drop": 0.02}
+    result = optimize(model, [x for x, _ in batches], techniques=["svd"], minutes=0.3, **options)
+    assert result.plan.maps["head"].bands
+    x = batches[-1][0]
+    errors = (result.model(x) - model(x)).abs().mean(0)
+    assert errors[frequent].mean() < errors.mean() / 3
+    assert optimize(model, [x], plan=result.plan, minutes=0.3, **options).plan.maps["head"].bands
+
+
+def test_fast_activations_are_taken_where_they_gain_and_the_budget_allows():
+    model, samples = Tagger(inputs=4, hidden=16), sequences(inputs=4, steps=40)
+    result = optimize(model, samples, techniques=["activations"])
+    assert forms(result) == {"lstm.l0.input": "float32", "lstm.l0.recurrent": "float32, fast activations"}
+    assert 1e-6 < error_on(samples, result.model, model) < 2e-3
+    assert "fast" not in str(forms(optimize(model, samples, techniques=["activations"], max_error=1e-5)))
+    assert "fast" not in str(forms(optimize(model, samples, techniques=["precision"])))
+    fast = leanlstm.accelerate(model, Recipe(activations="fast"))
+    fast.load_state_dict({name: weight / 2 for name, weight in model.state_dict().items()})
+    assert leanlstm.Engine(fast.lstm).network.layers[0][0].fast_activations
+
+
+def test_mixing_blends_floats_splices_ids_and_leaves_lengths():
+    mixer = Mixer(0)
+    one, other = (
+        (torch.full((2, 40), value), torch.full((2, 40), float(value)), torch.full((2,), value)) for value in (1, 3)
+    )
+    assert mixer.mixed(one) is None
+    ids, floats, lengths = mixer.mixed(other)
+    assert 0 < (ids == 1).sum() <= (ids == 3).sum()
+    assert 2 <= floats.min() == floats.max() < 3
+    assert lengths.tolist() == [3, 3]
+
+
+def test_a_loss_that_needs_the_labels_is_told_from_one_that_does_not():
+    def ctc(output, target):
+        return functional.ctc_loss(output.log_softmax(-1).transpose(0, 1), target, [6] * 3, [2] * 3)
+
+    output, target = torch.randn(3, 6, 5), torch.tensor([[1, 2], [3, 4], [2, 2]])
+    assert Teacher(output, target, ctc).needs_labels(output)
+    assert not Teacher(output[:, 0], target[:, 0], functional.cross_entropy).needs_labels(output[:, 0])
