@@ -16,7 +16,7 @@ PLOTTED_WIDTHS = 512
 STATUSES = {
     "hardware": "runs on this hardware",
     "built": "built, but not run on hardware here: this CPU or system lacks it",
-    "emulated": "emulated: wide tiles through portable code, for tests",
+    "emulated": "emulated: another instruction set's tiles, for tests",
 }
 
 

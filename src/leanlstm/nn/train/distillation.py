@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from leanlstm.adapters.errors import RecoveryError
 from leanlstm.adapters.pytorch.samples import floating_tensors, private_copy
@@ -17,6 +18,7 @@ from leanlstm.adapters.pytorch.samples import floating_tensors, private_copy
 # The plain distance between the outputs pulls too, this hard beside the loss. It still teaches where the loss is flat.
 PLAIN_PULL = 0.3
 ALIKE = 0.01
+TEMPERATURE = 2.0  # softens logits, so that the likelier of the wrong answers teach too
 
 
 class Teacher:
@@ -53,6 +55,13 @@ class Teacher:
             )
         return _norm([pulls[0] - pulls[1]]) > ALIKE * _norm(pulls[:1])
 
+    @property
+    def reads_logits(self) -> bool:
+        """Whether the loss ignores a shift of the last axis of the one output, as a softmax does."""
+        if self.loss is None or len(self.slopes) != 1 or self.slopes[0].ndim < 2:
+            return False
+        return _norm([self.slopes[0].sum(-1)]) < ALIKE * _norm(list(self.slopes))
+
     def divergence(self, output: Any) -> float:
         assert self.loss is not None
         tensors = floating_tensors(output)
@@ -61,6 +70,17 @@ class Teacher:
         triples = zip(tensors, self.outputs, self.slopes, strict=True)
         linear = sum(float((_difference(s, t) * slope).sum()) for s, t, slope in triples)
         return abs(float(self.loss(output, self.target)) - self.value - linear)  # a loss need not be convex
+
+
+def teacher_of_logits(output: Any) -> Teacher:
+    """For a loss such as CTC, whose own divergence is noisy and needs labels: each step's softmax is the target."""
+
+    def loss(given: Any, target: Tensor) -> Tensor:
+        (logits,) = floating_tensors(given)
+        return functional.cross_entropy(logits.flatten(0, -2) / TEMPERATURE, target)
+
+    (logits,) = floating_tensors(output)
+    return Teacher(output, (logits.flatten(0, -2) / TEMPERATURE).softmax(-1), loss)
 
 
 def output_gradients(teacher: Teacher, output: Any, label_share: float) -> tuple[list[Tensor], list[Tensor]]:

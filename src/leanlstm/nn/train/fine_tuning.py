@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
 from time import perf_counter
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 import numpy as np
 import torch
@@ -19,7 +19,7 @@ from leanlstm.compress.prune import blocks_at
 from leanlstm.core import Part, Sparse, qualified
 from leanlstm.core.arrays import Array
 from leanlstm.nn.train.batches import EndlessBatches
-from leanlstm.nn.train.distillation import Teacher, output_gradients
+from leanlstm.nn.train.distillation import Teacher, output_gradients, teacher_of_logits
 from leanlstm.nn.train.lessons import Lessons
 from leanlstm.nn.train.loop import Diverged, train_steps
 from leanlstm.nn.train.pruning import Masked, Matrix, Pruner, prune_gradually
@@ -152,18 +152,21 @@ class Trainer:
     def distil(self, parts: Mapping[str, Part], seconds: float, *, vigour: float) -> dict[str, Part]:
         """Likewise for float32 parts of another size, on mixed inputs too. `vigour` scales the rate."""
         return self._round(
-            parts, seconds, vigour * STUDENT_RATE, {}, least_size=LEAST_STUDENT_SIZE, mixing=self._can_mix
+            parts, seconds, vigour * STUDENT_RATE, {}, least_size=LEAST_STUDENT_SIZE, mixing=self._target != "labels"
         )
 
     @cached_property
-    def _can_mix(self) -> bool:
-        """A mixed input has no label."""
+    def _target(self) -> Literal["loss", "logits", "labels"]:
+        """What a student learns from: the loss alone, a softmax in its place, or a loss that needs the labels."""
         sample, target = self._batches.take()
         try:
             with _training(), torch.no_grad(), self._host.calling(sample) as output:
-                return not Teacher(output, private_copy(target), self._loss).needs_labels(output)
-        except Exception:  # the loss takes no other example's target
-            return False
+                teacher = Teacher(output, private_copy(target), self._loss)
+                if not teacher.needs_labels(output):
+                    return "loss"
+                return "logits" if teacher.reads_logits and teacher.outputs[0].isfinite().all() else "labels"
+        except Exception:  # such as a loss that takes no other example's target
+            return "labels"
 
     def _round(
         self,
@@ -242,8 +245,10 @@ class Trainer:
                 network.pads = not same
 
     def _answer(self, sample: Any, target: Any) -> tuple[Any, Teacher]:
+        by_logits = self._target == "logits"
         with _explained(), torch.no_grad(), self._host.calling(sample) as output:
-            return private_copy(sample), Teacher(output, private_copy(target), self._loss)
+            teacher = teacher_of_logits(output) if by_logits else Teacher(output, private_copy(target), self._loss)
+            return private_copy(sample), teacher
 
     @contextmanager
     def _calling(self, students: Mapping[nn.Module, Student], sample: Any) -> Iterator[Any]:

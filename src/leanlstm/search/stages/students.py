@@ -26,6 +26,7 @@ WIDE_END, NARROW_END, NARROW = 0.6, 0.85, 64
 WORTHWHILE = 1.15  # times as fast as the best so far; a smaller model risks more on new data
 USUAL_POWER, POWERS = 0.2, (0.05, 0.6)  # at which the distance falls with time
 LONG_SHOT = 4.0  # times the time that is left, which a near miss may seem to need
+HOPELESS = 30.0  # likewise; if none seems to need less, the time is better spent on rank
 SETTLED = 0.97  # a round that leaves more of the distance than this has gained nothing
 CUT_VIGOUR = 0.6  # of the rate at which a fresh student starts
 
@@ -115,6 +116,8 @@ class Contest:
 
     def _children(self) -> Iterator[Start]:
         """Of the best so far: half as wide, three quarters as wide, with one layer narrower, and shallower."""
+        if self._students and self._best()[0] is None and self._most_promising(HOPELESS * self._left) is None:
+            return
         self._adopt()
         search, own = self._search, self._shrunk(1)
         if search.job.allows("width"):
