@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip --disable-pip-version-check install --quiet
-NATIVE := $(shell find native tests examples -type f \( -name '*.cpp' -o -name '*.h' -o -name '*.c' \))
+NATIVE := $(shell find native tests examples benchmarks -type f \( -name '*.cpp' -o -name '*.h' -o -name '*.c' \))
 BUILT := $(VENV)/leanlstm.built
 
 .PHONY: demo test lint sanitize sanitize-quick installed emulate bench build clean

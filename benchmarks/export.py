@@ -50,7 +50,7 @@ def exported_sessions(fast: nn.Module, x: Tensor) -> dict[str, Any]:
 
 
 def measure(name: str, workload: Any, baseline: nn.Module, results: Path) -> Outcome:
-    fast = leanlstm.load(results / f"{name}.safetensors", like=baseline)
+    fast = leanlstm.load(min(headline.saved_runs(results, name).values()), like=baseline)
     x = workload.request()
     sessions = {ORIGINAL: headline.sessions(baseline, x, fixed=False)[headline.EXACT], **exported_sessions(fast, x)}
     calls = {key: partial(each.run, None, {"x": x.numpy()}) for key, each in sessions.items()}
@@ -79,8 +79,6 @@ def main() -> None:
     parser.add_argument("--results", type=Path, required=True, help="the --out of applications.py")
     args = parser.parse_args()
     workloads, names = suite.open_suite(parser, args)
-    if missing := [name for name in names if not (args.results / f"{name}.safetensors").is_file()]:
-        parser.error(f"{args.results} has no {missing[0]}.safetensors; run applications.py first")
 
     torch.set_num_threads(1)
     logging.disable(logging.WARNING)  # the quantiser repeats its advice for every model

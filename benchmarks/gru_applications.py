@@ -14,7 +14,7 @@ from typing import Any
 import suite
 import torch
 from applications import search
-from headline import measure, summary
+from headline import every_run, measure
 from report import heading
 from safetensors.torch import load_model, save_model
 from torch import nn
@@ -71,14 +71,14 @@ def main() -> None:
             save_model(trained(workload), str(path))
         load_model(baseline := with_gru(workload), path)
         if args.measure:
-            outcomes.append(measure(name, workload, baseline, args.out, "test"))
+            outcomes += measure(name, workload, baseline, args.out, "test")
             continue
         result, seconds = search(workload, baseline, args.minutes, None)
-        leanlstm.save(result.model, args.out / f"{name}.safetensors")
-        result.plan.save(args.out / f"{name}.json")
+        leanlstm.save(result.model, args.out / f"{name}-0.safetensors")
+        result.plan.save(args.out / f"{name}-0.json")
         print(f"{name}: {seconds:.0f} s of {60 * args.minutes:.0f}", result, "", sep="\n\n", flush=True)
     if outcomes:
-        print(heading(1), summary(outcomes), sep="\n\n")
+        print(heading(1), every_run(outcomes), sep="\n\n")
 
 
 if __name__ == "__main__":

@@ -2,13 +2,12 @@
 
     python benchmarks/headline.py FOLDER [NAME ...] --results RESULTS [--write]
 
-With --write, the table replaces the README's and the plot goes into docs/.
+It takes every seed that it finds. With --write, the tables and the plot replace those of the README and the docs.
 """
 
 import argparse
 import json
 import logging
-import re
 import tempfile
 import warnings
 from collections.abc import Callable
@@ -20,25 +19,25 @@ from typing import Any, NamedTuple
 import peers
 import suite
 import torch
-from report import heading, microseconds, table
+from report import ROOT, heading, microseconds, table, write_into
 from torch import Tensor, nn
 
 import leanlstm
 
-ROOT = Path(__file__).resolve().parent.parent
-MARKED = re.compile(r"(?<=<!-- headline -->\n).*(?=<!-- /headline -->)", re.DOTALL)
-TORCH, EXACT, INT8, OURS = "PyTorch", "ONNX Runtime", "ONNX Runtime int8", "leanlstm"
+TORCH, EXACT, INT8, OURS, MODULE = "PyTorch", "ONNX Runtime", "ONNX Runtime int8", "Model", "module"
 
 
 class Outcome(NamedTuple):
     """`seconds`, the metric's `figures` and the `losses`, as shares of the limit, go by runtime."""
 
     name: str
+    seed: int
     metric: str
     seconds: dict[str, float]
     figures: dict[str, float]
     losses: dict[str, float]
     searched: float
+    float32_error: float
 
     def gain(self, peer: str) -> float:
         """A model that lost more than the limit counts as PyTorch's."""
@@ -65,29 +64,77 @@ def as_model(session: Any) -> Callable[[Tensor], Tensor]:
     return lambda x: torch.from_numpy(session.run(None, {"x": x.numpy()})[0])
 
 
-def measure(name: str, workload: Any, baseline: nn.Module, results: Path, split: str) -> Outcome:
-    fast = leanlstm.load(results / f"{name}.safetensors", like=baseline)
-    x = workload.request()
-    calls = {key: partial(each.run, None, {"x": x.numpy()}) for key, each in sessions(baseline, x, fixed=True).items()}
+def saved_runs(results: Path, name: str) -> dict[int, Path]:
+    """By seed."""
+    found = {int(path.stem.rpartition("-")[2]): path for path in sorted(results.glob(f"{name}-[0-9]*.safetensors"))}
+    if not found:
+        raise SystemExit(f"{results} has no result for {name}; run applications.py first")
+    return found
+
+
+def float32_error(workload: Any, baseline: nn.Module) -> float:
+    """Of the original as a `Model`, on a batch of another length and size than it was captured with."""
+    whole, (x, _) = leanlstm.Model(baseline, workload.request()), next(iter(workload.batches("valid")))
     with torch.inference_mode():
-        seconds = peers.race({TORCH: partial(baseline, x), **calls, OURS: partial(fast, x)}, rounds=9, seconds=0.15)
-    models = {TORCH: baseline, INT8: as_model(sessions(baseline, x, fixed=False)[INT8]), OURS: fast}
-    figures = {key: workload.score(model, split) for key, model in models.items()}
-    losses = {key: suite.share_of_limit(workload, figures[TORCH], figure) for key, figure in figures.items()}
-    searched = json.loads((results / f"{name}.json").read_text())["measured"]["seconds"]
-    return Outcome(name, workload.metric, seconds, figures, losses, searched)
+        return peers.relative_error(whole(x.numpy()), baseline(x).numpy())
+
+
+def measure(name: str, workload: Any, baseline: nn.Module, results: Path, split: str) -> list[Outcome]:
+    """All seeds run in one race."""
+    x, paths = workload.request(), saved_runs(results, name)
+    modules = {seed: leanlstm.load(path, like=baseline) for seed, path in paths.items()}
+    wholes = {seed: leanlstm.Model(module, x) for seed, module in modules.items()}
+    calls = {key: partial(each.run, None, {"x": x.numpy()}) for key, each in sessions(baseline, x, fixed=True).items()}
+    calls |= {f"{OURS} {seed}": partial(each, x.numpy()) for seed, each in wholes.items()}
+    calls |= {f"{MODULE} {seed}": partial(each, x) for seed, each in modules.items()}
+    with torch.inference_mode():
+        times = peers.race({TORCH: partial(baseline, x), **calls}, rounds=9, seconds=0.15)
+    others = {TORCH: baseline, INT8: as_model(sessions(baseline, x, fixed=False)[INT8])}
+    theirs = {key: workload.score(model, split) for key, model in others.items()}
+    error = float32_error(workload, baseline)
+
+    def outcome(seed: int) -> Outcome:
+        seconds = times | {key: times[f"{key} {seed}"] for key in (OURS, MODULE)}
+        figures = theirs | {OURS: workload.score(lambda x: torch.from_numpy(wholes[seed](x.numpy())), split)}
+        losses = {key: suite.share_of_limit(workload, figures[TORCH], figure) for key, figure in figures.items()}
+        searched = json.loads(paths[seed].with_suffix(".json").read_text())["measured"]["seconds"]
+        return Outcome(name, seed, workload.metric, seconds, figures, losses, searched, error)
+
+    return list(map(outcome, paths))
+
+
+def mean_gains(outcomes: list[Outcome]) -> list[str]:
+    return [f"**{geometric_mean(each.gain(peer) for each in outcomes):.1f}x**" for peer in (TORCH, INT8)]
+
+
+def every_run(outcomes: list[Outcome]) -> str:
+    runtimes = (TORCH, EXACT, INT8, MODULE, OURS)
+
+    def row(each: Outcome) -> list[str]:
+        quality = f"{each.metric} {each.figures[TORCH]:.4g} → {each.figures[OURS]:.4g}"
+        times = [microseconds(each.seconds[key]) for key in runtimes]
+        gains = [f"{each.gain(peer):.1f}x" for peer in (TORCH, INT8)]
+        return [each.name, str(each.seed), *times, *gains, quality + ", over the limit" * (each.losses[OURS] > 1)]
+
+    header = ["", "seed", f"{TORCH}, µs", EXACT, "its int8", MODULE, OURS, f"against {TORCH}", "against int8"]
+    last = ["geometric mean", *[""] * (len(runtimes) + 1), *mean_gains(outcomes), ""]
+    return table([*header, "quality"], [*map(row, outcomes), last])
 
 
 def summary(outcomes: list[Outcome]) -> str:
-    def row(each: Outcome) -> list[str]:
-        quality = f"{each.metric} {each.figures[TORCH]:.4g} → {each.figures[OURS]:.4g}"
-        times = [microseconds(each.seconds[key]) for key in (TORCH, EXACT, INT8, OURS)]
-        gains = [f"{each.gain(peer):.1f}x" for peer in (TORCH, INT8)]
-        return [each.name, *times, *gains, quality + ("" if each.losses[OURS] <= 1 else ", over the limit")]
+    """The mean over the seeds, and their range."""
 
-    means = [f"**{geometric_mean(each.gain(peer) for each in outcomes):.1f}x**" for peer in (TORCH, INT8)]
-    header = ["", f"{TORCH}, µs", EXACT, "its int8", OURS, f"against {TORCH}", "against int8", "quality"]
-    return table(header, [*map(row, outcomes), ["geometric mean", "", "", "", "", *means, ""]])
+    def spread(gains: list[float]) -> str:
+        return f"{geometric_mean(gains):.1f}x" + f" ({min(gains):.1f} to {max(gains):.1f})" * (len(gains) > 1)
+
+    def row(name: str) -> list[str]:
+        own = [each for each in outcomes if each.name == name]
+        kept = f"{sum(each.losses[OURS] <= 1 for each in own)} of {len(own)}"
+        return [name, *(spread([each.gain(peer) for each in own]) for peer in (TORCH, INT8)), kept]
+
+    rows = map(row, dict.fromkeys(each.name for each in outcomes))
+    header = ["application", f"against {TORCH}", f"against {EXACT}'s int8", "seeds at no loss"]
+    return table(header, [*rows, ["geometric mean", *mean_gains(outcomes), ""]])
 
 
 def plot(outcomes: list[Outcome], path: Path) -> None:
@@ -102,7 +149,7 @@ def plot(outcomes: list[Outcome], path: Path) -> None:
         axes.annotate(each.name, point, (4, 4), textcoords="offset points", fontsize=8)
     axes.axhline(1, color="grey", linestyle="--", label="the limit of no loss")
     axes.set(xscale="log", xlabel="times as fast as PyTorch", ylabel="quality lost, as a share of the limit")
-    axes.set_xticks([1, 2, 5, 10, 20, 50, 100], ["1", "2", "5", "10", "20", "50", "100"])
+    axes.set_xticks(ticks := [1, 2, 5, 10, 20, 50, 100, 200], list(map(str, ticks)))
     axes.set_title(heading(1), fontsize=8)
     axes.invert_yaxis()
     axes.legend()
@@ -124,13 +171,15 @@ def main() -> None:
 
     torch.set_num_threads(1)
     logging.disable(logging.WARNING)  # the quantiser repeats its advice for every model
-    outcomes = [measure(name, *workloads.load(name), args.results, args.split) for name in names]
-    text = f"{summary(outcomes)}\n\n{heading(1)}.\n"
-    print(f"{text}\nOn the {args.split} split. The longest search took {max(o.searched for o in outcomes):.0f} s.")
+    outcomes = [each for name in names for each in measure(name, *workloads.load(name), args.results, args.split)]
+    longest, error = max(each.searched for each in outcomes), max(each.float32_error for each in outcomes)
+    notes = f"The longest search took {longest:.0f} s. In float32, each `Model` is within {error:.0e} of PyTorch."
+    brief, full = f"{summary(outcomes)}\n\n{heading(1)}.", f"{every_run(outcomes)}\n\n{heading(1)}.\n{notes}"
+    print(f"On the {args.split} split:", full, brief, sep="\n\n")
     if args.write:
-        readme = ROOT / "README.md"
-        readme.write_text(MARKED.sub(lambda _: text, readme.read_text(encoding="utf-8")), encoding="utf-8")
-        plot(outcomes, ROOT / "docs" / "speed-and-quality.png")
+        write_into("README.md", "applications", brief)
+        write_into("docs/benchmarks/applications.md", "runs", full)
+        plot(outcomes, ROOT / "docs/benchmarks/speed-and-quality.png")
 
 
 if __name__ == "__main__":

@@ -1,7 +1,10 @@
-"""What a module costs beyond `Engine` in a call of one step, and how many bytes an int8 `Engine` holds.
+"""What a module costs beyond `Engine` in a call of one step, what an empty call of a `Model` costs, and memory.
 
 python benchmarks/overhead.py
 """
+
+import timeit
+from statistics import median
 
 import numpy as np
 import torch
@@ -40,11 +43,18 @@ def int8_bytes(name: str) -> list[str]:
     return [name, str(shape.hidden), f"{4 * shape.weights:,}", f"{held:,}", f"{held / (4 * shape.weights):.1%}"]
 
 
+def empty_call() -> str:
+    whole, x = leanlstm.Model(torch.nn.ReLU(), torch.zeros(1, 1)), np.zeros((1, 1), np.float32)
+    seconds = median(timeit.repeat(lambda: whole(x), number=10_000, repeat=15)) / 10_000
+    return f"A Model that does next to nothing takes {seconds * 1e6:.2f} µs a call."
+
+
 def main() -> None:
     torch.set_num_threads(1)
     header = ["precision", "Stream.step", "Engine.run", "module", "module - Engine", "the same under no_grad"]
     print(heading(1), "Microseconds per call on vad-step:", table(header, map(call_times, PRECISIONS)), sep="\n\n")
     print("", table(["shape", "units", "float32 bytes", "int8 Engine", "share"], map(int8_bytes, SHAPES)), sep="\n")
+    print("", empty_call(), sep="\n")
 
 
 if __name__ == "__main__":

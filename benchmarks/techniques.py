@@ -12,6 +12,7 @@ from typing import Any
 import peers
 import suite
 import torch
+from headline import saved_runs
 from report import heading, table
 from torch import nn
 
@@ -21,7 +22,7 @@ from leanlstm.core import LinearMap, Recipe, maps_of, with_maps
 from leanlstm.core.files import read_archive
 from leanlstm.search.hosts.pytorch import TorchHost
 
-STAGES = ("our kernels", "int8", "width", "rank, tables and sparsity")
+STAGES = ("our kernels", "int8", "width and depth", "the other rewrites", "the whole model")
 
 
 def gains(workload: Any, baseline: nn.Module, path: Path) -> list[float]:
@@ -32,8 +33,9 @@ def gains(workload: Any, baseline: nn.Module, path: Path) -> list[float]:
     with TorchHost(baseline) as host:
         models = [baseline, host.finish(host.parts), leanlstm.accelerate(baseline, int8), host.finish(narrow)]
     models.append(leanlstm.load(path, like=baseline))
+    calls = {str(stage): partial(model, workload.request()) for stage, model in enumerate(models)}
+    calls["whole"] = partial(leanlstm.Model(models[-1], workload.request()), workload.request().numpy())
     with torch.inference_mode():
-        calls = {str(stage): partial(model, workload.request()) for stage, model in enumerate(models)}
         before, *times = peers.race(calls, rounds=31, seconds=0.01).values()
     return [before / each for each in times]
 
@@ -45,7 +47,7 @@ def main() -> None:
     args = parser.parse_args()
     workloads, names = suite.open_suite(parser, args)
     torch.set_num_threads(1)
-    found = {name: gains(*workloads.load(name), args.results / f"{name}.safetensors") for name in names}
+    found = {name: gains(*workloads.load(name), min(saved_runs(args.results, name).values())) for name in names}
     found["geometric mean"] = [geometric_mean(column) for column in zip(*found.values(), strict=True)]
     rows = [[name, *(f"{gain:.1f}x" for gain in own)] for name, own in found.items()]
     print(heading(1), table(["against PyTorch", STAGES[0], *(f"and {each}" for each in STAGES[1:])], rows), sep="\n\n")

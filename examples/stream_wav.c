@@ -42,7 +42,8 @@ static size_t skip_header(FILE* file) {
               "the audio must be 16-bit mono PCM at 16 kHz");
       return chunk.size / 2;
     }
-    if (!memcmp(chunk.name, "fmt ", 4) && chunk.size >= sizeof format) left -= (long)fread(&format, 1, sizeof format, file);
+    if (!memcmp(chunk.name, "fmt ", 4) && chunk.size >= sizeof format)
+      left -= (long)fread(&format, 1, sizeof format, file);
     fseek(file, left, SEEK_CUR);
   }
   require(0, "the WAV file has no samples");

@@ -19,7 +19,7 @@ namespace leanlstm {
 namespace tables {
 extern const Kernels portable, portable8, portable16, avx2, avx512bw, neon, neondot;
 extern const IntegerKernels avxvnni, avxvnni_evex, avx512;
-}
+}  // namespace tables
 
 namespace {
 

@@ -36,7 +36,8 @@ const Kernels LEANLSTM_ISA = {LEANLSTM_NAME(LEANLSTM_ISA),
                               round_row,
                               spread_row,
                               layout,
-multiply, row_product_of,
+                              multiply,
+                              row_product_of,
                               {kLstm, kGru, kGruResetFirst, kRnnTanh, kRnnRelu},
                               start_groups,
                               choose_tiles,
@@ -52,6 +53,7 @@ multiply, row_product_of,
                               sum_of,
                               largest_of,
                               dot_rows,
-                              sum_rows, pool_rows};
+                              sum_rows,
+                              pool_rows};
 
 }  // namespace leanlstm::tables

@@ -137,14 +137,17 @@ struct GruCandidate {
 };
 
 template <bool Fast>
-void step_reset_first(const CellStep& s) { s.later ? update_units<GruCandidate<Fast>>(s) : update_units<GruReset<Fast>>(s); }
+void step_reset_first(const CellStep& s) {
+  s.later ? update_units<GruCandidate<Fast>>(s) : update_units<GruReset<Fast>>(s);
+}
 
 void update_reset_first_variant(const Stretch& stretch) {
   const CellStep& s = stretch.step;
   Floats reset[kVariantGroups], update[kVariantGroups];
   if (s.later) {
     for (Index at = 0; at < stretch.count; ++at) update[at] = load<Floats>(s.c + stretch.state(at));
-    return blend_gru_variant(stretch, update, [&](Index at) { return stretch.own_sum(GruCandidate<false>::kGates, 0, at); });
+    return blend_gru_variant(stretch, update,
+                             [&](Index at) { return stretch.own_sum(GruCandidate<false>::kGates, 0, at); });
   }
   open_gru_gate(stretch, GruReset<false>::kGates, 0, reset);
   open_gru_gate(stretch, GruReset<false>::kGates, 1, update);
@@ -154,9 +157,14 @@ void update_reset_first_variant(const Stretch& stretch) {
   }
 }
 
-constexpr CellKernels kGru{
-    kUpdate<Gru>, kUpdate<GruUpdate<true>>, step_variant<Gru::update_variant>, {5, Gru::activate, Gru::advance, Gru::retreat}};
-constexpr CellKernels kGruResetFirst{{step_reset_first<false>, nullptr}, {step_reset_first<true>, nullptr}, step_variant<update_reset_first_variant>, {}};
+constexpr CellKernels kGru{kUpdate<Gru>,
+                           kUpdate<GruUpdate<true>>,
+                           step_variant<Gru::update_variant>,
+                           {5, Gru::activate, Gru::advance, Gru::retreat}};
+constexpr CellKernels kGruResetFirst{{step_reset_first<false>, nullptr},
+                                     {step_reset_first<true>, nullptr},
+                                     step_variant<update_reset_first_variant>,
+                                     {}};
 
 }  // namespace
 }  // namespace leanlstm

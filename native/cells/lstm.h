@@ -120,7 +120,10 @@ struct FastLstm {
   }
 };
 
-constexpr CellKernels kLstm{kUpdate<Lstm>, kUpdate<FastLstm>, step_variant<Lstm::update_variant>, {6, Lstm::activate, Lstm::advance, Lstm::retreat}};
+constexpr CellKernels kLstm{kUpdate<Lstm>,
+                            kUpdate<FastLstm>,
+                            step_variant<Lstm::update_variant>,
+                            {6, Lstm::activate, Lstm::advance, Lstm::retreat}};
 
 }  // namespace
 }  // namespace leanlstm

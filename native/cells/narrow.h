@@ -40,7 +40,8 @@ void run_groups(const RowSteps& given) {
   constexpr Index kRoom = Groups ? Groups * kLanes : kNarrowUnits, kStepsAhead = 2;
   constexpr bool kApart = Update::kInputGates > 0;
   const RowSteps s = given;
-  const Index groups = Groups ? Groups : (s.hidden + kLanes - 1) / kLanes, last_apart = s.hidden - (groups - 1) * kLanes;
+  const Index groups = Groups ? Groups : (s.hidden + kLanes - 1) / kLanes,
+              last_apart = s.hidden - (groups - 1) * kLanes;
   alignas(kLine) float sums[Update::kGates * kRoom + kLanes] = {}, h[kRoom], c[kRoom];
   alignas(kLine) std::uint8_t levels[kRoom];
   for (Index at = 0; at < groups * kLanes; at += kLanes) {

@@ -7,9 +7,9 @@
 namespace leanlstm {
 namespace {
 
-constexpr Index kChunkRows = 96;      // rows that share one pass over the weights
+constexpr Index kChunkRows = 96;       // rows that share one pass over the weights
 constexpr Index kSearchOutputs = 512;  // a preview's outputs are searched so many at a time, while they are in cache
-constexpr Index kBandRows = 6;  // all bands are written for so many rows before the next, likewise
+constexpr Index kBandRows = 6;         // all bands are written for so many rows before the next, likewise
 
 Index widest_band(const Affine& affine) {
   Index widest = 0;

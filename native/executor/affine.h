@@ -28,7 +28,7 @@ struct Affine {
   const Kernels* kernels;
   Chain map;
   std::vector<Band> bands;  // if there are any, they stand in for the last factor, and each overwrites those before
-  const float* bias;  // padded to whole vectors, or null
+  const float* bias;        // padded to whole vectors, or null
   // Unless `exact` is 0, `map` is a preview, and that many of each row's outputs are computed again from `matrix`.
   Index exact;
   RowMajor matrix;

@@ -15,13 +15,13 @@ struct NetworkCall {
   Sequence x, y;
   float *h, *c;             // [cells][batch][width], updated in place
   float* memory = nullptr;  // likewise the detectors'; without it, they start afresh
-  bool pads = true;  // or else y has only the units that a narrowed layer kept
+  bool pads = true;         // or else y has only the units that a narrowed layer kept
 };
 
 struct Network {
   const Kernels* kernels;
   std::vector<std::vector<Cell>> layers;  // of one cell, or of two whose outputs lie side by side
-  Index spare_cells;  // of layers that were dropped; their rows of the state come out as zeros
+  Index spare_cells;                      // of layers that were dropped; their rows of the state come out as zeros
   // Chosen by packer/schedule.h:
   Index threads;
   Index parallel_rows;  // a call of fewer rows (steps x batch) is over before a worker would wake

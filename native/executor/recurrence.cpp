@@ -157,7 +157,8 @@ class Recurrence::Block {
     }
 
     if (runs_as_row(share_)) {
-      return run_row(first_step, steps, remembers ? Addend{nullptr, 0, own_.addends_.data()} : Addend{gates, gates_stride_});
+      return run_row(first_step, steps,
+                     remembers ? Addend{nullptr, 0, own_.addends_.data()} : Addend{gates, gates_stride_});
     }
     for (Index turn = 0, rows_done = 0; turn < steps; ++turn) {
       const Index step = first_step + (cell_.reverse ? steps - 1 - turn : turn), rows = rows_at(step);

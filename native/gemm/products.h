@@ -24,7 +24,8 @@ void multiply_in(const Product& p) {
 void multiply(const Product& p) {
   const Precision precision = p.factor->precision;
   if (precision == Precision::int8) return multiply_in<Int8>(p);
-  if (precision == Precision::int4) return p.factor->first_blocks ? multiply_sparse<SparseInt4>(p) : multiply_nibbles(p);
+  if (precision == Precision::int4)
+    return p.factor->first_blocks ? multiply_sparse<SparseInt4>(p) : multiply_nibbles(p);
 #ifdef LEANLSTM_BASE
   tables::LEANLSTM_BASE.multiply(p);
 #else

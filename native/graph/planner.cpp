@@ -52,7 +52,8 @@ Planner::Planner(const Graph& graph, const std::vector<Runner>& parts, const Ker
     values_[each.value] = add_buffer(each.type, each.shape, each.data.data());
 }
 
-Plan Planner::plan(const Graph& graph, const Block& body, const std::vector<Runner>& parts, const Kernels& kernels, const Given* inputs) {
+Plan Planner::plan(const Graph& graph, const Block& body, const std::vector<Runner>& parts, const Kernels& kernels,
+                   const Given* inputs) {
   const KernelMode mode;
   Planner planner(graph, parts, kernels);
   for (std::size_t at = 0; at < graph.inputs.size(); ++at) {
@@ -117,7 +118,8 @@ Tensors Planner::apply(const Node& node) {
     const Tensor& input = inputs.emplace_back(value == kAbsent ? Tensor{} : values_[value]);
     if (!input.is_given()) continue;
     const bool has_ids = node.by_ids && inputs.size() == 1;
-    if (!has_ids && !node.op->accepts(inputs.size() - 1, input.type)) refuse("input ", Index(inputs.size()), " has the wrong type");
+    if (!has_ids && !node.op->accepts(inputs.size() - 1, input.type))
+      refuse("input ", Index(inputs.size()), " has the wrong type");
     lives_[input.start.buffer].last = time_;
     folding_ &= is_known(input);
   }

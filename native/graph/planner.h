@@ -27,9 +27,9 @@ struct Frame {
   template <class T>
   T* at(Address address) const {
     const Place& place = places[address.buffer];
-    char* start = place.fixed                ? place.fixed
+    char* start = place.fixed               ? place.fixed
                   : place.output != kAbsent ? static_cast<char*>(outputs[place.output])
-                                             : workspace->values.data() + place.offset;
+                                            : workspace->values.data() + place.offset;
     return reinterpret_cast<T*>(start + address.bytes);
   }
 };
@@ -64,7 +64,8 @@ void read_input(const Given& given, Element element, Index count, void* to);
 class Planner {
  public:
   // `body` stands in for the graph's own.
-  static Plan plan(const Graph& graph, const Block& body, const std::vector<Runner>& parts, const Kernels& kernels, const Given* inputs);
+  static Plan plan(const Graph& graph, const Block& body, const std::vector<Runner>& parts, const Kernels& kernels,
+                   const Given* inputs);
 
   const Kernels& kernels;
 

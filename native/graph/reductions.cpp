@@ -42,13 +42,13 @@ Tensors reduce(Planner& p, const Tensors& in) {
   }
   const float divisor = reduction == Reduction::mean ? count : 1;
   if (!x.is_dense() && leading.is_dense() && 0 < count && count <= kMostAddedInTurn) {  // as in pooling over steps
-    p.emit(out,
-           [=, kernel = p.kernels.elementwise, pool = p.kernels.pool_rows, size = out.size(), from = x.start, to = out.start](const Frame& frame) {
-             const auto op = reduction == Reduction::largest ? Elementwise::maximum : Elementwise::add;
-             float* own = frame.at<float>(to);
-             pool(op, {frame.at<float>(from), count, size}, size, own);
-             kernel(Elementwise::divide, {own, 1}, {&divisor, 0}, size, own);
-           });
+    p.emit(out, [=, kernel = p.kernels.elementwise, pool = p.kernels.pool_rows, size = out.size(), from = x.start,
+                 to = out.start](const Frame& frame) {
+      const auto op = reduction == Reduction::largest ? Elementwise::maximum : Elementwise::add;
+      float* own = frame.at<float>(to);
+      pool(op, {frame.at<float>(from), count, size}, size, own);
+      kernel(Elementwise::divide, {own, 1}, {&divisor, 0}, size, own);
+    });
     return {out};
   }
   x = p.dense(x);

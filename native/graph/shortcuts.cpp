@@ -67,7 +67,8 @@ class Finder {
       return axis < Index(order.size()) ? std::optional(Features{axis, given.rank}) : std::nullopt;
     }
     const bool picks = is(node, "gather") && numbers(node, 1).size() == 1 && constants_[node.inputs[1]]->shape.empty();
-    const bool drops = picks || is(node, "squeeze"), reduces = is(node, "largest") || is(node, "sum") || is(node, "mean");
+    const bool drops = picks || is(node, "squeeze"),
+               reduces = is(node, "largest") || is(node, "sum") || is(node, "mean");
     const Shape axes = picks               ? numbers(node, 2)
                        : is(node, "slice") ? numbers(node, 3)
                        : drops || reduces  ? numbers(node, 1)
@@ -85,7 +86,8 @@ class Finder {
   template <class Accepts>
   bool ends_in(Index value, Features features, const Accepts& accepts, std::vector<Node*>& ends, int depth = 0) const {
     return std::all_of(readers_[value].begin(), readers_[value].end(), [&](Node* reader) {
-      if (!reader || reader->inputs[0] != value || std::count(reader->inputs.begin(), reader->inputs.end(), value) > 1) {
+      if (!reader || reader->inputs[0] != value ||
+          std::count(reader->inputs.begin(), reader->inputs.end(), value) > 1) {
         return false;
       }
       if (features.are_last() && accepts(*reader)) return ends.push_back(reader), true;
@@ -108,11 +110,13 @@ class Finder {
     // Only a transposition may come between, and then both have three axes or the call is refused anyway.
     const auto& readers = readers_[gather.outputs[0]];
     Node* next = readers.size() == 1 ? readers[0] : nullptr;
-    if (next && is(*next, "transpose") && numbers(*next, 1) == Shape{1, 0, 2} && readers_[next->outputs[0]].size() == 1) {
+    if (next && is(*next, "transpose") && numbers(*next, 1) == Shape{1, 0, 2} &&
+        readers_[next->outputs[0]].size() == 1) {
       next = readers_[next->outputs[0]][0];
     }
     std::vector<Node*> ends;
-    if (next && accepts(*next) && ends_in(gather.outputs[0], {2, 3}, accepts, ends)) gather.by_ids = next->by_ids = true;
+    if (next && accepts(*next) && ends_in(gather.outputs[0], {2, 3}, accepts, ends))
+      gather.by_ids = next->by_ids = true;
   }
 
   void leave_unpadded(Node& recurrent) {

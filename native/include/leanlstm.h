@@ -1,7 +1,8 @@
 /* Runs a saved leanlstm.Model from C or C++.
  *
  * No function aborts, prints or throws. One that can fail returns a status, and leanlstm_error_message says why.
- * Any number of threads may share a model. A stream is for one thread at a time. Every call runs on its caller's thread.
+ * Any number of threads may share a model. A stream is for one thread at a time. Every call runs on its caller's
+ * thread.
  */
 #ifndef LEANLSTM_H
 #define LEANLSTM_H
@@ -84,7 +85,8 @@ LEANLSTM_API leanlstm_status leanlstm_stream_open(const leanlstm_model* model, l
 /* As leanlstm_run, but a state input that is left all zero, as by `= {0}`, is the stream's own. The outputs' data lasts
  * until the stream is next run or is freed. A failure leaves the state as it was.
  *
- * A call allocates and locks only if it fails, or if its shapes are new to the stream, which remembers the latest 32. */
+ * A call allocates and locks only if it fails, or if its shapes are new to the stream, which remembers the latest 32.
+ */
 LEANLSTM_API leanlstm_status leanlstm_stream_run(leanlstm_stream* stream, const leanlstm_tensor* inputs,
                                                  size_t input_count, leanlstm_tensor* outputs, size_t output_count);
 /* Sets the state to what it started as. It neither allocates nor locks. */

@@ -31,7 +31,8 @@ Port port_of(const Json& entry) {
   Port port{entry["name"], shown(entry["name"]), Element(name - kElementNames), {}};
   if (entry["shape"].is_null()) return port;
   port.shape.emplace();
-  if (Index(entry["shape"].size()) > kMostAxes) refuse(port.label, " has more than ", kMostAxes, " axes, which is the limit");
+  if (Index(entry["shape"].size()) > kMostAxes)
+    refuse(port.label, " has more than ", kMostAxes, " axes, which is the limit");
   for (const Json& size : list_in(entry, "shape")) {
     if (!size.is_null() && !is_between(size, 0, kMostValues)) refuse(port.label, " has a size of ", shown(size));
     port.shape->push_back(size.is_null() ? -1 : size.get<Index>());

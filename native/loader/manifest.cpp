@@ -108,8 +108,10 @@ class Reader {
 
   stored::Network network(const Json& entry) const {
     check_fields(entry, "a network", {"kind", "layers"}, {"repeats_output", "processing_order", "spare_layers"});
-    stored::Network found{{}, flag(entry, "repeats_output"), flag(entry, "processing_order"),
- entry.contains("spare_layers") ? whole(entry, "spare_layers", 0, kMostSpareLayers) : 0};
+    stored::Network found{{},
+                          flag(entry, "repeats_output"),
+                          flag(entry, "processing_order"),
+                          entry.contains("spare_layers") ? whole(entry, "spare_layers", 0, kMostSpareLayers) : 0};
     for (const Json& layer : list(entry["layers"], "the layers")) {
       found.layers.emplace_back();
       for (const Json& each : list(layer, "a layer")) found.layers.back().push_back(cell(each));
@@ -137,8 +139,9 @@ class Reader {
   }
 
   stored::Cell cell(const Json& entry) const {
-    check_fields(entry, "a cell", {"input", "recurrent", "bias", "reverse"},
-                 {"kind", "recurrent_bias", "projection", "table", "gate", "gate_bias", "units", "variant", "fast_activations"});
+    check_fields(
+        entry, "a cell", {"input", "recurrent", "bias", "reverse"},
+        {"kind", "recurrent_bias", "projection", "table", "gate", "gate_bias", "units", "variant", "fast_activations"});
     stored::Cell found{};
     const Kind& kind = *(found.kind = &cell_kind(entry));
     found.reverse = flag(entry, "reverse");
@@ -168,7 +171,8 @@ class Reader {
     return checked(found);
   }
 
-  // Empty if the field is absent. `gates` are those of the cell that it is in. It may have `bands` only if those are given.
+  // Empty if the field is absent. `gates` are those of the cell that it is in. It may have `bands` only if those are
+  // given.
   stored::Map map(const Json& owner, const char* field, Index gates, std::vector<stored::Band>* bands = nullptr) const {
     stored::Map found;
     if (!owner.contains(field)) return found;
@@ -182,7 +186,8 @@ class Reader {
         refuse("diagonals must stand between one dense factor and one that the gates share");
       }
       if (kind == "banded") {
-        if (!bands || at + 1 != entries.size()) refuse("only the last factor of a map that stands alone can have bands");
+        if (!bands || at + 1 != entries.size())
+          refuse("only the last factor of a map that stands alone can have bands");
         found.factors.push_back(banded(entry, *bands));
         continue;
       }

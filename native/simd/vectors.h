@@ -1,5 +1,6 @@
 // The vector types, and what the compiler's vector extensions do well on every instruction set. The including header
-// defines kLanes first, and kNarrowGroups: a layer of up to that many vectors of units has a loop of its own size. Everything has internal linkage, for the reason given in kernels.h.
+// defines kLanes first, and kNarrowGroups: a layer of up to that many vectors of units has a loop of its own size.
+// Everything has internal linkage, for the reason given in kernels.h.
 #pragma once
 
 #include "kernels.h"

@@ -29,7 +29,8 @@ static leanlstm_stream* stream;
 static void* call(void* count) {
   static float window[576];
   static int64_t rate = 16000;
-  leanlstm_tensor inputs[3] = {{window, LEANLSTM_FLOAT32, 2, {1, 576}}, {0}, {&rate, LEANLSTM_INT64, 0, {0}}}, outputs[2];
+  leanlstm_tensor inputs[3] = {{window, LEANLSTM_FLOAT32, 2, {1, 576}}, {0}, {&rate, LEANLSTM_INT64, 0, {0}}},
+                  outputs[2];
   const long before = events;
   for (long at = 0; at < *(long*)count; ++at) {
     window[at] = 0.5f;

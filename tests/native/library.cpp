@@ -142,7 +142,8 @@ void check_library(Index number, const Tables&) {
     if (what == 0) content.resize(random.between(0, content.size() - 1));
     if (what == 1) content[random.between(0, content.size() - 1)] = char(random.between(0, 255));
     const LoadedModel other = loaded(content);
-    if (other && streamed(other.get()) != wanted && what < 2) throw std::runtime_error("a damaged file gave other bits");
+    if (other && streamed(other.get()) != wanted && what < 2)
+      throw std::runtime_error("a damaged file gave other bits");
   }
 }
 

@@ -29,8 +29,8 @@ inline void change(Random& random, Json& tree) {
 }
 
 inline std::string sealed(Random& random, const Json& manifest, const Arrays& arrays, bool change_header) {
-  const std::map<std::string, std::string> types{
-      {"float32", "F32"}, {"float16", "F16"}, {"int8", "I8"}, {"uint8", "U8"}, {"int32", "I32"}, {"int64", "I64"}};
+  const std::map<std::string, std::string> types{{"float32", "F32"}, {"float16", "F16"}, {"int8", "I8"},
+                                                 {"uint8", "U8"},    {"int32", "I32"},   {"int64", "I64"}};
   Json header;
   std::string data;
   header["__metadata__"] = {{"format", "leanlstm"}, {"version", "1"}, {"manifest", manifest.dump()}};

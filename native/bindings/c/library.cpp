@@ -100,7 +100,8 @@ leanlstm_model* load(const Source& source, const std::string& name) {
 
 [[noreturn]] void cannot_read(const char* path) {
   const int code = errno;
-  throw Failure{LEANLSTM_CANNOT_READ, std::string("cannot read ") + path + ": " + std::generic_category().message(code)};
+  throw Failure{LEANLSTM_CANNOT_READ,
+                std::string("cannot read ") + path + ": " + std::generic_category().message(code)};
 }
 
 Given given_of(const leanlstm_tensor& tensor, const Port& port) {

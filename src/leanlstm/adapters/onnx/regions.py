@@ -31,7 +31,9 @@ class Cutter:
         self._model, graph = model, model.graph
         tensors = {name: each.type.tensor_type for name, each in described(model).items()}
         self._types = {name: each.elem_type for name, each in tensors.items()}
-        own = [node for node in graph.node if node.domain == DOMAIN]  # the graph describes only the outputs that it reads
+        own = [
+            node for node in graph.node if node.domain == DOMAIN
+        ]  # the graph describes only the outputs that it reads
         self._types |= {name: TensorProto.FLOAT for node in own for name in node.output}
         self._ranks = {name: len(each.shape.dim) for name, each in tensors.items()}
         self.obstacles = Importer(model, parts, strict=False).obstacles(self._types)

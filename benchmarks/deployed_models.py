@@ -1,0 +1,102 @@
+"""Ten deployed ONNX models through one and the same call of `optimize`, raced against ONNX Runtime and its int8.
+
+    python benchmarks/deployed_models.py FOLDER [NAME ...] [--out RESULTS] [--write]
+
+FOLDER holds real_models.py, which has the models' inputs and does the measuring. With --write, the table replaces the
+README's.
+"""
+
+import argparse
+import logging
+import sys
+from importlib import import_module
+from pathlib import Path
+from statistics import geometric_mean
+from types import ModuleType
+from typing import Any
+from unittest import mock
+
+from report import heading, table, write_into
+
+import leanlstm
+
+ABOUT = {
+    "speaker": ("Resemblyzer", "speaker encoder", "Resemble AI"),
+    "silero": ("Silero VAD", "voice detector", "the Silero team"),
+    "dtln-1": ("DTLN, stage 1", "speech denoiser", "Nils Westhausen"),
+    "dtln-2": ("DTLN, stage 2", "speech denoiser", "Nils Westhausen"),
+    "nsnet2": ("NSNet2", "speech denoiser", "Sebastian Braun and Ivan Tashev"),
+    "gtcrn": ("GTCRN", "speech denoiser", "Xiaobin Rong et al."),
+    "thai-encoder": ("thai2rom encoder", "Thai romanisation", "PyThaiNLP"),
+    "thai-decoder": ("thai2rom decoder", "Thai romanisation", "PyThaiNLP"),
+    "g2p-encoder": ("g2p_en encoder", "English pronunciation", "Kyubyong Park and Jongseok Kim"),
+    "g2p-decoder": ("g2p_en decoder", "English pronunciation", "Kyubyong Park and Jongseok Kim"),
+}
+
+
+def open_cases(parser: argparse.ArgumentParser, folder: Path) -> ModuleType:
+    if not (folder / "real_models.py").is_file():
+        parser.error(f"{folder / 'real_models.py'} is missing")
+    sys.path.insert(0, str(folder))
+    return import_module("real_models")
+
+
+def measure(cases: ModuleType, name: str, minutes: float, out: Path | None) -> Any:
+    """Also prints the search's own account, and saves the result: as a `Model` where all of it runs in the engine."""
+    case, results, optimize = cases.CASES[name](), [], leanlstm.optimize
+
+    def kept(*arguments: Any, **options: Any) -> Any:
+        results.append(optimize(*arguments, **options))
+        return results[-1]
+
+    with mock.patch.object(leanlstm, "optimize", kept):
+        found = cases.measure(name, case, minutes)
+    for result in results:
+        print(result, end="\n\n", flush=True)
+        if out is not None:
+            try:
+                model = leanlstm.Model(result, state=case.state or None)
+            except ValueError:
+                model = result.model
+            leanlstm.save(model, out / f"{name}.safetensors")
+    return found
+
+
+def summary(found: dict[str, Any]) -> str:
+    rows = [
+        [
+            *ABOUT[name],
+            f"{each.over_plain:.1f}x",
+            f"{each.over_best:.1f}x" + f", {each.outcome}" * (each.outcome != "ok"),
+        ]
+        for name, each in found.items()
+    ]
+    means = [f"**{geometric_mean(each[column] for each in found.values()):.1f}x**" for column in (0, 1)]
+    header = ["model", "task", "authors", "against ONNX Runtime", "against the best peer"]
+    return table(header, [*rows, ["geometric mean", "", "", *means]], words=3)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("names", nargs="*", help="all by default")
+    parser.add_argument("--minutes", type=float, default=1)
+    parser.add_argument("--out", type=Path, help="the folder for each result")
+    parser.add_argument("--write", action="store_true")
+    args = parser.parse_args()
+    if unknown := [name for name in args.names if name not in ABOUT]:
+        parser.error(f"there is no model {unknown[0]!r}; choose from {', '.join(ABOUT)}")
+    if args.write and args.names:
+        parser.error("--write is for all the models")
+    if args.out is not None:
+        args.out.mkdir(parents=True, exist_ok=True)
+    cases = open_cases(parser, args.folder)
+    logging.disable(logging.WARNING)  # ONNX Runtime's quantiser repeats its advice for every model
+    found = {name: measure(cases, name, args.minutes, args.out) for name in args.names or ABOUT}
+    print(cases.summary(found), text := f"{summary(found)}\n\n{heading(1)}.", sep="\n\n")
+    if args.write:
+        write_into("README.md", "deployed", text)
+
+
+if __name__ == "__main__":
+    main()
