@@ -192,7 +192,8 @@ def first_cell(manifest):
 @pytest.mark.parametrize(
     ("edit", "message"),
     [
-        (lambda m: first_cell(m)["input"][0].update(kind="banded"), "part 'lstm', a factor .* unknown kind 'banded'"),
+        (lambda m: first_cell(m)["input"][0].update(kind="tiled"), "part 'lstm', a factor .* unknown kind 'tiled'"),
+        (lambda m: first_cell(m)["input"][0].update(kind="banded"), "only the last factor .* can have bands"),
         (lambda m: first_cell(m)["input"][0].update(groups=32), "unknown field 'groups'"),
         (lambda m: first_cell(m).update(peepholes="p"), "unknown field 'peepholes'"),
         (lambda m: m["parts"]["lstm"].update(kind="gru"), "unknown kind 'gru'"),

@@ -45,7 +45,8 @@ std::string streamed(const leanlstm_model* model) {
     leanlstm_tensor& tensor = inputs[at] = {nullptr, port.type, std::max(port.rank, 0), {}};
     Index count = 1;
     for (Index axis = 0; axis < tensor.rank; ++axis) {
-      count *= tensor.shape[axis] = port.shape[axis] < 0 ? 1 + 2 * !axis : std::min<Index>(port.shape[axis], 24);
+      const bool is_steps = !axis && tensor.rank > 1 && port.shape[1] == 1;  // a stream's own state has one row
+      count *= tensor.shape[axis] = port.shape[axis] < 0 ? 1 + 2 * is_steps : std::min<Index>(port.shape[axis], 24);
       if (count > 1 << 16) return "";
     }
     tensor.data = port.type == LEANLSTM_FLOAT32 ? static_cast<void*>(memory.copy(Values(count, 1)))

@@ -212,8 +212,8 @@ def test_nodes_that_are_alike_share_their_weights(tmp_path):
     leanlstm.save(forced(path, Recipe(precision="float16")), file)
     assert file.stat().st_size < 1.5 * path.stat().st_size
     assert_same(leanlstm.load(file, like=path).run(None, FEEDS), stock(model).run(None, FEEDS), 2e-3)
-    with pytest.raises(TypeError, match="the path of an ONNX file"):
-        leanlstm.accelerate(model)
+    with pytest.raises(TypeError, match="its path, its bytes or a ModelProto, not GraphProto"):
+        leanlstm.accelerate(model.graph)
 
 
 def test_a_name_with_two_meanings_is_not_followed(tmp_path):

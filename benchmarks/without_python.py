@@ -1,6 +1,6 @@
 """Silero's voice detector in a C program, on libleanlstm and on ONNX Runtime: the first answer, and each later one.
 
-    python benchmarks/c_library.py FOLDER --results RESULTS --prefix PREFIX --headers HEADERS
+    python benchmarks/without_python.py FOLDER --results RESULTS --prefix PREFIX --headers HEADERS
 
 RESULTS is the --out of deployed_models.py. PREFIX is where CMake installed the shared library, and HEADERS holds
 onnxruntime_c_api.h. ONNX Runtime's library is the one in its Python package. It needs Linux.
