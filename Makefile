@@ -25,7 +25,7 @@ lint: $(BUILT) $(VENV)/lint.installed
 
 # $(call sweep,NAME,OPTIONS) builds tests/native as build/sweep-NAME/sweep.
 sweep = $(BIN)/cmake -S tests/native -B build/sweep-$(1) -G Ninja -DCMAKE_MAKE_PROGRAM="$(abspath $(BIN))/ninja" \
-	-DPython_EXECUTABLE="$(abspath $(BIN))/python" --no-warn-unused-cli --log-level=WARNING $(2) && $(BIN)/cmake --build build/sweep-$(1)
+	-DPython_EXECUTABLE="$(abspath $(BIN))/python" -Wno-unused-cli --log-level=WARNING $(2) && $(BIN)/cmake --build build/sweep-$(1)
 # Unoptimised, since unrolled tiles with a check on every load take minutes to compile.
 sanitized = -DCMAKE_CXX_FLAGS="-O0 -g1 -fsanitize=$(1) -fno-sanitize-recover=all"
 FOR_ARM := -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 -DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++

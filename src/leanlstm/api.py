@@ -2,6 +2,7 @@
 
 import os
 import sys
+import warnings
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import cache
@@ -10,7 +11,7 @@ from time import perf_counter
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
-from leanlstm.adapters.file_kinds import kind_of_file
+from leanlstm.adapters.file_kinds import kind_of_file, refuse_foreign
 from leanlstm.adapters.patterns import Patterns
 from leanlstm.compress import check_rank, rewrite_part
 from leanlstm.core import LSTM, Network, Plan, Recipe
@@ -41,7 +42,7 @@ class Engine(PackedNetwork):
     Args:
         model: a torch.nn.LSTM, GRU or RNN or one of their cells, accelerated or not; a Network; or another Engine.
             Its weights are copied.
-        recipe: how to rewrite its maps. By default they stay as they are.
+        recipe: how to compress its matrices. By default they stay as they are.
         threads: the most threads that one call may use.
     """
 
@@ -72,10 +73,10 @@ class Model(PackedModel):
 
     Args:
         source: a PyTorch model; the path of an ONNX file, a Keras file or a saved session; what `accelerate` or
-            `optimize` gave; or another Model. Its maps keep their forms.
+            `optimize` gave; or another Model. Its matrices stay as they are stored.
         sample: the input of one call, on which a PyTorch model is traced. The result is compared with its source on
             that and on other inputs.
-        recipe: how to rewrite every map, unchecked. By default they stay as they are.
+        recipe: how to compress every matrix, unchecked. By default they stay as they are.
         state: the input that each state output feeds in the next call of a `stream`.
         threads: the most threads that one call may use.
 
@@ -157,7 +158,7 @@ def accelerate(
     Args:
         model: a recurrent layer or cell of PyTorch, or any object that holds some; or an ONNX model, as its
             path, its bytes or a ModelProto.
-        recipe: how to rewrite the weights. By default they stay as they are. Beside an LSTM, it changes a GRU or an
+        recipe: how to compress the weights. By default they stay as they are. Beside an LSTM, it changes a GRU or an
             RNN only if a pattern of `include` names that and no LSTM.
         threads: the most threads that one call of a module may use.
         include: shell-style patterns of module names. Only these modules, and those inside them, are converted.
@@ -200,6 +201,7 @@ def optimize(
     exclude: Patterns = None,
     inplace: bool = False,
     session_options: Any = None,
+    device: Any = None,
 ) -> "Result":
     """The fastest form of `model` on this CPU that keeps its accuracy. Ctrl-C returns the best that was checked so far.
 
@@ -217,7 +219,7 @@ def optimize(
             a whole clip: a list of calls, or arrays with a further first axis.
         request: the input whose latency counts; the first sample by default.
         max_error: without `score`, the error allowed on the samples that are held back. It also limits the share
-            of ids, flags or characters that change. A map whose loss the check would not notice stays in float32.
+            of ids, flags or characters that change. A matrix whose loss the check would not notice stays in float32.
         error: `error(reference, output)` for one sample, of which the largest counts. By default, the relative L2
             error over all held-back samples together, for each floating output, and then the largest of those.
         score: `score(model)`, higher being better, on validation data of your own.
@@ -229,6 +231,8 @@ def optimize(
         minutes: the most time to take. The search ends sooner when nothing more can be gained.
         seed: decides which samples are held back, and the order of training.
         threads, include, exclude, inplace, session_options: as for `accelerate`.
+        device: where to fine-tune a PyTorch model, such as "cuda"; by default, where the model is. Timing and
+            checking stay on this CPU, and the result is there too.
 
     Returns:
         The `model` and its `plan`. If nothing faster keeps to the budget, the model is the original, and the
@@ -254,14 +258,17 @@ def optimize(
     )
     clock = search.Clock(job.minutes, start)
     _check_session_options(model, session_options)
-    if train is not None and (_is_onnx(model) or isinstance(model, PackedModel)):
-        raise ValueError("train= needs a PyTorch model: an ONNX or Keras one, or a Model, cannot be fine-tuned")
+    for name, value in {"train": train, "device": device}.items():
+        if value is not None and (_is_onnx(model) or isinstance(model, PackedModel)):
+            raise ValueError(f"{name}= needs a PyTorch model: an ONNX or Keras one, or a Model, cannot be fine-tuned")
     if isinstance(model, PackedModel) or _kind_of_file(model) == "keras":
         if inplace or include is not None or exclude is not None:
             raise ValueError("inplace=, include= and exclude= do not apply to a Model or a Keras file")
         from leanlstm.search.hosts.model import ModelHost
 
-        return search.optimize(ModelHost(Model(model, threads=threads), call=call, state=state), job, clock)
+        return search.optimize(
+            ModelHost(Model(model, threads=threads), call=call, state=state, source=model), job, clock
+        )
     if _is_onnx(model):
         _onnx(model, inplace=inplace)
         from leanlstm.search.hosts.onnx import OnnxHost
@@ -282,7 +289,9 @@ def optimize(
     _pytorch(model)
     from leanlstm.search.hosts.pytorch import TorchHost
 
-    with TorchHost(model, call=call, include=include, exclude=exclude, threads=threads, inplace=inplace) as host:
+    with TorchHost(
+        model, call=call, include=include, exclude=exclude, threads=threads, inplace=inplace, device=device
+    ) as host:
         return search.optimize(host, job, clock)
 
 
@@ -291,11 +300,18 @@ def inspect(model: Any, sample: Any = None) -> "Inspection":
 
     Given the input of one call, it also takes a few seconds to find where the time goes and what could be gained.
     """
-    from leanlstm.adapters.inspection import inspect_packed
+    from leanlstm.adapters.inspection import inspect_packed, inspect_parts
     from leanlstm.adapters.sessions import ModelSession
 
-    if _kind_of_file(model) == "keras":
+    if (kind := _kind_of_file(model)) == "keras":
         model = Model(model)
+    elif kind == "leanlstm":
+        file = ModelFile(model)
+        if not model_file.holds_model(file) and "onnx" not in file.notes:
+            if sample is not None:
+                raise ValueError(f"a sample needs a whole model, and {model} holds only layers; load it with like=")
+            return inspect_parts(file.archive().parts, {}, os.path.getsize(model), converted=True)
+        model = _load_model(file, 1) if model_file.holds_model(file) else _load_session(file)
     if isinstance(model, PackedModel):
         constants = sum(each.nbytes for each in model._engine.outline().constants.values())
         found = inspect_packed(ModelSession(model), constants, "constants")
@@ -364,6 +380,12 @@ def save(model: object, path: PathLike) -> None:
     else:
         archive = _pytorch(model, "an Engine, a PyTorch model or a session that leanlstm made").to_archive(model)
     write_archive(archive, path)
+    if os.fsdecode(path).lower().endswith(".onnx"):
+        warnings.warn(
+            f"leanlstm: {os.fsdecode(path)} is not an ONNX file, since save always writes safetensors, which only "
+            "leanlstm.load opens; leanlstm.export_onnx writes ONNX",
+            stacklevel=2,
+        )
 
 
 @overload
@@ -401,6 +423,7 @@ def load(
     Raises:
         FormatError: if the file is damaged or was not written by `save`.
     """
+    refuse_foreign(path)
     if like is None and session_options is not None:
         if name is not None or inplace:
             raise ValueError("session_options= loads a whole session, so it goes with neither name= nor inplace=")
@@ -486,7 +509,7 @@ def _verdict(model: Any, sample: Any) -> "Verdict":
         return verdicts.of_session(model, sample, None if model.engine else "this session leaves some to ONNX Runtime")
     if _is_onnx(model):
         return verdicts.of_onnx(model, sample)
-    return verdicts.of_pytorch(model, sample, lambda recipe: Model(model, sample, recipe=recipe))
+    return verdicts.of_pytorch(model, sample, lambda given, recipe: Model(model, given, recipe=recipe))
 
 
 def _load_model(file: ModelFile, threads: int) -> Model:

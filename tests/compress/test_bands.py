@@ -51,7 +51,7 @@ def test_a_plan_holds_bands():
     plan = Plan({"head": Choice("int8", 8, bands=((100, 64), (200, 16)))})
     assert Plan.from_json(plan.to_json()).maps == plan.maps
     for bands, message in {
-        ((100, 8),): "above the map's own",
+        ((100, 8),): "above the matrix's own",
         (100, 64): "pairs of a count",
         ((0, 64),): "pairs",
     }.items():

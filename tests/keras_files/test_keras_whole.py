@@ -45,7 +45,10 @@ def edited(source, target, edit):
 
 @pytest.mark.parametrize(
     "name",
-    [*(f"{name}.keras" for name in [*IN_BOTH, "masks", "own_mask", "windows"]), *(f"{name}.h5" for name in IN_BOTH)],
+    [
+        *(f"{name}.keras" for name in [*IN_BOTH, "masks", "own_mask", "windows", "shared"]),
+        *(f"{name}.h5" for name in IN_BOTH),
+    ],
 )
 def test_it_gives_what_keras_gave(folder, tmp_path, name):
     leanlstm.save(Model(folder / name), tmp_path / "model.safetensors")

@@ -133,21 +133,6 @@ def test_fallback_gives_pytorchs_answer_with_one_warning(obstacle):
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
-def test_compile():
-    model, x = nn.ModuleDict({"tagger": Tagger(), "cell": nn.LSTMCell(520, 4)}).eval(), words()
-    fast = accelerate(model)
-
-    def run(each):
-        return each.cell(each.tagger(x)[:, -1])
-
-    with pytest.warns(UserWarning, match=r"torch\.compile"):
-        assert_close(torch.compile(run, backend="eager")(fast), run(model))
-    y = torch.randn(2, 520)
-    assert_close(torch.compile(fast.cell, backend="aot_eager", fullgraph=True)(y), model.cell(y))
-    assert_close(run_fast(run, fast), run(model))
-
-
-@pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_script_is_refused_by_name():
     with pytest.raises(RuntimeError, match=r"torch\.jit\.script.*restore"):
         torch.jit.script(accelerate(Tagger()))

@@ -65,7 +65,7 @@ def test_the_forms_are_named(rng):
     model, _ = planned(rng, random_network(rng, 6, 20, precision="int8", ranks=(5,), cp=1))
     assert [entry.form for entry in leanlstm.inspect(model).modules] == [
         "int8 of CP rank 5 with a table, int8 of CP rank 5",
-        "preview in int8 of rank 4, 8 exact",
+        "estimated in int8 of rank 4, top 8 exact",
     ]
 
 
@@ -92,7 +92,7 @@ def test_a_preview_outlives_a_new_bias_but_not_new_weights(rng):
     model.head.bias.data.add_(1)
     assert current_part(model.head, "head").preview is not None
     model.head.weight.data.mul_(2)
-    with pytest.warns(UserWarning, match="head.weight changed, so its preview no longer applies"):
+    with pytest.warns(UserWarning, match="head.weight changed, so its quick estimate no longer applies"):
         torch.testing.assert_close(model(WORDS), leanlstm.restore(model)(WORDS), atol=1e-5, rtol=0)
     model.load_state_dict(saved)
     assert_has(model, parts)

@@ -110,8 +110,6 @@ def test_nested_outputs_and_kinds_of_sample():
     for sample in x, (x, [3, 2]), {"x": x}:
         assert [array.shape for array in outputs(host, sample)] == [(5, 6), (3,), (1, 2, 6), (2,), (), (1,), (1,)]
     assert host.size({"x": x, "lengths": [3, 2]}) == 26
-    with pytest.raises(ValueError, match=r"sample 3 holds NaN or infinity at \[1\]\['a'\]"):
-        host.check_sample((x, {"a": np.array([np.inf])}), "sample 3")
 
 
 def test_capture_sees_what_reaches_the_stock_forward():

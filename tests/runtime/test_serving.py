@@ -184,6 +184,8 @@ def test_idle_workers_sleep_while_torch_runs():
         ("0::/not/mounted", {"cpu.max": "300000 100000"}, 3),
         ("4:cpu,cpuacct:/job", {"cpu/job/cpu.cfs_quota_us": "200000", "cpu/job/cpu.cfs_period_us": "100000"}, 2),
         ("4:cpu,cpuacct:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, 64),
+        ("4:cpu:/docker/a1/job", {"cpu/job/cpu.cfs_quota_us": "300000", "cpu/job/cpu.cfs_period_us": "100000"}, 3),
+        ("0::/pod/app", {"pod/app/cpu.max": "max 100000", "app/cpu.max": "100000 100000"}, 64),
         ("", {}, 64),
     ],
 )

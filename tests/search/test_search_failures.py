@@ -57,7 +57,9 @@ def test_a_form_that_cannot_hold_the_weights_is_left_out_with_a_note():
     model.lstm.weight_hh_l0.data[3, 3] = 1e5
     result = optimize(model, sequences(), machine=machine(cache_bytes=2 << 10, memory_rate=1e8))
     notes = [note for note in result.notes if "left out" in note]
-    assert notes == ["A form is left out: lstm.l0.recurrent: a weight of 1e+05 is beyond the range of float16."]
+    assert notes == [
+        "One way to store a matrix was left out: lstm.l0.recurrent: a weight of 1e+05 is beyond the range of float16."
+    ]
 
 
 def test_a_model_without_an_lstm_or_with_nan_is_refused():

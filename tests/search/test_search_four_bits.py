@@ -54,7 +54,7 @@ class Carrier(Tagger):
 def test_dynamic_precision_is_not_for_a_host_that_carries_the_state_nor_for_other_maps():
     with pytest.raises(ValueError, match="carries this layer's state itself"):
         optimize(Carrier(), sequences(), plan=DYNAMIC)
-    with pytest.raises(ValueError, match="only the recurrent map"):
+    with pytest.raises(ValueError, match="only the recurrent matrix"):
         optimize(Tagger(), sequences(), plan=Plan({"lstm.l0.input": Recipe("dynamic")}))
     with pytest.raises(ValueError, match="an H-LSTM has no dynamic precision"):
         leanlstm.accelerate(leanlstm.nn.LSTM(4, 8, gate_hidden=4), Recipe("dynamic"))

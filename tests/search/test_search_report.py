@@ -177,7 +177,7 @@ def test_an_axis_needs_no_spread_and_no_finite_budget(report, max_error):
 
 def test_the_original_with_no_trials_and_a_small_share(report):
     page = report(plan_of([], trials=[], lstm_share={"of_request": 0.2, "timed": False}))
-    for words in ("The original model was kept", "No map was changed", "No candidate was checked"):
+    for words in ("The original model was kept", "No matrix was changed", "No candidate was checked"):
         assert words in page.text
     assert re.search("small share.*about 20%.*an estimate.*under half", page.find("p", "callout")[0].text)
 

@@ -29,8 +29,8 @@ class Input(NamedTuple):
             raise ValueError(f"{self.name} must be {self.dtype}, not {array.dtype}")
         with np.errstate(over="ignore"):
             cast = array.astype(self.dtype, order="C")
-        if cast.dtype.kind == "f" and not np.isfinite(cast).all():
-            raise ValueError(f"{self.name} holds NaN or infinity")
+        if cast.dtype.kind == "f" and (np.isinf(cast) != np.isinf(array)).any():
+            raise ValueError(f"{self.name} holds numbers that do not fit {self.dtype}")
         if cast.dtype.kind in "iu" and not np.array_equal(cast, array):
             raise ValueError(f"{self.name} holds numbers that do not fit {self.dtype}")
         fits = all(size in (None, found) for size, found in zip(self.shape, cast.shape, strict=False))

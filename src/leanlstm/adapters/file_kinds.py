@@ -1,12 +1,24 @@
 """Tells the kinds of model file apart."""
 
+import os
 import zipfile
 from pathlib import Path
 from typing import Literal
 
-from leanlstm.core.format.container import SIZE_BYTES, is_safetensors
+from leanlstm.core.format.container import SIZE_BYTES, FormatError, is_safetensors
 
 Kind = Literal["onnx", "keras", "leanlstm"]
+
+SEARCHED_BYTES = 1 << 16  # at each end of a JSON file, for the keys that tell whose it is
+FLATBUFFERS = {
+    b"TFL3": "a TensorFlow Lite model; pass the Keras file that it came from, or convert it to ONNX",
+    b"ORTM": "a model in ONNX Runtime's own .ort format; pass the ONNX file that it came from",
+}
+JSON_MODELS = {
+    (b'"architecture"',): "a Neural Amp Modeler (NAM) model",
+    (b'"in_shape"',): "an RTNeural model",
+    (b'"model_data"', b'"state_dict"'): "an RTNeural model",
+}
 
 
 def kind_of_file(path: Path) -> Kind:
@@ -20,6 +32,23 @@ def kind_of_file(path: Path) -> Kind:
     if is_safetensors(path):
         return "leanlstm"
     return "onnx"
+
+
+def foreign_format(head: bytes, tail: bytes = b"") -> str | None:
+    """What a file that begins and ends so is, with the remedy, if it is a model that leanlstm does not read."""
+    if head.removeprefix(b"\xef\xbb\xbf").lstrip().startswith(b"{"):
+        named = (name for keys, name in JSON_MODELS.items() if all(key in head + tail for key in keys))
+        return next((f"{name}; pass the PyTorch model that it came from, or its ONNX export" for name in named), None)
+    return FLATBUFFERS.get(head[4:8])
+
+
+def refuse_foreign(path: object) -> None:
+    if isinstance(path, str | os.PathLike) and os.path.isfile(path):
+        with open(path, "rb") as file:
+            head = file.read(SEARCHED_BYTES)
+            file.seek(max(os.path.getsize(path) - SEARCHED_BYTES, 0))
+            if (found := foreign_format(head, file.read())) is not None and not is_safetensors(path):
+                raise FormatError(f"cannot read {os.fsdecode(path)}: it is {found}")
 
 
 def _is_keras_zip(path: Path) -> bool:

@@ -1,11 +1,14 @@
 """A report of what is or would be replaced in a model, and of what is left."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from leanlstm.adapters.sessions import Runnable
 from leanlstm.adapters.verdict import Verdict
 from leanlstm.core import Affine, Dense, LinearMap, Network, Part, maps_of
 from leanlstm.core.network import fast_maps
+from leanlstm.core.text import escaped
+from leanlstm.runtime import PackedNetwork
 
 
 @dataclass(frozen=True)
@@ -54,12 +57,16 @@ class Inspection:
             for entry in self.modules
         ]
         columns = [f"{{:{side}{max(len(row[index]) for row in rows)}}}" for index, side in enumerate("<<<>>")]
-        lines = ["  ".join(columns).format(*row) for row in rows] if self.modules else ["No LSTM can be converted."]
+        lines = (
+            ["  ".join(columns).format(*row) for row in rows]
+            if self.modules
+            else ["No LSTM, GRU or RNN can be converted."]
+        )
         lines += [f"{_shown(entry.name)}: {note}" for entry in self.modules for note in entry.notes]
         lines += [f"skipped {_shown(name)}: {reason}" for name, reason in self.skipped.items()]
         memory = f"Memory: {self.tensor_bytes:,} bytes of {self.holder}"
         lines += [*self.notes, memory + (f", and {self.engine_bytes:,} in the engine" if self.engine_bytes else "")]
-        return "\n".join(lines if self.verdict is None else [*lines, "", str(self.verdict)])
+        return "\n".join(map(escaped, lines if self.verdict is None else [*lines, "", *str(self.verdict).split("\n")]))
 
 
 def inspect_packed(session: Runnable, other_bytes: int, holder: str) -> Inspection:
@@ -75,6 +82,18 @@ def inspect_packed(session: Runnable, other_bytes: int, holder: str) -> Inspecti
     )
     notes = (f"{inside} in the engine{further * bool(plain)}.",) if session.engine or session.region_slots else ()
     return Inspection(tuple(entries), dict(session.skipped), other_bytes, holder, notes)
+
+
+def inspect_parts(parts: Mapping[str, Part], skipped: dict[str, str], size: int, *, converted: bool) -> Inspection:
+    """Of the layers in a file of that size."""
+    entries = []
+    for name, part in parts.items():
+        kind = f"{part.kind.family}({part.inputs} to {part.outputs})" if isinstance(part, Network) else "Linear"
+        packed = PackedNetwork(part).nbytes if converted and isinstance(part, Network) else 0
+        entries.append(
+            Entry(name, kind, describe(part) if converted else None, converted, dense_bytes(part), packed, ())
+        )
+    return Inspection(tuple(entries), skipped, size, "the file")
 
 
 def kind_of(part: Part) -> str:
@@ -103,7 +122,7 @@ def describe(part: Part) -> str:
         return text if linear_map.table is None else f"{text} with a table"
 
     if isinstance(part, Affine) and part.preview is not None:
-        return f"preview in {form(part.preview.map)}, {part.preview.exact} exact"
+        return f"estimated in {form(part.preview.map)}, top {part.preview.exact} exact"
     forms = [form(linear_map) for linear_map in maps_of(part).values()]
     cells = () if isinstance(part, Affine) else part.cells()
     forms += [f"{cell.hidden} of {cell.width} units" for _, cell in cells if cell.units is not None]
@@ -116,4 +135,4 @@ def describe(part: Part) -> str:
 
 
 def _shown(name: str) -> str:
-    return name or "(model)"
+    return escaped(name) or "(model)"

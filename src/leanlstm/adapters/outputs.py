@@ -26,3 +26,15 @@ def named_arrays(leaves: Iterable[tuple[str, Any]]) -> Outputs:
         else:
             lone[re.sub(r"\[\d+\]", "[...]", path)] += list(leaf) if isinstance(leaf, str) else [array.item()]
     return found | {path: np.array(values, object) for path, values in lone.items()}
+
+
+def first_non_finite(arrays: Outputs) -> str | None:
+    """The name of the first that holds NaN or infinity."""
+    return next((name for name, each in arrays.items() if each.dtype.kind == "f" and not np.isfinite(each).all()), None)
+
+
+def non_finite_error(label: str, name: str) -> ValueError:
+    place = f" at {name}" if name else ""
+    return ValueError(
+        f"{label} holds NaN or infinity{place}, and the model does not fill those in; samples must be finite"
+    )

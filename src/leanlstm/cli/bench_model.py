@@ -16,10 +16,9 @@ from leanlstm.adapters.tapping import alone, tapped
 from leanlstm.api import Engine, Model
 from leanlstm.cli import models, samples
 from leanlstm.cli.common import CommandError, Report
-from leanlstm.cli.terminal import escaped
 from leanlstm.compress import rewrite_part
 from leanlstm.core import PRECISIONS, Network, Part, Recipe
-from leanlstm.core.text import columns
+from leanlstm.core.text import columns, escaped
 from leanlstm.machine import laps, race
 from leanlstm.runtime import PackedNetwork
 

@@ -1,20 +1,16 @@
 """`leanlstm inspect`."""
 
 import argparse
-from collections.abc import Mapping
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 from leanlstm import api
 from leanlstm.adapters.feeds import Feeder
-from leanlstm.adapters.inspection import Entry, Inspection, dense_bytes, describe
+from leanlstm.adapters.inspection import inspect_parts
 from leanlstm.adapters.sessions import ModelSession
 from leanlstm.cli import models, samples
 from leanlstm.cli.common import NOTHING_DONE, CommandError, Report
-from leanlstm.cli.terminal import escaped
-from leanlstm.core import Network, Part
-from leanlstm.runtime import PackedNetwork
 
 SUMMARY = "list the layers of a model that can be converted and, given samples, what could be gained"
 
@@ -32,25 +28,19 @@ def run(args: argparse.Namespace) -> Report:
     elif kind == "keras":
         networks, skipped = models.open_keras(args.model)
         whole = models.whole_keras(args.model)
-        note = escaped(f"{whole}.") if isinstance(whole, str) else "The whole model can run in the engine."
+        note = f"{whole}." if isinstance(whole, str) else "The whole model can run in the engine."
         sample = _sample(args, whole)
         verdict = None if sample is None else api.inspect(whole, sample).verdict
-        found = Inspection(_entries(networks, converted=False), skipped, size, "the file", (note,), verdict)
+        found = replace(inspect_parts(networks, skipped, size, converted=False), notes=(note,), verdict=verdict)
     elif isinstance(saved := models.open_saved(args.model, threads=1), dict):
         _sample(args, f"{args.model} holds only layers")
-        found = Inspection(_entries(saved, converted=True), {}, size, "the file")
+        found = inspect_parts(saved, {}, size, converted=True)
     else:
         found = api.inspect(saved, _sample(args, saved))
     data: dict[str, Any] = {"format": kind, "modules": list(map(asdict, found.modules)), "skipped": found.skipped}
     if (verdict := found.verdict) is not None:
         data["verdict"] = asdict(verdict)
-        found = replace(found, verdict=replace(verdict, obstacle=verdict.obstacle and escaped(verdict.obstacle)))
-    shown = replace(
-        found,
-        modules=tuple(replace(entry, name=escaped(entry.name)) for entry in found.modules),
-        skipped={escaped(name): escaped(reason) for name, reason in found.skipped.items()},
-    )
-    return Report(data, str(shown), 0 if found.modules else NOTHING_DONE)
+    return Report(data, str(found), 0 if found.modules else NOTHING_DONE)
 
 
 def _sample(args: argparse.Namespace, model: Any) -> Any:
@@ -65,14 +55,3 @@ def _sample(args: argparse.Namespace, model: Any) -> Any:
         model = (found := survey(model)).session(found.networks, 1)
     session = ModelSession(model) if isinstance(model, api.Model) else model
     return Feeder(session, samples.state_of(args)).calls(samples.read(args, session)[0])[0]
-
-
-def _entries(parts: Mapping[str, Part], *, converted: bool) -> tuple[Entry, ...]:
-    entries = []
-    for name, part in parts.items():
-        kind = f"{part.kind.family}({part.inputs} to {part.outputs})" if isinstance(part, Network) else "Linear"
-        packed = PackedNetwork(part).nbytes if converted and isinstance(part, Network) else 0
-        entries.append(
-            Entry(name, kind, describe(part) if converted else None, converted, dense_bytes(part), packed, ())
-        )
-    return tuple(entries)

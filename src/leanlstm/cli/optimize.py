@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from leanlstm import api
 from leanlstm.adapters.sessions import ModelSession
-from leanlstm.cli import models, samples
+from leanlstm.cli import measures, models, samples
 from leanlstm.cli.common import (
     INTERRUPTED,
     NOTHING_DONE,
@@ -21,7 +21,6 @@ from leanlstm.cli.common import (
     whole_number,
 )
 from leanlstm.cli.outputs import check_outputs
-from leanlstm.cli.terminal import with_names_escaped
 from leanlstm.core import Plan
 from leanlstm.search.wording import INTERRUPTION
 
@@ -29,7 +28,7 @@ if TYPE_CHECKING:
     from leanlstm.search import Result
     from leanlstm.search.hosts.protocol import Host
 
-SUMMARY = "find the fastest form of an ONNX or Keras model on this CPU that keeps its accuracy, and save it"
+SUMMARY = "make an ONNX or Keras model as fast on this CPU as its accuracy allows, and save it"
 
 STANDARD_ONNX = (
     "The figures are those of standard ONNX in ONNX Runtime, where only low rank gains anything. "
@@ -45,7 +44,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("-o", "--output", type=Path, required=True, metavar="OUT", help="a .safetensors file, or a standard .onnx one")
     add("--standalone", action="store_true", help="write a Model, which loads without ONNX Runtime, and not a session")
     add("--operator", action="store_true", help="write an .onnx file that keeps its speed through the operator library")
-    add("--max-error", type=_amount, default=0.02, metavar="E", help="the relative L2 error allowed (default: 0.02)")
+    add("--max-error", type=_amount, default=0.02, metavar="E", help="the error allowed (default: 0.02)")
+    add(
+        "--error",
+        choices=[measures.RELATIVE, *measures.ABSOLUTE],
+        default=measures.RELATIVE,
+        help="relative L2 (the default); or, for outputs that are mostly near zero, the rms or max of the differences",
+    )
     add("--minutes", type=_minutes, default=2, metavar="M", help="the most time to take (default: 2)")
     way = parser.add_mutually_exclusive_group().add_argument
     way(
@@ -114,10 +119,10 @@ def run(args: argparse.Namespace) -> Report:
         from leanlstm.search.hosts.model import ModelHost
 
         model = api.Model(args.model, threads=args.threads)
-        given, names = samples.read(args, ModelSession(model)), list(model.graph.parts)
-        host: Host = ModelHost(model, state=state)
+        given = samples.read(args, ModelSession(model))
+        host: Host = ModelHost(model, state=state, source=args.model)
     else:
-        given, names = _samples_and_names(args)
+        given = _onnx_samples(args)
         host = _onnx_host(args, state, standard=standard)
     result = _search(args, host, given, plan, start, standard=standard)
     # A Model is worth having even in float32, since it needs no framework.
@@ -141,7 +146,7 @@ def run(args: argparse.Namespace) -> Report:
         "notes": result.notes + advice,
         "plan": json.loads(result.plan.to_json()),
     }
-    text = "\n".join([with_names_escaped(str(result), names), "", *lines, *advice])
+    text = "\n".join([str(result), "", *lines, *advice])
     return Report(data, text, INTERRUPTED if interrupted else 0 if faster else NOTHING_DONE)
 
 
@@ -161,7 +166,9 @@ def _search(
     from leanlstm import search
 
     options = {name: getattr(args, name) for name in ("max_error", "minutes", "techniques", "seed", "threads")}
-    job = search.Job(samples=given, plan=plan, standard_onnx=standard, **options)
+    job = search.Job(
+        samples=given, error=measures.measure_of(args.error, host.arrays), plan=plan, standard_onnx=standard, **options
+    )
     return search.optimize(host, job, search.Clock(job.minutes, start))
 
 
@@ -180,7 +187,7 @@ def _write(args: argparse.Namespace, result: "Result", *, faster: bool, exported
     return written
 
 
-def _samples_and_names(args: argparse.Namespace) -> tuple[list[Any], list[str]]:
+def _onnx_samples(args: argparse.Namespace) -> list[Any]:
     """The session that reading needs is gone again before the search makes its own."""
     from leanlstm.adapters.onnx.survey import survey
     from leanlstm.adapters.onnx.whole import require_whole
@@ -189,5 +196,4 @@ def _samples_and_names(args: argparse.Namespace) -> tuple[list[Any], list[str]]:
     models.require_lstm(args.model, found.targets | dict.fromkeys(found.spelled_out), found.skipped)
     if args.standalone:
         require_whole(found)
-    given = samples.read(args, found.session(found.networks, args.threads))
-    return given, [*found.targets, *found.skipped]
+    return samples.read(args, found.session(found.networks, args.threads))

@@ -3,21 +3,11 @@
 import json
 import re
 import sys
-from collections.abc import Iterable
 from typing import Any
 
+from leanlstm.core.text import escaped
+
 KEYWORD = re.compile(r"\b(include|exclude|max_error|techniques|plan)=(?=(\s|\.?$|[,;])?)", re.MULTILINE)
-
-
-def escaped(text: str) -> str:
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
-
-
-def with_names_escaped(text: str, names: Iterable[str]) -> str:
-    """For a text of several lines, in which a name's own line break could not be told from the others later."""
-    for name in sorted(names, key=len, reverse=True):
-        text = text.replace(name, escaped(name)) if name.strip() else text
-    return text
 
 
 def as_text(text: str) -> str:

@@ -59,7 +59,7 @@ class Choice(Recipe):
         if not self.bands:
             return
         if self.rank is None or any(a <= b for a, b in pairwise([*(rank for _, rank in self.bands), self.rank])):
-            raise ValueError("with bands, each rank must be above the next, and the last above the map's own rank")
+            raise ValueError("with bands, each rank must be above the next, and the last above the matrix's own rank")
         if (
             self.precision in ("int4", "dynamic")
             or self.decomposition != "svd"
@@ -72,7 +72,7 @@ class Choice(Recipe):
     @classmethod
     def of(cls, recipe: Recipe) -> "Choice":
         if not isinstance(recipe, Recipe):
-            raise TypeError(f"a plan gives each map a Recipe, not {recipe!r}")
+            raise TypeError(f"a plan gives each matrix a Recipe, not {recipe!r}")
         return cls(**asdict(recipe))
 
     @property

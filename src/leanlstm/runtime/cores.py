@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import product
 from numbers import Integral
 from pathlib import Path
 
@@ -36,13 +37,14 @@ def _quotas(root: Path) -> Iterator[float]:
 
 def _cgroup_folders(root: Path) -> Iterator[Path]:
     """This process's groups and their ancestors, in both cgroup versions. In a container only the top may exist."""
-    groups = {Path()}
+    paths = [Path()]
     with suppress(OSError, ValueError):
         for line in (root / "proc/self/cgroup").read_text().splitlines():
             _, controllers, path = line.split(":", 2)
             if not controllers or "cpu" in controllers.split(","):
-                group = Path(path.lstrip("/"))
-                groups |= {group, *group.parents}
-    for mount in ("", "cpu", "cpu,cpuacct"):
-        for group in groups:
-            yield root / "sys/fs/cgroup" / mount / group
+                paths.append(Path(path.lstrip("/")))
+    for mount, path in product((root / "sys/fs/cgroup" / name for name in ("", "cpu", "cpu,cpuacct")), paths):
+        # A container's own group may be what is mounted, and the path then begins with steps that are not there.
+        endings = (Path(*path.parts[first:]) for first in range(len(path.parts)))
+        for group in {path, next((each for each in endings if (mount / each).is_dir()), path)}:
+            yield from (mount / each for each in (group, *group.parents))

@@ -91,7 +91,7 @@ def planned(
     given = {name: Choice.of(recipe) for name, recipe in plan.maps.items()}
     for name, choice in given.items():
         if name not in sites:
-            raise ValueError(f"the plan names a map {name!r} that the model lacks; {hint(name, sites, 'maps')}")
+            raise ValueError(f"the plan names a matrix {name!r} that the model lacks; {hint(name, sites, 'matrices')}")
         if problem := _problem(sites[name], choice, given, tables):
             raise ValueError(f"the plan cannot make {name} {choice}: {problem}")
     parts = {sites[name].part for name in given} | set(narrowed)
@@ -101,11 +101,11 @@ def planned(
 def _problem(site: Site, choice: Choice, given: Mapping[str, Choice], tables: bool) -> str | None:
     outputs, inputs = site.original.outputs, site.original.inputs
     if site.role == "gate" and (choice.rank is not None or choice.prunes):
-        return "an H-LSTM's gate map takes only a precision"
+        return "an H-LSTM's gate matrix takes only a precision"
     if choice.precision == "dynamic" and site.kind is not LSTM:
         return f"dynamic precision watches the cell state of an LSTM, which {site.kind.with_article} lacks"
     if choice.precision == "dynamic" and (site.role != "recurrent" or not site.gates):
-        return "only the recurrent map of a plain LSTM can be dynamic"
+        return "only the recurrent matrix of a plain LSTM can be dynamic"
     if choice.precision == "dynamic" and site.gram is not None and site.watched is None:
         return "the model carries this layer's state itself, or calls it a step at a time, which restarts the detector"
     if choice.bands and (
@@ -113,15 +113,15 @@ def _problem(site: Site, choice: Choice, given: Mapping[str, Choice], tables: bo
     ):
         return "only a linear layer can have bands, with fewer outputs than it has and no higher rank than its inputs"
     if choice.decomposition == "cp" and site.gates < 2:
-        return "only a map that puts out several gates has a CP decomposition"
+        return "only a matrix that puts out several gates has a CP decomposition"
     if choice.rank not in (None, site.original.rank) and not shrinks(site.original, choice, site.gates):
-        return f"at that rank a map of {outputs} x {inputs} is no smaller"
+        return f"at that rank a matrix of {outputs} x {inputs} is no smaller"
     if choice.exact is not None and (site.role != "output" or choice.exact > outputs):
-        return "only a linear layer can have a preview, and with no more exact outputs than it has"
+        return "only a linear layer can have exact outputs, and no more than it has in all"
     if choice.table and tables and site.table is None:
         return "the request does not feed it the rows of a small embedding"
     if choice.shared and given.get(site.partner or "") != choice:
-        return f"{site.partner} must be the same" if site.partner else "no other map reads the same h"
+        return f"{site.partner} must be the same" if site.partner else "no other matrix reads the same h"
     if not choice.is_lossless and not site.reached:
         return "no held-back sample reaches it, so the change could not be checked"
     return None

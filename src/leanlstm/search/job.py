@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any
 
+from leanlstm.adapters.errors import refuse_class
 from leanlstm.core import Plan
 from leanlstm.machine import Machine
 
@@ -44,6 +45,7 @@ class Job:
         for name, form in forms.items():
             if (function := getattr(self, name)) is not None and not callable(function):
                 raise TypeError(f"{name}= must be a function, {form}, not {type(function).__name__}")
+        refuse_class(self.loss)
         if self.max_drop and self.score is None:
             raise ValueError("max_drop is in the units of score=, and none was given; without one, set max_error")
         if self.plan is not None and not isinstance(self.plan, Plan):
@@ -72,7 +74,7 @@ class Job:
             found = type(self.samples).__name__
             raise TypeError(f"samples must be an iterable of inputs to the model, such as a list, not a {found}")
         if (self.train is None) != (self.loss is None):
-            raise ValueError("recovery needs both train= and loss=; pass both or neither")
+            raise ValueError("fine-tuning needs both train= and loss=; pass both or neither")
         if isinstance(self.train, Iterator):
             raise TypeError(
                 "train= is an iterator, which is exhausted after one pass; "

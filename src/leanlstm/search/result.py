@@ -6,7 +6,7 @@ from typing import Any
 
 from leanlstm.core import Plan
 from leanlstm.core.format.atomic import PathLike, write_atomically
-from leanlstm.core.text import columns
+from leanlstm.core.text import columns, escaped
 from leanlstm.search.report import page
 from leanlstm.search.wording import (
     GUARDED,
@@ -14,21 +14,21 @@ from leanlstm.search.wording import (
     error_text,
     gain_text,
     guarded_text,
-    machine_text,
     microseconds,
+    setting_text,
     share_sentence,
 )
 
-PER_MAP = "A map's time is in the engine, first in float32 and then in its form; its error is that of its own outputs."
+PER_MAP = "Each matrix is timed alone, first in float32 and then as it is stored. Its error is that of its own outputs."
 
 
 @dataclass(frozen=True, repr=False)
 class Result:
-    """Print it for a table of the maps, and the whole model's time and quality before and after.
+    """Print it for a table of the weight matrices, and the whole model's time and quality before and after.
 
     Attributes:
         model: the optimised model.
-        plan: the form of each map, and all that was measured.
+        plan: how each matrix is stored, and all that was measured.
     """
 
     model: Any
@@ -47,14 +47,14 @@ class Result:
         return "\n\n".join(self._sections(self.plan.measured))
 
     def _sections(self, measured: dict[str, Any]) -> Iterator[str]:
-        yield machine_text(measured["machine"])
+        yield setting_text(measured)
         if maps := measured["maps"]:
-            header = ["map", "shape", "form", "bound by", "request µs", "error", "largest sample µs", "error"]
+            header = ["matrix", "shape", "stored as", "limited by", "request µs", "error", "largest sample µs", "error"]
             rows = [_row(name, str(self.plan.maps.get(name, "")), entry) for name, entry in maps.items()]
             estimates = any(not entry[key]["timed"] for entry in maps.values() for key in ("request", "largest"))
             yield f"{columns([header, *rows])}\n{PER_MAP}{' A time with ~ is an estimate.' if estimates else ''}"
         elif self.plan.maps:
-            yield columns([["map", "form"], *([name, str(form)] for name, form in self.plan.maps.items())])
+            yield columns([["matrix", "stored as"], *([name, str(form)] for name, form in self.plan.maps.items())])
         yield columns([["whole model", "before", "after", ""], *_whole_model(measured)])
         share = [share_sentence(measured["lstm_share"])] if "lstm_share" in measured else []
         if share and any(note.startswith(share[0]) for note in measured["notes"]):
@@ -67,7 +67,7 @@ class Result:
             else f"Dropped: {name}."
             for name, each in layers
         ]
-        yield "\n".join([effort(measured), *share, *narrowed, *measured["notes"], *skipped])
+        yield "\n".join(map(escaped, [effort(measured), *share, *narrowed, *measured["notes"], *skipped]))
 
 
 def _whole_model(measured: dict[str, Any]) -> Iterator[list[str]]:

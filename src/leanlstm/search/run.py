@@ -61,7 +61,7 @@ def _stopping_early(search: SearchState) -> Iterator[None]:
             raise
         search.warn(f"The search stopped early, with the best that had been checked: {error}")
     except RecoveryError as error:
-        search.warn(f"Recovery stopped, and what had been checked before stands: {error}")
+        search.warn(f"Fine-tuning stopped, and what had been checked before stands: {error}")
 
 
 def _run_stages(search: SearchState) -> None:
@@ -152,7 +152,7 @@ def _time_shortlists(search: SearchState) -> dict[str, list[Choice]]:
         with clock.step("shortlist"):
             shortlists[name] = shortlist(site, candidates(site, search.job), costs)
     if search.job.machine is None:
-        search.announce(f"timing {sum(map(len, shortlists.values()))} forms of {len(shortlists)} maps")
+        search.announce(f"timing {sum(map(len, shortlists.values()))} ways to store {len(shortlists)} matrices")
         with clock.at_most(TIMING_SHARE):
             for index, (name, site) in enumerate(sites.items()):
                 work = sum(sketch_of(site, choice).multiply_adds for choice in shortlists[name])
@@ -171,16 +171,16 @@ def _weigh_outputs(search: SearchState, trainer: Trainer) -> bool:
             site.importance = importance if len(importance) == site.original.outputs else None
     except RecoveryError as error:
         if search.job.train is None:
-            search.notes.append(f"There was no recovery: {error}.")
+            search.notes.append(f"There was no fine-tuning: {error}.")
         else:
-            search.warn(f"There was no recovery: {error}")
+            search.warn(f"There was no fine-tuning: {error}")
         return False
     return True
 
 
 def _measure(search: SearchState, sensitivities: Sensitivities, trainer: Trainer | None) -> Callable[[], float]:
     """Returns the measure that it used."""
-    search.announce("measuring how sensitive each map is")
+    search.announce("measuring how sensitive each matrix is")
     clock, complete = search.clock, True
     seconds = min(SENSITIVITY_RUNS_SHARE * clock.left / sensitivities.count(), LONGEST_SENSITIVITY_RUN)
     distance: Callable[[], float] | None = None if trainer is None else trainer.divergence(search.sized.parts, seconds)
@@ -204,7 +204,7 @@ def _use_form(search: SearchState, selection: Selection) -> bool:
     try:
         search.host.use(search.sized.fitter.parts({**search.sized.exact, **selection}))
     except ValueError as error:  # such as a weight beyond the range of float16
-        search.note_once(f"A form is left out: {error}.")
+        search.note_once(f"One way to store a matrix was left out: {error}.")
         return False
     return True
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from leanlstm.adapters.outputs import first_non_finite, non_finite_error
 from leanlstm.search.clock import within
 from leanlstm.search.hosts.protocol import Host
 from leanlstm.search.job import Job
@@ -26,16 +27,38 @@ class Samples:
     repeats: int = 0  # that were left out
 
 
-def read(host: Host, job: Job, seconds: float) -> list[Any]:
-    samples = []
-    for index, sample in enumerate(within(seconds, islice(job.samples, MOST_SAMPLES))):
-        host.check_sample(sample, f"sample {index}")
-        samples.append(host.keep(sample))  # a generator may fill the same buffer again
+def read(host: Host, job: Job, seconds: float) -> tuple[list[Any], Any]:
+    """The samples and the request, as the model takes them."""
+    samples: list[Any] = []
+    for index, given in enumerate(within(seconds, islice(job.samples, MOST_SAMPLES))):
+        if not samples:
+            as_input = host.reading(given, is_a_row=hasattr(job.samples, "shape") and hasattr(given, "shape"))
+        sample = host.keep(as_input(given))  # a generator may fill the same buffer again
+        check(host, sample, f"sample {index}")
+        samples.append(sample)
     if not samples:
         raise ValueError("there are no samples: the iterable is empty, or is an iterator that was already exhausted")
-    if job.request is not None:
-        host.check_sample(job.request, "the request")
-    return samples
+    if job.request is None:
+        return samples, samples[0]
+    return samples, as_request(host, job.request, "the request")
+
+
+def as_request(host: Host, given: Any, label: str) -> Any:
+    """It may have another form than the samples: a bare input beside batches with labels, say."""
+    notes = host.notes
+    request = host.keep(host.reading(given, is_a_row=False)(given))
+    host.notes = notes
+    check(host, request, label)
+    return request
+
+
+def check(host: Host, sample: Any, label: str) -> None:
+    """NaN may stand for missing values, if the model fills them in before they reach a layer of ours."""
+    host.check_sample(sample, label)
+    if (flaw := first_non_finite(host.arrays(sample))) is not None:
+        reached = [call for calls in host.capture(sample).values() for call in calls]
+        if not all(np.isfinite(each).all() for call in reached for each in (call.x, *(call.state or ()))):
+            raise non_finite_error(label, flaw)
 
 
 def divide(host: Host, samples: list[Any], request: Any, seed: int) -> Samples:

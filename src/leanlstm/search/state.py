@@ -47,6 +47,7 @@ class SearchState:
     """
 
     def __init__(self, host: Host, job: Job, clock: Clock, announce: Callable[[str], None]) -> None:
+        unpaced = host
         self.host = host = cast(Host, PacedHost(host, clock))
         self.job, self.clock, self.announce = job, clock, announce
         self.notes: list[str] = []
@@ -56,10 +57,9 @@ class SearchState:
         self.width_reasons: dict[str, str] = {}
         self.race_seconds = min(RACE_SHARE * clock.total, LONGEST_RACE)
         self.calibrated, self._rest_is_timed, self._copying = 0, False, clock.elapsed
-        given = samples.read(host, job, READING_SHARE * clock.total)
+        given, request = samples.read(unpaced, job, READING_SHARE * clock.total)
 
         announce("running the original model")
-        request = given[0] if job.request is None else job.request
         self.captured = captured = host.first_call(request)
         self.notes += host.notes
         if not any(captured[name] for name in host.parts):

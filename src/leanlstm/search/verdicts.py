@@ -15,6 +15,7 @@ from leanlstm.core import Recipe
 from leanlstm.machine import laps, race
 from leanlstm.runtime import PackedAffine, PackedNetwork
 from leanlstm.search.hosts.protocol import Host
+from leanlstm.search.samples import as_request
 
 SECONDS, ROUNDS, MOST_RUNS = 0.5, 5, 30
 INT8 = Recipe("int8")
@@ -41,19 +42,19 @@ def of_onnx(path: Any, sample: Any) -> Verdict:
     return Verdict.of(seconds, costs, host.obstacle, _gain_in_int8(host, feeds))
 
 
-def of_pytorch(model: Any, sample: Any, whole: Callable[[Recipe], Callable[..., Any]]) -> Verdict:
+def of_pytorch(model: Any, sample: Any, whole: Callable[[Any, Recipe], Callable[..., Any]]) -> Verdict:
     """`whole` makes a Model of it."""
     from leanlstm.adapters.pytorch.profiling import costs_of
     from leanlstm.search.hosts.pytorch import TorchHost
 
     with TorchHost(model) as host, host.threads():
-        host.check_sample(sample, "the sample")
+        sample = as_request(host, sample, "the sample")
         run = host.timed(sample)
         seconds = race({"": run}, seconds=SECONDS / 2)[""]
         costs = costs_of(host.model, run, _runs(seconds))
         try:
             with warnings.catch_warnings(action="ignore"):
-                call = partial(whole(INT8), *host.arrays(sample).values())
+                call = partial(whole(sample, INT8), *host.arrays(sample).values())
         except (ValueError, TypeError, ImportError) as error:
             return Verdict.of(seconds, costs, str(error).partition("\n")[0], _gain_in_int8(host, sample))
         gain = laps({"original": run, "whole": call}, seconds=SECONDS, rounds=ROUNDS).gain("whole", "original")

@@ -5,6 +5,8 @@ import math
 from collections.abc import Collection
 from typing import Any
 
+from leanlstm.core.text import escaped
+
 SMALL_SHARE = 0.5
 MOST_LISTED = 6
 INTERRUPTION = "The search was interrupted; this is the best that had been checked."
@@ -24,7 +26,7 @@ def hint(name: object, known: Collection[str], kind: str) -> str:
 
 def listed(names: list[str], word: str = "and") -> str:
     if len(names) > MOST_LISTED:
-        names = [*names[: MOST_LISTED - 1], f"{len(names) - MOST_LISTED + 1} other maps"]
+        names = [*names[: MOST_LISTED - 1], f"{len(names) - MOST_LISTED + 1} other matrices"]
     return f" {word} ".join(filter(None, [", ".join(names[:-1]), names[-1]])) or "the model"
 
 
@@ -88,6 +90,12 @@ def effort(measured: dict[str, Any]) -> str:
     fitted = f"Calibrated on {measured['calibration_samples']} samples"
     tuned = " and fine-tuned" if measured["recovered"] else ""
     return f"{fitted}{tuned}; {len(measured['trials'])} plans checked in {measured['seconds']:.0f} s."
+
+
+def setting_text(measured: dict[str, Any]) -> str:
+    """Plans of the first release do not name their model."""
+    machine = machine_text(measured["machine"])
+    return escaped(f"{measured['model']} on {machine}") if "model" in measured else machine
 
 
 def machine_text(machine: dict[str, Any]) -> str:

@@ -84,6 +84,13 @@ def windows():
     return keras.Sequential([keras.Input((None, 4)), *stack]), [X]
 
 
+def shared():
+    lstm, dense = layers.LSTM(3), layers.Dense(2)
+    inner, outer = ([keras.Input((9, 4)) for _ in range(2)] for _ in range(2))
+    towers = [keras.Model(x, dense(lstm(x))) for x in inner]
+    return keras.Model(outer, [tower(x) for tower, x in zip(towers, outer, strict=True)]), [X, PADDED]
+
+
 def lambdas():
     return keras.Sequential([keras.Input((9, 4)), layers.GRU(2), layers.Lambda(abs, name="mine")]), [X]
 
@@ -103,7 +110,7 @@ with (
     zipfile.ZipFile(Path(__file__).with_name("whole.zip"), "w", zipfile.ZIP_LZMA) as archive,
 ):
     in_both = (forecaster, classifier, denoiser, attention, nested)
-    for make in (*in_both, masks, own_mask, windows, lambdas, stateful, masked_sum):
+    for make in (*in_both, masks, own_mask, windows, lambdas, stateful, masked_sum, shared):
         model, inputs = make()
         for weight in model.weights:
             least = 0.5 if weight.name == "moving_variance" else -0.7

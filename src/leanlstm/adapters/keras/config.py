@@ -1,7 +1,7 @@
 """Lists the layers in a model's configuration. It is only ever read as data."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -31,16 +31,37 @@ class Entry(NamedTuple):
 
 
 class Described(NamedTuple):
-    """`names` go from the outermost model's layer inwards. `place` is where a .keras file keeps the weights."""
+    """`names` go from the outermost model's layer inwards. `place` is where a .keras file keeps the weights.
+
+    `shared_id` is set on the later uses of a layer that several nested models share.
+    """
 
     names: tuple[str, ...]
     place: Place
     entry: Entry
     is_frozen: bool
+    shared_id: object = None
 
 
 def layers_of(config: Any) -> list[Described]:
     return [] if config is None else list(_inside(Entry.of(config), (), (), False))
+
+
+def first_uses(described: list[Described]) -> dict[tuple[str, ...], Described]:
+    """For each later use of a shared layer, the first, which alone has weights in a .keras file.
+
+    Keras may leave the id off the first use, so that goes by its name and class, and must be the only such layer.
+    """
+    found: dict[tuple[str, ...], Described] = {}
+    earlier: dict[tuple[str, str], list[Described]] = defaultdict(list)
+    for each in described:
+        alike = earlier[each.names[-1], each.entry.kind]
+        fitting = [] if each.shared_id is None else [one for one in alike if one.shared_id in (None, each.shared_id)]
+        if len(fitting) == 1:
+            found[each.names] = fitting[0]
+        elif not fitting:
+            alike.append(each)
+    return found
 
 
 def snake_case(kind: str) -> str:
@@ -71,4 +92,4 @@ def _inside(model: Entry, names: tuple[str, ...], place: Place, frozen: bool) ->
         if _children(entry):
             yield from _inside(entry, (*names, name), inner, is_frozen)
         elif entry.kind != "InputLayer":
-            yield Described((*names, name), inner, entry, is_frozen)
+            yield Described((*names, name), inner, entry, is_frozen, child.get("shared_object_id"))

@@ -5,7 +5,7 @@ from functools import cache
 from typing import Any
 
 from leanlstm.adapters.keras.assumptions import Assumptions
-from leanlstm.adapters.keras.config import Entry, layers_of
+from leanlstm.adapters.keras.config import Entry, first_uses, layers_of
 from leanlstm.adapters.keras.hdf5 import place_of
 from leanlstm.adapters.keras.reader import convert, reading
 from leanlstm.adapters.keras.settings import FOR_TRAINING, WITHOUT_EFFECT, UnsupportedError
@@ -44,7 +44,9 @@ class Importer:
         if self._model.kind not in MODELS or self._model.is_custom:
             raise UnsupportedError(f"the code of {self._model.kind} is not in the file")
         self._networks, _ = convert(source, Assumptions({}), ())
-        self._places = {each.names: each.place for each in layers_of(source.config)}
+        described = layers_of(source.config)
+        shared = first_uses(described)
+        self._places = {each.names: shared.get(each.names, each).place for each in described}
         self._inputs = list(_ports(self._model))
         self._g = GraphBuilder(self._inputs)
 

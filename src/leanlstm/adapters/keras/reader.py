@@ -9,8 +9,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from leanlstm.adapters.file_kinds import refuse_foreign
 from leanlstm.adapters.keras.assumptions import NEWEST, Assumptions
-from leanlstm.adapters.keras.config import layers_of
+from leanlstm.adapters.keras.config import first_uses, layers_of
 from leanlstm.adapters.keras.kinds import plain_kind, shapes_of
 from leanlstm.adapters.keras.layouts import Held, find_layers
 from leanlstm.adapters.keras.networks import check_weights, network_of
@@ -77,6 +78,7 @@ def _read(
 @contextmanager
 def reading(path: PathLike) -> Iterator[Source]:
     """What goes wrong inside it is the file's fault."""
+    refuse_foreign(path)
     try:
         check_is_file(path)
         with open(path, "rb") as file:
@@ -116,10 +118,13 @@ def convert(source: Source, assumptions: Assumptions, subclasses: Collection[str
             lost.append(held.name)
     if faults and not networks:
         raise faults[0]
+    shared = {names: "/".join(first.names) for names, first in first_uses(described).items()}
     for each in described:
         if (name := "/".join(each.names)) in networks or name in networks.skipped:
             continue
-        if each.entry.is_recurrent:
+        if shared.get(each.names) in networks:
+            networks[name] = networks[shared[each.names]]
+        elif each.entry.is_recurrent:
             networks.skipped[name] = f"no recurrent weights were found for this {each.entry.kind}"
             lost.append(name)
         else:

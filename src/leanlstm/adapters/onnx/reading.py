@@ -10,6 +10,8 @@ import onnx.inliner
 from google.protobuf.message import DecodeError, Message
 from onnx import ModelProto, TensorProto
 
+from leanlstm.adapters.file_kinds import SEARCHED_BYTES, foreign_format, refuse_foreign
+from leanlstm.adapters.onnx.graphs import walk
 from leanlstm.core.format.atomic import PathLike
 from leanlstm.core.format.container import PICKLE_MAGIC, SIZE_BYTES, FormatError, is_safetensors
 from leanlstm.runtime.onnx_slot import DOMAIN
@@ -23,19 +25,26 @@ Source: TypeAlias = PathLike | bytes | ModelProto
 
 def read_model(source: Source) -> ModelProto:
     """A copy with all its data, and its functions inlined. A missing file is an `OSError`."""
+    refuse_foreign(source)
     try:
+        if isinstance(source, bytes) and (found := foreign_format(source[:SEARCHED_BYTES], source[-SEARCHED_BYTES:])):
+            raise ValueError(f"it is {found}")
         if isinstance(source, str | os.PathLike):
             model = parse(_content(Path(source)))
             room = MOST_BYTES - os.path.getsize(source)
             for tensor in external_tensors(model):
-                room -= _load_data(tensor, Path(source).parent, room)
+                room -= _load_data(tensor, Path(source), room)
         else:
             model = parse(source if isinstance(source, bytes) else source.SerializeToString())
             if (external := next(external_tensors(model), None)) is not None:
                 raise ValueError(f"the data of {external.name!r} lies in another file; pass the model's path")
-        if any(each.domain == DOMAIN for each in model.opset_import):
+        model = _inlined(model)
+        if any(each.node.domain == DOMAIN for each in walk(model.graph)):
             raise ValueError("it holds leanlstm's own operator already; start from the original model")
-        return _inlined(model)
+        # ONNX Runtime lists every domain that its process knows in the files that it saves.
+        for unused in [each for each in model.opset_import if each.domain == DOMAIN]:
+            model.opset_import.remove(unused)
+        return model
     except ValueError as error:
         raise FormatError(f"cannot read {name_of(source)}: {error}") from None
 
@@ -90,11 +99,13 @@ def _content(path: Path) -> bytes:
         return head + file.read()
 
 
-def _load_data(tensor: TensorProto, folder: Path, room: int) -> int:
+def _load_data(tensor: TensorProto, model: Path, room: int) -> int:
     entries = {entry.key: entry.value for entry in tensor.external_data}
     location, subject = str(entries.get("location", "")), f"the external data of {tensor.name!r}"
-    source = Path(os.path.realpath(folder / location))
-    if os.path.isabs(location) or not source.is_relative_to(os.path.realpath(folder)):
+    source, home = Path(os.path.realpath(model.parent / location)), Path(os.path.realpath(model.parent))
+    # In Hugging Face's cache, the model and its data are both links into one folder.
+    is_beside = ".." not in Path(location).parts and source.parent == Path(os.path.realpath(model)).parent
+    if os.path.isabs(location) or not (source.is_relative_to(home) or is_beside):
         raise ValueError(f"{subject}, {location!r}, lies outside the model's folder; copy it there")
     if not source.is_file():
         raise ValueError(f"{subject}, {location!r}, is missing from the model's folder")

@@ -1,5 +1,6 @@
 """A session of ONNX Runtime in which the engine runs the recurrent nodes, larger regions, or the whole graph."""
 
+import threading
 from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
@@ -14,6 +15,7 @@ from leanlstm.adapters.onnx.graphs import walk
 from leanlstm.adapters.onnx.importer import Importer
 from leanlstm.adapters.onnx.narrowed import write_narrowed
 from leanlstm.adapters.onnx.regions import Cutter, Region, with_nodes
+from leanlstm.adapters.onnx.spill import Spilled
 from leanlstm.core import Network, Part
 from leanlstm.core.arrays import Array
 from leanlstm.runtime import PackedGraph, PackedNetwork
@@ -42,7 +44,6 @@ class Session(onnxruntime.InferenceSession):  # type: ignore[misc]
     """Used as any InferenceSession, from any number of threads.
 
     Attributes:
-        graph: the serialised model, whose nodes of our domain are named after their `slots`.
         skipped: what is left to ONNX Runtime, with the reason.
         placement: what else the engine runs. `parts` may replace the linear layers in that too.
         engine: None, or the whole graph, to which `run` goes straight.
@@ -63,6 +64,7 @@ class Session(onnxruntime.InferenceSession):  # type: ignore[misc]
     ) -> None:
         self.threads, self.skipped, self.placement = threads, dict(skipped or {}), placement
         self.options = options
+        self._fallback: Session | None = None
         pack = cache(self.pack)  # nodes may share a network
         parts = dict(parts or {})
         self.slots = {n: NodeSlot(pack(p)) for n, p in parts.items() if isinstance(p, Network) or placement == NODES}
@@ -78,18 +80,28 @@ class Session(onnxruntime.InferenceSession):  # type: ignore[misc]
         self.region_slots = [RegionSlot(self._packed_graph(cut, model, parts)) for cut in cuts]
         if unused := [name for name in parts if name not in self.packed]:
             raise ValueError(f"its graph has no linear layer {unused[0]!r}")
-        self.graph: bytes = model.SerializeToString()
+        content = model.SerializeToString()
+        self._graph = Spilled(content)
         self._places = {each.name: place for place, each in enumerate(model.graph.output)}
-        content = self.graph
-        if cuts:
+        self._whole_slot = None if self.engine is None else RegionSlot(self.engine)
+        if self._whole_slot is not None:
+            content = _as_one_node(model, self._whole_slot).SerializeToString()
+        elif cuts:
             joined = zip(placement.regions, cuts, map(_region_node, self.region_slots), strict=True)
             content = with_nodes(model, list(joined)).SerializeToString()
         try:
-            libraries = {EXTENSION} if nodes or cuts else {OPERATOR_LIBRARY} if own else set()
+            libraries = {EXTENSION} if nodes or cuts or self.engine else {OPERATOR_LIBRARY} if own else set()
             options = self._options(libraries, optimised=optimised)
             super().__init__(content, options, ["CPUExecutionProvider"], enable_fallback=False)
         except Exception as error:  # its own kinds share no narrower base
             raise ValueError(f"ONNX Runtime cannot load the graph: {error}") from None
+        # The base class keeps these bytes only for `set_providers`.
+        self._loaded, self._model_bytes = self._graph if placement == NODES else Spilled(content), b""
+
+    @property
+    def graph(self) -> bytes:
+        """The serialised model, whose nodes of our domain are named after their `slots`."""
+        return self._graph.read()
 
     @property
     def parts(self) -> dict[str, Part]:
@@ -103,14 +115,47 @@ class Session(onnxruntime.InferenceSession):  # type: ignore[misc]
         return found | {name: part for graph in graphs for name, part in graph.parts.items()}
 
     def run(self, output_names: Any, input_feed: Any, run_options: Any = None) -> Any:
-        """Whatever the engine does not take goes to ONNX Runtime, which then also words the error."""
-        if self.engine is not None and run_options is None:
+        """A call that a whole engine does not take goes to ONNX Runtime's operators, which also word its error."""
+        if self.engine is not None:
             try:
+                if run_options is not None:
+                    return super().run(output_names, input_feed, run_options)
                 if (outputs := self.engine.run(input_feed) or self._run_on_copies(input_feed)) is not None:
                     return [outputs[self._places[name]] for name in output_names] if output_names else outputs
-            except (ValueError, KeyError, TypeError):
+            except Exception:  # ONNX Runtime's own kinds share no narrower base
                 pass
+            return self._in_standard_operators().run(output_names, input_feed, run_options)
         return super().run(output_names, input_feed, run_options)
+
+    def run_async(
+        self, output_names: Any, input_feed: Any, callback: Any, user_data: Any, run_options: Any = None
+    ) -> None:
+        """On a thread of Python's, since ONNX Runtime refuses unless the session has several of its own."""
+
+        def answer() -> None:
+            try:
+                outputs, problem = self.run(output_names, input_feed, run_options), ""
+            except Exception as error:
+                outputs, problem = [], str(error)
+            callback(outputs, user_data, problem)
+
+        threading.Thread(target=answer).start()
+
+    def set_providers(self, *arguments: Any, **options: Any) -> None:
+        self._model_bytes = self._loaded.read()
+        try:
+            super().set_providers(*arguments, **options)
+        finally:
+            self._model_bytes = b""
+
+    def _in_standard_operators(self) -> "Session":
+        """It is made when first needed, since it holds a second copy of the weights."""
+        if self._fallback is None:
+            networks = {name: slot.engine.network for name, slot in self.slots.items()}
+            self._fallback = Session(
+                ModelProto.FromString(self.graph), networks, threads=self.threads, options=self.options
+            )
+        return self._fallback
 
     def pack(self, part: Part) -> PackedNetwork:
         if not isinstance(part, Network) or part.repeats_output or part.processing_order:
@@ -124,7 +169,9 @@ class Session(onnxruntime.InferenceSession):  # type: ignore[misc]
                 self.slots[name].plug(part)
         for slot in self.region_slots:
             slot.plug(slot.engine.with_parts(parts))
-        self.engine = self.engine and self.engine.with_parts(parts)
+        if self.engine is not None and self._whole_slot is not None:
+            self.engine, self._fallback = self.engine.with_parts(parts), None
+            self._whole_slot.plug(self.engine)
 
     def call(self, feeds: Mapping[str, Any], outputs: list[str] | None = None) -> list[Array]:
         """`run`, with a ValueError for whatever goes wrong."""
@@ -171,6 +218,26 @@ class Session(onnxruntime.InferenceSession):  # type: ignore[misc]
 def check_options(options: object) -> None:
     if options is not None and not isinstance(options, onnxruntime.SessionOptions):
         raise TypeError(f"session_options= must be an onnxruntime.SessionOptions, not {type(options).__name__}")
+
+
+def _as_one_node(model: ModelProto, slot: RegionSlot) -> ModelProto:
+    """With the inputs, outputs and metadata of `model`, and none of its weights."""
+    node, graph, described = _region_node(slot), model.graph, {each.name: each for each in model.graph.input}
+    inputs = [described[port.name] for port in slot.engine.inputs]
+    node.input.extend(each.name for each in inputs)
+    node.output.extend(each.name for each in graph.output)
+    imports = [each for each in model.opset_import if each.domain != DOMAIN] + [helper.make_opsetid(DOMAIN, 1)]
+    fields = (
+        "ir_version",
+        "producer_name",
+        "producer_version",
+        "domain",
+        "model_version",
+        "doc_string",
+        "metadata_props",
+    )
+    whole = helper.make_graph([node], graph.name, inputs, graph.output, doc_string=graph.doc_string)
+    return ModelProto(graph=whole, opset_import=imports, **{name: getattr(model, name) for name in fields})
 
 
 def _region_node(slot: RegionSlot) -> NodeProto:

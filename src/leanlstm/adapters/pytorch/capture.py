@@ -26,7 +26,7 @@ def _layer_call(module: Any, input: Tensor | PackedSequence, hx: Any) -> Call:
     lengths = None
     if isinstance(input, PackedSequence):
         x, counts = pad_packed_sequence(input)
-        lengths = counts.numpy()
+        lengths = counts.clone().numpy()
     elif input.ndim == 2:
         x = input[:, None]
     else:

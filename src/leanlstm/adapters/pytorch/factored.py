@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from leanlstm.adapters.pytorch import compat
 from leanlstm.adapters.pytorch.patching.classes import Innermost
-from leanlstm.adapters.pytorch.stock import kind_of
+from leanlstm.adapters.pytorch.stock import in_one_buffer, kind_of
 
 DOWN, UP = "_down", "_up"
 
@@ -32,9 +32,10 @@ class Factored(nn.RNNBase):
         stock_forward: Any = super().forward
         if not has_factors(self):
             return stock_forward(input, hx)
-        return stock_forward.__func__(
-            compat.WithFlatWeights(self, operands(self, compat.flat_weights(self))), input, hx
-        )
+        weights = operands(self, compat.flat_weights(self))
+        if weights[0].is_cuda:
+            weights = in_one_buffer(weights, len(compat.names_by_cell(self)), biased=self.bias)
+        return stock_forward.__func__(compat.WithFlatWeights(self, weights), input, hx)
 
     def __getattr__(self, name: str) -> Any:
         if is_factored(self, name):

@@ -11,7 +11,8 @@ from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence
 
 from leanlstm.adapters.outputs import Outputs, named_arrays
-from leanlstm.adapters.pytorch.traversal import detached_copy, is_open, slots_of
+from leanlstm.adapters.pytorch.copying import detached_copy
+from leanlstm.adapters.pytorch.traversal import is_open, slots_of
 from leanlstm.core.arrays import Array
 
 NESTING_DEPTH = 16  # only a structure that refers back to itself goes deeper
@@ -46,14 +47,13 @@ def _as_numpy(tensor: Tensor) -> Array:
     return tensor.detach().to_dense().to("cpu", wide, copy=True).numpy()
 
 
+def lent(tensor: Tensor) -> Array:
+    """A view for reading. `numpy()` would fix the size of the tensor's storage for good, and that is the caller's."""
+    return np.from_dlpack(tensor.detach().resolve_neg())
+
+
 def floating_tensors(output: Any) -> list[Tensor]:
     return [leaf for _, leaf in leaves(output) if isinstance(leaf, Tensor) and leaf.is_floating_point()]
-
-
-def check_finite(sample: Any, label: str) -> None:
-    for path, array in arrays_in(sample).items():
-        if array.dtype.kind == "f" and not np.isfinite(array).all():
-            raise ValueError(f"{label} holds NaN or infinity{f' at {path}' if path else ''}; samples must be finite")
 
 
 def count_elements(sample: Any) -> int:
@@ -77,17 +77,53 @@ def private_copy(sample: Any) -> Any:
         ) from error
 
 
+def moved(value: Any, device: torch.device, *, but_lengths: bool = False) -> Any:
+    """`value` with its tensors on `device`. It shares those that are there already. Lengths are vectors of integers."""
+
+    def is_elsewhere(leaf: Any) -> bool:
+        return isinstance(leaf, Tensor) and leaf.device != device
+
+    if isinstance(value, Tensor | PackedSequence):
+        is_lengths = isinstance(value, Tensor) and value.ndim == 1 and not value.is_floating_point()
+        return value.to("cpu" if but_lengths and is_lengths else device)
+    if type(value) in (tuple, list):
+        return type(value)(moved(each, device, but_lengths=but_lengths) for each in value)
+    if type(value) is dict:
+        return {key: moved(each, device, but_lengths=but_lengths) for key, each in value.items()}
+    memo = {id(leaf): moved(leaf, device, but_lengths=but_lengths) for _, leaf in leaves(value) if is_elsewhere(leaf)}
+    return detached_copy(value, memo) if memo else value
+
+
 def bind(model: Any, sample: Any) -> Callable[[], Any]:
     """The call of `model` that a sample or the input of a batch stands for."""
-    if isinstance(sample, Mapping):
-        return partial(model, **sample)
+    positional, named = arguments_of(model, sample)
+    return partial(model, *positional, **named)
+
+
+def arguments_of(model: Any, sample: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    if isinstance(sample, Mapping) and not _wants_the_dict(model, sample):
+        return (), dict(sample)
     if isinstance(sample, tuple) and not isinstance(sample, PackedSequence):
-        return partial(model, *sample)
-    if isinstance(sample, list) and _required_arguments(model) > 1:  # a DataLoader turns tuples into lists
-        return partial(model, *sample)
-    return partial(model, sample)
+        return tuple(sample), {}
+    if isinstance(sample, list) and len(_required(model)) > 1:  # a DataLoader turns tuples into lists
+        return tuple(sample), {}
+    return (sample,), {}
 
 
-def _required_arguments(model: Any) -> int:
-    found = inspect.signature(model.forward if isinstance(model, torch.nn.Module) else model).parameters.values()
-    return sum(each.default is each.empty and each.kind <= each.POSITIONAL_OR_KEYWORD for each in found)
+def parameters_of(model: Any) -> Mapping[str, inspect.Parameter]:
+    """None, where they cannot be told."""
+    try:
+        return inspect.signature(model.forward if isinstance(model, torch.nn.Module) else model).parameters
+    except (TypeError, ValueError):
+        return {}
+
+
+def _required(model: Any) -> list[str]:
+    found = parameters_of(model).values()
+    return [each.name for each in found if each.default is each.empty and each.kind <= each.POSITIONAL_OR_KEYWORD]
+
+
+def _wants_the_dict(model: Any, sample: Mapping[Any, Any]) -> bool:
+    """As `forward(self, batch)` does, which the keys could not fill."""
+    required = _required(model)
+    return len(required) == 1 and required[0] not in sample

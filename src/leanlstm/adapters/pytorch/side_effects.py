@@ -1,6 +1,7 @@
 """Lets every trial of a model start alike: with all that it remembers put back, and with the same random draws."""
 
 import random
+import weakref
 from collections import deque
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
@@ -45,7 +46,11 @@ class Memory:
         queue = deque([(root, 0)])
         while queue:
             value, depth = queue.popleft()
-            if type(value) not in ATOMS and id(value) not in self._seen and depth <= MEMORY_DEPTH:
+            if (
+                type(value) not in (*ATOMS, *weakref.ProxyTypes)
+                and id(value) not in self._seen
+                and depth <= MEMORY_DEPTH
+            ):
                 self._seen[id(value)] = value
                 queue += [(inner, 0 if isinstance(inner, nn.Module) else depth + 1) for inner in self._note(value)]
 
@@ -112,9 +117,12 @@ def _slots_record(owner: object) -> Record:
 
 def _tensor_record(tensor: Tensor) -> Record:
     data, saved = tensor.data, tensor.detach().clone()
+    has_nan = saved.dtype in (torch.float32, torch.float64) and bool(saved.isnan().any())
 
     def changed() -> bool:
-        return tensor.shape != saved.shape or tensor.dtype != saved.dtype or not torch.equal(tensor, saved)
+        if tensor.shape != saved.shape or tensor.dtype != saved.dtype:
+            return True
+        return not (torch.equal(tensor, saved) or (has_nan and torch.allclose(tensor, saved, 0, 0, equal_nan=True)))
 
     def put_back() -> None:
         if can_rebind(tensor):
@@ -174,11 +182,13 @@ def global_generators() -> list[Record]:
 
 
 @contextmanager
-def seeded(seed: int = 0) -> Iterator[None]:
-    """Equal draws inside; outside, the caller's sequence goes on as if there had been none."""
-    callers = global_generators()
+def seeded(seed: int = 0, device: torch.device | None = None) -> Iterator[None]:
+    """Equal draws inside, on a CUDA `device` too; outside, the caller's sequence goes on as if there had been none."""
+    own = [torch.cuda.default_generators[device.index]] if device is not None and device.type == "cuda" else []
+    callers = global_generators() + [record for each in own if (record := _value_record(each)) is not None]
     try:
-        torch.default_generator.manual_seed(seed)
+        for generator in (torch.default_generator, *own):
+            generator.manual_seed(seed)
         _legacy_numpy.seed(seed)
         random.seed(seed)
         yield

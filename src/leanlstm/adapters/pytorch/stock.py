@@ -47,9 +47,20 @@ def layer_operator(
 ) -> Sequence[Tensor]:
     """y and the last states. `settings` are the weights, has_biases, layers, dropout, train and bidirectional."""
     operator = getattr(torch, kind.name)
+    if x.is_cuda:
+        settings = (in_one_buffer(settings[0], settings[2] * (1 + settings[5]), biased=settings[1]), *settings[1:])
     if batch_sizes is None:
         return operator(x, as_hx(states), *settings, batch_first)
     return operator(x, batch_sizes, as_hx(states), *settings)
+
+
+def in_one_buffer(weights: Sequence[Tensor], cells: int, *, biased: bool) -> list[Tensor]:
+    """Copies, as cuDNN lays them out: the matrices of all cells, and then their biases, or room for those."""
+    order = sorted(range(len(weights)), key=lambda at: weights[at].ndim == 1)
+    room = [] if biased else [weights[0].new_zeros(2 * cells * len(weights[0]))]
+    pieces = [weights[at].flatten() for at in order] + room
+    views = dict(zip(order, torch.cat(pieces).split([len(each) for each in pieces]), strict=False))
+    return [views[at].view_as(weight) for at, weight in enumerate(weights)]
 
 
 def cell_operator(kind: Kind, x: Tensor, states: States, weights: Sequence[Tensor]) -> list[Tensor]:

@@ -21,6 +21,7 @@ import torch
 from torch import Tensor, nn
 
 from leanlstm.adapters.pytorch import compat
+from leanlstm.adapters.pytorch.copying import copy_model
 from leanlstm.adapters.pytorch.factored import Factored, matrices_of, ranks_of, reshape, stored_names
 from leanlstm.adapters.pytorch.obstacles import PLAIN_TENSORS, dtype_name
 from leanlstm.adapters.pytorch.patching.accelerator import Conversion
@@ -37,7 +38,7 @@ from leanlstm.adapters.pytorch.patching.fast_modules import accelerator_of, stoc
 from leanlstm.adapters.pytorch.patching.no_ops import take_shortcuts
 from leanlstm.adapters.pytorch.stock import LAYERS, RECURRENT
 from leanlstm.adapters.pytorch.survey import survey
-from leanlstm.adapters.pytorch.traversal import Slot, copy_model, find_modules, find_slots
+from leanlstm.adapters.pytorch.traversal import Slot, find_modules, find_slots
 from leanlstm.adapters.pytorch.weights import dense_weights, label, matrix_names, to_array, to_tensor
 from leanlstm.core import Affine, Part, qualified
 from leanlstm.core.arrays import Array

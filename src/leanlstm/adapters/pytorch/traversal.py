@@ -1,33 +1,39 @@
-"""Finds the modules and tensors that any object holds, and copies such an object."""
+"""Finds the modules and tensors that any object holds."""
 
 import argparse
-import copy
 import sys
+import weakref
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from types import MemberDescriptorType, SimpleNamespace
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
-import torch
 from torch import Tensor, nn
-from torch.overrides import TorchFunctionMode
 
 from leanlstm.adapters.pytorch import compat
 from leanlstm.core import qualified
 
-T = TypeVar("T")
-
 SEARCH_DEPTH = 5  # plain objects and containers that are looked through on the way to a module
 ATOMS = (str, bytes, int, float, bool, type(None))
 MODULE_INTERNALS = frozenset(vars(nn.Module())) | {"_leanlstm", *compat.FLAT_WEIGHTS}
+CLOSED_PACKAGES = frozenset({*sys.stdlib_module_names, "torch", "numpy"})
+LIGHTNING = ("lightning", "pytorch_lightning", "lightning_fabric")
 
 
 def is_open(value: object) -> bool:
-    """Whether the attributes of `value` belong to the model. Those of a lock, a logger or a class do not."""
+    """Whether the attributes of `value` belong to the model. Those of a lock, a class or a trainer do not."""
     if isinstance(value, nn.Module | SimpleNamespace | argparse.Namespace):
         return True
-    package = str(type(value).__module__).partition(".")[0]
-    return not isinstance(value, type | Tensor) and package not in {*sys.stdlib_module_names, "torch", "numpy"}
+    if isinstance(value, type | Tensor) or _package_of(type(value)) in CLOSED_PACKAGES:
+        return False
+    # A trainer holds data, metrics and averaged copies, which come and go with it.
+    return not any(
+        cls.__name__ in ("Trainer", "Fabric") and _package_of(cls) in LIGHTNING for cls in type(value).__mro__
+    )
+
+
+def _package_of(cls: type) -> str:
+    return str(cls.__module__).partition(".")[0]
 
 
 def slots_of(value: object) -> dict[str, Any]:
@@ -37,8 +43,8 @@ def slots_of(value: object) -> dict[str, Any]:
     return {name: getattr(value, name) for name in names if hasattr(value, name)}
 
 
-def contents(value: object) -> Iterator[tuple[str, Any]]:
-    """What `value` holds, by name, apart from plain values and from all that a module registers."""
+def held_by(value: object) -> list[tuple[Any, Any]]:
+    """What `value` holds, by key, apart from plain values and from all that a module registers."""
     found: list[tuple[Any, Any]] = []
     if isinstance(value, dict):
         found += value.items()
@@ -47,11 +53,38 @@ def contents(value: object) -> Iterator[tuple[str, Any]]:
     if is_open(value):
         hidden = MODULE_INTERNALS if isinstance(value, nn.Module) else ()
         found += [item for item in (getattr(value, "__dict__", {}) | slots_of(value)).items() if item[0] not in hidden]
-    return ((str(key), inner) for key, inner in found if type(inner) not in ATOMS)
+    return [(key, inner) for key, inner in found if type(inner) not in ATOMS]
+
+
+def contents(value: object) -> Iterator[tuple[str, Any]]:
+    """The same by name, without weak proxies, which pass for the object behind them but do not hold it."""
+    return ((str(key), inner) for key, inner in held_by(value) if type(inner) not in weakref.ProxyTypes)
+
+
+def reachable(model: object) -> Iterator[Any]:
+    """`model`, and each value that it holds as far as modules are looked for."""
+    entered, queue = {}, deque([(model, 0)])
+    while queue:
+        value, depth = queue.popleft()
+        if id(value) not in entered:
+            entered[id(value)] = value
+            yield value
+            if isinstance(value, nn.Module):
+                queue += [(child, 0) for _, child in compat.children(value).items() if _is_held(child)]
+                depth = 0
+            if depth < SEARCH_DEPTH:
+                queue += [(inner, depth + 1) for _, inner in contents(value)]
 
 
 def find_modules(model: object) -> dict[nn.Module, list[str]]:
     """Every module within reach with all its names, the first being the one that `named_modules` gives."""
+    if not (names := modules_in(model)):
+        raise TypeError(f"expected a torch.nn.Module or an object that holds one, not {type(model).__name__}")
+    return names
+
+
+def modules_in(model: object) -> dict[nn.Module, list[str]]:
+    """Likewise, where there may be none."""
     names: dict[nn.Module, list[str]] = {}
     entered = {}  # holds on to each object, so that its id is not used again
     queue = deque([("", model, 0)])
@@ -69,8 +102,6 @@ def find_modules(model: object) -> dict[nn.Module, list[str]]:
                 entered[id(module)] = module
                 queue += [(qualified(path, key), inner, 1) for key, inner in contents(module)]
             names.setdefault(module, []).append(path)
-    if not names:
-        raise TypeError(f"expected a torch.nn.Module or an object that holds one, not {type(model).__name__}")
     return names
 
 
@@ -78,8 +109,13 @@ def _registered(module: nn.Module, name: str, ancestors: tuple[nn.Module, ...]) 
     """As `named_modules(remove_duplicate=False)`, but it ends when a child refers back to its parent."""
     yield name, module
     for key, child in compat.children(module).items():
-        if child is not None and child is not module and child not in ancestors:
+        if _is_held(child) and child is not module and child not in ancestors:
             yield from _registered(child, qualified(name, key), (*ancestors, module))
+
+
+def _is_held(child: object) -> bool:
+    """PyTorch registers a proxy of a module, such as a child's of its parent, as if it were one."""
+    return child is not None and type(child) not in weakref.ProxyTypes
 
 
 class Slot(NamedTuple):
@@ -114,31 +150,3 @@ def find_ties(modules: dict[nn.Module, list[str]]) -> dict[str, str]:
         if slot.tensor is not None:
             groups.setdefault(id(slot.tensor), []).append(name)
     return {name: group[name == group[0]] for group in groups.values() if len(group) > 1 for name in group}
-
-
-class _Detaching(TorchFunctionMode):
-    """Lets `deepcopy` take tensors that have a history, such as a pruned weight or a remembered state."""
-
-    def __torch_function__(
-        self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
-    ) -> Any:
-        if func is Tensor.__deepcopy__ and not args[0].is_leaf:
-            return args[0].detach().clone()
-        return func(*args, **(kwargs or {}))
-
-
-def detached_copy(value: T) -> T:
-    """A deep copy whose tensors have no history, and are ordinary ones even if made in inference mode."""
-    with torch.inference_mode(False), torch.no_grad(), _Detaching():
-        return copy.deepcopy(value)
-
-
-def copy_model(model: T, *, remedy: str = "pass inplace=True to work on the object itself") -> T:
-    originals = find_modules(model)
-    try:
-        duplicate = detached_copy(model)
-    except Exception as error:
-        raise TypeError(f"this {type(model).__name__} cannot be copied ({error}); {remedy}") from error
-    if any(module in originals and compat.parameters(module) for module in find_modules(duplicate)):
-        raise TypeError(f"a copy of this {type(model).__name__} shares modules with the original; {remedy}")
-    return duplicate

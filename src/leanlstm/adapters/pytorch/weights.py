@@ -28,10 +28,10 @@ def to_array(tensor: Tensor) -> Array:
     return tensor.detach().to("cpu", torch.float32, copy=True, memory_format=torch.contiguous_format).numpy()
 
 
-def to_tensor(array: Array) -> Tensor:
+def to_tensor(array: Array, device: torch.device | str = "cpu") -> Tensor:
     """A copy in memory of PyTorch's own, which is the only kind that can be watched cheaply."""
     with torch.inference_mode(False):
-        return torch.tensor(array, device="cpu")
+        return torch.tensor(array, device=device)
 
 
 def cell_suffixes(module: nn.Module) -> list[dict[str, str]]:

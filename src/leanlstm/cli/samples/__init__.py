@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from leanlstm.cli.common import CommandError, UsageError, whole_number
-from leanlstm.cli.terminal import escaped, say
+from leanlstm.cli.terminal import say
 from leanlstm.core.arrays import Array
+from leanlstm.core.text import escaped
 
 if TYPE_CHECKING:
     from leanlstm.adapters.sessions import Runnable

@@ -11,6 +11,7 @@ from torch.nn import functional
 from leanlstm.adapters.pytorch import compat
 from leanlstm.adapters.pytorch.factored import product
 from leanlstm.adapters.pytorch.patching.replay import gradients_by_replay
+from leanlstm.adapters.pytorch.samples import lent
 from leanlstm.adapters.pytorch.stock import States
 from leanlstm.core import GRU, LSTM, Kind
 from leanlstm.nn.backends.operators import CellTensors, Steps, operator_cell
@@ -104,5 +105,5 @@ def _array(tensor: Tensor | None) -> Any:
     """Its rows may lie apart, but not its features."""
     if tensor is None:
         return None
-    values = tensor.numpy(force=True)
+    values = lent(tensor)
     return values if values.strides[-1] == values.itemsize and values.flags.aligned else values.copy()

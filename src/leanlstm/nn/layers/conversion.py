@@ -10,6 +10,7 @@ from torch import nn
 
 from leanlstm.adapters.patterns import Patterns, lossy_choice
 from leanlstm.adapters.pytorch import compat
+from leanlstm.adapters.pytorch.copying import copy_model
 from leanlstm.adapters.pytorch.factored import Factored, hold, stored_names
 from leanlstm.adapters.pytorch.obstacles import PLAIN_TENSORS
 from leanlstm.adapters.pytorch.patching.classes import extend, own_class, reaches_stock_forward, retract
@@ -17,7 +18,7 @@ from leanlstm.adapters.pytorch.patching.convert import uninstall
 from leanlstm.adapters.pytorch.patching.fast_modules import stock_class
 from leanlstm.adapters.pytorch.stock import kind_of
 from leanlstm.adapters.pytorch.survey import matching
-from leanlstm.adapters.pytorch.traversal import copy_model, find_modules, find_ties
+from leanlstm.adapters.pytorch.traversal import find_modules, find_ties
 from leanlstm.adapters.pytorch.weights import label, to_array, to_tensor
 from leanlstm.compress.svd import Spectrum
 from leanlstm.core import qualified

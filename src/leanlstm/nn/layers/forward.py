@@ -9,6 +9,7 @@ from torch.nn.utils.rnn import PackedSequence
 
 from leanlstm.adapters.pytorch.obstacles import kernel_obstacle
 from leanlstm.adapters.pytorch.stock import States, as_hx, cell_operator, states_of, zero_state
+from leanlstm.core import LSTM
 from leanlstm.nn.backends.fused import FUSED_KINDS
 from leanlstm.nn.backends.operators import CellTensors, Steps
 from leanlstm.nn.layers.memory_modes import Call, MemoryMode
@@ -53,7 +54,7 @@ def call_as_layer(
     states = states or zero_state(module, x, x.shape[1])
     module.check_forward_args(input, as_hx(states), None)
     if not len(x):
-        raise RuntimeError(f"expected at least one step, got an input of shape {tuple(input.shape)}")
+        raise RuntimeError(f"Expected sequence length to be larger than 0, got an input of shape {tuple(input.shape)}")
     y, *last = run_layers(layers, x, None, states, dropout, keeping, pads=pads)
     return y.transpose(0, 1) if module.batch_first else y, as_hx(last)
 
@@ -106,6 +107,10 @@ def run_layers(
             outputs.append(_padded(own[-1], y, width) if pads and group[-1] == len(layers) - 1 else y)
             last += own_last
         rows = outputs[0] if ways == 1 else torch.cat(outputs, -1)
+    # The backward pass reads our kernels' own y. Of PyTorch's, only that of a plain LSTM may not be changed in place.
+    is_plain = kind is LSTM and batch_sizes is None and cells[-1].projection is None
+    if tape is not None and rows is y and rows.requires_grad and memory != "recompute" and not is_plain:
+        rows = rows.clone()
     ends = [
         [_padded(cell, each, width) for cell, each in zip(cells, last[at::count], strict=True)] for at in range(count)
     ]

@@ -1,8 +1,11 @@
 """Training batches as `fit` and the search's fine-tuning read them."""
 
+import math
 import random
+import sys
 from collections.abc import Iterable, Iterator, Mapping, Sized
 from itertools import islice
+from time import monotonic
 from typing import Any
 
 import torch
@@ -16,6 +19,8 @@ from leanlstm.nn.train.fingerprints import digest
 from leanlstm.nn.train.worker_state import random_state, set_random_state
 
 RE_ITERABLE = "pass a list, a DataLoader, or an object whose __iter__ starts afresh"
+ENDLESS = "if it has no end, give it one for each epoch, and a __len__ to spare this pass"
+SILENT_SECONDS = 2.0
 IGNORED = -100  # the target that PyTorch's losses leave out by default
 
 
@@ -33,7 +38,7 @@ class Batches:
         try:
             self.count = len(train)  # type: ignore[arg-type]
         except TypeError:  # a DataLoader has the method even where its data set has no length
-            self.count, self._counted = sum(1 for _ in train), True
+            self.count, self._counted = _counted(train), True
         if not self.count:
             raise ValueError("train is empty: it gave no batches")
 
@@ -109,6 +114,18 @@ class Batches:
             raise ValueError(f"train is exhausted: a new pass over it gave no batches; {RE_ITERABLE}")
 
 
+def _counted(train: Iterable[Any]) -> int:
+    count, due = 0, monotonic() + SILENT_SECONDS
+    for count, _ in enumerate(train, 1):
+        if monotonic() > due:
+            due = math.inf
+            print(
+                f"leanlstm: train has no len(), so fit is counting its batches, {count:,} so far; {ENDLESS}",
+                file=sys.stderr,
+            )
+    return count
+
+
 class EndlessBatches:
     """Goes through `train` again and again or, without it, through `inputs` in shuffled order with no targets.
 
@@ -153,7 +170,10 @@ def as_pair(batch: Any) -> tuple[Any, Any]:
     """The input, which `samples.bind` turns into a call, and the target."""
     if not isinstance(batch, tuple | list) or len(batch) != 2:
         size = f" of {len(batch)} items" if isinstance(batch, tuple | list) else ""
-        raise BatchError(f"each batch of train must be a pair (input, target), not a {type(batch).__name__}{size}")
+        raise BatchError(
+            f"each batch of train must be a pair (input, target), not a {type(batch).__name__}{size}; group the "
+            "fields in the loader's collate_fn, as in ((x, lengths), y), and the model is called with the first group"
+        )
     return batch[0], batch[1]
 
 

@@ -13,13 +13,15 @@ import torch
 from torch import Tensor, nn
 
 from leanlstm.adapters.errors import RecoveryError
-from leanlstm.adapters.pytorch.samples import floating_tensors, private_copy
+from leanlstm.adapters.pytorch.copying import CPU, copy_model
+from leanlstm.adapters.pytorch.samples import floating_tensors, moved, private_copy
 from leanlstm.adapters.pytorch.weights import to_array
 from leanlstm.compress.prune import blocks_at
 from leanlstm.core import Part, Sparse, qualified
 from leanlstm.core.arrays import Array
 from leanlstm.nn.train.batches import EndlessBatches
 from leanlstm.nn.train.distillation import Teacher, output_gradients, teacher_of_logits
+from leanlstm.nn.train.elsewhere import ModelOnDevice
 from leanlstm.nn.train.lessons import Lessons
 from leanlstm.nn.train.loop import Diverged, train_steps
 from leanlstm.nn.train.pruning import Masked, Matrix, Pruner, prune_gradually
@@ -42,8 +44,6 @@ TICKS = 1000  # in which the pruner counts a round, whose number of steps the cl
 class WorkingModel(Protocol):
     """The user's model, whose parts can be exchanged."""
 
-    parts: dict[str, Part]
-
     def use(self, parts: Mapping[str, Part]) -> None: ...
 
     def calling(
@@ -55,6 +55,7 @@ class Trainer:
     """Only the parts' own factors and biases are trained. The model stays in eval mode, and its other weights fixed.
 
     Unless the result is to be `scored`, its budget is a distance from the original, which the labels could only add to.
+    Training runs in the search's `host` or, if there is a copy of the model `elsewhere`, in that. So does the loss.
 
     Attributes:
         teacher: the parts whose outputs are the target: the originals, or faster ones that are as good.
@@ -62,14 +63,22 @@ class Trainer:
 
     def __init__(
         self,
-        host: WorkingModel,
+        host: Any,
         modules: Mapping[str, nn.Module],
         batches: EndlessBatches,
         loss: Callable[[Any, Any], Any] | None,
         scored: bool,
+        elsewhere: ModelOnDevice | None = None,
     ) -> None:
-        self._label_share = LABEL_SHARE if scored else 0.0
-        self._host, self._named, self._batches, self._loss = host, modules, batches, loss
+        self._label_share, self._batches = LABEL_SHARE if scored else 0.0, batches
+        self._measured: WorkingModel = host
+        self._host: WorkingModel = elsewhere or host
+        self._device = CPU if elsewhere is None else elsewhere.device
+        self._named = modules if elsewhere is None else {name: elsewhere.modules[name] for name in modules}
+        is_module = isinstance(loss, nn.Module) and any(
+            each.device != self._device for each in loss.state_dict().values()
+        )
+        self._loss = copy_model(loss, remedy="pass a function", device=self._device) if is_module else loss
         self.teacher: Mapping[str, Part] = host.parts
         self._lessons = Lessons(batches, self._answer, batches.seed)
         self._generator = torch.Generator().manual_seed(0)
@@ -86,7 +95,10 @@ class Trainer:
             students = self._students(parts)
             maps = self._maps(students)
             linear = {name: each for name in parts if isinstance(each := students[self._named[name]], AffineStudent)}
-            sums = {name: torch.zeros(len(each.tensors[-1]), dtype=torch.float64) for name, each in maps.items()}
+            sums = {
+                name: each.tensors[-1].new_zeros(len(each.tensors[-1]), dtype=torch.float64)
+                for name, each in maps.items()
+            }
             for _ in _steps(seconds, lambda: min(self._batches.count or MOST_PROBES, MOST_PROBES)):
                 sample, target = self._batches.take()
                 for student in linear.values():
@@ -128,8 +140,8 @@ class Trainer:
         def measure() -> float:
             total = 0.0
             for sample, teacher in lessons:
-                with torch.no_grad(), self._host.calling(sample) as output:
-                    total += teacher.divergence(output)
+                with torch.no_grad(), self._measured.calling(sample) as output:
+                    total += teacher.divergence(moved(output, self._device))
             return total / len(lessons)
 
         return measure
@@ -161,7 +173,7 @@ class Trainer:
         sample, target = self._batches.take()
         try:
             with _training(), torch.no_grad(), self._host.calling(sample) as output:
-                teacher = Teacher(output, private_copy(target), self._loss)
+                teacher = Teacher(output, self._placed(target), self._loss)
                 if not teacher.needs_labels(output):
                     return "loss"
                 return "logits" if teacher.reads_logits and teacher.outputs[0].isfinite().all() else "labels"
@@ -207,18 +219,21 @@ class Trainer:
             sample, target = self._batches.take()
             try:
                 with torch.no_grad(), self._host.calling(sample) as output:
-                    float(self._loss(output, private_copy(target)))  # type: ignore[misc]
+                    float(self._loss(output, self._placed(target)))  # type: ignore[misc]
             except Exception as error:
                 raise ValueError(
                     f"loss(model(input), target) must give one number, but on the first batch of train= it raised "
                     f"{type(error).__name__}: {error}"
                 ) from error
 
+    def _placed(self, target: Any) -> Any:
+        return moved(private_copy(target), self._device)
+
     def _most_steps(self) -> int:
         return min(MOST_STEPS, MOST_PASSES * (self._batches.count or MOST_STEPS))
 
     def _students(self, parts: Mapping[str, Part]) -> dict[nn.Module, Student]:
-        return {self._named[name]: student_of(part, self._named[name]) for name, part in parts.items()}
+        return {self._named[name]: student_of(part, self._named[name], self._device) for name, part in parts.items()}
 
     def _maps(self, students: Mapping[nn.Module, Student]) -> dict[str, TrainedMap]:
         taught = {name: students[module] for name, module in self._named.items() if module in students}
@@ -247,7 +262,7 @@ class Trainer:
     def _answer(self, sample: Any, target: Any) -> tuple[Any, Teacher]:
         by_logits = self._target == "logits"
         with _explained(), torch.no_grad(), self._host.calling(sample) as output:
-            teacher = teacher_of_logits(output) if by_logits else Teacher(output, private_copy(target), self._loss)
+            teacher = teacher_of_logits(output) if by_logits else Teacher(output, self._placed(target), self._loss)
             return private_copy(sample), teacher
 
     @contextmanager
@@ -259,9 +274,12 @@ class Trainer:
 
     def _probe(self, output: Any, target: Any) -> Tensor:
         if self._loss is not None:
-            return self._loss(output, private_copy(target))
+            return self._loss(output, self._placed(target))
         outputs = [torch.where(tensor.isfinite(), tensor, 0) for tensor in floating_tensors(output)]
-        sums = [(tensor * torch.randn(tensor.shape, generator=self._generator)).sum() for tensor in outputs]
+        sums = [
+            (tensor * torch.randn(tensor.shape, generator=self._generator).to(tensor.device)).sum()
+            for tensor in outputs
+        ]
         return torch.stack([each / (t.detach().norm() or 1) for each, t in zip(sums, outputs, strict=True)]).sum()
 
     def _gradients(

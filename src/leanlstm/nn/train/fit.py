@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, nn
 
+from leanlstm.adapters.errors import refuse_class
 from leanlstm.adapters.patterns import Patterns, listed
 from leanlstm.adapters.pytorch.patching.convert import refresh_hooked_weights
 from leanlstm.core.format.atomic import PathLike
@@ -187,6 +188,7 @@ def _check_arguments(
         raise ValueError(f"clip must be a positive number, or None for no limit, not {clip!r}")
     if not isinstance(decompose, bool):
         raise TypeError(f"decompose must be True or False, not {decompose!r}")
+    refuse_class(loss)
     if not callable(loss):
         raise TypeError(f"loss must be a function of (output, target), not {type(loss).__name__}")
     for name, takes, value in [

@@ -1,5 +1,6 @@
 """One phase of training: an optimiser, its schedule, and their defaults."""
 
+import inspect
 import math
 import warnings
 from collections.abc import Callable
@@ -62,6 +63,12 @@ class Phase:
         self._optimizer = (optimizer or default_optimizer)(list(self.parameters))
         if not isinstance(self._optimizer, Optimizer):
             raise TypeError(f"optimizer(parameters) must return an Optimizer, not {type(self._optimizer).__name__}")
+        closure = inspect.signature(self._optimizer.step).parameters.get("closure")
+        if closure is not None and closure.default is closure.empty:
+            raise TypeError(
+                f"{type(self._optimizer).__name__} needs a closure to repeat each batch, and fit takes one gradient "
+                "a step; pass an optimizer such as AdamW or SGD"
+            )
         own = {id(each) for each in self.parameters}
         held = [each for group in self._optimizer.param_groups for each in group["params"] if each.requires_grad]
         if not held or any(id(each) not in own for each in held):

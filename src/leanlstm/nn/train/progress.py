@@ -5,6 +5,8 @@ from typing import Self
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
+from leanlstm.core.text import escaped
+
 
 class Display:
     def __init__(self, steps: int, *, quiet: bool) -> None:
@@ -27,4 +29,4 @@ class Display:
         self._bar.update(self._task, completed=done, description=description)
 
     def note(self, line: str) -> None:
-        self._console.print(line, soft_wrap=True)
+        self._console.print(escaped(line), soft_wrap=True)

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from leanlstm.adapters.pytorch.copying import CPU
 from leanlstm.adapters.pytorch.factored import product
 from leanlstm.adapters.pytorch.patching.fast_modules import Front, fronts_with, temporary_fronts
 from leanlstm.adapters.pytorch.stock import LAYERS
@@ -41,13 +42,13 @@ def _values(factor: Factor) -> Any:
 class TrainedMap:
     """`known` holds the part's tensors by their first values, so that a factor which two maps share stays shared."""
 
-    def __init__(self, linear_map: LinearMap, known: dict[bytes, Tensor]) -> None:
+    def __init__(self, linear_map: LinearMap, known: dict[bytes, Tensor], device: torch.device) -> None:
         self.source = linear_map
-        self.tensors = [to_tensor(_values(factor)).requires_grad_() for factor in linear_map.factors]
+        self.tensors = [to_tensor(_values(factor), device).requires_grad_() for factor in linear_map.factors]
         if len(self.tensors) > 1:
             first = _values(linear_map.factors[0])
             self.tensors[0] = known.setdefault(f"{first.shape}".encode() + first.tobytes(), self.tensors[0])
-        self._mask = None if linear_map.banded is None else to_tensor(linear_map.banded.mask).float()
+        self._mask = None if linear_map.banded is None else to_tensor(linear_map.banded.mask, device).float()
 
     def rounded(self) -> list[Tensor]:
         *earlier, last = self.tensors
@@ -76,13 +77,15 @@ class AffineStudent:
         outputs: None, or a list that each call adds its result to.
     """
 
-    def __init__(self, affine: Affine) -> None:
+    def __init__(self, affine: Affine, device: torch.device) -> None:
         self._affine = affine
         self.outputs: list[Tensor] | None = None
-        self.maps = {"": TrainedMap(affine.map if affine.preview is None else affine.preview.map, {})}
-        self._places = None if affine.units is None else to_tensor(affine.places).long()
-        self._exact = None if affine.preview is None else to_tensor(affine.map.dense())
-        self._bias = None if affine.bias is None else to_tensor(affine.bias).requires_grad_(affine.preview is None)
+        self.maps = {"": TrainedMap(affine.map if affine.preview is None else affine.preview.map, {}, device)}
+        self._places = None if affine.units is None else to_tensor(affine.places, device).long()
+        self._exact = None if affine.preview is None else to_tensor(affine.map.dense(), device)
+        self._bias = (
+            None if affine.bias is None else to_tensor(affine.bias, device).requires_grad_(affine.preview is None)
+        )
         self.biases = [] if self._bias is None or affine.preview is not None else [self._bias]
 
     def __call__(self, input: Tensor) -> Tensor:
@@ -111,13 +114,13 @@ class AffineStudent:
 class NetworkStudent:
     """Unless it `pads`, its outputs lack the units that were removed, which spares most of a narrow layer's time."""
 
-    def __init__(self, network: Network, module: Any) -> None:
+    def __init__(self, network: Network, module: Any, device: torch.device) -> None:
         self._network, self._module, self.pads = network, module, True
         self.is_narrowed = network.layers[-1][0].units is not None
         known: dict[bytes, Tensor] = {}
-        self.maps = {name: TrainedMap(linear_map, known) for name, linear_map in maps_of(network).items()}
+        self.maps = {name: TrainedMap(linear_map, known, device) for name, linear_map in maps_of(network).items()}
         self._biases_of = {
-            name: {key: to_tensor(bias).requires_grad_() for key, bias in _biases(cell).items() if module.bias}
+            name: {key: to_tensor(bias, device).requires_grad_() for key, bias in _biases(cell).items() if module.bias}
             for name, cell in network.cells()
         }
         self.biases = [bias for biases in self._biases_of.values() for bias in biases.values()]
@@ -151,8 +154,8 @@ class NetworkStudent:
         if gate is not None:
             gates = cell.kind.gate_count
             gate = torch.cat([rows.chunk(gates, 1)[index] for index, rows in enumerate(gate.chunk(gates))])
-        places = None if cell.units is None else to_tensor(cell.places).long()
         (input, input_down), (recurrent, recurrent_down) = pairs["input"], pairs["recurrent"]
+        places = None if cell.units is None else to_tensor(cell.places, input.device).long()
         tensors = CellTensors(
             input,
             recurrent,
@@ -175,8 +178,8 @@ def _biases(cell: Cell) -> dict[str, Any]:
 Student = AffineStudent | NetworkStudent
 
 
-def student_of(part: Part, module: nn.Module) -> Student:
-    return AffineStudent(part) if isinstance(part, Affine) else NetworkStudent(part, module)
+def student_of(part: Part, module: nn.Module, device: torch.device = CPU) -> Student:
+    return AffineStudent(part, device) if isinstance(part, Affine) else NetworkStudent(part, module, device)
 
 
 class Taught(Front):

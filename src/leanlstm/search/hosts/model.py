@@ -9,7 +9,7 @@ from leanlstm.core import Part
 from leanlstm.core.arrays import Array
 from leanlstm.runtime import PackedGraph
 from leanlstm.runtime.model import PackedModel
-from leanlstm.search.hosts.session import SessionHost
+from leanlstm.search.hosts.session import SessionHost, name_of
 
 
 class ModelHost(SessionHost):
@@ -22,7 +22,9 @@ class ModelHost(SessionHost):
         *,
         call: Callable[[Any, Any], Any] | None = None,
         state: Mapping[str, str] | None = None,
+        source: object = None,
     ) -> None:
+        self.name = name_of(source, "Model")
         state = state or (None if call is not None else model.state or None)
         super().__init__(ModelSession(model), call, state, model.threads)
         self._given, self._graph, self._state = model, model.graph, state or model.state

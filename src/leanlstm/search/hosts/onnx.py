@@ -19,7 +19,7 @@ from leanlstm.adapters.outputs import Outputs
 from leanlstm.adapters.patterns import Patterns
 from leanlstm.core import Part
 from leanlstm.core.arrays import Array
-from leanlstm.search.hosts.session import SessionHost
+from leanlstm.search.hosts.session import SessionHost, name_of
 
 STATE_NOT_CARRIED = (
     "The graph spells out its cells, so errors that add up in their state were not checked; "
@@ -54,6 +54,7 @@ class OnnxHost(SessionHost):
         options: Any = None,
     ) -> None:
         self._survey, self._standard, self._only_whole = survey(source, include, exclude, options), standard, only_whole
+        self.name = name_of(source, "An ONNX model")
         self._operator, self._timed = operator, timed and not only_whole
         self._may_widen, self._placement = not standard and include is exclude is None, NODES
         if not (self._may_widen and self._survey.spelled_out):

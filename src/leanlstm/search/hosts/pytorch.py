@@ -15,6 +15,7 @@ from leanlstm.adapters.outputs import Outputs
 from leanlstm.adapters.patterns import Patterns, listed
 from leanlstm.adapters.pytorch import compat, samples
 from leanlstm.adapters.pytorch.capture import overheard, tapped
+from leanlstm.adapters.pytorch.copying import CPU, copy_model, device_of
 from leanlstm.adapters.pytorch.factored import Factored
 from leanlstm.adapters.pytorch.obstacles import tensor_obstacle
 from leanlstm.adapters.pytorch.patching.accelerator import Conversion
@@ -22,14 +23,16 @@ from leanlstm.adapters.pytorch.patching.classes import slip_in
 from leanlstm.adapters.pytorch.patching.convert import Snapshot, all_or_nothing, install, restore, uninstall
 from leanlstm.adapters.pytorch.patching.dropped_layers import spare_layers
 from leanlstm.adapters.pytorch.patching.no_ops import SHORTCUTS, take_shortcuts
+from leanlstm.adapters.pytorch.readings import FORMS, Reading, SampleError, readings, with_batch_axis
 from leanlstm.adapters.pytorch.side_effects import Memory, global_generators, seeded
 from leanlstm.adapters.pytorch.stock import RECURRENT
 from leanlstm.adapters.pytorch.survey import Survey, survey
-from leanlstm.adapters.pytorch.traversal import copy_model, find_modules
+from leanlstm.adapters.pytorch.traversal import find_modules
 from leanlstm.adapters.pytorch.weights import effective_weights, label, read_part, to_array
 from leanlstm.core import Part
 from leanlstm.core.arrays import Array
 from leanlstm.nn.train.batches import EndlessBatches
+from leanlstm.nn.train.elsewhere import ModelOnDevice, usable_device
 from leanlstm.nn.train.fine_tuning import Trainer
 from leanlstm.search.hosts.whole_model import WholeModel
 
@@ -40,6 +43,7 @@ class TorchHost:
     """Trials run on a copy of the model or, with `inplace`, on the model itself until `close` puts it back.
 
     Attributes:
+        name: What the result calls the model.
         parts: The float32 originals, by module name.
         small_parts: Likewise for the linear layers that are worth taking only because they may read a narrowed layer.
         computed: The parts with a weight that is no plain parameter, and so could not be padded with zeros.
@@ -66,6 +70,7 @@ class TorchHost:
         exclude: Patterns = None,
         threads: int = 1,
         inplace: bool = False,
+        device: Any = None,
     ) -> None:
         if call is not None and not callable(call):
             raise TypeError(f"call= must be a function of (model, sample), not {type(call).__name__}")
@@ -73,6 +78,14 @@ class TorchHost:
             if inplace:
                 raise ValueError("some of this model's layers were dropped; pass leanlstm.restore(model) in its place")
             model = restore(model, inplace=False)
+        self.name, self._home = type(model).__name__, device_of(model)
+        self._device = self._home if device is None else usable_device(device)
+        if self._home != CPU:
+            if inplace:
+                raise ValueError(
+                    f"the result runs on the CPU, so inplace=True does not go with a model on {self._home}"
+                )
+            model = copy_model(model, remedy="move it to the CPU first", device=CPU)
         self._whole: WholeModel | None = None
         self._original, self._call, self._threads, self._inplace = model, call, threads, inplace
         self.model = model if inplace else copy_model(model)
@@ -188,7 +201,7 @@ class TorchHost:
     def calling(self, sample: Any, within: AbstractContextManager[None] | None = None) -> Iterator[Any]:
         """The model's output, with its graph if gradients are enabled. What the model changed is put back on exit."""
         with self._equal_conditions(), within or nullcontext():
-            yield self._run(sample)
+            yield self._run(samples.moved(sample, CPU))
 
     def evaluate(self, function: Callable[[Any], T]) -> T:
         """`function(model)`, under those same conditions."""
@@ -251,12 +264,43 @@ class TorchHost:
         """A call of the `Model` that the user could make of those parts, if there is such."""
         return None if self._whole is None else self._whole.call_with(parts)
 
+    def reading(self, sample: Any, *, is_a_row: bool) -> Callable[[Any], Any]:
+        """What makes inputs of samples like this one. Only if the model does not take it as it is, is it changed."""
+        is_tensor = isinstance(sample, torch.Tensor)
+        if self._call is not None or (is_tensor and not is_a_row):
+            return lambda each: each
+        failure: Exception | None = None
+        try:
+            self.capture(self.keep(sample))
+            return lambda each: each
+        except Exception as error:
+            failure = error
+        if is_a_row:  # the batch is the axis that leaves the layers the most steps
+            chosen = max(with_batch_axis(sample), key=lambda each: self._steps_under(each, sample))
+            options: Iterable[Reading] = [chosen]
+        else:
+            options = readings(self.model, sample)
+        for option in options:
+            if self._steps_under(option, sample):
+                self.notes = [f"Each sample {option.meaning}."]
+                return option.apply
+        problem = f"a {type(sample).__name__} ({type(failure).__name__}: {failure})"
+        raise SampleError(f"the model does not take the first sample, {problem}; {FORMS}") from failure
+
+    def _steps_under(self, reading: Reading, sample: Any) -> int:
+        """That the recurrent layers take; none if the model fails."""
+        try:
+            calls = self.capture(self.keep(reading.apply(sample)))
+        except Exception:
+            return 0
+        return sum(len(call.x) for own in calls.values() for call in own if call.x.ndim == 3)
+
     def check_sample(self, sample: Any, label: str) -> None:
-        samples.check_finite(sample, label)
+        """Only the model itself knows what it takes."""
 
     def keep(self, sample: Any) -> Any:
-        """A copy that nothing else can change."""
-        return samples.private_copy(sample)
+        """A copy on the CPU that nothing else can change."""
+        return samples.moved(samples.private_copy(sample), CPU)
 
     def embeddings(self) -> list[Array]:
         """The rows of every embedding in the model."""
@@ -273,7 +317,11 @@ class TorchHost:
         scored: bool,
     ) -> Trainer:
         """Fine-tunes parts on `train` or, without it, on the unlabelled `inputs`."""
-        return Trainer(self, self._survey.targets, EndlessBatches(inputs, train, seed), loss, scored)
+        batches, elsewhere = EndlessBatches(inputs, train, seed), None
+        if self._device != CPU and (inputs or train is not None):
+            self.use({})
+            elsewhere = ModelOnDevice(self.model, self._call, self._device, batches.take()[0])
+        return Trainer(self, self._survey.targets, batches, loss, scored, elsewhere)
 
     def size(self, sample: Any) -> int:
         """How many elements the sample holds."""

@@ -1,5 +1,6 @@
 """What the hosts of ONNX files and of whole models share: a session in which any layer can be exchanged."""
 
+import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from copy import deepcopy
@@ -16,6 +17,12 @@ from leanlstm.adapters.tapping import tapped
 from leanlstm.core import Part
 from leanlstm.core.arrays import Array
 from leanlstm.runtime import pack
+
+FORMS = "a sample is the input of one call with all its axes, or with state= of one clip, and has no label"
+
+
+def name_of(source: object, otherwise: str) -> str:
+    return os.path.basename(source) if isinstance(source, str | os.PathLike) else otherwise
 
 
 class Results(list[Any]):
@@ -40,6 +47,7 @@ class Untrainable:
 class SessionHost:
     """See `TorchHost` for what each member does. With `call`, samples are whatever that takes."""
 
+    name: str
     subject: str
     remembers, longest_stream = False, 0  # a session keeps nothing; `state` and `call` carry it
     answers: Array | None = None
@@ -110,12 +118,16 @@ class SessionHost:
     def timed_whole(self, parts: Mapping[str, Part]) -> None:
         return None
 
+    def reading(self, sample: Any, *, is_a_row: bool) -> Callable[[Any], Any]:
+        """A graph states the shapes of its inputs, so `check_sample` can say what to pass."""
+        return lambda each: each
+
     def check_sample(self, sample: Any, label: str) -> None:
         try:
             if self._feeder is not None:
                 self._feeder.calls(sample)
         except ValueError as error:
-            raise ValueError(f"{label} does not fit the model: {error}") from None
+            raise ValueError(f"{label} does not fit the model: {error}; {FORMS}") from None
 
     def keep(self, value: Any) -> Any:
         return deepcopy(value)

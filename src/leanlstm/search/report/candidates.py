@@ -9,7 +9,7 @@ from leanlstm.search.wording import error_text, finite
 
 TITLE = "Speed against quality"
 ESTIMATES = (
-    "The finalists' times are measured, and the others are estimated from those and from their maps. "
+    "The finalists' times are measured, and the others are estimated from those and from their matrices. "
     "A candidate inside the budget is turned down if it leaves too little margin for new data."
 )
 VERDICTS = {"won": "chosen", "passed": "passed", "failed": "turned down"}

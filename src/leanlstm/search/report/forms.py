@@ -7,7 +7,7 @@ from leanlstm.search.report.markup import Markup, aside, joined, name, section, 
 from leanlstm.search.wording import error_text
 
 EXPLANATION = (
-    "A map is one matrix. Its weights are counted first in float32 and then in its form, both at its final width. "
+    "The weights of each matrix are counted first in float32 and then as they are stored, both at its final width. "
     "Its error is the relative error of its own outputs, not the model's."
 )
 
@@ -18,11 +18,13 @@ def forms(plan: Plan) -> Markup:
 
 def _maps(plan: Plan) -> Markup:
     if not plan.maps:
-        return tag("p", "No map was changed.")
+        return tag("p", "No matrix was changed.")
     if not (entries := plan.measured.get("maps")):
-        return table(["Map", "Form"], ([name(key), str(form)] for key, form in plan.maps.items()), "plain")
+        return table(["Matrix", "Stored as"], ([name(key), str(form)] for key, form in plan.maps.items()), "plain")
     rows = (_row(key, str(form), entries.get(key)) for key, form in plan.maps.items())
-    return joined([table(["Map", "Form", "Shape", "Weights, kB", "Error", "Why"], rows, "maps"), aside(EXPLANATION)])
+    return joined(
+        [table(["Matrix", "Stored as", "Shape", "Weights, kB", "Error", "Why"], rows, "maps"), aside(EXPLANATION)]
+    )
 
 
 def _row(key: str, form: str, entry: dict[str, Any] | None) -> list[str]:

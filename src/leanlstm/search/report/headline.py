@@ -5,7 +5,7 @@ from typing import Any
 
 from leanlstm.core import Plan
 from leanlstm.search.report.markup import Markup, aside, duration, joined, name, score_text, section, tag
-from leanlstm.search.wording import GUARDED, effort, error_text, gain_text, guarded_text, machine_text
+from leanlstm.search.wording import GUARDED, effort, error_text, gain_text, guarded_text, setting_text
 
 
 def headline(plan: Plan) -> Markup:
@@ -15,7 +15,7 @@ def headline(plan: Plan) -> Markup:
         tag("div", tag("dt", label), tag("dd", figure, class_="figure"), tag("dd", detail, class_="aside"))
         for label, figure, detail in _cards(measured)
     )
-    setting = aside(tag("bdi", machine_text(measured["machine"])), f". {effort(measured)}")
+    setting = aside(tag("bdi", setting_text(measured)), f". {effort(measured)}")
     return tag("header", tag("h1", title), setting, tag("dl", *cards, class_="cards"))
 
 

@@ -9,8 +9,8 @@ from leanlstm.search.wording import is_small, layers_name, share_sentence, small
 
 REST = "Everything else"
 PER_MAP = (
-    "Each map is timed alone in the engine, at its final width, so its first bar is not its time in the original. "
-    "Everything else is what the maps leave of the request: gates, other layers and calls."
+    "Each matrix is timed alone in the engine, at its final width, so its first bar is not its time in the original. "
+    "Everything else is what the matrices leave of the request: gates, other layers and calls."
 )
 
 
@@ -48,10 +48,12 @@ def _original(seconds: float, share: dict[str, Any] | None) -> Markup:
 def _result(seconds: float, maps: dict[str, dict[str, Any]]) -> Markup:
     total = sum(cell["seconds_after"] for cell in maps.values())
     shares = {key: cell["seconds_after"] / max(total, seconds) for key, cell in maps.items()}
-    split = _split(f"After: {duration(seconds)}", seconds, ("after", "The maps below"), shares, REST)
+    split = _split(f"After: {duration(seconds)}", seconds, ("after", "The matrices below"), shares, REST)
     if total <= 1.001 * seconds:
         return split
-    excess = f"One by one, the maps come to {duration(total)}, more than the whole request; the rest is lost in that."
+    excess = (
+        f"One by one, the matrices come to {duration(total)}, more than the whole request; the rest is lost in that."
+    )
     return joined([split, aside(excess)])
 
 
@@ -77,8 +79,8 @@ def _per_map(seconds: float, maps: dict[str, dict[str, Any]]) -> Iterator[Markup
         row(name(key), "" if cell["timed"] else "~", before=cell["seconds_before"], after=cell["seconds_after"])
         for key, cell in maps.items()
     ]
-    yield tag("h3", "By map")
-    yield legend([(swatch("before"), "In float32"), (swatch("after"), "In its form")])
+    yield tag("h3", "By matrix")
+    yield legend([(swatch("before"), "In float32"), (swatch("after"), "As stored")])
     yield tag("ul", *rows, row(REST, "", rest=rest) if rest else "", class_="times")
     estimates = not all(cell["timed"] for cell in maps.values())
     yield aside(PER_MAP, " A time with ~ is an estimate from the cost model." if estimates else "")

@@ -93,6 +93,7 @@ def findings(
     held_back["guarded_error"] = finite(winner.error.guarded if winner else 0.0)
     score = {"before": judge.original_score, "after": winner.score if winner else judge.original_score}
     return {
+        "model": search.host.name,
         "machine": {key: getattr(search.machine, key) for key in ("cpu", "instruction_set", "threads")},
         **whole,
         "lstm_share": share._asdict(),
@@ -189,10 +190,10 @@ def _reason(search: SearchState, site: Site, choice: Choice) -> str:
         return UNSEEN
     if (sensitivities := search.sized.sensitivities) is None:
         if any(trial.sized.sensitivities is not None for trial in search.judge.trials):
-            return "forms were compared at another width, but this plan won the last race"
-        return "the search ended before it came to this map"
+            return "the options were compared at another width, but this plan won the last race"
+        return "the search ended before it came to this matrix"
     if choice.shared:
-        return f"one projection of h serves this map and {site.partner}"
+        return f"one projection of h serves this matrix and {site.partner}"
     if choice.table:
         return "its inputs are rows of a small embedding, so their results are looked up"
     options = sensitivities.options(site)
@@ -203,7 +204,7 @@ def _reason(search: SearchState, site: Site, choice: Choice) -> str:
         return "a plan with int8 for all cells won the last race"
     faster = [option for option in pareto(options) if option.seconds < own.seconds]
     if not faster:
-        return "the fastest form that was tried"
+        return "the fastest option that was tried"
     rival = faster[0]
     harm = f" for {math.sqrt(rival.distance / own.distance):,.1f} times the error" if own.distance else ""
     saved = (own.seconds - rival.seconds) * 1e6

@@ -120,7 +120,7 @@ def _score_falls(search: SearchState, sites: Iterable[Site], *, warn: bool = Fal
     assert judge.original_score is not None
     _use_without(search, sites)
     try:
-        score = judge.score("a model without some of its maps")
+        score = judge.score("a model without some of its matrices")
     except ScoreError:
         return True
     assert score is not None
@@ -136,7 +136,7 @@ def _score_falls(search: SearchState, sites: Iterable[Site], *, warn: bool = Fal
             else "It must run the model that it is given, on data that the model does well on"
         )
         search.warn(
-            f"score cannot tell a ruined model from the original: it gives {score:.5g} with every map zero, "
+            f"score cannot tell a ruined model from the original: it gives {score:.5g} with every matrix zero, "
             f"against {judge.original_score:.5g}. {cause}. "
             f"So the outputs were also held to max_error={search.job.max_error:g}"
         )

@@ -26,7 +26,7 @@ def varied_samples(
     call: Callable[[list[Tensor]], list[Array]], tensors: Sequence[Tensor], places: Iterable[int]
 ) -> Iterator[Varied]:
     for place in places:
-        for values in other_values(tensors[place].detach().numpy()):
+        for values in other_values(tensors[place].detach().clone().numpy()):
             if (accepted := _tried(call, tensors, place, values)) is None:
                 continue
             if values.dtype.kind == "f":  # where rounding alone decides the outputs, no file can match them

@@ -1,6 +1,5 @@
 """A PyTorch model as standard ONNX, or as a graph. This module imports onnx, so the package does not import it."""
 
-import inspect
 import io
 import re
 import warnings
@@ -10,6 +9,7 @@ from contextlib import nullcontext
 from itertools import chain, tee
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from onnx import ModelProto
 from torch import Tensor, nn
@@ -21,7 +21,9 @@ from leanlstm.adapters.onnx.builder import OPSET
 from leanlstm.adapters.onnx.export import Trial, check_file, write_checked
 from leanlstm.adapters.onnx.standard import graph_of_trace, without_sample_sizes
 from leanlstm.adapters.onnx.whole import graph_of_placeholders
+from leanlstm.adapters.outputs import first_non_finite, non_finite_error
 from leanlstm.adapters.pytorch import compat
+from leanlstm.adapters.pytorch.copying import CPU, copy_model
 from leanlstm.adapters.pytorch.export.open_axes import enlarged_sample, resized_samples
 from leanlstm.adapters.pytorch.export.open_values import varied_samples
 from leanlstm.adapters.pytorch.export.padding import ExplicitPadding
@@ -31,10 +33,9 @@ from leanlstm.adapters.pytorch.patching.accelerator import Accelerator, Conversi
 from leanlstm.adapters.pytorch.patching.classes import slip_in
 from leanlstm.adapters.pytorch.patching.convert import current_part
 from leanlstm.adapters.pytorch.patching.fast_modules import accelerator_of, stock_class
-from leanlstm.adapters.pytorch.samples import check_finite, leaves
+from leanlstm.adapters.pytorch.samples import arguments_of, arrays_in, leaves, moved, parameters_of
 from leanlstm.adapters.pytorch.stock import CELLS, RECURRENT, kind_of
 from leanlstm.adapters.pytorch.survey import survey
-from leanlstm.adapters.pytorch.traversal import copy_model
 from leanlstm.adapters.pytorch.weights import effective_weights, label
 from leanlstm.core import Part
 from leanlstm.core.arrays import Array
@@ -65,10 +66,7 @@ class Flattened(nn.Module):
         super().__init__()
         self.held = nn.ModuleList(modules)  # the tracer must know the parameters of a holder that is no module
         self._model = lambda *positional, **named: model(*positional, **named)
-        if isinstance(sample, Mapping):
-            arguments: Any = (), dict(sample)
-        else:
-            arguments = tuple(sample) if isinstance(sample, tuple) and not _is_packed(sample) else (sample,), {}
+        arguments = arguments_of(model, sample)
         found, self._layout = pytree.tree_flatten_with_path(arguments, _is_packed)
         self._leaves = [leaf for _, leaf in found]
         if any(map(_is_packed, self._leaves)):
@@ -147,10 +145,9 @@ def checked_graph(model: Any, sample: Any) -> Graph:
 
 def traced(model: Any, sample: Any, outcome: str) -> Trace:
     """`outcome` begins the message of a failure."""
-    copy = copy_model(model, remedy="export the module inside it")
+    copy = copy_model(model, remedy="export the module inside it", device=CPU)
     if not callable(copy):
         raise TypeError(f"this {type(model).__name__} cannot be called; export a module that it holds")
-    check_finite(sample, "the sample")
     found = survey(copy)
     for module in found.modules:
         module.training = False
@@ -159,8 +156,10 @@ def traced(model: Any, sample: Any, outcome: str) -> Trace:
         if obstacle := tensor_obstacle(effective_weights(module).values()):
             raise ValueError(f"{label(name)} must be float32 on the CPU to be exported, and it has {obstacle}")
     parts = {name: current_part(module, name) for name, module in modules.items()}
-    flat = Flattened(copy, found.modules, sample)
+    flat = Flattened(copy, found.modules, moved(sample, CPU))
     outputs = flat.arrays(flat.tensors)
+    if (flaw := first_non_finite(arrays_in(sample))) is not None and any(np.isnan(each).any() for each in outputs):
+        raise non_finite_error("the sample", flaw)
 
     calls: Counter[str] = Counter()
     for name, module in modules.items():
@@ -248,10 +247,7 @@ def _input_name(model: Any, path: Sequence[Any]) -> str:
     named, (first, *rest) = path[0].idx, path[1:]
     if named:
         return pytree.keystr((first, *rest))
-    try:
-        parameters = inspect.signature(model.forward if isinstance(model, nn.Module) else model).parameters.values()
-    except (TypeError, ValueError):
-        return "input"
+    parameters = parameters_of(model).values()
     names = [each.name for each in parameters if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)]
     return (names[first.idx] if first.idx < len(names) else "input") + pytree.keystr(tuple(rest))
 

@@ -1,5 +1,6 @@
 """The packed weights of one module, kept in step with the weights that the module shows."""
 
+import secrets
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -57,6 +58,7 @@ class Accelerator:
 
     Attributes:
         spare_layers: how many of the module's last layers were dropped.
+        token: a name that no other has, not even a copy.
     """
 
     spare_layers = 0
@@ -75,7 +77,10 @@ class Accelerator:
         self._plan: Packed | None = None if self.form == "float32" or inferred else self.packed
         plain_form = "leanlstm.nn.convert" if is_deep(module) else "leanlstm.restore"
         self._remedy = f"Change the weights of {plain_form}(model), then accelerate or optimize that"
-        self._planned_digests = self.watch.digests
+        self._planned_digests, self.token = self.watch.digests, secrets.token_hex(8)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, token=secrets.token_hex(8))
 
     @property
     def nbytes(self) -> int:
@@ -128,8 +133,8 @@ class Accelerator:
                 return replace(part, preview=plan.preview)
             # The exact layer is always right, where a preview of the old weights would not be.
             self.conversion.warn_once(
-                f"leanlstm: {qualified(self.name, 'weight')} changed, so its preview no longer applies and all its "
-                "outputs are computed exactly, which is slower; run optimize again"
+                f"leanlstm: {qualified(self.name, 'weight')} changed, so its quick estimate no longer applies and "
+                "all its outputs are computed exactly, which is slower; run optimize again"
             )
             return part
         maps, planned = maps_of(part), maps_of(plan)

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
 from leanlstm.adapters.pytorch.obstacles import dtype_name
+from leanlstm.adapters.pytorch.samples import lent
 from leanlstm.adapters.pytorch.stock import kind_of, state_shapes
 from leanlstm.core.arrays import Array
 from leanlstm.runtime import PackedAffine, PackedNetwork
@@ -61,15 +62,15 @@ def run_sequence(packed: PackedNetwork, x: Tensor, h: Any, c: Any, batch_first: 
     if (outputs := packed.run_tensors(x, h, c, batch_first)) is not None:
         return outputs
     if x.ndim == 2:
-        y, state = packed.run(x.numpy()[:, None], [each[:, None] for each in _arrays(h, c)] or None)
+        y, state = packed.run(lent(x)[:, None], [each[:, None] for each in _arrays(h, c)] or None)
         return _tensors(y[:, 0], *(half[:, 0] for half in state.arrays))
-    y, state = packed.run(x.numpy().swapaxes(0, 1) if batch_first else x.numpy(), _arrays(h, c) or None)
+    y, state = packed.run(lent(x).swapaxes(0, 1) if batch_first else lent(x), _arrays(h, c) or None)
     return _tensors(y.swapaxes(0, 1) if batch_first else y, *state.arrays)
 
 
 def run_packed(packed: PackedNetwork, data: Tensor, batch_sizes: Tensor, h: Any, c: Any) -> tuple[Tensor, ...]:
     """The state's rows go in and come out in the packed order, longest first."""
-    y, state = packed.run_packed(_dense(data).numpy(), batch_sizes.numpy(), _arrays(h, c) or None)
+    y, state = packed.run_packed(lent(_dense(data)), lent(batch_sizes), _arrays(h, c) or None)
     return _tensors(y, *state.arrays)
 
 
@@ -79,14 +80,14 @@ def run_step(packed: PackedNetwork, x: Tensor, h: Any, c: Any) -> tuple[Tensor, 
         return outputs
     rows = len(x) if x.ndim == 2 else 1
     start = [each.reshape(1, rows, -1) for each in _arrays(h, c)] or None
-    _, state = packed.run(x.numpy().reshape(1, rows, -1), start)
+    _, state = packed.run(lent(x).reshape(1, rows, -1), start)
     return _tensors(*(half.reshape(*x.shape[:-1], -1) for half in state.arrays))
 
 
 def run_affine(packed: PackedAffine, x: Tensor) -> Tensor:
     x = _dense(x)
     y = packed.run_tensor(x)
-    return torch.from_numpy(packed.run(x.numpy())) if y is None else y
+    return torch.from_numpy(packed.run(lent(x))) if y is None else y
 
 
 def _dense(tensor: Any) -> Any:
@@ -94,7 +95,7 @@ def _dense(tensor: Any) -> Any:
 
 
 def _arrays(*states: Any) -> list[Array]:
-    return [_dense(each).numpy() for each in states if each is not None]
+    return [lent(_dense(each)) for each in states if each is not None]
 
 
 def _tensors(*arrays: Array) -> tuple[Tensor, ...]:

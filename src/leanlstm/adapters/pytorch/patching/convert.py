@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from leanlstm.adapters.patterns import Patterns, listed, lossy_choice
 from leanlstm.adapters.pytorch import compat
+from leanlstm.adapters.pytorch.copying import copy_model
 from leanlstm.adapters.pytorch.factored import Factored, hold, is_deep, ranks_of
 from leanlstm.adapters.pytorch.obstacles import dtype_name
 from leanlstm.adapters.pytorch.patching.accelerator import Accelerator, Conversion
@@ -17,7 +18,7 @@ from leanlstm.adapters.pytorch.patching.dropped_layers import remove_spare_layer
 from leanlstm.adapters.pytorch.patching.fast_modules import FRONTS, accelerator_of, stock_class
 from leanlstm.adapters.pytorch.stock import RECURRENT, kind_of
 from leanlstm.adapters.pytorch.survey import survey
-from leanlstm.adapters.pytorch.traversal import copy_model, find_modules
+from leanlstm.adapters.pytorch.traversal import find_modules
 from leanlstm.adapters.pytorch.weights import (
     differing_weights,
     effective_weights,

@@ -23,6 +23,7 @@ from leanlstm.adapters.pytorch.obstacles import (
 from leanlstm.adapters.pytorch.patching import arguments
 from leanlstm.adapters.pytorch.patching.accelerator import Accelerator
 from leanlstm.adapters.pytorch.patching.classes import Slipped, slip_in
+from leanlstm.adapters.pytorch.patching.compiled import call_operator, compile_obstacle, uncompiled
 from leanlstm.adapters.pytorch.patching.dropped_layers import forward_kept_layers, spare_layers
 from leanlstm.adapters.pytorch.patching.gradients import replay_cell, replay_layer, replay_linear
 from leanlstm.adapters.pytorch.patching.replay import attach
@@ -64,6 +65,17 @@ class Front(Slipped, nn.Module):
             return "training"
         return accelerator.refresh(self, weights), tuple(weights.values())
 
+    def _forward_compiled(self: Any, input: Any, *hx: Any) -> Any:
+        """As Dynamo traces it. By default it traces cells and linear layers, and calls a whole layer uncompiled."""
+        states = [] if not hx or hx[0] is None else list(hx[0]) if isinstance(hx[0], tuple | list) else [hx[0]]
+        if self._leanlstm is None:
+            return self._forward_stock(None, input, *hx)
+        if isinstance(input, PackedSequence) and not compat.is_exporting():
+            return uncompiled(FastLayer._forward_checked)(self, input, *hx)
+        if obstacle := compile_obstacle(self, input, states):
+            return self._forward_stock(obstacle, input, *hx)
+        return call_operator(self, input, states)
+
     def _forward_stock(self, obstacle: str | None, *inputs: Any) -> Any:
         output = forward_kept_layers(self, *inputs) if spare_layers(self) else super().forward(*inputs)
         # Only now, so that arguments which PyTorch refuses as well get its error and no warning.
@@ -98,8 +110,10 @@ class FastLayer(Front):
     """For a kind of cell whose state is a bare h."""
 
     def forward(self, input: Any, hx: Any = None) -> Any:
-        if is_dynamo_compiling() or compile_hook() is not None:
-            return self._forward_stock("torch.compile", input, hx)
+        if is_dynamo_compiling():
+            return self._forward_compiled(input, hx)
+        if compile_hook() is not None:
+            return uncompiled(FastLayer.forward)(self, input, hx)
         accelerator = self._leanlstm
         if (
             accelerator is not None
@@ -144,8 +158,10 @@ class FastCell(Front):
     """Likewise."""
 
     def forward(self, input: Any, hx: Any = None) -> Any:
-        if is_dynamo_compiling() or compile_hook() is not None:
-            return self._forward_stock("torch.compile", input, hx)
+        if is_dynamo_compiling():
+            return self._forward_compiled(input, hx)
+        if compile_hook() is not None:
+            return uncompiled(FastCell.forward)(self, input, hx)
         accelerator = self._leanlstm
         if (
             accelerator is not None
@@ -172,8 +188,10 @@ class FastCell(Front):
 
 class FastLSTM(FastLayer, nn.LSTM):
     def forward(self, input: Any, hx: Any = None) -> Any:
-        if is_dynamo_compiling() or compile_hook() is not None:
-            return self._forward_stock("torch.compile", input, hx)
+        if is_dynamo_compiling():
+            return self._forward_compiled(input, hx)
+        if compile_hook() is not None:
+            return uncompiled(FastLSTM.forward)(self, input, hx)
         accelerator = self._leanlstm
         state = NO_STATE if hx is None else hx
         if (
@@ -197,8 +215,10 @@ class FastLSTM(FastLayer, nn.LSTM):
 
 class FastLSTMCell(FastCell, nn.LSTMCell):
     def forward(self, input: Any, hx: Any = None) -> Any:
-        if is_dynamo_compiling() or compile_hook() is not None:
-            return self._forward_stock("torch.compile", input, hx)
+        if is_dynamo_compiling():
+            return self._forward_compiled(input, hx)
+        if compile_hook() is not None:
+            return uncompiled(FastLSTMCell.forward)(self, input, hx)
         accelerator = self._leanlstm
         state = NO_STATE if hx is None else hx
         if (
@@ -237,8 +257,10 @@ class FastRNNCell(FastCell, nn.RNNCell):
 
 class FastLinear(Front, nn.Linear):
     def forward(self, input: Any) -> Any:
-        if is_dynamo_compiling() or compile_hook() is not None:
-            return self._forward_stock("torch.compile", input)
+        if is_dynamo_compiling():
+            return self._forward_compiled(input)
+        if compile_hook() is not None:
+            return uncompiled(FastLinear.forward)(self, input)
         accelerator = self._leanlstm
         if (
             accelerator is not None
