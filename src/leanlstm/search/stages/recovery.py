@@ -18,6 +18,7 @@ LARGEST_ERROR = 1.0  # what stands in for an infinite one in setting the rate of
 CAUTION, MOST_SETBACKS = 4.0, 2  # the rate falls by the first after each round that does harm, and the second ends it
 CALLS_PER_STEP, PACKINGS_PER_STEP = 6, 8  # a guess at a step of training, with what it takes to set one up
 LEAST_STEPS = 10
+AIM, STRIDE = 0.65, 4.0  # a share of max_drop; the most by which the distance grows from one round to the next
 SETBACKS = "Fine-tuning made the plans worse, even at a lower rate, so it was stopped."
 
 
@@ -38,7 +39,7 @@ def can_afford_training(search: SearchState) -> bool:
 
 
 def recover(search: SearchState, trainer: Trainer, rungs: list[Option], *, persist: bool) -> None:
-    """Bisects `rungs`, which get faster, with a round of training for each. A round starts from the last that passed.
+    """Searches `rungs`, which get faster, with a round of training for each. A round starts from the last that passed.
 
     Once no rung is left between those that passed and failed, and only with `persist`, the first that failed trains on.
     A round that leaves a plan worse than it was is undone.
@@ -56,7 +57,7 @@ def recover(search: SearchState, trainer: Trainer, rungs: list[Option], *, persi
         hopeless = not persist and source is None and len(failures) > 1
         if seconds < check or hopeless or (failed - passed == 1 and not (persist and failed in failures)):
             return
-        index = failed if failed - passed == 1 else (passed + failed) // 2
+        index = failed if failed - passed == 1 else _next_rung(search, rungs, tried, passed, failed)
         selection = rungs[index].selection
         search.announce(f"training a plan of about {rungs[index].seconds * 1e6:,.0f} µs")
 
@@ -85,6 +86,19 @@ def recover(search: SearchState, trainer: Trainer, rungs: list[Option], *, persi
         elif (setbacks := setbacks + 1) == MOST_SETBACKS:
             search.notes.append(SETBACKS)
             return
+
+
+def _next_rung(search: SearchState, rungs: list[Option], tried: Mapping[int, Trained], passed: int, failed: int) -> int:
+    """One between the two. A round takes long, so it goes where a score should just hold, not to the middle.
+
+    What is left of the drop after training is about in proportion to the rung's distance before it.
+    """
+    judge, known = search.judge, failed if failed in tried else passed
+    if judge.holds_error or not (distance := rungs[max(known, 0)].distance):
+        return (passed + failed) // 2
+    drop, wanted = judge.harm(tried[known].trial) if known in tried else 0.0, AIM * search.job.max_drop
+    reach = distance * (wanted / drop if drop * STRIDE > wanted else STRIDE)
+    return max((index for index in range(passed + 1, failed) if rungs[index].distance <= reach), default=passed + 1)
 
 
 def _half_pruned(wanted: Selection, had: Selection) -> Selection:
