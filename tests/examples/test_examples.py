@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 import safetensors.numpy
 from c_library.voice_detector import RATE, chances, detector, noise, windows
+from fresh_process import run_python
 
 import leanlstm
 from leanlstm.machine.shapes import Shape
@@ -31,6 +32,21 @@ def test_the_training_example_learns_and_resumes(tmp_path, monkeypatch, capsys):
     assert first == second < 0.05  # the targets' variance is 0.5
     assert err.count("epoch 1/8") == err.count("resumed") == 1
     assert leanlstm.load(tmp_path / "forecaster.safetensors").network.inputs == 1
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_the_lightning_forecaster_learns_and_ships_without_torch(tmp_path, monkeypatch, capsys):
+    for name in "lightning", "onnxruntime":
+        pytest.importorskip(name)
+    run_example(monkeypatch, "lightning_forecaster.py", tmp_path / "model", "--minutes", 0.03)
+    assert float(re.search(r"mean squared error: (\S+)", capsys.readouterr().out)[1]) < 0.06  # of a variance of 0.6
+    code = f"""
+        import sys
+        sys.modules["torch"] = sys.modules["onnx"] = None
+        import leanlstm, numpy
+        print(leanlstm.load({os.fspath(tmp_path / "model")!r})(numpy.zeros((3, 20, 1))).shape)
+    """
+    assert run_python(code).strip() == "(3, 6)"
 
 
 def test_the_demo_model_can_be_trained_again(tmp_path, monkeypatch, capsys):

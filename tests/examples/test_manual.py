@@ -1,18 +1,28 @@
-"""Runs the Python in the README and in docs/, page by page, and follows their links."""
+"""Runs the examples in the README and in docs/, page by page, checks what they give, and follows their links."""
 
+import argparse
+import importlib
 import re
+import shlex
+import shutil
+import subprocess
+import sys
 import zipfile
 from pathlib import Path
 
 import numpy as np
 import pytest
+from c_library.voice_detector import RATE, noise, windows, write_wav
 
 import leanlstm
+from leanlstm.runtime.libraries import OPERATOR_LIBRARY
 
 torch = pytest.importorskip("torch")
 
 ROOT = Path(__file__).resolve().parents[2]
-PAGES = {page.name: page for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
+PAGES = {"README.md": ROOT / "README.md"} | {
+    page.relative_to(ROOT / "docs").as_posix(): page for page in sorted((ROOT / "docs").rglob("*.md"))
+}
 BLOCKS = {name: re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL) for name, page in PAGES.items()}
 
 
@@ -23,6 +33,18 @@ class Model(torch.nn.Module):
 
     def forward(self, x):
         return self.head(self.lstm(x)[0][:, -1])
+
+
+class Detector(torch.nn.Module):
+    """With the inputs and outputs of Silero's."""
+
+    def __init__(self):
+        super().__init__()
+        self.lstm = torch.nn.LSTM(64, 16)
+
+    def forward(self, input, state, sr):
+        _, (h, c) = self.lstm(input.reshape(9, 1, 64) * sr / RATE, (state[:1], state[1:]))
+        return h.sum(-1).sigmoid(), torch.cat([h, c])
 
 
 def given_to_all():
@@ -70,26 +92,143 @@ def given_for_keras(given):
     return {"x": recorded["x"].swapaxes(0, 1), "mask": recorded["mask"].T}
 
 
-@pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("page", [name for name, blocks in BLOCKS.items() if blocks])
-def test_every_example_runs(page, tmp_path, monkeypatch):
+def given_for_readme(given):
+    pytest.importorskip("onnxruntime")
+    write_wav("speech.wav", noise(100_000))
+    return {"x": given["sample"], "x_as_numpy": given["sample"].numpy()}
+
+
+def assert_near(found, expected, tolerance=0.03):
+    found, expected = (torch.as_tensor(each).detach() for each in (found, expected))
+    assert found.shape == expected.shape
+    assert (found - expected).norm() <= tolerance * expected.norm()
+
+
+def check_readme(names, expected):
+    for found in names["y"], names["fast"](names["x"]), names["lean"](names["x"]):
+        assert_near(found, expected)
+    assert np.load("calls.npz")["input"].shape == (195, 576)
+
+
+def check_result(names, expected):
+    assert_near(names["result"].model(names["sample"]), expected, 0.3)  # a score lets the outputs move
+    assert names["result"].plan.measured["trials"]
+
+
+def check_engine(names, _):
+    whole = names["lstm"](torch.ones(2, 10, 6))[0].transpose(0, 1)
+    assert_near(names["state"].h[0], whole[-1])
+    assert_near(names["y"], whole[0, 0])
+
+
+def check_export(names, expected):
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.register_custom_ops_library(str(OPERATOR_LIBRARY))
+    assert_near(
+        onnxruntime.InferenceSession("fast.onnx", options).run(None, {"x": names["sample"].numpy()})[0], expected
+    )
+
+
+def check_onnx(names, expected):
+    for found in names["outputs"], names["session"].run(None, {"x": names["samples"][0]}):
+        assert_near(found[0], expected)
+    assert names["result"].plan.measured["held_back"]["error"] <= 0.02
+
+
+def check_keras(names, _):
+    assert_near(names["y"], np.load(ROOT / "tests/keras_files/saved/outputs.npz")["plain masked y"])
+    assert [each.layers[0][0].reverse for each in names["networks"].values()] == [False, True]
+
+
+def check_file_format(names, _):
+    assert_near(
+        leanlstm.load("lstm-only.safetensors").run(names["x"])[0], names["lstm"](torch.ones(2, 5, 6))[0].transpose(0, 1)
+    )
+
+
+def check_training(names, _):
+    assert names["layer"].weight_hh_l0_down.shape == (32, 256)
+    torch.testing.assert_close(names["model"].state_dict(), torch.load("fitted.pt"))
+    assert leanlstm.inspect(names["fast"]).fast
+
+
+GIVEN = {"README.md": given_for_readme, "onnx.md": given_for_onnx, "keras.md": given_for_keras}
+CHECKS = {
+    **dict.fromkeys(["budgets.md", "optimize.md"], check_result),
+    **dict.fromkeys(["c.md", "export.md"], check_export),
+    **dict.fromkeys(["model.md", "your-own-model.md"], lambda names, expected: assert_near(names["y"], expected)),
+    "pytorch.md": lambda names, expected: assert_near(names["fast"](names["sample"]), expected),
+    "README.md": check_readme,
+    "engine.md": check_engine,
+    "file-format.md": check_file_format,
+    "onnx.md": check_onnx,
+    "keras.md": check_keras,
+    "training.md": check_training,
+}
+
+
+@pytest.fixture
+def in_a_hurry(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     optimize = leanlstm.optimize
-    monkeypatch.setattr(leanlstm, "optimize", lambda *given, **options: optimize(*given, **options | {"minutes": 0.1}))
-    names = given_to_all()
-    names |= {"onnx.md": given_for_onnx, "keras.md": given_for_keras}.get(page, lambda _: {})(names)
-    if page == "export.md":
+    monkeypatch.setattr(leanlstm, "optimize", lambda *given, **options: optimize(*given, **options | {"minutes": 0.04}))
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("page", [name for name, blocks in BLOCKS.items() if blocks])
+def test_every_example_in_python_gives_the_right_result(page, in_a_hurry):
+    if page in ("export.md", "c.md", "model.md"):
         pytest.importorskip("onnxruntime")
-    before = {*names, "__builtins__"}, set(tmp_path.iterdir())
+    names = given_to_all()
+    expected = names["model"](names["sample"])
+    names |= GIVEN.get(page, lambda _: {})(names)
     for block in BLOCKS[page]:
         exec(compile(block, page, "exec"), names)
-    assert (set(names), set(tmp_path.iterdir())) != before
+    CHECKS[page](names, expected)
+
+
+@pytest.mark.skipif(not shutil.which("cc"), reason="there is no C compiler")
+def test_the_readme_takes_a_voice_detector_to_c(in_a_hurry):
+    pytest.importorskip("onnxruntime")
+    original, names = Detector().eval(), {"input_names": ["input", "state", "sr"], "output_names": ["output", "stateN"]}
+    torch.onnx.export(
+        original,
+        (torch.ones(1, 576), state := torch.zeros(2, 1, 16), torch.tensor(RATE)),
+        "silero_vad.onnx",
+        **names,
+        dynamo=False,
+    )
+    write_wav("speech.wav", audio := noise(100_000))
+    Path("examples").symlink_to(ROOT / "examples")
+    exec(next(block for block in BLOCKS["README.md"] if "wave" in block), {})
+    script = re.search(r"```sh\n(leanlstm optimize.*?)```", PAGES["README.md"].read_text("utf-8"), re.DOTALL)[1]
+    script = f'leanlstm() {{ "{sys.executable}" -m leanlstm "$@"; }}\n' + script.replace(
+        " -o vad", " --minutes 0.03 -o vad"
+    )
+    printed = subprocess.run(["sh", "-ec", script], capture_output=True, text=True, check=True).stdout.splitlines()
+    frames = windows(audio)
+    for line, frame in zip(printed[-len(frames) :], frames, strict=True):
+        chance, state = original(torch.from_numpy(frame), state, torch.tensor(RATE))
+        assert float(line.split()[1]) == pytest.approx(chance.item(), abs=0.05)
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_every_command_has_options_that_exist(page):
+    text = PAGES[page].read_text("utf-8").replace("\\\n", "")
+    for line in re.findall(
+        r"^(?:    (?:\$ )?)?leanlstm ((?:optimize|bench|inspect|config) [^[\n]*)$", text, re.MULTILINE
+    ):
+        name, *options = shlex.split(line)
+        importlib.import_module(f"leanlstm.cli.{name}").configure(parser := argparse.ArgumentParser())
+        assert parser.parse_known_args(options)[1] == []
 
 
 @pytest.mark.parametrize("page", PAGES)
 def test_every_link_leads_somewhere(page):
     for file, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", PAGES[page].read_text("utf-8")):
-        target = PAGES[page].parent / (file or page)
+        target = PAGES[page].parent / file if file else PAGES[page]
         assert target.exists(), file
         if anchor:
             titles = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)

@@ -40,9 +40,9 @@ def _cgroup_folders(root: Path) -> Iterator[Path]:
     paths = [Path()]
     with suppress(OSError, ValueError):
         for line in (root / "proc/self/cgroup").read_text().splitlines():
-            _, controllers, path = line.split(":", 2)
+            _, controllers, name = line.split(":", 2)
             if not controllers or "cpu" in controllers.split(","):
-                paths.append(Path(path.lstrip("/")))
+                paths.append(Path(name.lstrip("/")))
     for mount, path in product((root / "sys/fs/cgroup" / name for name in ("", "cpu", "cpu,cpuacct")), paths):
         # A container's own group may be what is mounted, and the path then begins with steps that are not there.
         endings = (Path(*path.parts[first:]) for first in range(len(path.parts)))

@@ -85,7 +85,7 @@ def moved(value: Any, device: torch.device, *, but_lengths: bool = False) -> Any
 
     if isinstance(value, Tensor | PackedSequence):
         is_lengths = isinstance(value, Tensor) and value.ndim == 1 and not value.is_floating_point()
-        return value.to("cpu" if but_lengths and is_lengths else device)
+        return value.to(device="cpu" if but_lengths and is_lengths else device)
     if type(value) in (tuple, list):
         return type(value)(moved(each, device, but_lengths=but_lengths) for each in value)
     if type(value) is dict:

@@ -16,6 +16,8 @@ from leanlstm.adapters.pytorch.patching.replay import gradients_by_replay
 from leanlstm.adapters.pytorch.stock import as_hx, kind_of, state_shapes, states_of
 from leanlstm.adapters.pytorch.weights import live_weights
 
+SCHEMA = "(str token, Tensor x, Tensor[] states, Tensor[] weights) -> Tensor[]"  # PyTorch 2.4 cannot infer it
+
 uncompiled: Callable[[Any], Any] = cache(torch.compiler.disable)
 """A function as Dynamo never looks into it. It is made at the first call, since importing Dynamo takes seconds."""
 
@@ -46,19 +48,20 @@ def call_operator(module: Any, x: Tensor, states: Sequence[Tensor]) -> Any:
     return _as_output(module, _run(module._leanlstm.token, x, list(states), list(live_weights(module).values())))
 
 
-@torch.library.custom_op("leanlstm::run", mutates_args=())
+@torch.library.custom_op("leanlstm::run", mutates_args=(), schema=SCHEMA)
 def _run(token: str, x: Tensor, states: list[Tensor], weights: list[Tensor]) -> list[Tensor]:
     module = _modules[token]
+    forward = module._forward_checked
     with torch.no_grad():
         if not all(map(Tensor.is_set_to, weights, live_weights(module).values())):  # as under functional_call
             outputs = _replay((module, len(states)), x, *states, *weights)
         elif isinstance(module, nn.Linear):
-            outputs = [module._forward_checked(x)]
+            outputs = [forward(x)]
         elif isinstance(module, nn.RNNBase):
-            y, last = module._forward_checked(x, as_hx(states))
+            y, last = forward(x, as_hx(states))
             outputs = [y, *states_of(kind_of(module), last)]
         else:
-            outputs = states_of(kind_of(module), module._forward_checked(x, as_hx(states)))
+            outputs = states_of(kind_of(module), forward(x, as_hx(states)))
     return [each.contiguous() for each in outputs]
 
 
