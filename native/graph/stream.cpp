@@ -2,6 +2,8 @@
 
 namespace leanlstm {
 
+constexpr Index kMostZeros = 1 << 24;  // a file need only name a size for a stream to fill that much memory
+
 Buffer<char> OwnedArray::resize(const Index* sizes, Index axes, Element element) {
   Given wanted{nullptr, axes, {}};
   std::copy_n(sizes, axes, wanted.shape);
@@ -54,7 +56,9 @@ void Stream::reset() {
     Index sizes[kMostAxes], count = 1;
     for (std::size_t axis = 0; axis < port.shape->size(); ++axis) {
       sizes[axis] = (*port.shape)[axis] < 0 ? 1 : (*port.shape)[axis];
-      if ((count *= std::max<Index>(sizes[axis], 1)) > kMostValues) refuse("the state ", port.label, " is too large");
+      if ((count *= std::max<Index>(sizes[axis], 1)) > kMostZeros) {
+        refuse("the state ", port.label, " has more than 2^24 values, which is the limit for a stream");
+      }
     }
     state_[at].resize(sizes, port.shape->size(), port.element);
     std::memset(state_[at].buffer.data(), 0, state_[at].size() * bytes_of(port.element));

@@ -2,14 +2,17 @@
 
 import ctypes
 from ctypes import POINTER, byref, c_char_p, c_int32, c_int64, c_size_t, c_void_p
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from voice_detector import RATE, chances, detector, noise, windows
 
 import leanlstm
+from leanlstm.core.files import write_archive
 from leanlstm.machine.shapes import Shape
 from leanlstm.runtime.libraries import OPERATOR_LIBRARY
+from leanlstm.runtime.model_file import to_archive
 
 INVALID_ARGUMENT, CANNOT_READ, INVALID_FILE = 1, 2, 3
 TYPES = {"float32": 1, "int32": 2, "int64": 3, "bool": 4}
@@ -138,6 +141,14 @@ def test_what_cannot_be_loaded_is_named(tmp_path, rng, capfd):
     assert c.leanlstm_load(None, byref(model)) == c.leanlstm_load(b"x", None) == INVALID_ARGUMENT
     assert c.leanlstm_stream_reset(None) == c.leanlstm_stream_open(None, byref(model)) == INVALID_ARGUMENT
     assert capfd.readouterr() == ("", "")
+
+
+def test_a_stream_refuses_a_state_that_would_fill_the_memory(tmp_path):
+    graph = detector(3, 2).graph
+    inputs = [port._replace(shape=(2, 1 << 28, 3)) if port.name == "state" else port for port in graph.inputs]
+    write_archive(to_archive(replace(graph, inputs=tuple(inputs)), {"stateN": "state"}), tmp_path / "model")
+    with pytest.raises(Failed, match=r"more than 2\^24 values"):
+        made(c.leanlstm_stream_open, loaded((tmp_path / "model").read_bytes()))
 
 
 def test_every_changed_byte_or_cut_is_an_error_or_the_same_numbers(content):

@@ -1,4 +1,5 @@
 // The C interface: streams on threads of their own, and saved models that were changed at random.
+#include <cstdlib>
 #include <fstream>
 #include <future>
 #include <sstream>
@@ -10,6 +11,15 @@
 #include "loader/saved_model.h"
 #include "mutations.h"
 #include "random_network.h"
+
+// A changed model may rightly ask for gigabytes, which would take minutes to fill. It runs out of memory instead.
+void* operator new(std::size_t bytes, std::align_val_t alignment) {
+  void* memory;
+  if (bytes > 1 << 26 || posix_memalign(&memory, std::size_t(alignment), bytes)) throw std::bad_alloc();
+  return memory;
+}
+void operator delete(void* memory, std::align_val_t) noexcept { std::free(memory); }
+void operator delete(void* memory, std::size_t, std::align_val_t) noexcept { std::free(memory); }
 
 namespace leanlstm::sweep {
 namespace {
@@ -24,7 +34,7 @@ void succeed(leanlstm_status status) {
 }
 
 bool accepted(leanlstm_status status, leanlstm_status refusal) {
-  if (status != refusal) succeed(status);
+  if (status != refusal && status != LEANLSTM_OUT_OF_MEMORY) succeed(status);
   return status == LEANLSTM_OK;
 }
 

@@ -9,10 +9,8 @@ from torch.nn.utils.rnn import pack_sequence
 from torch_hosts import INT8, Tagger, assert_close, assert_same, words
 
 from leanlstm import accelerate, restore
-from leanlstm.adapters.pytorch import compat
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
-traced = pytest.mark.skipif(compat.is_exporting(), reason="this PyTorch cannot tell compiling from exporting")
 
 
 @pytest.fixture(autouse=True)
@@ -37,7 +35,6 @@ def test_a_layer_runs_in_the_engine(layer):
         assert_same(compiled(x), fast(x)[1])
 
 
-@traced
 def test_cells_and_linear_layers_stand_in_one_graph_with_their_gradients():
     fast, x = accelerate(Stepper().eval(), INT8, include=["lstm", "gru", "head"]), torch.randn(3, 4, requires_grad=True)
     y = torch.compile(fast, backend="aot_eager", fullgraph=True)(x)
@@ -47,7 +44,6 @@ def test_cells_and_linear_layers_stand_in_one_graph_with_their_gradients():
     assert_close(torch.autograd.grad(y.mean(), inputs), torch.autograd.grad(fast(x).mean(), inputs))
 
 
-@traced
 @torch.no_grad()
 def test_each_model_keeps_its_own_weights_and_sees_them_change():
     first, x = accelerate(Stepper().eval()), torch.randn(3, 4)
@@ -60,7 +56,6 @@ def test_each_model_keeps_its_own_weights_and_sees_them_change():
     assert_close(run(first, torch.cat([x, x])), restore(first)(torch.cat([x, x])))
 
 
-@traced
 @torch.no_grad()
 def test_layers_join_the_graph_where_dynamo_is_allowed_to_take_them():
     fast, x = accelerate(Tagger().eval(), INT8), words()

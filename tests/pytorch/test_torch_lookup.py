@@ -7,6 +7,7 @@ import torch
 from torch import nn
 
 import leanlstm
+from leanlstm.adapters.pytorch.patching.embedding import HAS_READ_ONLY_POINTER
 from leanlstm.adapters.pytorch.patching.no_ops import take_shortcuts
 
 IDS = torch.arange(24).view(4, 6) % 7
@@ -18,6 +19,7 @@ def pair(**options):
     return stock, fast
 
 
+@pytest.mark.skipif(not HAS_READ_ONLY_POINTER, reason="this PyTorch cannot lend a weight for reading")
 @pytest.mark.parametrize("ids", [IDS, IDS.T, IDS[1], IDS[:, 2], IDS[1:, ::2], IDS[:1].expand(3, 6)])
 def test_the_rows_are_pytorchs_without_its_operator(ids):
     stock, fast = pair(padding_idx=2)

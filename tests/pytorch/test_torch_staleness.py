@@ -89,10 +89,10 @@ def test_numpy_alias_that_is_held_across_calls(x):
 def test_memory_that_is_not_pytorchs_alone(lend, x):
     fast = accelerate(nn.LSTM(32, 8).eval())
     fast.weight_hh_l0.data = lend(fast.weight_hh_l0.data)
-    alias = np.from_dlpack(fast.weight_hh_l0.data)
+    alias = torch.from_dlpack(fast.weight_hh_l0.data)
     for _ in range(2):
         fast(x)
-        torch.from_dlpack(alias).neg_()
+        alias.neg_()
         assert_close(run_fast(fast, x), restore(fast)(x))
 
 

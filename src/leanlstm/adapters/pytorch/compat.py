@@ -147,7 +147,6 @@ _tracing_keys = [_function(f"_C._TorchDispatchModeKey.{key}", None) for key in (
 _dual_level = _attribute("_current_level")
 # Not None inside torch.compile. Dynamo leaves an LSTM's own frame uncompiled, yet would trace each function it calls.
 compile_hook: Callable[[], object] = _function("_C._dynamo.eval_frame.get_eval_frame_callback", lambda: None)
-is_exporting: Callable[[], bool] = _function("compiler.is_exporting", lambda: True)  # while Dynamo traces
 is_batched: Callable[[Tensor], bool] = _function("_C._functorch.is_legacy_batchedtensor", lambda tensor: False)
 set_grad_enabled: Callable[[bool], object] = _function("_C._set_grad_enabled", torch.set_grad_enabled)
 

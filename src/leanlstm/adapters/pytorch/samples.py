@@ -12,6 +12,7 @@ from torch.nn.utils.rnn import PackedSequence
 
 from leanlstm.adapters.outputs import Outputs, named_arrays
 from leanlstm.adapters.pytorch.copying import detached_copy
+from leanlstm.adapters.pytorch.obstacles import dtype_name
 from leanlstm.adapters.pytorch.traversal import is_open, slots_of
 from leanlstm.core.arrays import Array
 
@@ -47,9 +48,22 @@ def _as_numpy(tensor: Tensor) -> Array:
     return tensor.detach().to_dense().to("cpu", wide, copy=True).numpy()
 
 
+class _Loan:
+    """Shows a tensor's memory to NumPy, and keeps it alive meanwhile."""
+
+    def __init__(self, tensor: Tensor) -> None:
+        self.tensor, dtype = tensor, np.dtype(dtype_name(tensor))
+        layout = {"shape": tuple(tensor.shape), "strides": tuple(each * dtype.itemsize for each in tensor.stride())}
+        self.__array_interface__ = {"version": 3, "typestr": dtype.str, "data": (tensor.data_ptr(), False), **layout}
+
+
 def lent(tensor: Tensor) -> Array:
-    """A view for reading. `numpy()` would fix the size of the tensor's storage for good, and that is the caller's."""
-    return np.from_dlpack(tensor.detach().resolve_neg())
+    """A view of a tensor on the CPU.
+
+    `numpy()` would fix the size of the caller's storage for good, and DLPack is read-only in older releases.
+    """
+    tensor = tensor.detach().resolve_neg()
+    return np.asarray(_Loan(tensor)) if tensor.is_cpu and tensor.data_ptr() else tensor.clone().numpy()
 
 
 def floating_tensors(output: Any) -> list[Tensor]:

@@ -87,6 +87,9 @@ class Accelerator:
         spare = 0 if self._plan is None or self._plan is self.packed else self._plan.nbytes
         return self.packed.nbytes + spare + self.watch.nbytes
 
+    def warn_slow(self, obstacle: str) -> None:
+        self.conversion.warn_once(f"leanlstm: running in PyTorch's own operators, at their speed, for {obstacle}")
+
     def refresh(self, module: nn.Module, weights: Mapping[str, Tensor]) -> Any:
         """The packed form of `weights`, made anew if they have changed."""
         with LOCK:

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.utils.rnn import PackedSequence
 
 from leanlstm.adapters.pytorch import compat
 from leanlstm.adapters.pytorch.factored import dropout_obstacle
@@ -16,7 +17,7 @@ from leanlstm.adapters.pytorch.patching.replay import gradients_by_replay
 from leanlstm.adapters.pytorch.stock import as_hx, kind_of, state_shapes, states_of
 from leanlstm.adapters.pytorch.weights import live_weights
 
-SCHEMA = "(str token, Tensor x, Tensor[] states, Tensor[] weights) -> Tensor[]"  # PyTorch 2.4 cannot infer it
+SCHEMA = "(str token, Tensor x, Tensor[] states, Tensor[] weights) -> Tensor[]"
 
 uncompiled: Callable[[Any], Any] = cache(torch.compiler.disable)
 """A function as Dynamo never looks into it. It is made at the first call, since importing Dynamo takes seconds."""
@@ -25,16 +26,32 @@ uncompiled: Callable[[Any], Any] = cache(torch.compiler.disable)
 _modules: "weakref.WeakValueDictionary[str, Any]" = weakref.WeakValueDictionary()
 
 
-def _enrol(token: str, module: nn.Module) -> None:
-    _modules[token] = module
+def enrol(module: Any) -> None:
+    """Wherever a module gets its accelerator: when it is converted, copied or unpickled."""
+    _modules.setdefault(module._leanlstm.token, module)
 
 
-compat.mark_constant(_enrol)
-
-
-def compile_obstacle(module: nn.Module, x: Any, states: Sequence[Any]) -> str | None:
-    if compat.is_exporting():
+def _obstacle_outside(token: str) -> str | None:
+    if torch.compiler.is_exporting():
         return "export or tracing"
+    return None if token in _modules else "torch.compile"
+
+
+def warn_compiled(token: str, obstacle: str) -> None:
+    if (module := _modules.get(token)) is not None:
+        module._leanlstm.warn_slow(obstacle)
+
+
+# They run while compiling, with no graph break. Older releases pass such functions only plain values.
+compat.mark_constant(_obstacle_outside)
+compat.mark_constant(warn_compiled)
+
+
+def compile_obstacle(module: Any, x: Any, states: Sequence[Any]) -> str | None:
+    if obstacle := _obstacle_outside(module._leanlstm.token):
+        return obstacle
+    if isinstance(x, PackedSequence):
+        return None
     if module.training and torch.is_grad_enabled():
         return "training"
     if torch.is_autocast_enabled("cpu"):
@@ -44,7 +61,6 @@ def compile_obstacle(module: nn.Module, x: Any, states: Sequence[Any]) -> str | 
 
 def call_operator(module: Any, x: Tensor, states: Sequence[Tensor]) -> Any:
     """What the module's stock `forward` returns."""
-    _enrol(module._leanlstm.token, module)
     return _as_output(module, _run(module._leanlstm.token, x, list(states), list(live_weights(module).values())))
 
 

@@ -14,6 +14,7 @@ from leanlstm.adapters.pytorch.factored import Factored, hold, is_deep, ranks_of
 from leanlstm.adapters.pytorch.obstacles import dtype_name
 from leanlstm.adapters.pytorch.patching.accelerator import Accelerator, Conversion
 from leanlstm.adapters.pytorch.patching.classes import Slipped, own_class, retract, slip_in
+from leanlstm.adapters.pytorch.patching.compiled import enrol
 from leanlstm.adapters.pytorch.patching.dropped_layers import remove_spare_layers
 from leanlstm.adapters.pytorch.patching.fast_modules import FRONTS, accelerator_of, stock_class
 from leanlstm.adapters.pytorch.stock import RECURRENT, kind_of
@@ -129,6 +130,7 @@ def install(module: nn.Module, part: Part, name: str, ties: Mapping[str, str], c
     accelerator.broken_ties = broken if earlier is None else earlier.broken_ties | broken
     slip_in(module, FRONTS[stock])
     vars(module)["_leanlstm"] = accelerator
+    enrol(module)
     return accelerator
 
 

@@ -12,7 +12,7 @@ from leanlstm.adapters.pytorch.stock import States, as_hx, kind_of, layer_operat
 
 
 def spare_layers(module: nn.Module) -> int:
-    return getattr(vars(module).get("_leanlstm"), "spare_layers", 0)
+    return getattr(getattr(module, "_leanlstm", None), "spare_layers", 0)
 
 
 def run_kept_layers(

@@ -23,7 +23,13 @@ from leanlstm.adapters.pytorch.obstacles import (
 from leanlstm.adapters.pytorch.patching import arguments
 from leanlstm.adapters.pytorch.patching.accelerator import Accelerator
 from leanlstm.adapters.pytorch.patching.classes import Slipped, slip_in
-from leanlstm.adapters.pytorch.patching.compiled import call_operator, compile_obstacle, uncompiled
+from leanlstm.adapters.pytorch.patching.compiled import (
+    call_operator,
+    compile_obstacle,
+    enrol,
+    uncompiled,
+    warn_compiled,
+)
 from leanlstm.adapters.pytorch.patching.dropped_layers import forward_kept_layers, spare_layers
 from leanlstm.adapters.pytorch.patching.gradients import replay_cell, replay_layer, replay_linear
 from leanlstm.adapters.pytorch.patching.replay import attach
@@ -32,13 +38,6 @@ from leanlstm.adapters.pytorch.stock import as_hx, kind_of, states_of
 from leanlstm.adapters.pytorch.weights import live_weights, weight_names
 
 NO_STATE = (None, None)
-
-
-def warn_slow(accelerator: Accelerator, obstacle: str) -> None:
-    accelerator.conversion.warn_once(f"leanlstm: running in PyTorch's own operators, at their speed, for {obstacle}")
-
-
-compat.mark_constant(warn_slow)  # so that it runs while compiling, with no graph break
 
 
 @compat.wraps_loading
@@ -70,17 +69,18 @@ class Front(Slipped, nn.Module):
         states = [] if not hx or hx[0] is None else list(hx[0]) if isinstance(hx[0], tuple | list) else [hx[0]]
         if self._leanlstm is None:
             return self._forward_stock(None, input, *hx)
-        if isinstance(input, PackedSequence) and not compat.is_exporting():
-            return uncompiled(FastLayer._forward_checked)(self, input, *hx)
         if obstacle := compile_obstacle(self, input, states):
-            return self._forward_stock(obstacle, input, *hx)
+            warn_compiled(self._leanlstm.token, obstacle)
+            return self._forward_stock(None, input, *hx)
+        if isinstance(input, PackedSequence):
+            return uncompiled(FastLayer._forward_checked)(self, input, *hx)
         return call_operator(self, input, states)
 
     def _forward_stock(self, obstacle: str | None, *inputs: Any) -> Any:
         output = forward_kept_layers(self, *inputs) if spare_layers(self) else super().forward(*inputs)
         # Only now, so that arguments which PyTorch refuses as well get its error and no warning.
         if obstacle is not None and self._leanlstm is not None:
-            warn_slow(self._leanlstm, obstacle)
+            self._leanlstm.warn_slow(obstacle)
         return output
 
     @contextmanager
@@ -98,6 +98,11 @@ class Front(Slipped, nn.Module):
                     rounded = self._leanlstm.accept(self, weights)
                     state_dict.update({prefix + name: rounded[name] for name in rounded.keys() & incoming.keys()})
             yield
+
+    def __setstate__(self, state: Any) -> None:
+        super().__setstate__(state)
+        if self._leanlstm is not None:
+            enrol(self)
 
     def __prepare_scriptable__(self) -> NoReturn:
         raise RuntimeError("torch.jit.script cannot compile an accelerated module; script leanlstm.restore(model)")
