@@ -146,7 +146,7 @@ def test_what_only_an_lstm_has_is_refused_by_name(make, tmp_path):
 def test_a_plan_narrows_factorises_and_fine_tunes(make, monkeypatch):
     monkeypatch.setattr("leanlstm.nn.train.fine_tuning.MOST_STEPS", 40)
     monkeypatch.setattr("leanlstm.search.stages.conclusion.is_a_gain", lambda _: True)
-    model, samples = Headed(make(16, 48), 48), list(torch.randn(36, 6, 4, 16))
+    model, samples = Headed(make(16, 48), 48), list(torch.randn(36, 6, 32, 16))  # too many to learn by heart
     next(each for name, each in model.named_parameters() if "weight_hh" in name).data[:, 32:] = 0
     model.head.weight.data[:, 32:] = 0
     plan = Plan({"rnn.l0.recurrent": Recipe("int8", 12)}, widths={"rnn.l0": 32})

@@ -66,7 +66,7 @@ class Front(Slipped, nn.Module):
 
     def _forward_compiled(self: Any, input: Any, *hx: Any) -> Any:
         """As Dynamo traces it. By default it traces cells and linear layers, and calls a whole layer uncompiled."""
-        states = [] if not hx or hx[0] is None else list(hx[0]) if isinstance(hx[0], tuple | list) else [hx[0]]
+        states = [] if not hx or hx[0] is None else list(hx[0]) if isinstance(hx[0], (tuple, list)) else [hx[0]]
         if self._leanlstm is None:
             return self._forward_stock(None, input, *hx)
         if obstacle := compile_obstacle(self, input, states):
