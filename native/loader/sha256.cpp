@@ -3,6 +3,12 @@
 #include <algorithm>
 #include <cmath>
 
+#if defined(__x86_64__) && !defined(_MSC_VER)
+#define LEANLSTM_SHA_INSTRUCTIONS
+#include <cpuid.h>
+#include <immintrin.h>
+#endif
+
 namespace leanlstm {
 namespace {
 
@@ -29,6 +35,40 @@ const Constants& constants() {
 
 std::uint32_t rotated(std::uint32_t x, int bits) { return x >> bits | x << (32 - bits); }
 
+#ifdef LEANLSTM_SHA_INSTRUCTIONS
+// Without them, the checksum takes most of the time to load a model.
+bool has_sha_instructions() {
+  unsigned a, b, c, d;
+  return __get_cpuid_count(7, 0, &a, &b, &c, &d) && (b & bit_SHA);
+}
+
+__attribute__((target("sha,sse4.1"))) void compress_by_instructions(std::uint32_t* state, const char* block) {
+  const auto* rounds = reinterpret_cast<const __m128i*>(constants().rounds);
+  const __m128i big_endian = _mm_setr_epi8(3, 2, 1, 0, 7, 6, 5, 4, 11, 10, 9, 8, 15, 14, 13, 12);
+  const __m128i first_abef = _mm_set_epi32(state[0], state[1], state[4], state[5]);
+  const __m128i first_cdgh = _mm_set_epi32(state[2], state[3], state[6], state[7]);
+  __m128i abef = first_abef, cdgh = first_cdgh, words[4];
+#pragma GCC unroll 16
+  for (int quad = 0; quad < 16; ++quad) {
+    __m128i& own = words[quad % 4];
+    if (quad < 4) {
+      own = _mm_shuffle_epi8(_mm_loadu_si128(reinterpret_cast<const __m128i*>(block) + quad), big_endian);
+    } else {
+      const __m128i latest = words[(quad + 3) % 4], seventh = _mm_alignr_epi8(latest, words[(quad + 2) % 4], 4);
+      own = _mm_sha256msg2_epu32(_mm_add_epi32(_mm_sha256msg1_epu32(own, words[(quad + 1) % 4]), seventh), latest);
+    }
+    const __m128i sums = _mm_add_epi32(own, _mm_loadu_si128(rounds + quad));
+    cdgh = _mm_sha256rnds2_epu32(cdgh, abef, sums);
+    abef = _mm_sha256rnds2_epu32(abef, cdgh, _mm_unpackhi_epi64(sums, sums));
+  }
+  std::uint32_t lanes[8];
+  _mm_storeu_si128(reinterpret_cast<__m128i*>(lanes), _mm_add_epi32(abef, first_abef));
+  _mm_storeu_si128(reinterpret_cast<__m128i*>(lanes + 4), _mm_add_epi32(cdgh, first_cdgh));
+  constexpr int kLanes[] = {3, 2, 7, 6, 1, 0, 5, 4};
+  for (int letter = 0; letter < 8; ++letter) state[letter] = lanes[kLanes[letter]];
+}
+#endif
+
 }  // namespace
 
 Sha256::Sha256() { std::copy_n(constants().first_state, 8, state_); }
@@ -52,6 +92,9 @@ std::string Sha256::finish() {
 }
 
 void Sha256::compress(const char* block) {
+#ifdef LEANLSTM_SHA_INSTRUCTIONS
+  if (static const bool has_them = has_sha_instructions(); has_them) return compress_by_instructions(state_, block);
+#endif
   const std::uint32_t* rounds = constants().rounds;
   const auto* bytes = reinterpret_cast<const std::uint8_t*>(block);
   std::uint32_t words[16], v[8];

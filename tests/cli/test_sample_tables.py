@@ -66,6 +66,10 @@ def test_a_table_reads_the_same_however_it_was_saved(read, content):
         (CLEAN.replace("1e-3", ""), "line 2, column 2: a value is missing"),
         (CLEAN.replace("1e-3", "nan"), "line 2, column 2: 'nan'"),
         (CLEAN.replace("1e-3", "1e999"), "line 2, column 2: '1e999'"),
+        (
+            "a,b,c\n1,(2.5),3\n(4),5,6\n7,(8),9\n1,(2),3-\n(7),8,(9)\n(1),2,(3)\n",
+            r"line 2, column 2 \('b'\): '\(2.5\)'",
+        ),
         (CLEAN.replace("0.5", "O.5"), "line 1, column 1: 'O.5'"),
         ("nan,nan,nan\n" + CLEAN, "line 1, column 1"),
         ("\n" + CLEAN + "1,2\n", "line 6, column 3"),

@@ -97,9 +97,10 @@ def moved(value: Any, device: torch.device, *, but_lengths: bool = False) -> Any
     def is_elsewhere(leaf: Any) -> bool:
         return isinstance(leaf, Tensor) and leaf.device != device
 
-    if isinstance(value, Tensor | PackedSequence):
-        is_lengths = isinstance(value, Tensor) and value.ndim == 1 and not value.is_floating_point()
-        return value.to(device="cpu" if but_lengths and is_lengths else device)
+    if isinstance(value, PackedSequence):
+        return value.to(device)  # type: ignore[call-overload,arg-type,unused-ignore]
+    if isinstance(value, Tensor):
+        return value.to("cpu" if but_lengths and value.ndim == 1 and not value.is_floating_point() else device)
     if type(value) in (tuple, list):
         return type(value)(moved(each, device, but_lengths=but_lengths) for each in value)
     if type(value) is dict:

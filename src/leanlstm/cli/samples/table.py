@@ -24,6 +24,7 @@ MOST_SHOWN = 24  # columns in a message
 NUMBER = re.compile(r"[-+\u2212]?(\d+(\.\d*|,\d+)?|[.,]\d+)([eE][-+]?\d+)?", re.ASCII)
 MAY_BE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 NOT_FINITE = re.compile(r"[-+]?(nan|inf|infinity)|#?n/?a|null|none|#.*[!?]", re.IGNORECASE)
+ACCOUNTING = re.compile(rf"\(({NUMBER.pattern})\)|({NUMBER.pattern})-?")  # negatives as (1.5) or 1.5-
 SUMMARY_NAME = re.compile(r"(grand |sub)?total:?|sum|mean|average", re.IGNORECASE)
 
 
@@ -177,6 +178,8 @@ def _split_headings(rows: list[Row]) -> tuple[list[Row], list[Row]]:
     for index, row in enumerate(rows):
         cells = [row.cell(at) for at in columns]
         if all(NUMBER.fullmatch(cell) or NOT_FINITE.fullmatch(cell) for cell in cells):
+            break
+        if len(row.cells) == len(numeric[-1].cells) and all(map(ACCOUNTING.fullmatch, row.cells)):
             break
         title = columns[0] == 0 and cells[0][:2].isalpha() and not cells[-1]  # such as: Readings, 2024
         if title or not any(NUMBER.fullmatch(cell) or NOT_FINITE.fullmatch(cell) for cell in cells):
