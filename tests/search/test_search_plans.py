@@ -72,7 +72,7 @@ def test_a_mistake_in_a_plan_file_is_named(tmp_path, old, new, words):
         ("lstm.l0.recurent", Recipe(), "did you mean 'lstm.l0.recurrent'"),
         ("lstm.l0.recurrent", Recipe(rank=48), "a matrix of 192 x 48 is no smaller"),
         ("lstm.l0.recurrent", Choice(rank=8, shared=True), "no other matrix reads the same h"),
-        ("lstm.l0.recurrent", Choice(exact=4), "only a linear layer can have a preview"),
+        ("lstm.l0.recurrent", Choice(exact=4), "only a linear layer can have exact outputs"),
         ("lstm.l0.input", Choice(table=True), "rows of a small embedding"),
     ],
 )
