@@ -94,9 +94,5 @@ def effort(measured: dict[str, Any]) -> str:
 
 def setting_text(measured: dict[str, Any]) -> str:
     """Plans of the first release do not name their model."""
-    machine = machine_text(measured["machine"])
+    machine = "{cpu}, {instruction_set}, {threads} thread(s)".format(**measured["machine"])
     return escaped(f"{measured['model']} on {machine}") if "model" in measured else machine
-
-
-def machine_text(machine: dict[str, Any]) -> str:
-    return f"{machine['cpu']}, {machine['instruction_set']}, {machine['threads']} thread(s)"

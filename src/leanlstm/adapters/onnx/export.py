@@ -116,6 +116,18 @@ def check_file(model: ModelProto, trials: Iterable[Trial], options: Any = None) 
     return session.graph
 
 
+def trials_with(session: Runnable, sample: Any) -> list[Trial]:
+    """The made-up ones, and the sample if there is one."""
+    trials = made_up_trials(session)
+    if sample is not None:
+        try:
+            (feeds,) = Feeder(session).calls(sample)
+            trials.append(Trial("the sample", feeds, session.call(feeds)))
+        except ValueError as error:
+            raise ValueError(f"the sample does not fit the model: {error}") from None
+    return trials
+
+
 def made_up_trials(exact: Runnable) -> list[Trial]:
     """Those that the graph accepts, which may be none."""
     return _trials_of_sizes(exact, SMALL_SIZES) or _trials_of_sizes(exact, FRAME_SIZES)

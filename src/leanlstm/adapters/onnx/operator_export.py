@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
-from leanlstm.adapters.feeds import Feeder
 from leanlstm.adapters.onnx.builder import IR_VERSION, OPSET
-from leanlstm.adapters.onnx.export import Trial, check_file, made_up_trials
+from leanlstm.adapters.onnx.export import check_file, trials_with
 from leanlstm.adapters.onnx.graphs import alone, walk
 from leanlstm.adapters.onnx.importer import import_graph
 from leanlstm.adapters.onnx.regions import Cutter, with_nodes
@@ -35,14 +34,7 @@ def export_with_operator(source: Session | PackedModel | Network, path: PathLike
         original, model = ModelSession(source), _one_node(source._engine.graph)
     else:
         original, model, sample = _of_network(source, sample)
-    trials = made_up_trials(original)
-    if sample is not None:
-        try:
-            (feeds,) = Feeder(original).calls(sample)
-            trials.append(Trial("the sample", feeds, original.call(feeds)))
-        except ValueError as error:
-            raise ValueError(f"the sample does not fit the model: {error}") from None
-    write_atomically(path, check_file(model, trials, getattr(source, "options", None)))
+    write_atomically(path, check_file(model, trials_with(original, sample), getattr(source, "options", None)))
 
 
 def operator_graph(session: Session) -> ModelProto:

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from onnx import ModelProto, helper
 
-from leanlstm.adapters.feeds import Feeder, Feeds
+from leanlstm.adapters.feeds import Feeds
 from leanlstm.adapters.onnx.agreement import mismatch, unrounded
-from leanlstm.adapters.onnx.export import Trial, made_up_trials, varied_trials
+from leanlstm.adapters.onnx.export import Trial, trials_with, varied_trials
 from leanlstm.adapters.onnx.importer import import_graph
 from leanlstm.adapters.onnx.nodes import is_quantised
 from leanlstm.adapters.onnx.reading import Source
@@ -73,13 +73,7 @@ def graph_of_placeholders(content: bytes, parts: Mapping[str, Part], trials: Ite
 
 
 def _trials(source: Session, sample: Any) -> Iterable[Trial]:
-    trials = made_up_trials(source)
-    if sample is not None:
-        try:
-            (feeds,) = Feeder(source).calls(sample)
-            trials.append(Trial("the sample", feeds, source.call(feeds)))
-        except ValueError as error:
-            raise ValueError(f"the sample does not fit the model: {error}") from None
+    trials = trials_with(source, sample)
     if not trials:
         message = "leanlstm: the model takes no made-up input, so pass a sample to have it compared with its source"
         warnings.warn(message, stacklevel=4)

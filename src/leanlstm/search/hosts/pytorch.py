@@ -78,13 +78,11 @@ class TorchHost:
             if inplace:
                 raise ValueError("some of this model's layers were dropped; pass leanlstm.restore(model) in its place")
             model = restore(model, inplace=False)
-        self.name, self._home = type(model).__name__, device_of(model)
-        self._device = self._home if device is None else usable_device(device)
-        if self._home != CPU:
+        self.name, home = type(model).__name__, device_of(model)
+        self._device = home if device is None else usable_device(device)
+        if home != CPU:
             if inplace:
-                raise ValueError(
-                    f"the result runs on the CPU, so inplace=True does not go with a model on {self._home}"
-                )
+                raise ValueError(f"the result runs on the CPU, so inplace=True does not go with a model on {home}")
             model = copy_model(model, remedy="move it to the CPU first", device=CPU)
         self._whole: WholeModel | None = None
         self._original, self._call, self._threads, self._inplace = model, call, threads, inplace
