@@ -70,7 +70,7 @@ def test_no_step_of_fine_tuning_strays_to_the_cpu(recipe):
     model, words = Classifier().eval(), labelled(1)[0][0]
     there = ModelOnDevice(model, None, META, words)
     parts = {name: rewrite_part(current_part(getattr(model, name), name), recipe) for name in ("lstm", "head")}
-    students = {there.modules[name]: student_of(part, there.modules[name], META) for name, part in parts.items()}
+    students = {there.modules[name]: student_of(part, name, there.modules, META) for name, part in parts.items()}
     tensors = [tensor for each in students.values() for matrix in each.maps.values() for tensor in matrix.tensors]
     with there.calling(words, standing_in(students)) as output:
         assert all(each.is_meta for each in torch.autograd.grad(output.sum(), tensors))

@@ -19,6 +19,7 @@ from leanlstm.search.sites import Selection
 from leanlstm.search.sized_model import SizedModel
 
 SCORE_MARGIN = (0.2, 0.5)  # the least and the most of max_drop that is kept back for the score's noise
+RESIZED_MARGIN = 1.0  # the most for a model of another size, whose score on new data strays further
 NEIGHBOURHOOD = 2.0  # trials whose errors are within this factor of each other tell of each other's score
 
 
@@ -31,6 +32,7 @@ class Trial:
     """One checked model. `pace` is its time on the held-back samples as a share of the original's, taken roughly.
 
     `scored_error` is its relative error on the inputs that the user's score gave it, if the host could see those.
+    For logits it is Hellinger's distance, since the score takes no notice of those that are far behind.
     """
 
     sized: SizedModel
@@ -73,6 +75,7 @@ class Judge:
     Attributes:
         holds_error: whether `max_error` applies: without a score, or beside one that sees nothing.
         blind: the maps whose loss the check does not notice.
+        reads_logits: whether the model's output is known to go through a softmax.
     """
 
     def __init__(self, host: Host, job: Job, held_back: Comparison) -> None:
@@ -82,7 +85,8 @@ class Judge:
         self.holds_error = job.score is None
         self.blind: set[str] = set()
         self.original_score: float | None = None
-        self._original_answers: Array | None = None
+        self.reads_logits = False
+        self._original_answers: Sequence[Array] = ()
 
     def try_original(self) -> None:
         """Shows a mistake in the user's measures before any search."""
@@ -103,8 +107,10 @@ class Judge:
         pace = statistics.median(map(truediv, self.held_back.seconds, self.original_seconds))
         trial = Trial(sized, selection, parts, error, self.score("a candidate"), trained, pace)
         answers, original = self._host.answers, self._original_answers
-        if answers is not None and original is not None and answers.shape == original.shape:
-            trial.scored_error = error_between([{"": original}], [{"": answers}])
+        if answers and [each.shape for each in answers] == [each.shape for each in original]:
+            seen = root_probabilities if self.reads_logits else np.asarray
+            pair = ([{"": np.concatenate([seen(rows).ravel() for rows in each])}] for each in (original, answers))
+            trial.scored_error = error_between(*pair)
         self.trials.append(trial)
         if not self.within_budget(trial):
             trial.parts = {}  # it can never be returned
@@ -139,36 +145,43 @@ class Judge:
         found = trial.error.guarded if self.holds_error else self._drop(trial)
         return math.inf if math.isnan(found) else found
 
-    def tolerable_distance(self, trials: Sequence[Trial]) -> float:
-        """At which a model like these would likely just keep its score. The drop goes with the distance's square."""
-        known = sorted(
-            (each for each in trials if math.isfinite(self._drop(each) + each.distance)), key=lambda each: each.distance
-        )
-        near = [each for each in known if each.distance <= NEIGHBOURHOOD * known[min(2, len(known) - 1)].distance]
-        drops, squares = sum(map(self._drop, near)), sum(each.distance**2 for each in near)
-        usable = (1 - statistics.fmean(SCORE_MARGIN)) * self._job.max_drop
-        fitted = (
-            math.sqrt(usable * squares / drops) if drops > 0 else max((each.distance for each in near), default=0.0)
-        )
-        return max([fitted, *(each.distance for each in known if self.passes(each))])
+    def hopeful_excess(self, trial: Trial) -> float:
+        """How many times the drop that could pass it has, given the benefit of the doubt.
+
+        Its own drop is averaged with what its neighbours' drops say of its distance, and their scatter is taken off.
+        """
+        if not math.isfinite(self._drop(trial) + trial.distance):
+            return math.inf
+        near = self._neighbours(trial, of_any_origin=True)
+        drops, squares = np.array([(self._drop(each), each.distance**2) for each in near]).T
+        slope = drops.sum() / (squares.sum() or 1)
+        scatter = np.linalg.norm(drops - slope * squares) / math.sqrt(max(len(near) - 1, 1))
+        likely = (self._drop(trial) + slope * trial.distance**2) / 2 - scatter / 2
+        return float(likely / max((1 - statistics.fmean(SCORE_MARGIN)) * self._job.max_drop, 1e-12))
 
     def _likely_drop(self, trial: Trial) -> float:
         """A score on a small set is noisy, and a search picks the lucky ones. The distance from the original is not,
         and the true drop can only rise with it. So a trial is pooled with those that contradict that."""
+        near = self._neighbours(trial)
+        drops = np.array([self._drop(each) for each in near])
+        trend, own = rising_fit(drops), near.index(trial)
+        noise = np.linalg.norm(drops - trend) / math.sqrt(len(near) * np.sum(trend == trend[own]))
+        least, most = SCORE_MARGIN[0], RESIZED_MARGIN if trial.sized.is_resized else SCORE_MARGIN[1]
+        max_drop = self._job.max_drop
+        return float(max(drops[own], trend[own]) + np.clip(noise, least * max_drop, most * max_drop))
+
+    def _neighbours(self, trial: Trial, *, of_any_origin: bool = False) -> list[Trial]:
+        """With itself, by distance. One that learnt from scratch may be far from the original and yet as good."""
         error = trial.distance
         near = [
             other
             for other in self.trials
             if other.was_trained == trial.was_trained and math.isfinite(self._drop(other))
             if trial.was_trained or other.sized is trial.sized
+            if of_any_origin or other.sized.from_scratch == trial.sized.from_scratch
             if other is trial or 0 < error / NEIGHBOURHOOD <= other.distance <= error * NEIGHBOURHOOD < math.inf
         ]
-        near.sort(key=lambda each: each.distance)
-        drops = np.array([self._drop(each) for each in near])
-        trend, own = rising_fit(drops), near.index(trial)
-        noise = np.linalg.norm(drops - trend) / math.sqrt(len(near) * np.sum(trend == trend[own]))
-        least, most = (share * self._job.max_drop for share in SCORE_MARGIN)
-        return float(max(drops[own], trend[own]) + np.clip(noise, least, most))
+        return sorted(near, key=lambda each: each.distance)
 
     def _drop(self, trial: Trial) -> float:
         assert self.original_score is not None
@@ -188,6 +201,12 @@ class Judge:
             return float(value)
         except (TypeError, ValueError, RuntimeError):
             raise ScoreError(f"score must return one number, but gave {value!r:.80} for {subject}") from None
+
+
+def root_probabilities(logits: Array) -> Array:
+    with np.errstate(invalid="ignore"):
+        roots = np.exp((logits - logits.max(axis=-1, keepdims=True)) / 2)
+        return roots / np.linalg.norm(roots, axis=-1, keepdims=True)
 
 
 def rising_fit(values: Array) -> Array:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from leanlstm.adapters.calls import Call
 from leanlstm.core import Network, Part, qualified
+from leanlstm.core.embedded import EmbeddedNetwork
 from leanlstm.machine import Machine
 from leanlstm.search.clock import Clock
 from leanlstm.search.costs import Costs
@@ -21,6 +22,7 @@ class SizedModel:
         fixed_seconds: the part of a request that no choice of a form changes: activations, other layers, Python.
         narrowed: the width of each layer that is narrower than in the user's model.
         trained: whether the parts have been fine-tuned.
+        from_scratch: whether they go back to random weights, and not to the original's.
     """
 
     def __init__(
@@ -34,7 +36,7 @@ class SizedModel:
         self.sensitivities: Sensitivities | None = None
         self.fixed_seconds = machine.seconds_per_call
         self.narrowed: dict[str, int] = {}
-        self.trained = False
+        self.trained = self.from_scratch = False
 
     def refit(self) -> None:
         """Forgets the maps that were fitted before the sites were calibrated."""
@@ -45,6 +47,8 @@ class SizedModel:
         for name in self.sites.keys() & other.sites.keys():
             own, known = self.sites[name], other.sites[name]
             own.table, own.reached, own.checked = known.table, known.reached, known.checked
+            if own.table is not None and isinstance(part := self.parts[own.part], EmbeddedNetwork):
+                own.table = part.rows
 
     @property
     def widths(self) -> dict[str, int]:

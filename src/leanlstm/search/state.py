@@ -39,6 +39,7 @@ class SearchState:
         sized: those, or the narrowest so far that passed.
         layers: those that can be narrowed.
         shallow: the networks that can do without their last layers.
+        embeddings: by network, the embedding that feeds it alone.
         width_reasons: for each layer, why it is no narrower.
         stepped: the networks that a request calls for a single step, with nothing to carry their state on.
         planned: the trials of the user's own plan.
@@ -54,6 +55,7 @@ class SearchState:
         self.planned: list[Trial] = []
         self.layers: dict[str, Layer] = {}
         self.shallow: set[str] = set()
+        self.embeddings: dict[str, str] = {}
         self.width_reasons: dict[str, str] = {}
         self.race_seconds = min(RACE_SHARE * clock.total, LONGEST_RACE)
         self.calibrated, self._rest_is_timed, self._copying = 0, False, clock.elapsed
@@ -124,6 +126,7 @@ class SearchState:
         sized, full = SizedModel(parts, *self._setting), self.original.widths
         sized.narrowed = {name: width for name, width in sized.widths.items() if width < full[name]}
         sized.trained = trained or self.sized.trained
+        sized.from_scratch = self.sized.from_scratch
         sized.inherit(self.original)
         self.time_the_rest(sized, sized.exact)
         return sized

@@ -15,7 +15,7 @@ from leanlstm.adapters.pytorch.weights import to_array
 from leanlstm.core.arrays import Array
 
 RECORDS = "_leanlstm_calls"
-MOST_ANSWERS, VALUES_PER_ANSWER = 2000, 1024
+VALUES_PER_ANSWER, ROWS_PER_ANSWER, LONGEST_ROW, MOST_VALUES = 1024, 4, 1 << 15, 1 << 23
 
 
 def _state(module: nn.Module, hx: Any, cells: int, rows: int) -> tuple[Array, ...] | None:
@@ -75,12 +75,18 @@ def tapped(modules: Mapping[str, nn.Module]) -> Iterator[dict[str, list[Call]]]:
 
 @contextmanager
 def overheard(model: object) -> Iterator[list[Array]]:
-    """Collects evenly spaced values of the floating-point outputs of each call of `model`, and does not change it."""
+    """Collects evenly spaced rows of the floating-point outputs of each call of `model`, and does not change it."""
     answers: list[Array] = []
+    room = MOST_VALUES
 
     def note(module: nn.Module, _: object, output: object) -> None:
-        for tensor in floating_tensors(output) if module is model and len(answers) < MOST_ANSWERS else ():
-            answers.append(to_array(tensor.flatten()[:: tensor.numel() // VALUES_PER_ANSWER | 1]))
+        nonlocal room
+        for tensor in floating_tensors(output) if module is model and room > 0 else ():
+            if tensor.numel():
+                rows = tensor.reshape(-1, tensor.shape[-1] if tensor.ndim else 1)
+                wanted = max(VALUES_PER_ANSWER // rows.shape[1], ROWS_PER_ANSWER)
+                answers.append(to_array(rows[:: len(rows) // wanted | 1, :LONGEST_ROW]))
+                room -= max(answers[-1].size, VALUES_PER_ANSWER)
 
     with nn.modules.module.register_module_forward_hook(note):
         yield answers

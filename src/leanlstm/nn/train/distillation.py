@@ -6,6 +6,7 @@ for cross-entropy and the squared distance for squared error. So distillation ne
 
 import math
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -40,6 +41,12 @@ class Teacher:
             raise RecoveryError(f"it diverged: the loss was {number}; check loss= and train=")
         return number, torch.autograd.grad(value, tensors, materialize_grads=True, retain_graph=True)
 
+    @cached_property
+    def soft_slopes(self) -> Tensor:
+        """Those of the one output, at a temperature."""
+        soft = (self.outputs[0] / TEMPERATURE).requires_grad_()
+        return self.loss_and_slopes(soft, [soft])[1][0]
+
     def needs_labels(self, output: Any) -> bool:
         """Whether the divergence depends on the target, as it does for CTC. `output` is the teacher's own."""
         if self.loss is None or not isinstance(self.target, Tensor) or not self.target.ndim:
@@ -72,6 +79,22 @@ class Teacher:
         return abs(float(self.loss(output, self.target)) - self.value - linear)  # a loss need not be convex
 
 
+class Distribution:
+    """A teacher of logits over many classes, such as words. Most of those are far behind, so that the plain distance
+    would only pull the wrong way, and one label says little beside all the probabilities."""
+
+    def __init__(self, output: Any) -> None:
+        self.outputs = [logits.softmax(-1) for logits in floating_tensors(output)]
+
+    def divergence(self, output: Any) -> float:
+        """Kullback-Leibler's."""
+        tensors, (own,) = floating_tensors(output), self.outputs
+        if [tensor.shape for tensor in tensors] != [own.shape]:
+            return math.inf
+        terms = (own.log() - tensors[0].log_softmax(-1)).mul_(own).nan_to_num_(0)
+        return abs(float(terms.sum(-1).mean())) if tensors[0].isfinite().all() else math.inf
+
+
 def teacher_of_logits(output: Any) -> Teacher:
     """For a loss such as CTC, whose own divergence is noisy and needs labels: each step's softmax is the target."""
 
@@ -83,11 +106,15 @@ def teacher_of_logits(output: Any) -> Teacher:
     return Teacher(output, (logits.flatten(0, -2) / TEMPERATURE).softmax(-1), loss)
 
 
-def output_gradients(teacher: Teacher, output: Any, label_share: float) -> tuple[list[Tensor], list[Tensor]]:
+def output_gradients(
+    teacher: Teacher | Distribution, output: Any, label_share: float, *, softened: bool = False
+) -> tuple[list[Tensor], list[Tensor]]:
     """The student's outputs that have a graph, and the gradient to send back from each."""
     tensors = floating_tensors(output)
     if [tensor.shape for tensor in tensors] != [tensor.shape for tensor in teacher.outputs]:
         raise RecoveryError("the shapes of the model's outputs depend on its weights, so they cannot be compared")
+    if isinstance(teacher, Distribution):
+        return tensors, [tensors[0].detach().softmax(-1).sub_(teacher.outputs[0])]
     used = [index for index, tensor in enumerate(tensors) if tensor.requires_grad]
     outputs = [tensors[index] for index in used]
     plain = [_difference(tensors[index], teacher.outputs[index]) for index in used]
@@ -96,6 +123,10 @@ def output_gradients(teacher: Teacher, output: Any, label_share: float) -> tuple
         return outputs, [difference / size for difference, size in zip(plain, sizes, strict=True)]
     _, slopes = teacher.loss_and_slopes(output, outputs)
     pulls = [s.sub(teacher.slopes[index], alpha=1 - label_share) for index, s in zip(used, slopes, strict=True)]
+    if softened and isinstance(output, Tensor):
+        soft = (outputs[0].detach() / TEMPERATURE).requires_grad_()
+        pull = teacher.loss_and_slopes(soft, [soft])[1][0].sub(teacher.soft_slopes)
+        pulls = [torch.lerp(TEMPERATURE * pull, slopes[0], label_share)]
     weight = PLAIN_PULL * _norm(pulls) / (_norm(plain) or 1)
     return outputs, [pull.add_(difference, alpha=weight) for pull, difference in zip(pulls, plain, strict=True)]
 

@@ -1,12 +1,12 @@
 """Recovery: fine-tunes rewritten parts, inside the user's own model, to give the original's outputs again."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
 from time import perf_counter
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 import torch
@@ -17,15 +17,17 @@ from leanlstm.adapters.pytorch.copying import CPU, copy_model
 from leanlstm.adapters.pytorch.samples import floating_tensors, moved, private_copy
 from leanlstm.adapters.pytorch.weights import to_array
 from leanlstm.compress.prune import blocks_at
-from leanlstm.core import Part, Sparse, qualified
+from leanlstm.core import Affine, Network, Part, Sparse, maps_of, qualified
 from leanlstm.core.arrays import Array
+from leanlstm.nn.train.adam import Adam
 from leanlstm.nn.train.batches import EndlessBatches
-from leanlstm.nn.train.distillation import Teacher, output_gradients, teacher_of_logits
+from leanlstm.nn.train.distillation import Distribution, Teacher, output_gradients, teacher_of_logits
 from leanlstm.nn.train.elsewhere import ModelOnDevice
 from leanlstm.nn.train.lessons import Lessons
 from leanlstm.nn.train.loop import Diverged, train_steps
 from leanlstm.nn.train.pruning import Masked, Matrix, Pruner, prune_gradually
-from leanlstm.nn.train.student import AffineStudent, NetworkStudent, Student, TrainedMap, standing_in, student_of
+from leanlstm.nn.train.student import AffineStudent, NetworkStudent, Student, standing_in, student_of
+from leanlstm.nn.train.trained_maps import TrainedMap
 
 MOST_STEPS, MOST_PASSES = 50_000, 40  # in one round; beyond either, more time brings little but overfitting
 MOST_PROBES = 64  # batches on which importance and divergence are measured
@@ -35,8 +37,7 @@ RATE_PER_ERROR, RATES = 0.15, (0.002, 0.02)
 LEAST_BIAS_SIZE = 0.1
 STUDENT_RATE, LEAST_STUDENT_SIZE = 0.02, 0.3  # likewise for a model of another size, which has far to go
 LABEL_SHARE = 0.2  # of the target; the original's output is the rest
-MOMENT_SHARES = (0.1, 0.01)  # of each new gradient in Adam's running mean, and of its square
-CLIP = 2.0  # times the usual norm of a gradient
+MANY_CLASSES = 1024
 PRUNED_BY, PRUNING_TURNS = 0.6, 20  # the first is a share of a round; the rest trains the final blocks
 TICKS = 1000  # in which the pruner counts a round, whose number of steps the clock decides
 
@@ -51,8 +52,17 @@ class WorkingModel(Protocol):
     ) -> AbstractContextManager[Any]: ...
 
 
+class LossReading(NamedTuple):
+    """`target` is what a student learns from: the loss alone, a softmax in its place, the probabilities of many
+    classes, or a loss that needs the labels. `logits` says whether the loss takes a softmax of the one output."""
+
+    target: Literal["loss", "logits", "distribution", "labels"]
+    logits: bool
+
+
 class Trainer:
-    """Only the parts' own factors and biases are trained. The model stays in eval mode, and its other weights fixed.
+    """Only the parts' own factors and biases are trained, and in `distil` the embeddings that they bring along.
+    The model stays in eval mode, and its other weights fixed.
 
     Unless the result is to be `scored`, its budget is a distance from the original, which the labels could only add to.
     Training runs in the search's `host` or, if there is a copy of the model `elsewhere`, in that. So does the loss.
@@ -158,27 +168,35 @@ class Trainer:
 
         Sparse maps stay sparse, and on the way are thinned out to their `densities`. The rate is divided by `caution`.
         """
+        networks = [part for part in parts.values() if isinstance(part, Network)]
+        fixed = set() if any(map(_drops_weights, networks)) else {n for n, p in parts.items() if p in networks}
+        fixed = fixed if any(map(_drops_weights, parts.values())) else set()  # the fault is then the rounding's
         rate = min(max(RATE_PER_ERROR * error, RATES[0]), RATES[1]) / caution
-        return self._round(parts, seconds, rate, densities)
+        return self._round(parts, seconds, rate, densities, fixed=fixed)
 
     def distil(self, parts: Mapping[str, Part], seconds: float, *, vigour: float) -> dict[str, Part]:
         """Likewise for float32 parts of another size, on mixed inputs too. `vigour` scales the rate."""
-        return self._round(
-            parts, seconds, vigour * STUDENT_RATE, {}, least_size=LEAST_STUDENT_SIZE, mixing=self._target != "labels"
-        )
+        return self._round(parts, seconds, vigour * STUDENT_RATE, {}, resized=True)
+
+    @property
+    def reads_logits(self) -> bool:
+        """Whether the loss takes a softmax of the model's one output."""
+        return self._loss is not None and self._reading.logits
 
     @cached_property
-    def _target(self) -> Literal["loss", "logits", "labels"]:
-        """What a student learns from: the loss alone, a softmax in its place, or a loss that needs the labels."""
+    def _reading(self) -> LossReading:
         sample, target = self._batches.take()
         try:
             with _training(), torch.no_grad(), self._host.calling(sample) as output:
                 teacher = Teacher(output, self._placed(target), self._loss)
-                if not teacher.needs_labels(output):
-                    return "loss"
-                return "logits" if teacher.reads_logits and teacher.outputs[0].isfinite().all() else "labels"
+                logits = teacher.reads_logits and bool(teacher.outputs[0].isfinite().all())
+                if logits and teacher.outputs[0].shape[-1] >= MANY_CLASSES:
+                    return LossReading("distribution", logits)
+                return LossReading(
+                    "loss" if not teacher.needs_labels(output) else "logits" if logits else "labels", logits
+                )
         except Exception:  # such as a loss that takes no other example's target
-            return "labels"
+            return LossReading("labels", False)
 
     def _round(
         self,
@@ -187,20 +205,26 @@ class Trainer:
         rate: float,
         densities: Mapping[str, float],
         *,
-        least_size: float = 0.0,
-        mixing: bool = False,
+        resized: bool = False,
+        fixed: Collection[str] = (),
     ) -> dict[str, Part]:
-        start = perf_counter()
+        start, least_size = perf_counter(), LEAST_STUDENT_SIZE * resized
+        mixing = resized and self._reading.target != "labels"
         self._host.use(self.teacher)
         with _training():
             students = self._students(parts)
             self._leave_out_padding(students)
-            tensors = (t for student in students.values() for m in student.maps.values() for t in m.tensors)
-            sizes = {tensor: max(_size(tensor), least_size) for tensor in tensors}
-            biases = (bias for student in students.values() for bias in student.biases)
-            sizes |= {bias: max(_size(bias), least_size, LEAST_BIAS_SIZE) for bias in biases}
+            sizes: dict[Tensor, float] = {}
+            for name, student in zip(parts, students.values(), strict=True):
+                own = {tensor: least_size for each in student.maps.values() for tensor in each.tensors}
+                own |= dict.fromkeys(student.biases, max(least_size, LEAST_BIAS_SIZE))
+                if resized and isinstance(student, NetworkStudent) and student.rows is not None:
+                    own[student.rows] = least_size
+                for tensor, least in own.items():
+                    if tensor.requires_grad_(name not in fixed).requires_grad:
+                        sizes[tensor] = max(_size(tensor), least)
             pruner = _pruner(self._maps(students), densities)
-            task = _Round(_Adam(sizes), pruner, rate, partial(self._gradients, students, mixing=mixing))
+            task = _Round(Adam(sizes), pruner, rate, partial(self._gradients, students, mixing=mixing))
             self._lessons.begin()
             try:
                 for _ in train_steps(task, _steps(seconds - (perf_counter() - start), self._most_steps)):
@@ -209,7 +233,7 @@ class Trainer:
                 raise RecoveryError(f"it diverged: {problem} at step {task.steps}; check loss= and train=") from None
             pruner.finish()
         try:
-            return {name: students[self._named[name]].finished() for name in parts}
+            return {n: parts[n] if n in fixed else students[self._named[n]].finished() for n in parts}
         except ValueError as problem:
             raise RecoveryError(f"it diverged: {problem}") from None
 
@@ -233,7 +257,7 @@ class Trainer:
         return min(MOST_STEPS, MOST_PASSES * (self._batches.count or MOST_STEPS))
 
     def _students(self, parts: Mapping[str, Part]) -> dict[nn.Module, Student]:
-        return {self._named[name]: student_of(part, self._named[name], self._device) for name, part in parts.items()}
+        return {self._named[name]: student_of(part, name, self._named, self._device) for name, part in parts.items()}
 
     def _maps(self, students: Mapping[nn.Module, Student]) -> dict[str, TrainedMap]:
         taught = {name: students[module] for name, module in self._named.items() if module in students}
@@ -259,10 +283,10 @@ class Trainer:
             for network in networks:
                 network.pads = not same
 
-    def _answer(self, sample: Any, target: Any) -> tuple[Any, Teacher]:
-        by_logits = self._target == "logits"
+    def _answer(self, sample: Any, target: Any) -> tuple[Any, Teacher | Distribution]:
+        made = {"logits": teacher_of_logits, "distribution": Distribution}.get(self._reading.target)
         with _explained(), torch.no_grad(), self._host.calling(sample) as output:
-            teacher = teacher_of_logits(output) if by_logits else Teacher(output, self._placed(target), self._loss)
+            teacher: Any = made(output) if made else Teacher(output, self._placed(target), self._loss)
             return private_copy(sample), teacher
 
     @contextmanager
@@ -286,37 +310,18 @@ class Trainer:
         self, students: Mapping[nn.Module, Student], tensors: list[Tensor], *, mixing: bool = False
     ) -> tuple[Tensor, ...]:
         sample, teacher, mixed = self._lessons.take(mixing=mixing)
+        label_share = 0.0 if mixed else self._label_share
+        softened = mixing and self._reading == LossReading("loss", logits=True)
         with self._calling(students, sample) as output:
-            outputs, gradients = output_gradients(teacher, output, 0.0 if mixed else self._label_share)
+            outputs, gradients = output_gradients(teacher, output, label_share, softened=softened)
             return torch.autograd.grad(outputs, tensors, gradients, materialize_grads=True)
-
-
-class _Adam:
-    """Steps in proportion to each tensor's size. Not torch.optim's, whose first use spends seconds on imports."""
-
-    def __init__(self, sizes: Mapping[Tensor, float]) -> None:
-        self.parameters, self.rate, self.clip = list(sizes), 0.0, math.inf
-        self._sizes, self._count, self._usual_norm = sizes, 0, 0.0
-        self._moments = [(torch.zeros_like(tensor), torch.zeros_like(tensor)) for tensor in sizes]
-
-    @torch.no_grad()
-    def update(self, norm: float) -> None:
-        self._count += 1
-        self._usual_norm += (min(norm, self.clip) - self._usual_norm) * max(0.1, 1 / self._count)
-        self.clip = CLIP * self._usual_norm or math.inf
-        fast, slow = (share / (1 - (1 - share) ** self._count) for share in MOMENT_SHARES)
-        for (tensor, size), (mean, square) in zip(self._sizes.items(), self._moments, strict=True):
-            assert tensor.grad is not None
-            mean.lerp_(tensor.grad, fast)
-            square.lerp_(tensor.grad.square(), slow)
-            tensor.addcdiv_(mean, square.sqrt().add_(1e-15), value=-self.rate * size)
 
 
 @dataclass
 class _Round:
     """A task for the training loop. `gradients` takes the next batch itself, so the loop hands it the share done."""
 
-    updater: _Adam
+    updater: Adam
     pruner: Pruner
     rate: float
     gradients: Callable[[list[Tensor]], Sequence[Tensor]]
@@ -327,7 +332,8 @@ class _Round:
         self.steps, self.progress = self.steps + 1, int(TICKS * done)
         self.updater.rate = self.rate * min(self.steps / WARM_UP_STEPS, 1) * (1 - done)
         for tensor, gradient in zip(self.updater.parameters, self.gradients(self.updater.parameters), strict=True):
-            tensor.grad = gradient.clone()  # autograd may give one tensor twice, or an expanded one
+            # Autograd may give one tensor twice, or an expanded or a sparse one.
+            tensor.grad = gradient.to_dense().clone(memory_format=torch.contiguous_format)
         return True
 
 
@@ -337,7 +343,7 @@ def _pruner(maps: Mapping[str, TrainedMap], densities: Mapping[str, float]) -> P
     thinned: list[Matrix] = []
     ranges = []
     for name, trained in maps.items():
-        for tensor, factor in zip(trained.tensors, trained.source.factors, strict=True):
+        for tensor, factor in zip(trained.tensors, trained.factors, strict=True):
             if isinstance(factor, Sparse) and tensor not in masked:
                 masked[tensor] = Masked(tensor)
                 matrix = Matrix(masked[tensor], np.arange(factor.outputs), np.arange(factor.inputs), factor.gates)
@@ -349,6 +355,11 @@ def _pruner(maps: Mapping[str, TrainedMap], densities: Mapping[str, float]) -> P
     pruner = Pruner(list(masked.values()), plan, TICKS, watched=TICKS)
     pruner.catch_up(0)
     return pruner
+
+
+def _drops_weights(part: Part) -> bool:
+    maps = [part.preview.map] if isinstance(part, Affine) and part.preview is not None else maps_of(part).values()
+    return any(len(each.factors) > 1 or each.density is not None for each in maps)
 
 
 def _size(tensor: Tensor) -> float:

@@ -11,7 +11,7 @@ from torch import Tensor
 from leanlstm.adapters.errors import RecoveryError
 from leanlstm.adapters.pytorch.samples import leaves
 from leanlstm.nn.train.batches import EndlessBatches
-from leanlstm.nn.train.distillation import Teacher
+from leanlstm.nn.train.distillation import Distribution, Teacher
 from leanlstm.nn.train.mixing import Mixer
 
 TEACHER_SHARE = 0.25  # of the time; beyond that, lessons are repeated
@@ -23,7 +23,7 @@ class Lesson(NamedTuple):
     """The target of a `mixed` one is not its label."""
 
     sample: Any
-    teacher: Teacher
+    teacher: Teacher | Distribution
     mixed: bool
 
     @property
@@ -35,7 +35,9 @@ class Lesson(NamedTuple):
 class Lessons:
     """`answer(sample, target)` runs the teacher."""
 
-    def __init__(self, batches: EndlessBatches, answer: Callable[[Any, Any], tuple[Any, Teacher]], seed: int) -> None:
+    def __init__(
+        self, batches: EndlessBatches, answer: Callable[[Any, Any], tuple[Any, Teacher | Distribution]], seed: int
+    ) -> None:
         self._batches, self._answer, self._random, self._mixer = batches, answer, random.Random(seed), Mixer(seed)
         self._kept: dict[bool, list[tuple[int, float, Lesson]]] = {False: [], True: []}  # heaps, the least used first
         self._bytes, self._credit, self._clock = 0, 0.0, perf_counter()

@@ -1,9 +1,8 @@
 """Parts as trainable tensors, and a way to run the user's own model on them."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from functools import reduce
 from typing import Any
 
 import torch
@@ -11,63 +10,25 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from leanlstm.adapters.pytorch.copying import CPU
+from leanlstm.adapters.pytorch.embeddings import holding
 from leanlstm.adapters.pytorch.factored import product
 from leanlstm.adapters.pytorch.patching.fast_modules import Front, fronts_with, temporary_fronts
 from leanlstm.adapters.pytorch.stock import LAYERS
 from leanlstm.adapters.pytorch.weights import to_array, to_tensor
-from leanlstm.compress.quantise import quantise_like
 from leanlstm.core import (
     Affine,
     Cell,
-    Dense,
-    Diagonal,
-    Factor,
-    LinearMap,
     Network,
     Part,
     maps_of,
     with_maps,
 )
+from leanlstm.core.embedded import EmbeddedNetwork
 from leanlstm.nn.backends.operators import CellTensors
 from leanlstm.nn.layers.forward import call_as_cell, call_as_layer
-from leanlstm.nn.train.quantisation import as_rounded
+from leanlstm.nn.train.trained_maps import TrainedBands, TrainedMap
 
 STUDENT = "_leanlstm_student"
-
-
-def _values(factor: Factor) -> Any:
-    return factor.matrix() if isinstance(factor, Dense) else factor.values
-
-
-class TrainedMap:
-    """`known` holds the part's tensors by their first values, so that a factor which two maps share stays shared."""
-
-    def __init__(self, linear_map: LinearMap, known: dict[bytes, Tensor], device: torch.device) -> None:
-        self.source = linear_map
-        self.tensors = [to_tensor(_values(factor), device).requires_grad_() for factor in linear_map.factors]
-        if len(self.tensors) > 1:
-            first = _values(linear_map.factors[0])
-            self.tensors[0] = known.setdefault(f"{first.shape}".encode() + first.tobytes(), self.tensors[0])
-        self._mask = None if linear_map.banded is None else to_tensor(linear_map.banded.mask, device).float()
-
-    def rounded(self) -> list[Tensor]:
-        *earlier, last = self.tensors
-        tensors = [*earlier, last if self._mask is None else last * self._mask]
-        return [as_rounded(tensor, f) for tensor, f in zip(tensors, self.source.factors, strict=True)]
-
-    def pair(self) -> tuple[Tensor, Tensor | None]:
-        """The last matrix and, if there are several, the product of those before it."""
-        *earlier, last = self.rounded()
-        if self.source.by_gate:
-            last = (last * earlier.pop()[:, None]).flatten(0, 1)
-        return last, reduce(lambda down, up: up @ down, earlier) if earlier else None
-
-    def finished(self) -> LinearMap:
-        factors = [
-            quantise_like(factor, to_array(tensor)) if isinstance(factor, Dense) else Diagonal(to_array(tensor))
-            for tensor, factor in zip(self.tensors, self.source.factors, strict=True)
-        ]
-        return replace(self.source, factors=tuple(factors))
 
 
 class AffineStudent:
@@ -80,7 +41,8 @@ class AffineStudent:
     def __init__(self, affine: Affine, device: torch.device) -> None:
         self._affine = affine
         self.outputs: list[Tensor] | None = None
-        self.maps = {"": TrainedMap(affine.map if affine.preview is None else affine.preview.map, {}, device)}
+        own = affine.map if affine.preview is None else affine.preview.map
+        self.maps = {"": TrainedBands(own, device) if own.banded else TrainedMap(own, {}, device)}
         self._places = None if affine.units is None else to_tensor(affine.places, device).long()
         self._exact = None if affine.preview is None else to_tensor(affine.map.dense(), device)
         self._bias = (
@@ -89,13 +51,9 @@ class AffineStudent:
         self.biases = [] if self._bias is None or affine.preview is not None else [self._bias]
 
     def __call__(self, input: Tensor) -> Tensor:
-        *earlier, last = self.maps[""].rounded()
         if self._places is not None and input.shape[-1] != len(self._places):  # or else it came without padding
             input = input.index_select(-1, self._places)
-        y = input
-        for factor in earlier:
-            y = functional.linear(y, factor)
-        y = functional.linear(y, last, self._bias)
+        y = self.maps[""].applied(input, self._bias)
         if self.outputs is not None:
             self.outputs.append(y)
         if self._exact is None or self._affine.preview is None:
@@ -112,10 +70,15 @@ class AffineStudent:
 
 
 class NetworkStudent:
-    """Unless it `pads`, its outputs lack the units that were removed, which spares most of a narrow layer's time."""
+    """Unless it `pads`, its outputs lack the units that were removed, which spares most of a narrow layer's time.
 
-    def __init__(self, network: Network, module: Any, device: torch.device) -> None:
-        self._network, self._module, self.pads = network, module, True
+    Attributes:
+        rows: those of the `embedding` that it brings along, if any. They have no gradient until that is asked for.
+    """
+
+    def __init__(self, network: Network, module: Any, device: torch.device, embedding: nn.Module | None = None) -> None:
+        self._network, self._module, self.pads, self.embedding = network, module, True, embedding
+        self.rows = to_tensor(network.rows, device) if isinstance(network, EmbeddedNetwork) else None
         self.is_narrowed = network.layers[-1][0].units is not None
         known: dict[bytes, Tensor] = {}
         self.maps = {name: TrainedMap(linear_map, known, device) for name, linear_map in maps_of(network).items()}
@@ -137,6 +100,8 @@ class NetworkStudent:
 
     def finished(self) -> Network:
         network = with_maps(self._network, {name: trained.finished() for name, trained in self.maps.items()})
+        if isinstance(network, EmbeddedNetwork) and self.rows is not None and self.rows.requires_grad:
+            network = replace(network, rows=(rows := to_array(self.rows))).with_tables_of(rows)
         biases: Iterator[dict[str, Any]] = (
             {key: to_array(bias) for key, bias in own.items()} for own in self._biases_of.values()
         )
@@ -178,8 +143,11 @@ def _biases(cell: Cell) -> dict[str, Any]:
 Student = AffineStudent | NetworkStudent
 
 
-def student_of(part: Part, module: nn.Module, device: torch.device = CPU) -> Student:
-    return AffineStudent(part, device) if isinstance(part, Affine) else NetworkStudent(part, module, device)
+def student_of(part: Part, name: str, modules: Mapping[str, nn.Module], device: torch.device = CPU) -> Student:
+    if isinstance(part, Affine):
+        return AffineStudent(part, device)
+    embedding = modules[part.embedding] if isinstance(part, EmbeddedNetwork) else None
+    return NetworkStudent(part, modules[name], device, embedding)
 
 
 class Taught(Front):
@@ -193,8 +161,11 @@ TAUGHT = fronts_with(Taught, Taught, Taught)
 @contextmanager
 def standing_in(students: Mapping[nn.Module, Student]) -> Iterator[None]:
     """Inside, each module computes with its student's weights as they are now, and its own are not touched."""
-    for student in students.values():
-        if isinstance(student, NetworkStudent):
-            student.begin()
-    with temporary_fronts(TAUGHT, STUDENT, students):
+    with ExitStack() as stack:
+        for student in students.values():
+            if isinstance(student, NetworkStudent):
+                student.begin()
+                if student.embedding is not None and student.rows is not None:
+                    stack.enter_context(holding(student.embedding, student.rows))
+        stack.enter_context(temporary_fronts(TAUGHT, STUDENT, students))
         yield

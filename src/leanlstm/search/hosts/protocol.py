@@ -15,6 +15,8 @@ class Trainer(Protocol):
 
     teacher: Mapping[str, Part]
 
+    @property
+    def reads_logits(self) -> bool: ...
     def importance(self, parts: Mapping[str, Part], seconds: float) -> dict[str, Array]: ...
     def pulls(self, parts: Mapping[str, Part], seconds: float) -> dict[str, Array]: ...
     def divergence(self, parts: Mapping[str, Part], seconds: float) -> Callable[[], float] | None: ...
@@ -39,7 +41,8 @@ class Host(Protocol):
     longest_stream: int
     whole: bool
     notes: Sequence[str]
-    answers: Array | None
+    answers: Sequence[Array]
+    free_embeddings: dict[str, Array]
     fixed_depth: set[str]
 
     def first_call(self, sample: Any) -> dict[str, list[Call]]: ...

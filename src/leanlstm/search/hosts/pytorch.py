@@ -16,6 +16,7 @@ from leanlstm.adapters.patterns import Patterns, listed
 from leanlstm.adapters.pytorch import compat, samples
 from leanlstm.adapters.pytorch.capture import overheard, tapped
 from leanlstm.adapters.pytorch.copying import CPU, copy_model, device_of
+from leanlstm.adapters.pytorch.embeddings import Embeddings, give_rows, rows_of
 from leanlstm.adapters.pytorch.factored import Factored
 from leanlstm.adapters.pytorch.obstacles import tensor_obstacle
 from leanlstm.adapters.pytorch.patching.accelerator import Conversion
@@ -31,6 +32,7 @@ from leanlstm.adapters.pytorch.traversal import find_modules
 from leanlstm.adapters.pytorch.weights import effective_weights, label, read_part, to_array
 from leanlstm.core import Part
 from leanlstm.core.arrays import Array
+from leanlstm.core.embedded import EmbeddedNetwork, without_embedding
 from leanlstm.nn.train.batches import EndlessBatches
 from leanlstm.nn.train.elsewhere import ModelOnDevice, usable_device
 from leanlstm.nn.train.fine_tuning import Trainer
@@ -48,7 +50,8 @@ class TorchHost:
         small_parts: Likewise for the linear layers that are worth taking only because they may read a narrowed layer.
         computed: The parts with a weight that is no plain parameter, and so could not be padded with zeros.
         fixed_depth: The parts whose modules cannot do without a layer.
-        answers: Some of the values that the model gave in the latest `evaluate`, if that called it.
+        free_embeddings: The rows of those that a network may bring along in another state, by module name.
+        answers: Some of the rows that the model gave in the latest `evaluate`, if that called it.
         skipped: The modules that are left alone, each with the reason.
         model: The working model, in eval mode. It computes with the parts last given to `use`.
         remembers: Whether a call changes what the next one gives, as `first_call` found.
@@ -59,7 +62,7 @@ class TorchHost:
 
     whole = False
     notes: Sequence[str] = ()
-    answers: Array | None = None
+    answers: Sequence[Array] = ()
 
     def __init__(
         self,
@@ -109,6 +112,9 @@ class TorchHost:
 
         self.fixed_depth = self.computed | {name for name, m in found.targets.items() if isinstance(m, Factored)}
 
+        self._embeddings = Embeddings(found, include, exclude)
+        self.free_embeddings = self._embeddings.rows
+
         self._as_given = [Snapshot(module) for module in found.targets.values()]
         self._given_memory = Memory(model) if inplace else None
         self._modes = {module: module.training for module in found.modules}
@@ -124,7 +130,7 @@ class TorchHost:
                 module.eval()
             for module in found.targets.values():
                 uninstall(module)
-            self._memory = Memory(self.model, found.targets.values())
+            self._memory = Memory(self.model, [*found.targets.values(), *self._embeddings.modules.values()])
             self._stock = {name: Snapshot(module) for name, module in found.targets.items()}
         except BaseException:
             self.close()
@@ -153,6 +159,7 @@ class TorchHost:
         self._check_names(parts)
         self._recall()
         self._set_shortcuts(bool(parts))
+        self._embeddings.use(parts)
         for name, module in self._survey.targets.items():
             part = parts.get(name)
             if part is self._in_use.get(name):
@@ -167,7 +174,7 @@ class TorchHost:
                 recent[part].put_back()
             else:
                 with all_or_nothing([module]):
-                    install(module, part, name, self._survey.ties, self._conversion)
+                    install(module, without_embedding(part), name, self._survey.ties, self._conversion)
                 recent[part] = Snapshot(module)
                 if len(recent) > KEPT_PACKED:
                     del recent[next(iter(recent))]
@@ -203,10 +210,10 @@ class TorchHost:
 
     def evaluate(self, function: Callable[[Any], T]) -> T:
         """`function(model)`, under those same conditions."""
-        self.answers = None
+        self.answers = ()
         with self._equal_conditions(thorough=True), overheard(self.model) as answers:
             result = function(self.model)
-        self.answers = np.concatenate(answers) if answers else None
+        self.answers = answers
         return result
 
     def capture(self, sample: Any) -> dict[str, list[Call]]:
@@ -260,7 +267,12 @@ class TorchHost:
 
     def timed_whole(self, parts: Mapping[str, Part]) -> Callable[[], object] | None:
         """A call of the `Model` that the user could make of those parts, if there is such."""
-        return None if self._whole is None else self._whole.call_with(parts)
+        if self._whole is None:
+            return None
+        # The graph holds the original rows, and skips their lookup only for a table of just those.
+        embedded = {name: part for name, part in parts.items() if isinstance(part, EmbeddedNetwork)}
+        alike = {name: part.with_tables_of(self.free_embeddings[part.embedding]) for name, part in embedded.items()}
+        return self._whole.call_with({**parts, **alike})
 
     def reading(self, sample: Any, *, is_a_row: bool) -> Callable[[Any], Any]:
         """What makes inputs of samples like this one. Only if the model does not take it as it is, is it changed."""
@@ -302,6 +314,7 @@ class TorchHost:
 
     def embeddings(self) -> list[Array]:
         """The rows of every embedding in the model."""
+        self.use({})
         found = [module.weight for module in self._survey.modules if isinstance(module, nn.Embedding)]
         return [to_array(weight) for weight in found if weight.numel() <= LARGEST_EMBEDDING and not weight.is_meta]
 
@@ -319,7 +332,7 @@ class TorchHost:
         if self._device != CPU and (inputs or train is not None):
             self.use({})
             elsewhere = ModelOnDevice(self.model, self._call, self._device, batches.take()[0])
-        return Trainer(self, self._survey.targets, batches, loss, scored, elsewhere)
+        return Trainer(self, self._survey.targets | self._embeddings.modules, batches, loss, scored, elsewhere)
 
     def size(self, sample: Any) -> int:
         """How many elements the sample holds."""
@@ -347,9 +360,11 @@ class TorchHost:
         with all_or_nothing(modules.values()):
             for name, module in modules.items():
                 if name in parts:
-                    install(module, parts[name], name, found.ties, conversion)
+                    install(module, without_embedding(parts[name]), name, found.ties, conversion)
                 else:
                     uninstall(module)
+        for name, rows in rows_of(parts).items():
+            give_rows(found.by_name[name], rows)
         take_shortcuts(found.modules if parts else ())
         return model
 
@@ -360,6 +375,7 @@ class TorchHost:
         self._closed = True
         self._installed.clear()
         self._set_shortcuts(False)
+        self._embeddings.use({})
         if self._given_memory is not None:
             for snapshot in self._as_given:
                 snapshot.put_back()

@@ -34,6 +34,8 @@ class Clip(list[list[Any]]):
 
 
 class Untrainable:
+    reads_logits = False
+
     def __init__(self, subject: str) -> None:
         self.teacher: Mapping[str, Part] = {}
         self._subject = subject
@@ -50,7 +52,7 @@ class SessionHost:
     name: str
     subject: str
     remembers, longest_stream = False, 0  # a session keeps nothing; `state` and `call` carry it
-    answers: Array | None = None
+    answers: Sequence[Array] = ()
 
     def __init__(
         self, original: Runnable, call: Callable[[Any, Any], Any] | None, state: Mapping[str, str] | None, threads: int
@@ -60,6 +62,7 @@ class SessionHost:
         self.small_parts: dict[str, Part] = {}
         self.computed: set[str] = set()
         self.fixed_depth: set[str] = set()
+        self.free_embeddings: dict[str, Array] = {}
         self.notes: Sequence[str] = ()
         self._original = self._session = original
         self._call, self._threads = call, threads

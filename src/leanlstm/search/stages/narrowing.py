@@ -9,6 +9,7 @@ from leanlstm.search.clock import OutOfTimeError
 from leanlstm.search.hosts.protocol import Trainer
 from leanlstm.search.sized_model import layer_widths
 from leanlstm.search.stages.depth import trace_depths
+from leanlstm.search.stages.embeddings import trace_embeddings, with_embeddings
 from leanlstm.search.stages.recovery import training_step
 from leanlstm.search.stages.sizing import ERROR_SHARE, described, fresh, good_width, narrowed, seconds_to_narrow
 from leanlstm.search.stages.students import Contest
@@ -37,10 +38,16 @@ def find_layers(search: SearchState) -> None:
             search.sized.widths, "the model has no output by which to trace what reads it"
         )
     else:
+
+        def error() -> float:
+            return few.error().guarded
+
         with search.clock.at_most(TRACING_SHARE if plan is None else 1):
-            search.layers, search.width_reasons = trace(host, search.samples.request, lambda: few.error().guarded)
+            search.layers, search.width_reasons = trace(host, search.samples.request, error)
             with suppress(OutOfTimeError):
                 search.shallow = trace_depths(host, search.samples.request, search.layers) if drops else set()
+                if search.job.train is not None:
+                    search.embeddings = trace_embeddings(host, search.samples.request, error, search.layers)
     readers = {part for layer in search.layers.values() for part in layer.readers.values()}
     search.take_up(
         {name: part for name, part in host.small_parts.items() if name in readers - search.sized.parts.keys()}
@@ -136,7 +143,9 @@ def follow_sizes(
     if trainer is not None and seconds > training_step(search):
         parts = fresh(search, narrowed(search, widths, trainer), depths)
         changed = {name: part for name, part in parts.items() if part is not search.sized.parts[name]}
+        changed = with_embeddings(search.host, changed, search.embeddings)
         sized = search.derive(parts | trainer.distil(changed, seconds, vigour=1.0), trained=True)
+        sized.from_scratch = bool(depths)
         best = min(best, search.check(sized.exact, sized=sized), key=search.judge.harm)
     search.adopt(best.sized)
 

@@ -1,5 +1,6 @@
 """Spends the time that is left on training plans that are too lossy as they stand."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple
@@ -19,6 +20,8 @@ CAUTION, MOST_SETBACKS = 4.0, 2  # the rate falls by the first after each round 
 CALLS_PER_STEP, PACKINGS_PER_STEP = 6, 8  # a guess at a step of training, with what it takes to set one up
 LEAST_STEPS = 10
 AIM, STRIDE = 0.65, 4.0  # a share of max_drop; the most by which the distance grows from one round to the next
+HEALING = 0.3  # the power of its training time at which a drop falls
+HOLDS, NEAR_MISS = 0.75, 0.6  # a share of max_drop; the share of the time left that may go into reaching it
 SETBACKS = "Fine-tuning made the plans worse, even at a lower rate, so it was stopped."
 
 
@@ -26,6 +29,7 @@ class Trained(NamedTuple):
     selection: Selection
     parts: Mapping[str, Part]
     trial: Trial
+    seconds: float  # of training, in all its rounds
 
 
 def training_step(search: SearchState) -> float:
@@ -42,6 +46,7 @@ def recover(search: SearchState, trainer: Trainer, rungs: list[Option], *, persi
     """Searches `rungs`, which get faster, with a round of training for each. A round starts from the last that passed.
 
     Once no rung is left between those that passed and failed, and only with `persist`, the first that failed trains on.
+    So does a near miss at any time.
     A round that leaves a plan worse than it was is undone.
     """
     judge, setbacks = search.judge, 0
@@ -57,7 +62,10 @@ def recover(search: SearchState, trainer: Trainer, rungs: list[Option], *, persi
         hopeless = not persist and source is None and len(failures) > 1
         if seconds < check or hopeless or (failed - passed == 1 and not (persist and failed in failures)):
             return
-        index = failed if failed - passed == 1 else _next_rung(search, rungs, tried, passed, failed)
+        if persist and failed in failures and (needed := _needed(search, failures[failed])) < NEAR_MISS * spare:
+            index, seconds = failed, max(seconds, needed)
+        else:
+            index = failed if failed - passed == 1 else _next_rung(search, rungs, tried, passed, failed)
         selection = rungs[index].selection
         search.announce(f"training a plan of about {rungs[index].seconds * 1e6:,.0f} µs")
 
@@ -82,10 +90,20 @@ def recover(search: SearchState, trainer: Trainer, rungs: list[Option], *, persi
         else:  # pruning does harm of its own, and labels may rightly lead away from the original
             harmed = judge.holds_error and not densities and search.plain_error(trained) > error
         if judge.passes(trial) or not harmed:
-            tried[index] = Trained(selection, trained, trial)
+            tried[index] = Trained(
+                selection, trained, trial, seconds + (failures[index].seconds if index in failures else 0)
+            )
         elif (setbacks := setbacks + 1) == MOST_SETBACKS:
             search.notes.append(SETBACKS)
             return
+
+
+def _needed(search: SearchState, failure: Trained) -> float:
+    """Further seconds of training, until its score should hold."""
+    if search.judge.holds_error or not search.job.max_drop:
+        return math.inf
+    excess = min(max(search.judge.harm(failure.trial) / (HOLDS * search.job.max_drop), 1), STRIDE)
+    return failure.seconds * (excess ** (1 / HEALING) - 1)
 
 
 def _next_rung(search: SearchState, rungs: list[Option], tried: Mapping[int, Trained], passed: int, failed: int) -> int:

@@ -2,20 +2,25 @@
 
 import math
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from leanlstm.compress.narrow import afresh
 from leanlstm.core import Network, Part
+from leanlstm.core.embedded import EmbeddedNetwork
 from leanlstm.machine.widths import next_good_width
 from leanlstm.search.hosts.protocol import Trainer
 from leanlstm.search.stages.depth import layers_of
+from leanlstm.search.stages.embeddings import with_embeddings
 from leanlstm.search.stages.units import narrow
 from leanlstm.search.state import SearchState
 
 LEAST_WIDTH = 8  # one vector; fewer units take as long
 SMALL_WIDTHS = (8, 16, 24, 32, 48, 64, 80, 96, 112, 128)
+# The size of a fresh student's embedding. Rows that began as noise keep most of it, and a student would learn that too.
+FAINT = 0.04
 PULL_SECONDS = 1.0
 PROFILED_FROM = 60  # seconds, more beyond 512 units; a shorter search cannot spare the profile, and takes whole vectors
 SECONDS_PER_CUBE = 3e-9  # a guess at the time to choose a layer's units, by the cube of its width
@@ -31,10 +36,13 @@ def narrowed(search: SearchState, widths: Mapping[str, int], trainer: Trainer | 
 
 def fresh(search: SearchState, parts: Mapping[str, Part], depths: Mapping[str, int]) -> dict[str, Part]:
     """`parts` with random weights in those networks, at those depths. Their layers must be of one width."""
-    rng, changed = np.random.default_rng(search.job.seed), dict(parts)
+    rng, changed = np.random.default_rng(search.job.seed), with_embeddings(search.host, parts, search.embeddings)
     for name, depth in depths.items():
-        network = parts[name]
+        network = changed[name]
         assert isinstance(network, Network)
+        if isinstance(network, EmbeddedNetwork):
+            rows = network.rows * np.float32(FAINT / (np.sqrt(np.square(network.rows).mean()) or 1))
+            network = replace(network, rows=rows)
         changed[name] = afresh(network, depth, rng)
     return changed
 

@@ -1,7 +1,7 @@
 """Trains several smaller models against each other, and gives the time to those that are likely to pass.
 
-Each starts with a short round. Its distance from the original then falls as a power of its training time, which tells
-how long it would need. A score that fails by bad luck costs one more round, and stops nothing.
+Each starts with a short round. Its harm then falls as a power of its training time, which tells how long it would need.
+A score that fails by bad luck costs one more round, and stops nothing.
 """
 
 import math
@@ -9,37 +9,44 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 
-from leanlstm.compress import rewrite_part
-from leanlstm.core import Network, Part, Recipe
+from leanlstm.core import Network, Part
+from leanlstm.core.plan import Choice
+from leanlstm.search.candidates import has_table
 from leanlstm.search.hosts.protocol import Trainer
 from leanlstm.search.judge import Trial
 from leanlstm.search.sized_model import layer_widths
 from leanlstm.search.stages.depth import layers_of
+from leanlstm.search.stages.embeddings import with_embeddings
 from leanlstm.search.stages.recovery import training_step
 from leanlstm.search.stages.sizing import ERROR_SHARE, described, fresh, good_width, narrowed
 from leanlstm.search.state import SearchState
 
-FIRST_SHARES = (1 / 4, 1 / 8, 1 / 2)  # of each layer's width
+# Of each layer's width. The first two are always tried, and the next of each kind while the last looks hopeful.
+CUT_SHARES, FRESH_SHARES, CAUTIOUS_SHARE = (1 / 4, 1 / 8), (1 / 8, 1 / 16), 1 / 2
 FIRST_ROUND = 0.035  # of the whole time
 # The shares of the time by which it ends. Wide layers still gain from rank, which needs training of its own.
 WIDE_END, NARROW_END, NARROW = 0.6, 0.85, 64
 WORTHWHILE = 1.15  # times as fast as the best so far; a smaller model risks more on new data
-USUAL_POWER, POWERS = 0.2, (0.05, 0.6)  # at which the distance falls with time
+USUAL_POWER, POWERS = 0.25, (0.05, 0.6)  # at which the distance falls with time
 LONG_SHOT = 4.0  # times the time that is left, which a near miss may seem to need
 HOPELESS = 30.0  # likewise; if none seems to need less, the time is better spent on rank
 SETTLED = 0.97  # a round that leaves more of the distance than this has gained nothing
 CUT_VIGOUR = 0.6  # of the rate at which a fresh student starts
 
 Start = tuple[dict[str, Part], bool]
-"""Parts, and whether their weights are fresh."""
+"""Parts, and whether their weights are random."""
 
 
 @dataclass(eq=False)
 class Student:
-    """`seconds` are for a request in int8. `rounds` have the time that it had trained for, and its trial."""
+    """`seconds` are for a request in int8. `rounds` have the time that it had trained for, and its trial.
+
+    It `is_fresh` if it started from random weights, and `from_scratch` if it or a model that it was cut from did.
+    """
 
     parts: dict[str, Part]
     is_fresh: bool
+    from_scratch: bool
     seconds: float
     rounds: list[tuple[float, Trial]] = field(default_factory=list)
 
@@ -63,8 +70,7 @@ class Contest:
             self._adopt()
 
     def _compete(self) -> None:
-        for start in self._first_students():
-            self._enter(start)
+        self._enter_first()
         while self._left > self._shortest_round:
             if (student := self._most_promising(self._left)) is not None:
                 self._train(student, min(max(self._needed(student), student.spent), 3 * student.spent))
@@ -80,24 +86,33 @@ class Contest:
     @property
     def _left(self) -> float:
         clock, best = self._search.clock, self._best()[0]
-        is_narrow = best is not None and max(layer_widths(best.parts).values()) <= NARROW
+        hopeful = [each for each in self._students if each is best or self._needed(each) < clock.left / 2]
+        is_narrow = any(max(layer_widths(each.parts).values()) <= NARROW for each in hopeful)
         return clock.left - (1 - (NARROW_END if is_narrow else WIDE_END)) * clock.total - clock.longest("check")
 
     @property
     def _shortest_round(self) -> float:
         return max(self._search.clock.longest("narrow", "check"), 2 * training_step(self._search))
 
-    def _first_students(self) -> Iterator[Start]:
-        search = self._search
-        for share in FIRST_SHARES if search.job.allows("width") else (1,):
-            widths = self._shrunk(share)
-            # One that has passed makes a better start for smaller ones, and leaves no use for larger ones.
-            if self._left < self._shortest_round or self._best()[0] is not None:
-                return
-            if share < 1 and self._is_new(widths):
-                yield narrowed(search, widths, self._trainer), False
-            if share in (FIRST_SHARES[0], 1):
-                yield from self._fresh_students(widths)
+    def _enter_first(self) -> None:
+        if not self._search.job.allows("width"):
+            self._enter(next(self._fresh_students(self._shrunk(1)), None))
+            return
+        cuts = (start for share in CUT_SHARES for start in self._cut_students(self._shrunk(share)))
+        afresh = (start for share in FRESH_SHARES for start in self._fresh_students(self._shrunk(share)))
+        going = [cuts, afresh]
+        while going and self._left > self._shortest_round:
+            kind = going.pop(0)
+            student = self._enter(next(kind, None))
+            # A cut that has passed makes a better start for smaller ones.
+            if student is not None and self._needed(student) < self._left and not (kind is cuts and self._best()[0]):
+                going.append(kind)
+        if self._best()[0] is None and self._most_promising(self._left / 2) is None:
+            self._enter(next(self._cut_students(self._shrunk(CAUTIOUS_SHARE)), None))
+
+    def _cut_students(self, widths: Mapping[str, int]) -> Iterator[Start]:
+        if widths != self._shrunk(1) and self._left > self._shortest_round and self._is_new(widths):
+            yield narrowed(self._search, widths, self._trainer), False
 
     def _fresh_students(self, widths: Mapping[str, int]) -> Iterator[Start]:
         """With a layer fewer where that can be."""
@@ -123,8 +138,7 @@ class Contest:
         if search.job.allows("width"):
             single = [own | {name: width} for name, width in self._shrunk(1 / 2).items()] if len(own) > 1 else []
             for widths in [self._shrunk(1 / 2), self._shrunk(3 / 4), *single]:
-                if widths != own and self._is_new(widths):
-                    yield narrowed(search, widths, self._trainer), False
+                yield from self._cut_students(widths)
         if search.shallow - {name for name, depth in search.sized.depths.items() if depth == 1}:
             yield from self._fresh_students(own)
 
@@ -140,11 +154,18 @@ class Contest:
         self._tried.add(key)
         return not known
 
-    def _enter(self, start: Start) -> None:
-        student = Student(*start, self._seconds(start[0]))
-        if self._gain(student) > WORTHWHILE:
-            self._students.append(student)
-            self._train(student, max(FIRST_ROUND * self._search.clock.total, self._shortest_round))
+    def _enter(self, start: Start | None) -> Student | None:
+        """Gives it its first round, unless it would gain too little."""
+        if start is None:
+            return None
+        (parts, is_fresh), search = start, self._search
+        parts = with_embeddings(search.host, parts, search.embeddings)
+        student = Student(parts, is_fresh, is_fresh or search.sized.from_scratch, self._seconds(parts))
+        if self._gain(student) <= WORTHWHILE:
+            return None
+        self._train(student, max(FIRST_ROUND * search.clock.total, self._shortest_round))
+        self._students.append(student)
+        return student
 
     def _train(self, student: Student, seconds: float) -> None:
         search, start = self._search, self._search.clock.elapsed
@@ -154,6 +175,7 @@ class Contest:
         student.parts = self._trainer.distil(student.parts, seconds, vigour=vigour)
         spent = student.spent + search.clock.elapsed - start
         sized = search.derive(student.parts, trained=True)
+        sized.from_scratch = student.from_scratch
         student.rounds.append((spent, search.check(sized.exact, sized=sized)))
 
     def _best(self) -> tuple[Student | None, Trial | None]:
@@ -184,10 +206,9 @@ class Contest:
             seen = math.log(self._distance(earlier) / self._distance(trial)) / math.log(spent / before)
             power = min(max((power + seen) / 2, POWERS[0]), POWERS[1])
         if judge.holds_error:
-            tolerable = ERROR_SHARE * self._search.job.max_error
-        else:
-            tolerable = judge.tolerable_distance([trial for each in self._students for _, trial in each.rounds])
-        excess = math.log(self._distance(trial) / max(tolerable, 1e-12))
+            excess = math.log(self._distance(trial) / max(ERROR_SHARE * self._search.job.max_error, 1e-12))
+        else:  # the drop goes with the distance's square
+            excess = math.log(max(judge.hopeful_excess(trial), 1e-12)) / 2
         return spent * math.expm1(min(max(excess / power, 0), 50))
 
     def _has_settled(self, student: Student) -> bool:
@@ -200,8 +221,9 @@ class Contest:
 
     def _seconds(self, parts: Mapping[str, Part]) -> float:
         search = self._search
+        sized = search.derive(parts, trained=False)
         if search.job.machine is not None:
-            sized = search.derive(parts, trained=False)
             return sized.seconds(sized.exact)
-        recipe = Recipe("int8" if search.job.allows("precision") else "float32")
-        return search.time_request({name: rewrite_part(part, recipe) for name, part in parts.items()})
+        rounded = Choice("int8" if search.job.allows("precision") else "float32")
+        usual = {name: Choice(table=True) if has_table(site) else rounded for name, site in sized.sites.items()}
+        return search.time_request(sized.fitter.parts(usual))
