@@ -10,6 +10,7 @@
 #include "gemm/rounding.h"
 #include "ops/elementwise.h"
 #include "ops/hashing.h"
+#include "ops/merging.h"
 #include "ops/selection.h"
 
 namespace leanlstm {
@@ -46,6 +47,7 @@ const Kernels LEANLSTM_ISA = {LEANLSTM_NAME(LEANLSTM_ISA),
                               note_peaks,
                               select_largest,
                               recompute,
+                              merge,
                               compress,
                               expand,
                               multiply_dense<Transposed>,

@@ -161,6 +161,20 @@ struct Selection {
   std::int32_t* chosen;   // likewise, and the result
 };
 
+constexpr Index kMostBands = 16;
+
+// Interleaves the outputs of an output layer's bands, for some rows and a range of whole vectors.
+struct Merge {
+  const std::uint8_t* sources;  // per output: 16 times its band, plus how many before it in its vector are of that band
+  const std::int32_t* starts;   // [vectors + 1][bands]: how many outputs of that band lie before that vector
+  Index bands, rows, first, end;
+  const float* values;  // [rows][stride]; a band's outputs begin at its offset, which may be negative
+  const Index* offsets;
+  Index stride;
+  float* out;  // takes nothing from `end` on
+  Index out_stride;
+};
+
 // A float32 matrix whose rows are padded with zeros to whole vectors.
 struct RowMajor {
   const float* values;
@@ -230,6 +244,7 @@ struct Kernels {
   // Overwrites the `chosen` outputs of one row with matrix x + bias.
   void (*recompute)(const RowMajor& matrix, const float* bias, const float* x, const std::int32_t* chosen, Index count,
                     float* out);
+  void (*merge)(const Merge&);
   // To and from a compact tape.
   void (*compress)(const float* factors, Index count, Index width, std::uint8_t* bytes);
   void (*expand)(const std::uint8_t* bytes, Index count, Index width, float* factors);

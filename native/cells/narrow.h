@@ -10,27 +10,39 @@
 namespace leanlstm {
 namespace {
 
-// Groups that follow one another. Only the gates of the `Last` lie less than a vector apart.
+// The gates of a last group, which lie `apart`, each in a vector of its own.
+template <int Gates>
+LEANLSTM_INLINE Abreast<Gates> gates_apart(const float* from, Index apart) {
+  constexpr int N = Gates;
+#ifdef LEANLSTM_LOADS_HALF_VECTORS
+  // A load that spans two fresh stores must wait until both have reached the cache.
+  if (apart == kLanes / 2) return LEANLSTM_EACH(load_half_vector(from + n * kLanes / 2));
+#endif
+  return LEANLSTM_EACH(load<Floats>(from + n * apart));
+}
+
+// Groups that follow one another, but for the sums of the `Last`.
 template <class Update, int Last>
 struct Row {
   Run<Update> run;
-  Index last_apart;
+  const float *last_gates, *last_input_sums;
 
   LEANLSTM_INLINE PlaceOf<Update> operator[](Index n) const {
     PlaceOf<Update> at = run[n];
-    if (n == Last) at.apart = last_apart;
+    if (n == Last) at.gates = last_gates;
+    if constexpr (Update::kInputGates > 0) at.input_sums = n == Last ? last_input_sums : at.input_sums;
     return at;
   }
 };
 
 template <class Update, int Groups, int Pass = 0, int First = 0>
-LEANLSTM_INLINE void update_row(const Run<Update> run, Index last_apart) {
+LEANLSTM_INLINE void update_row(const Run<Update> run, const float* last_gates, const float* last_input_sums) {
   constexpr int kNow = Groups - First < kAbreast ? Groups - First : kAbreast;
-  Update::template pass<Pass, kNow>(Row<Update, Groups - First - 1>{{run[First]}, last_apart});
+  Update::template pass<Pass, kNow>(Row<Update, Groups - First - 1>{{run[First]}, last_gates, last_input_sums});
   if constexpr (First + kNow < Groups) {
-    update_row<Update, Groups, Pass, First + kNow>(run, last_apart);
+    update_row<Update, Groups, Pass, First + kNow>(run, last_gates, last_input_sums);
   } else if constexpr (Pass + 1 < Update::kPasses) {
-    update_row<Update, Groups, Pass + 1>(run, last_apart);
+    update_row<Update, Groups, Pass + 1>(run, last_gates, last_input_sums);
   }
 }
 
@@ -66,10 +78,17 @@ void run_groups(const RowSteps& given) {
     s.multiply(product);
     if constexpr (Groups == 0) {
       update_units<Update>({sums, 0, c, h, 0, 1, s.hidden, 0, groups, nullptr, h, {input_sums}, false});
-    } else if constexpr (kApart) {
-      update_row<Update, Groups>({{{sums, kLanes, c, h}, input_sums, h}}, last_apart);
     } else {
-      update_row<Update, Groups>({{sums, kLanes, c, h}}, last_apart);
+      constexpr Index kLast = Update::kGates * (Groups - 1) * kLanes;
+      const auto last = gates_apart<Update::kGates>(sums + kLast, last_apart);
+      const auto* gates = reinterpret_cast<const float*>(last.at);
+      if constexpr (kApart) {
+        const auto inputs = gates_apart<Update::kInputGates>(input_sums + kLast, last_apart);
+        update_row<Update, Groups>({{{sums, kLanes, c, h}, input_sums, h}}, gates,
+                                   reinterpret_cast<const float*>(inputs.at));
+      } else {
+        update_row<Update, Groups>({{sums, kLanes, c, h}}, gates, nullptr);
+      }
     }
     float* y = s.y + step * s.y_stride;
     for (Index at = 0; at + 1 < groups; ++at) store(y + at * kLanes, load<Floats>(h + at * kLanes));

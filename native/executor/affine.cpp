@@ -9,12 +9,13 @@ namespace {
 
 constexpr Index kChunkRows = 96;       // rows that share one pass over the weights
 constexpr Index kSearchOutputs = 512;  // a preview's outputs are searched so many at a time, while they are in cache
-constexpr Index kBandRows = 6;         // all bands are written for so many rows before the next, likewise
+// The bands of so many rows and outputs are merged while they are in cache. Shorter runs of stores would be slower.
+constexpr Index kBandRows = 6, kBandOutputs = 16384;
 
-Index widest_band(const Affine& affine) {
-  Index widest = 0;
-  for (const Band& band : affine.bands) widest = std::max(widest, band.outputs ? band.factor.outputs : 0);
-  return widest;
+// Each band may reach into a further panel at either end.
+Index bands_stride(const Affine& affine) {
+  return row_stride(std::min(kBandOutputs, affine.map.outputs()) +
+                    2 * affine.bands.each.size() * kPanelVectors * affine.kernels->lanes);
 }
 
 }  // namespace
@@ -24,7 +25,7 @@ void AffineRunner::reserve(const Affine& affine, Index rows) {
   chains_.reserve(affine.map, rows);
   if (affine.places) gathered_.reserve(rows * affine.map.inputs());
   if (outputs % lanes) last_panel_.reserve(outputs + rows * kPanelVectors * lanes);
-  if (!affine.bands.empty()) band_.reserve(kBandRows * row_stride(widest_band(affine)));
+  if (!affine.bands.empty()) band_.reserve(kBandRows * bands_stride(affine));
   if (!affine.exact) return;
   peaks_stride_ = row_stride(ceil_div(outputs, lanes) + lanes);
   peaks_.reserve(rows * peaks_stride_);
@@ -76,24 +77,26 @@ void AffineRunner::write(const Affine& affine, Index rows, Index first_panel, In
 }
 
 void AffineRunner::write_bands(const Affine& affine, Index rows, float* out) {
-  const Index outputs = affine.map.outputs();
-  for (Index first = 0; first < rows; first += kBandRows, out += kBandRows * outputs) {
-    const Index count = std::min(kBandRows, rows - first);
-    for (const Band& band : affine.bands) {
-      const Index size = band.factor.outputs, panels = panel_count(*affine.kernels, size), stride = row_stride(size);
-      chains_.aim_instead(band.factor, first, count);
-      if (!band.outputs) {
-        write(affine, count, 0, panels, out);
-        continue;
+  const Bands& bands = affine.bands;
+  const Index lanes = affine.kernels->lanes, panel_width = kPanelVectors * lanes, outputs = affine.map.outputs();
+  const Index count = bands.each.size(), stride = bands_stride(affine);
+  for (Index first = 0; first < outputs; first += kBandOutputs) {
+    const Index end = std::min(outputs, first + kBandOutputs);
+    const std::int32_t *before = bands.starts + first / lanes * count,
+                       *after = bands.starts + ceil_div(end, lanes) * count;
+    for (Index row = 0; row < rows; row += kBandRows) {
+      const Index some = std::min(kBandRows, rows - row);
+      Index offsets[kMostBands];
+      for (Index band = 0, used = 0; band < count; ++band) {
+        const Index first_panel = before[band] / panel_width, end_panel = ceil_div(after[band], panel_width);
+        offsets[band] = used - first_panel * panel_width;
+        used += (end_panel - first_panel) * panel_width;
+        if (before[band] == after[band]) continue;
+        chains_.aim_instead(bands.each[band].factor, row, some);
+        chains_.finish(first_panel, end_panel, false, {bands.each[band].bias}, band_.data() + offsets[band], stride);
       }
-      chains_.finish(0, panels, false, {band.bias}, band_.data(), stride);
-      for (Index row = 0; row < count; ++row) {
-        const float* from = band_.data() + row * stride;
-        const std::int32_t* places = band.outputs;
-        float* to = out + row * outputs;
-#pragma GCC unroll 8
-        for (Index at = 0; at < size; ++at) to[places[at]] = from[at];
-      }
+      affine.kernels->merge({bands.sources, bands.starts, count, some, first, end, band_.data(), offsets, stride,
+                             out + row * outputs, outputs});
     }
   }
 }

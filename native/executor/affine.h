@@ -17,18 +17,26 @@ struct Rows {
 
 struct Workspace;
 
-// Outputs that have a higher rank than the rest. Their factor reads the first of the values that the last one is given.
+// The outputs of one rank. Their factor reads the first of the values that the last one is given.
 struct Band {
   Factor factor;
-  const std::int32_t* outputs;  // null for the first band, which gives them all
   const float* bias;
+};
+
+// If there are any, they stand in for the last factor. `sources` and `starts` are those of a Merge.
+struct Bands {
+  std::vector<Band> each;
+  const std::uint8_t* sources = nullptr;
+  const std::int32_t* starts = nullptr;
+
+  bool empty() const { return each.empty(); }
 };
 
 struct Affine {
   const Kernels* kernels;
   Chain map;
-  std::vector<Band> bands;  // if there are any, they stand in for the last factor, and each overwrites those before
-  const float* bias;        // padded to whole vectors, or null
+  Bands bands;
+  const float* bias;  // padded to whole vectors, or null
   // Unless `exact` is 0, `map` is a preview, and that many of each row's outputs are computed again from `matrix`.
   Index exact;
   RowMajor matrix;

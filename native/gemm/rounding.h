@@ -16,16 +16,19 @@ LEANLSTM_INLINE void round_values(const float* row, Index whole, Index left, std
   // Compared as integers, a NaN is larger than any number, so it reaches the scale and through it the result.
   Ints peaks = larger(Ints(rest) & 0x7fffffff, kSmallestPeakBits + Ints{});
   for (Index at = 0; at < whole; at += kLanes) peaks = larger(peaks, load<Ints>(row + at) & 0x7fffffff);
-  const std::int32_t peak_bits = largest_lane(peaks);
-  const float peak = load<float>(&peak_bits);
-  const Floats inverse = splat(kInt8Limit / peak);
+#ifdef LEANLSTM_SPREADS_LARGEST
+  const Floats peak = Floats(largest_in_every_lane(peaks));
+#else
+  const Floats peak = Floats(largest_lane(peaks) + Ints{});
+#endif
+  const Floats inverse = kInt8Limit / peak;
 
   const auto emit = [&](Index at, Floats values) {
     store_bytes(levels + at, Ints(Bits(to_nearest(values * inverse)) + kInputOffset));
   };
   for (Index at = 0; at < whole; at += kLanes) emit(at, load<Floats>(row + at));
   if (left) emit(whole, rest);
-  *scale = multiply_add(splat(peak), splat(0), splat(peak * (1 / kInt8Limit)))[0];  // infinity becomes NaN too
+  *scale = multiply_add(peak, splat(0), peak * (1 / kInt8Limit))[0];  // infinity becomes NaN too
 }
 
 void round_row(const float* row, Index count, std::uint8_t* levels, float* scale) {

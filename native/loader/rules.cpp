@@ -77,6 +77,7 @@ void check_parts_of_kind(const Cell& cell) {
 
 void check_bands(const std::vector<Band>& bands) {
   const Matrix& first = bands[0].matrix;
+  if (Index(bands.size()) > kMostBands) refuse("a factor can have at most 16 bands");
   std::vector<bool> taken(first.rows);
   for (auto band = bands.begin() + 1; band != bands.end(); ++band) {
     if (band->matrix.precision != first.precision || band->matrix.inputs <= band[-1].matrix.inputs) {

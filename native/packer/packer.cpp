@@ -48,9 +48,11 @@ class Packer::Placement {
   Precision precision;  // of the packed weights
   Layout layout;
   Gates gates;
+  std::shared_ptr<const std::vector<Index>> chosen = nullptr;  // the order, if only some rows are packed
 
   // The gates share the rows of CP.
   std::vector<Index> order() const {
+    if (chosen) return *chosen;
     return packed_order(shape.rows, shape.form == Form::cp ? Gates{} : gates, layout);
   }
 
@@ -230,7 +232,20 @@ const char* Packer::steps(const Array& array, const Placement& placement) {
 }
 
 Factor Packer::factor(const stored::Matrix& matrix, Gates gates) {
-  const Placement placement = place(matrix, matrix.precision, gates);
+  return placed(matrix, place(matrix, matrix.precision, gates));
+}
+
+Factor Packer::some_rows(const stored::Matrix& matrix, const std::vector<Index>& rows) {
+  Placement placement = place(matrix, matrix.precision, {});
+  std::vector<Index> order = rows;
+  order.resize(round_up(rows.size(), placement.layout.units), -1);
+  placement.chosen = std::make_shared<const std::vector<Index>>(std::move(order));
+  Factor factor = placed(matrix, placement);
+  factor.outputs = rows.size();
+  return factor;
+}
+
+Factor Packer::placed(const stored::Matrix& matrix, const Placement& placement) {
   const char* stored = matrix.values->data;
   Factor factor = begin(matrix, placement);
   if (matrix.precision == Precision::float32) {

@@ -37,6 +37,8 @@ class Packer {
   Packer(const Kernels& kernels, Memory* memory) : kernels_(kernels), memory_(memory) {}
 
   Factor factor(const stored::Matrix& matrix, Gates gates);
+  // Of a dense matrix. Its other rows are unpacked as zeros.
+  Factor some_rows(const stored::Matrix& matrix, const std::vector<Index>& rows);
   // The upper and the lower four bits of a dynamic factor.
   std::pair<Factor, Factor> planes(const stored::Matrix& matrix, Gates gates);
   // A value for each of `outputs`, in packed order. `array` holds the last of them, or may be null; the others are 0.
@@ -61,6 +63,7 @@ class Packer {
   using Order = std::function<std::vector<Index>()>;
 
   Placement place(const stored::Matrix& matrix, Precision precision, Gates gates);
+  Factor placed(const stored::Matrix& matrix, const Placement& placement);
   Factor begin(const stored::Matrix& matrix, const Placement& placement);
   template <class T>
   const T* floats(const stored::Matrix& matrix, const Placement& placement);

@@ -103,15 +103,32 @@ Network build(Packer& packer, const stored::Network& stored, const Kernels& kern
   return network;
 }
 
-// A later band holds its own copy of its outputs' biases.
-std::vector<Band> bands_of(Packer& packer, const stored::Affine& stored, Index lanes) {
-  std::vector<Band> bands;
-  for (const auto& [matrix, outputs] : stored.bands) {
-    Band band{packer.factor(matrix, {}), places_of(packer, {outputs, 0}), nullptr};
-    float* bias = outputs && stored.bias ? packer.zeros<float>(round_up(matrix.rows, lanes)) : nullptr;
-    for (Index at = 0; bias && at < matrix.rows; ++at) bias[at] = stored.bias->at<float>(band.outputs[at]);
-    band.bias = bias;
-    bands.push_back(band);
+// The first band is packed without the outputs that later ones replace. Each holds a copy of its outputs' biases.
+Bands bands_of(Packer& packer, const stored::Affine& stored, Index lanes) {
+  if (stored.bands.empty()) return {};
+  const Index outputs = stored.map.outputs(), count = stored.bands.size(), vectors = ceil_div(outputs, lanes);
+  std::vector<std::uint8_t> band_of(outputs);
+  for (Index band = 1; band < count; ++band) {
+    const auto& [matrix, own] = stored.bands[band];
+    packer.copy(*own);
+    for (Index at = 0; at < matrix.rows; ++at) band_of[own->at<std::int32_t>(at)] = band;
+  }
+  auto* sources = packer.zeros<std::uint8_t>(vectors * lanes);
+  auto* starts = packer.zeros<std::int32_t>((vectors + 1) * count);
+  std::vector<std::vector<Index>> members(count);
+  for (Index output = 0; output < outputs; ++output) {
+    const Index band = band_of[output], vector = output / lanes;
+    if (sources) sources[output] = 16 * band + members[band].size() - starts[vector * count + band];
+    members[band].push_back(output);
+    for (Index each = 0; starts && each < count; ++each) starts[(vector + 1) * count + each] = members[each].size();
+  }
+  Bands bands{{}, sources, starts};
+  for (Index band = 0; band < count; ++band) {
+    const std::vector<Index>& own = members[band];
+    float* bias = stored.bias ? packer.zeros<float>(round_up(own.size(), lanes)) : nullptr;
+    for (std::size_t at = 0; bias && at < own.size(); ++at) bias[at] = stored.bias->at<float>(own[at]);
+    const stored::Matrix& matrix = stored.bands[band].matrix;
+    bands.each.push_back({band ? packer.factor(matrix, {}) : packer.some_rows(matrix, own), bias});
   }
   return bands;
 }
@@ -119,8 +136,8 @@ std::vector<Band> bands_of(Packer& packer, const stored::Affine& stored, Index l
 Affine build(Packer& packer, const stored::Affine& stored, const Kernels& kernels, Index threads) {
   const stored::Map& applied = stored.exact ? stored.preview : stored.map;
   Chain chain = chain_of(packer, applied, {}, 0, !stored.bands.empty());
-  std::vector<Band> bands = bands_of(packer, stored, kernels.lanes);
-  if (!bands.empty()) chain.factors.emplace_back(bands[0].factor).inputs = bands.back().factor.inputs;
+  Bands bands = bands_of(packer, stored, kernels.lanes);
+  if (!bands.empty()) chain.factors.emplace_back(bands.each.back().factor).outputs = applied.outputs();
   return {&kernels,
           std::move(chain),
           std::move(bands),

@@ -43,6 +43,9 @@ LEANLSTM_INLINE Floats load_first(const float* from, Index count) {
   return _mm512_maskz_loadu_ps(__mmask16((1u << count) - 1), from);
 }
 
+#define LEANLSTM_LOADS_HALF_VECTORS
+LEANLSTM_INLINE Floats load_half_vector(const float* from) { return _mm512_zextps256_ps512(_mm256_loadu_ps(from)); }
+
 #define LEANLSTM_MASKS_STORES
 LEANLSTM_INLINE void store_masked(float* to, Floats values, Index count) {
   _mm512_mask_storeu_ps(to, __mmask16((1u << count) - 1), values);
@@ -53,6 +56,16 @@ LEANLSTM_INLINE Ints to_nearest(Floats x) { return Ints(_mm512_cvtps_epi32(x)); 
 LEANLSTM_INLINE Ints load_bytes(const void* from) { return Ints(_mm512_cvtepu8_epi32(load<__m128i>(from))); }
 LEANLSTM_INLINE void store_bytes(void* to, Ints x) { store(to, _mm512_cvtepi32_epi8(__m512i(x))); }
 LEANLSTM_INLINE std::int32_t largest_lane(Ints x) { return _mm512_reduce_max_epi32(__m512i(x)); }
+
+// The same in every lane, which spares a narrow layer's step the way through a scalar register and back.
+#define LEANLSTM_SPREADS_LARGEST
+LEANLSTM_INLINE Ints largest_in_every_lane(Ints x) {
+  x = larger(x, Ints(_mm512_shuffle_i32x4(__m512i(x), __m512i(x), 0x4e)));
+  x = larger(x, Ints(_mm512_shuffle_i32x4(__m512i(x), __m512i(x), 0xb1)));
+  x = larger(x, Ints(_mm512_shuffle_epi32(__m512i(x), _MM_PERM_BADC)));
+  return larger(x, Ints(_mm512_shuffle_epi32(__m512i(x), _MM_PERM_CDAB)));
+}
+
 LEANLSTM_INLINE float lane_sum(Floats x) { return _mm512_reduce_add_ps(x); }
 
 // A hash's sum wraps, and GCC's own reduction adds signed integers, which must not.

@@ -6,7 +6,7 @@ import pytest
 from leanlstm.compress import quantise_map
 from leanlstm.compress.bands import fit_bands
 from leanlstm.compress.svd import Spectrum
-from leanlstm.core import Affine, Banded, Plan, reference
+from leanlstm.core import Affine, Banded, Dense, LinearMap, Plan, reference
 from leanlstm.core.files import Archive, read_archive, write_archive
 from leanlstm.core.plan import Choice
 from leanlstm.runtime import PackedAffine
@@ -40,6 +40,30 @@ def test_the_engine_gives_every_output_in_its_place(layer, precision, rows, rng,
     assert wrong.sum() <= rows // 50  # a last bit may round an activation to the next level
     np.testing.assert_array_equal(packed.affine.map.dense(), banded.dense())
     np.testing.assert_array_equal(packed.affine.map.banded.ranks, banded.banded.ranks)
+
+
+def in_bands(ranks, rng):
+    width = ranks.max()
+    values = rng.standard_normal((len(ranks), width), np.float32) * (np.arange(width) < ranks[:, None])
+    return LinearMap((Dense(rng.standard_normal((width, 9), np.float32)), Banded(values, ranks=ranks.astype(np.int32))))
+
+
+@pytest.mark.parametrize(("outputs", "bands"), [(2, 2), (17, 16), (333, 16), (16_384, 3), (33_001, 5)])
+@pytest.mark.parametrize("order", ["shuffled", "rising", "falling"])
+def test_bands_may_lie_anywhere_among_the_outputs(outputs, bands, order, rng, isa):
+    ranks = np.sort(np.arange(outputs) % bands + 1)
+    ranks = {"shuffled": rng.permutation(ranks), "rising": ranks, "falling": ranks[::-1]}[order]
+    affine, x = Affine(in_bands(ranks, rng), rng.standard_normal(outputs, np.float32)), rng.random((8, 9), np.float32)
+    packed = PackedAffine(affine)
+    np.testing.assert_allclose(packed.run(x), reference.apply_affine(affine, x), atol=1e-4)
+    np.testing.assert_array_equal(packed.affine.map.banded.values, affine.map.banded.values)
+
+
+def test_more_than_sixteen_bands_are_refused(rng):
+    with pytest.raises(ValueError, match="at most 16 bands"):
+        in_bands(np.arange(1, 18), rng)
+    with pytest.raises(ValueError, match="at most 16 bands"):
+        Choice(rank=1, bands=tuple((1, rank) for rank in range(17, 1, -1)))
 
 
 def test_weights_beyond_a_rank_are_refused():

@@ -7,11 +7,14 @@ from torch import nn
 from torch.utils.data import DataLoader
 
 import leanlstm
+from leanlstm.compress.bands import fit_bands
 from leanlstm.compress.prune import prune
 from leanlstm.compress.quantise import quantise
 from leanlstm.compress.units import Reader, drop_units, regrow_units
 from leanlstm.core import Dense
+from leanlstm.nn.train.distillation import Distribution, output_gradients
 from leanlstm.nn.train.quantisation import as_rounded
+from leanlstm.nn.train.trained_maps import TrainedBands, TrainedMap
 
 
 @pytest.mark.parametrize("precision", ["float32", "float16", "int8", "int4"])
@@ -24,6 +27,25 @@ def test_simulated_rounding_is_the_real_one_on_any_device(rng, precision, inputs
     assert np.isclose(rounded.detach(), real.matrix(), atol=1e-5).mean() > 0.995  # a tie may fall the other way
     assert torch.autograd.grad(rounded.sum(), weight)[0].eq(1).all()
     assert as_rounded(weight.to("meta"), real).is_meta
+
+
+def test_bands_train_as_their_whole_matrix_would(rng):
+    banded = fit_bands(rng.standard_normal((40, 12), np.float32), 2, [(5, 12), (9, 6)], None, rng.random(40))
+    bands, whole = TrainedBands(banded, torch.device("cpu")), TrainedMap(banded, {}, torch.device("cpu"))
+    x, bias, pull = torch.randn(3, 12), torch.randn(40, requires_grad=True), torch.randn(3, 40)
+    torch.testing.assert_close(bands.applied(x, bias), whole.applied(x, bias))
+    gradients = [torch.autograd.grad(each.applied(x, bias), [each.tensors[0], bias], pull) for each in (bands, whole)]
+    torch.testing.assert_close(*gradients)
+    np.testing.assert_array_equal(bands.finished().dense(), banded.dense())
+
+
+def test_a_distribution_pulls_along_its_kullback_leibler_divergence():
+    teacher, student = torch.randn(1, 9), torch.randn(1, 9, requires_grad=True)
+    wanted = nn.functional.kl_div(student.log_softmax(-1), teacher.softmax(-1), reduction="batchmean")
+    assert Distribution(teacher).divergence(student.detach()) == pytest.approx(wanted.item())
+    torch.testing.assert_close(
+        output_gradients(Distribution(teacher), student, 0)[1], torch.autograd.grad(wanted, student)
+    )
 
 
 def test_of_two_units_that_repeat_each_other_only_one_goes(rng):

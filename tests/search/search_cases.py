@@ -15,10 +15,10 @@ def machine(cache_bytes=1 << 20, memory_rate=1e10, rate=5e10, int8_gain=4):
     return Machine("a made-up CPU", "portable", 1, 1, {}, levels, rates, 1e-9, 2e-8, 1e-6)
 
 
-def optimize(model, samples, *, call=None, inplace=False, minutes=1, **options):
+def optimize(model, samples, *, call=None, inplace=False, exclude=None, minutes=1, **options):
     """`leanlstm.optimize`, with the cost model of a fixed machine in place of timing."""
     job = search.Job(samples=samples, minutes=minutes, **{"machine": machine(), **options})
-    with TorchHost(model, call=call, inplace=inplace) as host:
+    with TorchHost(model, call=call, inplace=inplace, exclude=exclude) as host:
         return search.optimize(host, job, search.Clock(minutes))
 
 

@@ -2,19 +2,26 @@
 
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 from leanlstm.core.plan import Choice
 from leanlstm.search.errors import Error
 from leanlstm.search.job import Job
-from leanlstm.search.judge import Judge, Trial
+from leanlstm.search.judge import Judge, Trial, root_probabilities
 
 
-def verdicts(*errors_and_drops):
+def judged(*errors_and_drops, resized=False, from_scratch=()):
     judge = Judge(None, Job(samples=[], score=len, max_drop=1), SimpleNamespace(seconds=[]))
     judge.original_score = 0.0
-    sized, selection = SimpleNamespace(narrowed={}), {"map": Choice("int8")}
-    judge.trials = [Trial(sized, selection, {}, Error.exactly(e), -drop, True) for e, drop in errors_and_drops]
+    for index, (error, drop) in enumerate(errors_and_drops):
+        sized = SimpleNamespace(is_resized=resized, trained=True, from_scratch=index in from_scratch)
+        judge.trials.append(Trial(sized, {"map": Choice("int8")}, {}, Error.exactly(error), -drop, True))
+    return judge
+
+
+def verdicts(*errors_and_drops, **options):
+    judge = judged(*errors_and_drops, **options)
     return [judge.passes(trial) for trial in judge.trials]
 
 
@@ -29,3 +36,24 @@ def test_a_lucky_score_beyond_two_bad_ones_is_not_believed():
 
 def test_a_bad_score_further_out_does_not_spoil_a_good_one():
     assert verdicts((0.10, 0.1), (0.11, 0.2), (0.15, 9.0)) == [True, True, False]
+
+
+def test_a_model_that_learnt_from_scratch_is_not_judged_by_the_cuts():
+    assert verdicts((0.10, 1.4), (0.11, 1.6), (0.12, 0.0), from_scratch=[2]) == [False, False, True]
+
+
+def test_noisy_scores_cost_a_smaller_model_a_wider_margin():
+    noisy = (0.10, 2.0), (0.11, -1.6), (0.12, 0.3)
+    assert (verdicts(*noisy)[2], verdicts(*noisy, resized=True)[2]) == (True, False)
+
+
+def test_one_bad_score_among_good_ones_leaves_more_hope_than_steady_bad_ones():
+    unlucky, poor = judged((0.10, 0.0), (0.11, 0.1), (0.12, 2.0)), judged((0.10, 1.6), (0.11, 1.8), (0.12, 2.0))
+    assert unlucky.hopeful_excess(unlucky.trials[2]) < poor.hopeful_excess(poor.trials[2]) / 2
+
+
+def test_logits_are_compared_by_their_probabilities():
+    logits = np.float32([[2, 1, -30, -np.inf]])
+    roots = root_probabilities(logits)
+    np.testing.assert_allclose(roots**2, [[0.731, 0.269, 0, 0]], atol=1e-3)
+    np.testing.assert_allclose(root_probabilities(logits + np.float32([500, 500, 480, 0])), roots, atol=1e-6)

@@ -11,6 +11,7 @@ from typing import Any
 
 from leanlstm.core.format.atomic import PathLike, write_atomically
 from leanlstm.core.format.container import FormatError
+from leanlstm.core.maps.factors import MOST_BANDS
 from leanlstm.core.recipe import Recipe
 
 FORMAT = "leanlstm-plan"
@@ -58,6 +59,8 @@ class Choice(Recipe):
         object.__setattr__(self, "bands", tuple(map(tuple, given)))
         if not self.bands:
             return
+        if len(self.bands) >= MOST_BANDS:
+            raise ValueError(f"a matrix can have at most {MOST_BANDS} bands, the one of its own rank included")
         if self.rank is None or any(a <= b for a, b in pairwise([*(rank for _, rank in self.bands), self.rank])):
             raise ValueError("with bands, each rank must be above the next, and the last above the matrix's own rank")
         if (

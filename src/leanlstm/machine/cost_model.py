@@ -45,7 +45,7 @@ class Sketch:
         table: the entries of its table, if its results are looked up.
         exact: if the blocks are a preview, the outputs of each row that are then computed exactly.
         kind: of the cell that it is in.
-        bands: how many of the last blocks are bands, which give some outputs of the block before them again.
+        bands: how many of the last blocks are bands, which give further outputs beside the block before them.
     """
 
     role: str
@@ -87,7 +87,8 @@ def predict(machine: Machine, sketch: Sketch, steps: int, batch: int) -> float:
             touched = (block.inputs * 2 + block.outputs) * block.copies * FLOAT_BYTES
             seconds += rows * touched / machine.levels[0].bytes_per_second
     if sketch.role == "output":
-        seconds += machine.seconds_to_read(rows * last.outputs * FLOAT_BYTES) * (2 if sketch.exact else 1)
+        outputs = sum(block.outputs for block in sketch.blocks[-1 - sketch.bands :])
+        seconds += machine.seconds_to_read(rows * outputs * FLOAT_BYTES) * (2 if sketch.exact or sketch.bands else 1)
     if sketch.exact:
         level = machine.level_for(last.outputs * first.inputs * FLOAT_BYTES)
         seconds += rows * sketch.exact * first.inputs * FLOAT_BYTES / level.bytes_per_second

@@ -73,10 +73,10 @@ def _factor(block: Block, gates: int, rng: np.random.Generator) -> Dense:
 
 
 def _banded(bands: tuple[Block, ...], rng: np.random.Generator) -> Banded:
-    """The first has all the outputs."""
-    counts = [bands[0].outputs - sum(each.outputs for each in bands[1:]), *(each.outputs for each in bands[1:])]
-    ranks = rng.permutation(np.repeat([each.inputs for each in bands], counts)).astype(np.int32)
-    whole = _factor(replace(bands[0], inputs=bands[-1].inputs), 0, rng)
+    ranks = rng.permutation(np.repeat([each.inputs for each in bands], [each.outputs for each in bands])).astype(
+        np.int32
+    )
+    whole = _factor(replace(bands[-1], outputs=len(ranks)), 0, rng)
     return Banded(whole.values * (np.arange(whole.inputs) < ranks[:, None]), whole.scales, ranks=ranks)
 
 

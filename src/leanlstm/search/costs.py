@@ -50,7 +50,8 @@ def sketch_of(site: Site, choice: Choice) -> Sketch:
         ]
     elif choice.bands:
         bands = (Block(count, rank, precision) for count, rank in choice.bands[::-1])
-        blocks = [Block(choice.bands[0][1], inputs, precision), Block(outputs, choice.rank, precision), *bands]
+        lowest = Block(outputs - sum(count for count, _ in choice.bands), choice.rank, precision)
+        blocks = [Block(choice.bands[0][1], inputs, precision), lowest, *bands]
     else:
         copies = site.gates if choice.decomposition == "cp" else 1
         blocks = [Block(choice.rank, inputs, precision), Block(outputs // copies, choice.rank, precision, copies)]

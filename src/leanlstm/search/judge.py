@@ -152,7 +152,7 @@ class Judge:
         """
         if not math.isfinite(self._drop(trial) + trial.distance):
             return math.inf
-        near = self._neighbours(trial, of_any_origin=True)
+        near = self._neighbours(trial)
         drops, squares = np.array([(self._drop(each), each.distance**2) for each in near]).T
         slope = drops.sum() / (squares.sum() or 1)
         scatter = np.linalg.norm(drops - slope * squares) / math.sqrt(max(len(near) - 1, 1))
@@ -170,7 +170,7 @@ class Judge:
         max_drop = self._job.max_drop
         return float(max(drops[own], trend[own]) + np.clip(noise, least * max_drop, most * max_drop))
 
-    def _neighbours(self, trial: Trial, *, of_any_origin: bool = False) -> list[Trial]:
+    def _neighbours(self, trial: Trial) -> list[Trial]:
         """With itself, by distance. One that learnt from scratch may be far from the original and yet as good."""
         error = trial.distance
         near = [
@@ -178,7 +178,7 @@ class Judge:
             for other in self.trials
             if other.was_trained == trial.was_trained and math.isfinite(self._drop(other))
             if trial.was_trained or other.sized is trial.sized
-            if of_any_origin or other.sized.from_scratch == trial.sized.from_scratch
+            if other.sized.from_scratch == trial.sized.from_scratch
             if other is trial or 0 < error / NEIGHBOURHOOD <= other.distance <= error * NEIGHBOURHOOD < math.inf
         ]
         return sorted(near, key=lambda each: each.distance)

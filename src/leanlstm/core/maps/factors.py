@@ -21,6 +21,7 @@ INT4_LEVELS = (-8, 7)
 INT4_GROUP = 32  # inputs that share a step
 INT4_MOST_STEP = 15  # so that a level times its step lies within int8's range
 DYNAMIC_LIMIT = 119  # the largest weight whose upper half is 7 when rounded
+MOST_BANDS = 16  # an engine numbers them in four bits
 SPARSE_MAX_INPUTS = BLOCK_INPUTS << 16  # an engine numbers the blocks of a row in 16 bits
 SMALLEST_PEAK = 2.0**-100  # a quieter row of activations is scaled as if it reached this, so 127 / peak is finite
 
@@ -211,6 +212,8 @@ class Banded(Dense):
             raise ValueError("a banded factor is float32, float16 or int8, and gates cannot share it")
         if len(ranks) != self.outputs or not 0 < ranks.min() < ranks.max() == self.inputs:
             raise ValueError(f"a banded factor needs a rank for each output: some of {self.inputs}, and some lower")
+        if len(np.unique(ranks)) > MOST_BANDS:
+            raise ValueError(f"a factor can have at most {MOST_BANDS} bands")
         if self.values[~self.mask].any():
             raise ValueError("a banded factor has weights beyond the rank of their output")
 

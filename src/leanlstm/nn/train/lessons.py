@@ -1,6 +1,5 @@
 """Batches with the teacher's answers. They are kept, since a small student's step takes less time than an answer."""
 
-import heapq
 import random
 from collections.abc import Callable
 from time import perf_counter
@@ -16,7 +15,7 @@ from leanlstm.nn.train.mixing import Mixer
 
 TEACHER_SHARE = 0.25  # of the time; beyond that, lessons are repeated
 MIXED_SHARE = 0.6
-MOST_USES, MOST_BYTES = 8, 1 << 30
+MOST_REPEATS, MOST_BYTES = 3, 1 << 30  # the first is for each lesson that is kept, on average in one round
 
 
 class Lesson(NamedTuple):
@@ -39,21 +38,21 @@ class Lessons:
         self, batches: EndlessBatches, answer: Callable[[Any, Any], tuple[Any, Teacher | Distribution]], seed: int
     ) -> None:
         self._batches, self._answer, self._random, self._mixer = batches, answer, random.Random(seed), Mixer(seed)
-        self._kept: dict[bool, list[tuple[int, float, Lesson]]] = {False: [], True: []}  # heaps, the least used first
-        self._bytes, self._credit, self._clock = 0, 0.0, perf_counter()
+        self._kept: dict[bool, list[Lesson]] = {False: [], True: []}
+        self._bytes = 0
+        self.begin()
 
     def begin(self) -> None:
         """Time in which nothing was trained earns the teacher nothing."""
-        self._credit, self._clock = 0.0, perf_counter()
+        self._credit, self._clock, self._repeats = 0.0, perf_counter(), {False: 0, True: 0}
 
     def take(self, *, mixing: bool) -> Lesson:
         start, mixed = perf_counter(), mixing and self._random.random() < MIXED_SHARE
         self._credit, self._clock = self._credit + TEACHER_SHARE * (start - self._clock), start
         kept = self._kept[mixed]
-        if self._credit < 0 and kept and kept[0][0] < MOST_USES:
-            uses, _, lesson = kept[0]
-            heapq.heapreplace(kept, (uses + 1, self._random.random(), lesson))
-            return lesson
+        if self._credit < 0 and self._repeats[mixed] < MOST_REPEATS * len(kept):
+            self._repeats[mixed] += 1
+            return self._random.choice(kept)
         lesson = self._new(mixed)
         self._credit -= perf_counter() - start
         self._keep(lesson)
@@ -71,6 +70,6 @@ class Lessons:
     def _keep(self, lesson: Lesson) -> None:
         kept = self._kept[lesson.mixed]
         while kept and self._bytes > MOST_BYTES:
-            self._bytes -= kept.pop()[-1].nbytes  # the end of a heap is among its most used
-        heapq.heappush(kept, (1, self._random.random(), lesson))
+            self._bytes -= kept.pop(0).nbytes
+        kept.append(lesson)
         self._bytes += lesson.nbytes

@@ -27,8 +27,8 @@ FIRST_ROUND = 0.035  # of the whole time
 # The shares of the time by which it ends. Wide layers still gain from rank, which needs training of its own.
 WIDE_END, NARROW_END, NARROW = 0.6, 0.85, 64
 WORTHWHILE = 1.15  # times as fast as the best so far; a smaller model risks more on new data
-USUAL_POWER, POWERS = 0.25, (0.05, 0.6)  # at which the distance falls with time
-LONG_SHOT = 4.0  # times the time that is left, which a near miss may seem to need
+CUT_POWER, FRESH_POWER, POWERS = 0.25, 0.4, (0.05, 0.6)  # at which the distance falls with time
+LONG_SHOT = 10.0  # times the time that is left, which a near miss may seem to need
 HOPELESS = 30.0  # likewise; if none seems to need less, the time is better spent on rank
 SETTLED = 0.97  # a round that leaves more of the distance than this has gained nothing
 CUT_VIGOUR = 0.6  # of the rate at which a fresh student starts
@@ -77,7 +77,7 @@ class Contest:
             elif (child := next(self._children(), None)) is not None:
                 self._enter(child)
             elif (student := self._most_promising(LONG_SHOT * self._left)) is not None:
-                self._train(student, max(self._left / 2, student.spent))
+                self._train(student, max(self._left / 3, student.spent))
             elif (best := self._best()[0]) is not None and not self._has_settled(best):
                 self._train(best, max(self._left / 2, best.spent))  # for a wider margin
             else:
@@ -200,15 +200,16 @@ class Contest:
 
     def _needed(self, student: Student) -> float:
         """Further seconds of training, until it should pass."""
-        judge, (spent, trial), power = self._search.judge, student.rounds[-1], USUAL_POWER
+        judge, (spent, trial) = self._search.judge, student.rounds[-1]
+        power = FRESH_POWER if student.is_fresh else CUT_POWER
         if student.rounds[1:]:
             before, earlier = student.rounds[-2]
             seen = math.log(self._distance(earlier) / self._distance(trial)) / math.log(spent / before)
-            power = min(max((power + seen) / 2, POWERS[0]), POWERS[1])
+            power = min(max((power + max(seen, 0)) / 2, POWERS[0]), POWERS[1])
         if judge.holds_error:
             excess = math.log(self._distance(trial) / max(ERROR_SHARE * self._search.job.max_error, 1e-12))
         else:  # the drop goes with the distance's square
-            excess = math.log(max(judge.hopeful_excess(trial), 1e-12)) / 2
+            excess = math.log(max(min(judge.hopeful_excess(each) for _, each in student.rounds[-2:]), 1e-12)) / 2
         return spent * math.expm1(min(max(excess / power, 0), 50))
 
     def _has_settled(self, student: Student) -> bool:
