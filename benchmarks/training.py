@@ -1,8 +1,9 @@
 """A forward and a backward pass in each `memory` setting, beside PyTorch's layer and torch.utils.checkpoint.
 
-    python benchmarks/training.py [--cell gru] [--threads 2] [--lengths | --traffic]
+    python benchmarks/training.py [--cell gru] [--threads 2] [--grid | --lengths | --traffic]
 
 Each figure comes from a fresh process: the best of three times, and the rise in peak resident size after a tiny call.
+With --grid, the layers take turns in one process, on shapes from the smallest to the widest.
 """
 
 import argparse
@@ -13,9 +14,10 @@ import subprocess
 import sys
 import time
 from functools import partial
-from statistics import fmean
+from statistics import fmean, geometric_mean
 from typing import Any, NamedTuple
 
+import peers
 import torch
 from report import heading, joules, table
 from torch import Tensor, nn
@@ -37,6 +39,12 @@ class Shape(NamedTuple):
 
 
 SHAPES = (Shape(128, 256, 2, 1000, 32), Shape(512, 512, 3, 200, 32), Shape(32, 64, 2, 4000, 32))
+GRID = (
+    *(Shape(16, 32, 1, 50, 1), Shape(8, 32, 1, 4000, 1), Shape(32, 32, 2, 100, 64), Shape(32, 64, 2, 50, 16)),
+    *(Shape(32, 64, 2, 4000, 8), Shape(64, 128, 1, 100, 8), Shape(64, 128, 2, 500, 1), Shape(40, 128, 2, 1000, 16)),
+    *(Shape(128, 256, 1, 50, 64), Shape(128, 256, 2, 200, 4), Shape(80, 256, 1, 1000, 16), Shape(100, 300, 2, 70, 20)),
+    *(Shape(256, 512, 1, 100, 1), Shape(512, 512, 2, 50, 32)),
+)
 
 
 def in_checkpoints(lstm: nn.RNNBase, x: Tensor) -> tuple[Tensor, Any]:
@@ -118,6 +126,21 @@ def compare(shapes: list[Shape], threads: int) -> str:
     return table(["shape", "layer", "MB", "less", "seconds", "faster", "CPU seconds", "joules"], rows)
 
 
+def grid(shapes: list[Shape]) -> str:
+    def step(layer: nn.RNNBase, call: Any, x: Tensor, g: Tensor) -> None:
+        layer.zero_grad()
+        call(x)[0].backward(g)
+
+    names, rows, gains = ("full", "recompute"), [], []
+    for shape in shapes:
+        times = peers.race({name: partial(step, *build(shape, name)) for name in ("torch", *names)}, rounds=3)
+        gains.append([times["torch"] / times[name] for name in names])
+        rows.append([", ".join(map(str, shape[:5])), f"{times['torch'] * 1e3:.1f}", *(f"{g:.2f}x" for g in gains[-1])])
+    for label, summary in {"geometric mean": geometric_mean, "lowest": min}.items():
+        rows.append([label, "", *(f"**{summary(column):.2f}x**" for column in zip(*gains, strict=True))])
+    return table(["shape", "torch, ms", *names], rows)
+
+
 def traffic(shapes: list[Shape]) -> str:
     rows = []
     for shape in shapes:
@@ -144,6 +167,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--cell", choices=["lstm", "gru"], default="lstm")
     parser.add_argument("--threads", type=int, default=1)
+    parser.add_argument("--grid", action="store_true", help="time many shapes")
     parser.add_argument("--lengths", action="store_true", help="compare 20,000 steps with 2,000")
     parser.add_argument("--traffic", action="store_true", help="count the bytes moved, and check the gradients")
     parser.add_argument("--one", type=json.loads, help=argparse.SUPPRESS)
@@ -152,8 +176,11 @@ def main() -> None:
     if args.one:
         print(json.dumps(measure(Shape(*args.one[0]), args.one[1])))
         return
-    shapes = [shape._replace(cell=args.cell.upper()) for shape in SHAPES]
-    found = traffic(shapes) if args.traffic else (lengths if args.lengths else compare)(shapes, args.threads)
+    shapes = [shape._replace(cell=args.cell.upper()) for shape in (GRID if args.grid else SHAPES)]
+    if args.grid or args.traffic:
+        found = (grid if args.grid else traffic)(shapes)
+    else:
+        found = (lengths if args.lengths else compare)(shapes, args.threads)
     print(heading(args.threads), found, sep="\n\n")
 
 

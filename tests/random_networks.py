@@ -153,11 +153,18 @@ def assert_close(found, expected, tolerance=1e-5):
         np.testing.assert_allclose(one, other, rtol=tolerance, atol=tolerance, err_msg=name, equal_nan=False)
 
 
+def assert_same_factor(found, expected):
+    assert type(found) is type(expected)
+    for field, value in vars(expected).items():
+        if isinstance(value, Dense):
+            assert_same_factor(getattr(found, field), value)
+        else:
+            np.testing.assert_array_equal(getattr(found, field), value, strict=True)
+
+
 def assert_same_map(found, expected):
     for one, other in zip(found.factors, expected.factors, strict=True):
-        assert type(one) is type(other)
-        for field, value in vars(other).items():
-            np.testing.assert_array_equal(getattr(one, field), value, strict=True)
+        assert_same_factor(one, other)
     np.testing.assert_array_equal(found.table, expected.table, strict=True)
 
 

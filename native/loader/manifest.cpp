@@ -180,8 +180,8 @@ class Reader {
     const Array* diagonals = nullptr;
     for (std::size_t at = 0; at < entries.size(); ++at) {
       const Json& entry = entries[at];
-      const std::string kind =
-          kind_of(entry, "factor", {"dense", "diagonal", "each_gate", "sparse", "int4", "dynamic", "banded"});
+      const std::string kind = kind_of(
+          entry, "factor", {"dense", "diagonal", "each_gate", "sparse", "int4", "dynamic", "two_planes", "banded"});
       if ((kind == "each_gate") != bool(diagonals) || (kind == "diagonal" && (at != 1 || entries.size() != 3))) {
         refuse("diagonals must stand between one dense factor and one that the gates share");
       }
@@ -189,6 +189,10 @@ class Reader {
         if (!bands || at + 1 != entries.size())
           refuse("only the last factor of a map that stands alone can have bands");
         found.factors.push_back(banded(entry, *bands));
+        continue;
+      }
+      if (kind == "two_planes") {
+        found.factors.push_back(two_planes(entry));
         continue;
       }
       if (kind == "diagonal") {
@@ -257,6 +261,21 @@ class Reader {
       refuse("an int4 factor needs a byte for two of its ", found.inputs, " inputs, and a step for ", kGroup);
     }
     return found;
+  }
+
+  stored::Matrix two_planes(const Json& entry) const {
+    check_fields(entry, "a factor in two planes", {"kind", "base", "residual", "detector"});
+    const auto plane = [&](const Json& own) {
+      kind_of(own, "plane", {"int4"});
+      stored::Matrix found = int4(own);
+      found.scales = floats(own, "scales", "scales", 1);
+      return checked(found);
+    };
+    stored::Matrix base = plane(entry["base"]), residual = plane(entry["residual"]);
+    if (base.rows != residual.rows || base.inputs != residual.inputs) refuse("the two planes must be of one shape");
+    base.detector = detector_of(entry["detector"]);
+    base.residual = std::make_shared<const stored::Matrix>(residual);
+    return base;
   }
 
   stored::Matrix sparse(const Json& entry, Index gates) const {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <algorithm>
+#include <memory>
 #include <optional>
 #include <variant>
 
@@ -59,9 +60,13 @@ inline int level_at(const char* nibbles, Index index) { return (nibbles[index / 
 // A factor. The diagonals of a CP decomposition belong to the matrix that follows them.
 struct Matrix : Shape {
   const Array *values = nullptr, *scales = nullptr, *steps = nullptr, *bits = nullptr, *diagonals = nullptr;
-  std::optional<Detector> detector;  // if it is dynamic
+  std::optional<Detector> detector;        // if it is dynamic
+  std::shared_ptr<const Matrix> residual;  // its second plane, unless that is the lower half of its values
 
-  Index bytes() const { return values->bytes + (scales ? scales->bytes : 0) + (steps ? steps->bytes : 0); }
+  Index bytes() const {
+    return values->bytes + (scales ? scales->bytes : 0) + (steps ? steps->bytes : 0) +
+           (residual ? residual->bytes() : 0);
+  }
 };
 
 struct Map {

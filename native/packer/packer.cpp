@@ -271,6 +271,7 @@ Factor Packer::placed(const stored::Matrix& matrix, const Placement& placement) 
 }
 
 std::pair<Factor, Factor> Packer::planes(const stored::Matrix& matrix, Gates gates) {
+  if (matrix.residual) return {factor(matrix, gates), factor(*matrix.residual, gates)};
   const Placement placement = place(matrix, Precision::int4, gates);
   const auto* stored = reinterpret_cast<const std::int8_t*>(matrix.values->data);
   Factor lower = begin(matrix, placement), upper = lower;

@@ -39,7 +39,7 @@ class Packer {
   Factor factor(const stored::Matrix& matrix, Gates gates);
   // Of a dense matrix. Its other rows are unpacked as zeros.
   Factor some_rows(const stored::Matrix& matrix, const std::vector<Index>& rows);
-  // The upper and the lower four bits of a dynamic factor.
+  // The base of a dynamic factor, and what wide tiles add to it.
   std::pair<Factor, Factor> planes(const stored::Matrix& matrix, Gates gates);
   // A value for each of `outputs`, in packed order. `array` holds the last of them, or may be null; the others are 0.
   const float* vector(const Array* array, Index outputs, Gates gates);

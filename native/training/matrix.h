@@ -17,6 +17,11 @@ struct Grid {
   Grid from(Index row, Index column = 0) const { return {(*this)[row] + column, stride}; }
 };
 
+inline Grid grid_in(Buffer<float>& buffer, Index rows, Index width) {
+  buffer.reserve(rows * row_stride(width));
+  return {buffer.data(), row_stride(width)};
+}
+
 // The right side of a product, (terms, outputs), as a `Factor` for each block of terms.
 class Matrix {
  public:

@@ -1,5 +1,7 @@
 #include "training/pass.h"
 
+#include <utility>
+
 #include "executor/pool.h"
 
 namespace leanlstm {
@@ -10,19 +12,16 @@ constexpr Index kThreadRows = 3;        // of a batch; with fewer, a thread woul
 
 // All of it belongs to the calling thread, so that workers allocate nothing.
 struct Workspace {
-  Matrix input, recurrent, feedback, x, u, h;
+  Packs packs;
+  Matrix x, u, h;
   Buffer<float> gates, c, row, dx, du;
 
   void trim() {
-    for (Matrix* matrix : {&input, &recurrent, &feedback, &x, &u, &h}) matrix->release_if_over(kKeptBytes);
+    for (Matrix* matrix : {&packs.input, &packs.recurrent, &packs.feedback, &x, &u, &h})
+      matrix->release_if_over(kKeptBytes);
     for (Buffer<float>* buffer : {&gates, &c, &row, &dx, &du}) buffer->release_if_over(kKeptBytes);
   }
 };
-
-Grid grid_in(Buffer<float>& buffer, Index rows, Index width) {
-  buffer.reserve(rows * row_stride(width));
-  return {buffer.data(), row_stride(width)};
-}
 
 void add(const float* from, Index count, float* to) {
   for (Index at = 0; at < count; ++at) to[at] += from[at];
@@ -36,7 +35,7 @@ struct Chunk {
 // What the two passes share. Each sum is made by one thread and in one order, so no result depends on their number.
 class Pass {
  protected:
-  explicit Pass(const Lesson& lesson)
+  Pass(const Lesson& lesson, Packs* kept)
       : l_(lesson),
         kernels_(lesson.cell()),
         width_(lesson.width()),
@@ -45,7 +44,9 @@ class Pass {
         chunks_(ceil_div(lesson.steps, lesson.chunk_steps)),
         most_rows_(lesson.starts[std::min(lesson.steps, lesson.chunk_steps)]),
         team_(lesson.threads),
-        own_(workspace()) {}
+        own_(workspace()),
+        packs_(kept ? *kept : own_.packs),
+        packed_(kept && std::exchange(kept->ready, true)) {}
   ~Pass() { own_.trim(); }
 
   // In the order in which the cell meets them.
@@ -78,6 +79,8 @@ class Pass {
   const Index width_, gate_rows_, first_recurrent_, chunks_, most_rows_;
   Team team_;
   Workspace& own_;
+  Packs& packs_;
+  const bool packed_;
 
  private:
   static Workspace& workspace() {
@@ -88,21 +91,21 @@ class Pass {
 
 class Forward : Pass {
  public:
-  Forward(const Lesson& lesson, const float* bias, const Carried& state)
-      : Pass(lesson),
+  Forward(const Lesson& lesson, const float* bias, const Carried& state, Packs* kept)
+      : Pass(lesson, kept),
         bias_{const_cast<float*>(bias), 0},
         state_(state),
         sums_(grid_in(own_.gates, most_rows_, kSums * width_)),
         factors_(grid_in(own_.row, l_.batch, kernels_.factors * width_)) {}
 
   void run() {
-    pack(own_.input, l_.input, l_.inputs, gate_rows_);
-    pack(own_.recurrent, l_.recurrent, l_.fed, gate_rows_);
-    if (l_.feedback) pack(own_.feedback, l_.feedback, l_.hidden, l_.fed);
+    pack(packs_.input, l_.input, l_.inputs, gate_rows_);
+    pack(packs_.recurrent, l_.recurrent, l_.fed, gate_rows_);
+    if (l_.feedback) pack(packs_.feedback, l_.feedback, l_.hidden, l_.fed);
     for (Index turn = 0; turn < chunks_; ++turn) {
       const Chunk now = chunk(turn);
       share(now.rows, 12, [&](Index first, Index end) {
-        own_.input.multiply(l_.x.from(now.first_row + first), end - first, bias_, sums_.from(first));
+        packs_.input.multiply(l_.x.from(now.first_row + first), end - first, bias_, sums_.from(first));
       });
       share(l_.batch, kThreadRows, [&](Index first, Index end) {
         for (Index row = first; l_.marks && row < end; ++row) std::copy_n(state_.c[row], width_, mark(now, row));
@@ -113,6 +116,7 @@ class Forward : Pass {
 
  private:
   void pack(Matrix& matrix, Grid weights, Index inputs, Index outputs) {
+    if (packed_) return;
     matrix.shape(*l_.kernels, inputs, outputs);
     share(inputs, 16, [&](Index first, Index end) { matrix.set_transposed(first, end, weights); });
   }
@@ -128,7 +132,7 @@ class Forward : Pass {
             : std::fill_n(alone, first_recurrent_, 0.0f);
     }
     const Grid recurrent = sums.from(first, first_recurrent_);
-    own_.recurrent.multiply(state_.u.from(first), end - first, recurrent, recurrent);
+    packs_.recurrent.multiply(state_.u.from(first), end - first, recurrent, recurrent);
     for (Index row = first; row < end; ++row) {
       float* gates = l_.gates ? l_.gates[start + row] : sums[row];
       kernels_.activate(sums[row], width_, gates);
@@ -137,7 +141,7 @@ class Forward : Pass {
       std::copy_n(state_.h[row], l_.hidden, l_.h[start + row]);
     }
     if (!l_.feedback) return;
-    own_.feedback.multiply(state_.h.from(first), end - first, {}, state_.u.from(first));
+    packs_.feedback.multiply(state_.h.from(first), end - first, {}, state_.u.from(first));
     for (Index row = first; row < end; ++row) std::copy_n(state_.u[row], l_.fed, l_.u[start + row]);
   }
 
@@ -148,8 +152,8 @@ class Forward : Pass {
 
 class Backward : Pass {
  public:
-  Backward(const Lesson& lesson, const Gradients& gradients, const Carried& carried)
-      : Pass(lesson),
+  Backward(const Lesson& lesson, const Gradients& gradients, const Carried& carried, Packs* kept)
+      : Pass(lesson, kept),
         d_(gradients),
         carried_(carried),
         factors_(grid_in(own_.gates, most_rows_, kernels_.factors * width_)),
@@ -159,9 +163,9 @@ class Backward : Pass {
         du_(grid_in(own_.du, l_.feedback ? most_rows_ : 0, l_.fed)) {}
 
   void run() {
-    if (d_.x) pack(own_.input, l_.input, gate_rows_, l_.inputs);
-    pack(own_.recurrent, l_.recurrent, gate_rows_, l_.fed);
-    if (l_.feedback) pack(own_.feedback, l_.feedback, l_.fed, l_.hidden);
+    if (d_.x) pack(packs_.input, l_.input, gate_rows_, l_.inputs);
+    pack(packs_.recurrent, l_.recurrent, gate_rows_, l_.fed);
+    if (l_.feedback) pack(packs_.feedback, l_.feedback, l_.fed, l_.hidden);
     for (Index turn = chunks_ - 1; turn >= 0; --turn) {
       const Chunk now = chunk(turn);
       if (d_.input) own_.x.shape(*l_.kernels, now.rows, l_.inputs);
@@ -182,6 +186,7 @@ class Backward : Pass {
 
  private:
   void pack(Matrix& matrix, Grid weights, Index outputs, Index inputs) {
+    if (packed_) return;
     matrix.shape(*l_.kernels, outputs, inputs);
     share(outputs, 16, [&](Index first, Index end) {
       for (Index row = first; row < end; ++row) matrix.set_term(row, weights[row]);
@@ -208,7 +213,7 @@ class Backward : Pass {
         if (d_.u) add(d_.u[start + row], l_.fed, carried_.u[row]);
         std::copy_n(carried_.u[row], l_.fed, du_[within + row]);
       }
-      own_.feedback.multiply(carried_.u.from(first), end - first, carried_.h.from(first), carried_.h.from(first));
+      packs_.feedback.multiply(carried_.u.from(first), end - first, carried_.h.from(first), carried_.h.from(first));
     }
     for (Index row = first; row < end; ++row) {
       if (d_.h) add(d_.h[start + row], l_.hidden, carried_.h[row]);
@@ -221,11 +226,11 @@ class Backward : Pass {
       if (!d_.recurrent) continue;
       own_.u.set_term(within + row, row < rows_at(before) ? l_.u[l_.starts[before] + row] : l_.first_u[row]);
     }
-    own_.recurrent.multiply(factors_.from(within + first, first_recurrent_), end - first, {}, carried_.u.from(first));
+    packs_.recurrent.multiply(factors_.from(within + first, first_recurrent_), end - first, {}, carried_.u.from(first));
   }
 
   void reach_input(const Chunk& chunk, Index first, Index end) {
-    own_.input.multiply(factors_.from(first), end - first, {}, dx_.from(first));
+    packs_.input.multiply(factors_.from(first), end - first, {}, dx_.from(first));
     for (Index row = first; row < end; ++row) std::copy_n(dx_[row], l_.inputs, d_.x[chunk.first_row + row]);
   }
 
@@ -247,10 +252,12 @@ class Backward : Pass {
 
 }  // namespace
 
-void forward(const Lesson& lesson, const float* bias, const Carried& state) { Forward(lesson, bias, state).run(); }
+void forward(const Lesson& lesson, const float* bias, const Carried& state, Packs* kept) {
+  Forward(lesson, bias, state, kept).run();
+}
 
-void backward(const Lesson& lesson, const Gradients& gradients, const Carried& carried) {
-  Backward(lesson, gradients, carried).run();
+void backward(const Lesson& lesson, const Gradients& gradients, const Carried& carried, Packs* kept) {
+  Backward(lesson, gradients, carried, kept).run();
 }
 
 }  // namespace leanlstm

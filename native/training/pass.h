@@ -45,8 +45,14 @@ struct Gradients {
   float* bias;
 };
 
-// Writes h, u and the tape.
-void forward(const Lesson& lesson, const float* bias, const Carried& state);
-void backward(const Lesson& lesson, const Gradients& gradients, const Carried& carried);
+// The weights as one of the passes reads them.
+struct Packs {
+  Matrix input, recurrent, feedback;
+  bool ready = false;
+};
+
+// Writes h, u and the tape. With `kept`, later calls for the same cell need not pack its weights again.
+void forward(const Lesson& lesson, const float* bias, const Carried& state, Packs* kept = nullptr);
+void backward(const Lesson& lesson, const Gradients& gradients, const Carried& carried, Packs* kept = nullptr);
 
 }  // namespace leanlstm

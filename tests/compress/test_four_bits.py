@@ -58,7 +58,16 @@ def test_weights_that_int4_cannot_hold_are_refused(value, step, message):
         Dense(np.full((1, 1), value, np.int8), np.ones(1, np.float32), steps=np.full((1, 1), step, np.int8))
 
 
-def test_the_planes_add_up_and_the_upper_one_is_rounded():
+@pytest.mark.parametrize("calibrated", [False, True])
+def test_the_base_plane_is_int4_itself_and_the_residual_helps_every_row(rng, calibrated):
+    x, factor = normal(rng, 1000, 50) @ normal(rng, 50, 70), Dense(normal(rng, 40, 70))
+    four, both = (quantise(factor, each, x.T @ x if calibrated else None) for each in ("int4", "dynamic"))
+    np.testing.assert_array_equal(both.planes()[0].matrix(), four.matrix())
+    coarse, fine = (np.linalg.norm(x @ (each.matrix() - factor.values).T, axis=0) for each in (four, both))
+    assert (fine < coarse / 2).all()
+
+
+def test_the_first_releases_planes_add_up_and_the_upper_one_is_rounded():
     factor = Dynamic(np.arange(-127, 120, dtype=np.int8)[None], np.ones(1, np.float32))
     upper, lower = (plane.matrix() for plane in factor.planes())
     np.testing.assert_array_equal(upper + lower, factor.values)

@@ -12,6 +12,7 @@ from random_networks import BOTH, assert_same_part, normal, random_map, random_n
 from leanlstm.core import PRECISIONS, Affine, maps_of, reference
 from leanlstm.core.files import MODEL, Archive, read_archive, write_archive
 from leanlstm.core.format.container import FormatError, checksum
+from leanlstm.core.maps.detector import share_at_four_bits
 
 VERSION_1 = Path(__file__).parents[1] / "data" / "version-1.safetensors"
 
@@ -106,6 +107,23 @@ def test_int4_and_dynamic_precision_of_version_1_open_for_ever():
     assert [each.factors[0].precision for each in maps_of(network).values()] == ["int4", "dynamic", "int4", "float32"]
     y, _ = reference.run(network, np.linspace(-1, 1, 175).reshape(5, 1, 35))
     np.testing.assert_allclose(y[-1, 0], [0.09068727, 0.02457109], atol=1e-7)
+
+
+def test_two_planes_open_for_ever():
+    archive = read_archive(VERSION_1.with_stem("version-1-two-planes"))
+    y, state = reference.run(archive.parts[""], archive.tensors["x"])
+    np.testing.assert_allclose(y, archive.tensors["y"], atol=1e-6)
+    assert 0 < share_at_four_bits(state.detector) < 1
+
+
+@pytest.mark.parametrize(
+    ("change", "message"), [({"kind": "dense"}, "plane"), ({"inputs": 19}, "of one shape"), ({"scales": 1}, "lacks")]
+)
+def test_planes_that_do_not_belong_together_are_refused(path, change, message):
+    path.write_bytes(VERSION_1.with_stem("version-1-two-planes").read_bytes())
+    rewrite(path, lambda manifest: manifest["parts"][""]["layers"][0][0]["recurrent"][0]["residual"].update(change))
+    with pytest.raises(FormatError, match=message):
+        read_archive(path)
 
 
 @pytest.mark.parametrize(

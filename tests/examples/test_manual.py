@@ -1,9 +1,6 @@
 """Runs the examples in the README and in docs/, page by page, checks what they give, and follows their links."""
 
-import argparse
-import importlib
 import re
-import shlex
 import shutil
 import subprocess
 import sys
@@ -13,17 +10,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 from c_library.voice_detector import RATE, noise, windows, write_wav
+from manual import PAGES, ROOT, blocks
 
 import leanlstm
 from leanlstm.runtime.libraries import OPERATOR_LIBRARY
 
 torch = pytest.importorskip("torch")
 
-ROOT = Path(__file__).resolve().parents[2]
-PAGES = {"README.md": ROOT / "README.md"} | {
-    page.relative_to(ROOT / "docs").as_posix(): page for page in sorted((ROOT / "docs").rglob("*.md"))
-}
-BLOCKS = {name: re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL) for name, page in PAGES.items()}
+BLOCKS = {name: blocks(name, "python") for name in PAGES}
 
 
 class Model(torch.nn.Module):
@@ -177,7 +171,7 @@ def in_a_hurry(tmp_path, monkeypatch):
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("page", [name for name, blocks in BLOCKS.items() if blocks])
+@pytest.mark.parametrize("page", [name for name, found in BLOCKS.items() if found])
 def test_every_example_in_python_gives_the_right_result(page, in_a_hurry):
     if page in ("export.md", "c.md", "model.md"):
         pytest.importorskip("onnxruntime")
@@ -203,7 +197,7 @@ def test_the_readme_takes_a_voice_detector_to_c(in_a_hurry):
     write_wav("speech.wav", audio := noise(100_000))
     Path("examples").symlink_to(ROOT / "examples")
     exec(next(block for block in BLOCKS["README.md"] if "wave" in block), {})
-    script = re.search(r"```sh\n(leanlstm optimize.*?)```", PAGES["README.md"].read_text("utf-8"), re.DOTALL)[1]
+    script = blocks("README.md", "sh")[1]
     script = f'leanlstm() {{ "{sys.executable}" -m leanlstm "$@"; }}\n' + script.replace(
         " -o vad", " --minutes 0.03 -o vad"
     )
@@ -212,17 +206,6 @@ def test_the_readme_takes_a_voice_detector_to_c(in_a_hurry):
     for line, frame in zip(printed[-len(frames) :], frames, strict=True):
         chance, state = original(torch.from_numpy(frame), state, torch.tensor(RATE))
         assert float(line.split()[1]) == pytest.approx(chance.item(), abs=0.05)
-
-
-@pytest.mark.parametrize("page", PAGES)
-def test_every_command_has_options_that_exist(page):
-    text = PAGES[page].read_text("utf-8").replace("\\\n", "")
-    for line in re.findall(
-        r"^(?:    (?:\$ )?)?leanlstm ((?:optimize|bench|inspect|config) [^[\n]*)$", text, re.MULTILINE
-    ):
-        name, *options = shlex.split(line)
-        importlib.import_module(f"leanlstm.cli.{name}").configure(parser := argparse.ArgumentParser())
-        assert parser.parse_known_args(options)[1] == []
 
 
 @pytest.mark.parametrize("page", PAGES)

@@ -42,10 +42,18 @@ struct Builder {
   }
 
   Json dynamic(Index inputs, Index outputs, Json map) {
-    Weights weights = random_weights(random, Precision::int8, Form::dense, inputs, outputs, kind.gates);
-    for (float& value : weights.values) value = std::min(value, 119.0f);
-    description.append(map, weights);
-    map.back()["kind"] = "dynamic";
+    if (random.one_in(2)) {
+      Weights weights = random_weights(random, Precision::int8, Form::dense, inputs, outputs, kind.gates);
+      for (float& value : weights.values) value = std::min(value, 119.0f);
+      description.append(map, weights);
+      map.back()["kind"] = "dynamic";
+    } else {
+      Json planes = Json::array();
+      while (planes.size() < 2) {
+        description.append(planes, random_weights(random, Precision::int4, Form::dense, inputs, outputs, kind.gates));
+      }
+      map.push_back({{"kind", "two_planes"}, {"base", planes[0]}, {"residual", planes[1]}});
+    }
     map.back()["detector"] = {{"margin", 0.1},     {"profile_steps", 2},
                               {"stable_steps", 3}, {"peak_steps", 2},
                               {"peaks", 4},        {"forced", random.one_in(2) ? Json(0.5) : Json()}};

@@ -2,7 +2,7 @@
 #include "cases.h"
 #include "dispatch.h"
 #include "guarded.h"
-#include "training/pass.h"
+#include "training/spans.h"
 
 namespace leanlstm::sweep {
 namespace {
@@ -109,6 +109,44 @@ Values run(Random random, const Kernels& kernels, bool compact, Index threads) {
   return arrays.results;
 }
 
+Values run_in_spans(Random random, const Kernels& kernels, Index threads) {
+  Guarded memory;
+  Grids arrays(random, memory);
+  Lesson l{};
+  l.kernels = &kernels, l.kind = &kKinds[random.between(0, 1)], l.threads = threads;
+  l.reverse = random.one_in(2), l.steps = random.between(1, 7), l.batch = random.size(7);
+  l.chunk_steps = random.between(1, 3), l.fed = random.size(20);
+  std::vector<std::int64_t> starts{0};
+  for (Index step = 0, left = l.batch; step < l.steps; ++step, left -= left > 1 && random.one_in(2)) {
+    starts.push_back(starts.back() + left);
+  }
+  l.starts = memory.copy(starts);
+  const Index rows = starts.back(), length = random.between(1, 4), firsts = ceil_div(l.steps, length) * l.batch;
+  const Index inputs = l.fed, gates = l.kind->gates, lanes = kernels.lanes;
+  std::vector<Level> levels(random.between(1, 3));
+  for (Level& level : levels) {
+    const bool projects = random.one_in(3);
+    l.inputs = l.fed, l.hidden = random.size(20), l.fed = projects ? random.size(20) : l.hidden;
+    l.input = arrays.weights(gates, l.hidden, l.width(), l.inputs);
+    l.recurrent = arrays.weights(gates, l.hidden, l.width(), l.fed);
+    l.feedback = projects ? arrays.weights(1, l.fed, l.fed, l.hidden) : Grid{};
+    std::vector<std::uint8_t> kept(rows * l.inputs);
+    for (std::uint8_t& flag : kept) flag = !random.one_in(4);
+    level.lesson = l, level.kept = random.one_in(2) ? memory.copy(kept) : nullptr, level.scale = 1.25f;
+    level.first_u = arrays.zeros(firsts, l.fed), level.first_c = arrays.zeros(firsts, l.hidden);
+    level.state = arrays.carried(l), level.carried = arrays.carried(l);
+    level.gradients.input = arrays.zeros(gates * l.width(), l.inputs, lanes);
+    level.gradients.recurrent = arrays.zeros(gates * l.width(), l.fed, lanes);
+  }
+  const Grid x = arrays.drawn(rows, inputs), y = arrays.zeros(rows, l.fed), d_x = arrays.zeros(rows, inputs);
+  forward_in_spans(levels, length, x, y);
+  backward_in_spans(levels, length, x, arrays.drawn(rows, l.fed), d_x);
+  arrays.read(y, rows, l.fed);
+  arrays.read(d_x, rows, inputs);
+  for (const Level& level : levels) arrays.read(level.gradients.recurrent, level.lesson.hidden, level.lesson.fed);
+  return arrays.results;
+}
+
 }  // namespace
 
 void check_training(Index number, const Tables& tables) {
@@ -116,10 +154,12 @@ void check_training(Index number, const Tables& tables) {
   const bool compact = random.one_in(2);
   const Index threads = random.between(2, 4);
   const Values wanted = run(random, kernels_named("portable"), compact, 1);
+  const Values spanned = run_in_spans(random, kernels_named("portable"), 1);
   for (const Kernels* kernels : tables) {
     const Values alone = run(random, *kernels, compact, 1);
     expect_all_near(*kernels, "against portable", alone, wanted, compact ? 0.05 : 2e-5);
     expect_all_near(*kernels, "several threads against one", run(random, *kernels, compact, threads), alone, 0);
+    expect_all_near(*kernels, "in spans", run_in_spans(random, *kernels, threads), spanned, 2e-5);
   }
 }
 

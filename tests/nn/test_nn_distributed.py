@@ -3,8 +3,10 @@
 import json
 import os
 import shutil
+import socket
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -17,9 +19,9 @@ from leanlstm.nn.distributed.bandwidth import Costs
 JOBS = "unequal nothing_to_compress unbroken measured pruned mismatched damaged given_up stalled drawn own_group"
 
 
-def torchrun(folder, jobs, workers=2, restarts=0):
+def torchrun(folder, jobs, workers=2, restarts=0, machines=1, port=0, hosts=True):
     options = f"--nproc-per-node={workers} --max-restarts={restarts} --local-addr=127.0.0.1 --monitor-interval=0.1"
-    meeting = "--rdzv-backend=c10d --rdzv-endpoint=127.0.0.1:0 --rdzv-conf=is_host=1"
+    meeting = f"--nnodes={machines} --rdzv-backend=c10d --rdzv-endpoint=127.0.0.1:{port} --rdzv-conf=is_host={hosts}"
     command = [sys.executable, "-m", "torch.distributed.run", *options.split(), *meeting.split(), worker_jobs.__file__]
     environment = os.environ | {
         "OMP_NUM_THREADS": "1",
@@ -118,6 +120,15 @@ def test_kills_around_the_switch_change_nothing(folder):
         "16 of 28",
     ]
     assert results(folder, "killed") == results(folder, "unbroken")
+
+
+def test_two_agents_go_on_after_each_has_lost_its_worker(folder):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    with ThreadPoolExecutor() as pool:
+        log = "".join(pool.map(lambda hosts: torchrun(folder, "killed_twice", 1, 4, 2, port, hosts), (True, False)))
+    assert log.count("resumed") == len(list(folder.glob("death-*"))) == 2
+    assert results(folder, "killed_twice") == results(folder, "unbroken")
 
 
 def test_another_number_of_workers_goes_on(folder, tmp_path, capsys):

@@ -138,6 +138,16 @@ def test_recomputation_repeats_the_dropout(options, lengths, learn_inputs):
         assert_match(results(leanlstm.restore(full), lengths, learn_inputs=learn_inputs), expected)
 
 
+@pytest.mark.parametrize(
+    ("hidden", "options", "sizes"),
+    [(21, {"rank": 5}, {"steps": 48, "batch": 64}), (300, {"num_layers": 3}, {"steps": 40, "batch": 32})],
+    ids=["factors in long spans", "wide layers that take turns in one buffer"],
+)
+def test_recomputation_on_its_other_paths(hidden, options, sizes):
+    again, full = (make(hidden, memory=memory, **options) for memory in ("recompute", "full"))
+    assert_match(results(again, **sizes), results(full, **sizes))
+
+
 @pytest.mark.parametrize("memory", MEMORIES)
 def test_threads_change_no_bit(memory):
     layer, found, before = make(128, memory=memory, rank=40, bidirectional=True), [], torch.get_num_threads()

@@ -45,6 +45,14 @@ def test_each_setting_keeps_fewer_floats_a_unit_and_step():
     assert floats["recompute"] < 0.2
 
 
+def test_a_short_sequence_is_recomputed_in_one_node_and_keeps_as_little():
+    layer, x = LSTM(64, 128, memory="recompute"), torch.randn(100, 8, 64)
+    with torch.profiler.profile() as profile:
+        gradient(layer, x)
+    assert [each.count for each in profile.key_averages() if each.key == "FusedSpansBackward"] == [1]
+    assert kept_bytes(layer, x) < kept_bytes(LSTM(64, 128), x) / 15
+
+
 def test_recomputation_saves_memory_in_a_type_that_the_kernels_lack():
     x = torch.randn(600, 8, 16).double()
     full, again = (kept_bytes(LSTM(16, 64, 2, memory=memory).double(), x) for memory in ("full", "recompute"))

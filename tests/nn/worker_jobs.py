@@ -130,6 +130,18 @@ def killed(folder):
     return remembering(partial(os.kill, os.getpid(), signal.SIGKILL), at, compress=True, checkpoint=folder / "killed")
 
 
+def killed_twice(folder):
+    """Each worker dies once. Agents count restarts apart, so files say whose turn it is."""
+    checkpoints.INTERVAL = checkpoints.PATIENCE = 0
+    turn = len(list(folder.glob("death-*")))
+
+    def die():
+        (folder / f"death-{turn}").touch()
+        os.kill(os.getpid(), signal.SIGKILL)
+
+    return remembering(die, 5 if turn == 1 - RANK else None, compress=True, checkpoint=folder / "killed-twice")
+
+
 def given_up(folder):
     """Worker 1 raises, and worker 0 must hear of it."""
     checkpoints.INTERVAL = checkpoints.PATIENCE = 0
@@ -205,7 +217,7 @@ if __name__ == "__main__":
         try:
             result = {key: each.tolist() for key, each in globals()[job](folder).state_dict().items()}
         except Exception as error:
-            if job == "killed":
+            if job.startswith("killed"):
                 raise
             result = f"{type(error).__name__}: {error}"
         (folder / f"{job}-{RANK}.json").write_text(json.dumps(result))

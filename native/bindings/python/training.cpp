@@ -1,4 +1,5 @@
 #include <nanobind/stl/string_view.h>
+#include <nanobind/stl/tuple.h>
 
 #include <deque>
 #include <stdexcept>
@@ -7,7 +8,7 @@
 #include "bindings/python/arrays.h"
 #include "bindings/python/module.h"
 #include "dispatch.h"
-#include "training/pass.h"
+#include "training/spans.h"
 
 namespace nb = nanobind;
 
@@ -47,6 +48,9 @@ class PassArrays {
   std::deque<HeldArray> held_;
 };
 
+// The instruction set, the kind of cell, whether it runs in reverse, the steps of a chunk, and the threads.
+using Setting = std::tuple<std::string_view, std::string_view, bool, Index, Index>;
+
 const Kind& trained_kind(const Kernels& kernels, std::string_view name) {
   for (const Kind& kind : kKinds) {
     if (name == kind.name && kernels.cells[&kind - kKinds].training.factors) return kind;
@@ -54,8 +58,9 @@ const Kind& trained_kind(const Kernels& kernels, std::string_view name) {
   throw std::invalid_argument("there are no training kernels for a cell of kind " + std::string(name));
 }
 
-Lesson lesson_of(PassArrays& arrays, std::string_view isa, std::string_view kind, bool reverse, Index chunk_steps,
-                 Index threads) {
+// Without its sequences and its tape.
+Lesson cell_of(PassArrays& arrays, const Setting& setting, Index hidden) {
+  const auto& [isa, kind, reverse, chunk_steps, threads] = setting;
   Lesson l{};
   l.kernels = &kernels_named(isa);
   l.kind = &trained_kind(*l.kernels, kind);
@@ -69,45 +74,41 @@ Lesson lesson_of(PassArrays& arrays, std::string_view isa, std::string_view kind
   for (Index step = 0, most = l.batch; step < l.steps; most = l.starts[step + 1] - l.starts[step], ++step) {
     PassArrays::require(l.starts[step] < l.starts[step + 1] && l.starts[step + 1] - l.starts[step] <= most, "starts");
   }
+  l.inputs = arrays.extent("input", 1);
+  l.hidden = hidden;
+  l.fed = arrays.extent("recurrent", 1);
+  l.input = arrays.grid("input", l.gate_rows(), l.inputs);
+  l.recurrent = arrays.grid("recurrent", l.gate_rows(), l.fed);
+  l.feedback = arrays.optional("feedback", l.fed, l.hidden);
+  PassArrays::require(l.inputs > 0 && l.hidden > 0 && l.fed > 0 && (l.feedback || l.fed == l.hidden), "u");
+  return l;
+}
+
+Lesson lesson_of(PassArrays& arrays, const Setting& setting) {
+  Lesson l = cell_of(arrays, setting, arrays.extent("h", 1));
   const Index rows = l.starts[l.steps];
-  l.inputs = arrays.extent("x", 1);
-  l.hidden = arrays.extent("h", 1);
-  l.fed = arrays.extent("u", 1);
   l.x = arrays.grid("x", rows, l.inputs);
   l.h = arrays.grid("h", rows, l.hidden);
   l.u = arrays.grid("u", rows, l.fed);
   l.first_u = arrays.grid("first_u", l.batch, l.fed);
-  l.input = arrays.grid("input", l.gate_rows(), l.inputs);
-  l.recurrent = arrays.grid("recurrent", l.gate_rows(), l.fed);
-  l.feedback = arrays.optional("feedback", l.fed, l.hidden);
   l.gates = arrays.optional("gates", rows, kSums * l.width());
-  l.marks = arrays.values<float>("marks", ceil_div(l.steps, chunk_steps) * l.batch * l.width());
+  l.marks = arrays.values<float>("marks", ceil_div(l.steps, l.chunk_steps) * l.batch * l.width());
   l.compact = arrays.values<std::uint8_t>("compact", rows * l.compact_row());
-  PassArrays::require(l.inputs > 0 && l.hidden > 0 && l.fed > 0 && (l.feedback || l.fed == l.hidden), "u");
   PassArrays::require(!l.gates == !l.marks && !(l.gates && l.compact), "gates");
   return l;
 }
 
+Carried carried_of(PassArrays& arrays, const Lesson& l, const char* h, const char* u, const char* c) {
+  return {arrays.grid(h, l.batch, l.width()), arrays.grid(u, l.batch, round_up(l.fed, l.kernels->lanes)),
+          arrays.grid(c, l.batch, l.width())};
+}
+
+Carried state_of(PassArrays& arrays, const Lesson& l) { return carried_of(arrays, l, "state_h", "state_u", "state_c"); }
 Carried carried_of(PassArrays& arrays, const Lesson& l) {
-  return {arrays.grid("carried_h", l.batch, l.width()),
-          arrays.grid("carried_u", l.batch, round_up(l.fed, l.kernels->lanes)),
-          arrays.grid("carried_c", l.batch, l.width())};
+  return carried_of(arrays, l, "carried_h", "carried_u", "carried_c");
 }
 
-void run_forward(std::string_view isa, std::string_view kind, bool reverse, Index chunk_steps, Index threads,
-                 nb::dict named) {
-  PassArrays arrays(named);
-  const Lesson lesson = lesson_of(arrays, isa, kind, reverse, chunk_steps, threads);
-  const Carried state = carried_of(arrays, lesson);
-  const float* bias = arrays.values<float>("bias", kSums * lesson.width());
-  nb::gil_scoped_release released;
-  forward(lesson, bias, state);
-}
-
-void run_backward(std::string_view isa, std::string_view kind, bool reverse, Index chunk_steps, Index threads,
-                  nb::dict named) {
-  PassArrays arrays(named);
-  const Lesson l = lesson_of(arrays, isa, kind, reverse, chunk_steps, threads);
+Gradients gradients_of(PassArrays& arrays, const Lesson& l) {
   const Index rows = l.starts[l.steps], gates = l.gate_rows(), lanes = l.kernels->lanes;
   const Gradients gradients{arrays.optional("d_h", rows, l.hidden),
                             arrays.optional("d_u", rows, l.fed),
@@ -116,10 +117,57 @@ void run_backward(std::string_view isa, std::string_view kind, bool reverse, Ind
                             arrays.optional("d_recurrent", gates, round_up(l.fed, lanes)),
                             arrays.optional("d_feedback", l.fed, l.width()),
                             arrays.values<float>("d_bias", kSums * l.width())};
-  const Carried carried = carried_of(arrays, l);
-  PassArrays::require((l.gates || l.compact) && (l.feedback || !(gradients.feedback || gradients.u)), "gates");
+  PassArrays::require(l.feedback || !(gradients.feedback || gradients.u), "feedback");
+  return gradients;
+}
+
+void run_forward(Setting setting, nb::dict named) {
+  PassArrays arrays(named);
+  const Lesson lesson = lesson_of(arrays, setting);
+  const Carried state = state_of(arrays, lesson);
+  const float* bias = arrays.values<float>("bias", kSums * lesson.width());
   nb::gil_scoped_release released;
-  backward(l, gradients, carried);
+  forward(lesson, bias, state);
+}
+
+void run_backward(Setting setting, nb::dict named) {
+  PassArrays arrays(named);
+  const Lesson lesson = lesson_of(arrays, setting);
+  const Gradients gradients = gradients_of(arrays, lesson);
+  const Carried carried = carried_of(arrays, lesson);
+  PassArrays::require(lesson.gates || lesson.compact, "gates");
+  nb::gil_scoped_release released;
+  backward(lesson, gradients, carried);
+}
+
+// `cells` has a setting, arrays and the scale of dropout for each. The pass is the forward one if there is a y.
+void run_spans(nb::list cells, Index span_steps, nb::dict named) {
+  PassArrays sequences(named);
+  std::deque<PassArrays> held;
+  std::vector<Level> levels;
+  PassArrays::require(cells.size() > 0 && span_steps > 0, "cells");
+  for (nb::handle cell : cells) {
+    PassArrays& arrays = held.emplace_back(nb::cast<nb::dict>(cell[1]));
+    Level level{};
+    const Lesson& l = level.lesson = cell_of(arrays, nb::cast<Setting>(cell[0]), arrays.extent("first_c", 1));
+    const Lesson& below = levels.empty() ? l : levels.back().lesson;
+    PassArrays::require(l.starts == below.starts && l.steps == below.steps && (&l == &below || l.inputs == below.fed),
+                        "input");
+    level.bias = arrays.values<float>("bias", kSums * l.width());
+    level.kept = arrays.values<std::uint8_t>("kept", l.starts[l.steps] * l.inputs);
+    level.scale = nb::cast<float>(cell[2]);
+    level.first_u = arrays.grid("first_u", ceil_div(l.steps, span_steps) * l.batch, l.fed);
+    level.first_c = arrays.grid("first_c", ceil_div(l.steps, span_steps) * l.batch, l.hidden);
+    level.state = state_of(arrays, l);
+    if (!sequences.has("y")) level.gradients = gradients_of(arrays, l), level.carried = carried_of(arrays, l);
+    levels.push_back(level);
+  }
+  const Lesson &first = levels.front().lesson, &last = levels.back().lesson;
+  const Index rows = first.starts[first.steps];
+  const Grid x = sequences.grid("x", rows, first.inputs), d_x = sequences.optional("d_x", rows, first.inputs);
+  const Grid y = sequences.optional("y", rows, last.fed), d_y = sequences.optional("d_y", rows, last.fed);
+  nb::gil_scoped_release released;
+  y ? forward_in_spans(levels, span_steps, x, y) : backward_in_spans(levels, span_steps, x, d_y, d_x);
 }
 
 }  // namespace
@@ -131,6 +179,7 @@ void bind_training(nb::module_& module) {
   });
   module.def("train_forward", run_forward);
   module.def("train_backward", run_backward);
+  module.def("train_in_spans", run_spans);
 }
 
 }  // namespace leanlstm

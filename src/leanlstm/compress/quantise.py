@@ -5,15 +5,15 @@ from dataclasses import replace
 import numpy as np
 
 from leanlstm.compress.compensation import round_with_compensation
-from leanlstm.compress.four_bits import to_int4
+from leanlstm.compress.four_bits import to_int4, to_two_planes
 from leanlstm.core import Banded, Dense, Dynamic, Sparse
 from leanlstm.core.arrays import Array
 from leanlstm.core.maps.blocks import per_weight
-from leanlstm.core.maps.factors import DYNAMIC_LIMIT, INT8_LIMIT, INT8_PAIR_LIMIT, pair_sums
+from leanlstm.core.maps.factors import INT8_LIMIT, INT8_PAIR_LIMIT, pair_sums
 
 
 def quantise(factor: Dense, precision: str, gram: Array | None = None) -> Dense:
-    """Rounds to nearest or, for int8 and int4 with the Gram matrix of the factor's inputs, with error compensation.
+    """Rounds to nearest or, for integers with the Gram matrix of the factor's inputs, with error compensation.
 
     The factor that the gates share in CP has no kernel for int4, and takes int8. So does one with bands.
     """
@@ -27,8 +27,7 @@ def quantise(factor: Dense, precision: str, gram: Array | None = None) -> Dense:
     if precision == "int4":
         return to_int4(factor, matrix, gram)
     if precision == "dynamic":
-        scales = np.maximum(np.abs(matrix).max(axis=1) / np.float32(DYNAMIC_LIMIT), np.finfo(np.float32).tiny)
-        return Dynamic(np.rint(matrix / scales[:, None]).astype(np.int8), scales)
+        return to_two_planes(matrix, gram)
     if precision == "int8":
         scales = int8_scales(matrix)
         levels = matrix / scales[:, None]
@@ -47,7 +46,9 @@ def quantise(factor: Dense, precision: str, gram: Array | None = None) -> Dense:
 def quantise_like(factor: Dense, matrix: Array) -> Dense:
     """Other weights in the layout and precision of `factor`."""
     rounded = quantise(factor.holding(matrix), factor.precision)
-    return replace(factor, values=rounded.values, scales=rounded.scales) if isinstance(factor, Dynamic) else rounded
+    if isinstance(factor, Dynamic) and isinstance(rounded, Dynamic):
+        return replace(rounded, detector=factor.detector)
+    return rounded
 
 
 def int8_scales(matrix: Array) -> Array:

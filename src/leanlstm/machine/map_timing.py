@@ -63,7 +63,9 @@ def _factor(block: Block, gates: int, rng: np.random.Generator) -> Dense:
     else:
         scales = np.full(block.outputs, 1e-2, np.float32)
     if block.precision == "dynamic":
-        return Dynamic(values, scales, detector=Detector(forced=DYNAMIC_SHARE))
+        base = _factor(replace(block, precision="int4"), gates, rng)
+        residual = Dense(values, scales, steps=np.ones(steps_shape(*shape), np.int8))
+        return Dynamic.of_planes(base, residual, Detector(forced=DYNAMIC_SHARE))
     if block.precision == "int4":
         steps = np.full(steps_shape(block.outputs, block.inputs), 2 if block.density is None else 1, np.int8)
     if block.density is None:
@@ -73,9 +75,8 @@ def _factor(block: Block, gates: int, rng: np.random.Generator) -> Dense:
 
 
 def _banded(bands: tuple[Block, ...], rng: np.random.Generator) -> Banded:
-    ranks = rng.permutation(np.repeat([each.inputs for each in bands], [each.outputs for each in bands])).astype(
-        np.int32
-    )
+    ranks = np.repeat(np.array([each.inputs for each in bands], np.int32), [each.outputs for each in bands])
+    rng.shuffle(ranks)
     whole = _factor(replace(bands[-1], outputs=len(ranks)), 0, rng)
     return Banded(whole.values * (np.arange(whole.inputs) < ranks[:, None]), whole.scales, ranks=ranks)
 

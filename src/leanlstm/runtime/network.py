@@ -130,6 +130,6 @@ class PackedNetwork(Packed):
         self._h_width, self._c_width = native.h_width, native.c_width
         self._widths: tuple[int, ...] = (self._h_width, self._c_width)[: len(self._kind.state)]
         self._looks_ahead, self._ends_in_reverse = any(cell["reverse"] for cell in cells), cells[-1]["reverse"]
-        self._is_dynamic = any(cell["recurrent"][-1]["kind"] == "dynamic" for cell in cells)
+        self._is_dynamic = any("detector" in cell["recurrent"][-1] for cell in cells)
         self._repeats_output, self._processing_order = entry.get("repeats_output"), entry.get("processing_order")
         self._is_direct = not (self._is_dynamic or self._processing_order)

@@ -3,7 +3,7 @@
 Sequences are packed rows, (rows, features), of which step t has those from starts[t] to starts[t + 1].
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -47,6 +47,9 @@ class Carried(NamedTuple):
     u: Array
     c: Array
 
+    def named(self, prefix: str) -> dict[str, Array]:
+        return {f"{prefix}_h": self.h, f"{prefix}_u": self.u, f"{prefix}_c": self.c}
+
 
 class CellPasses:
     """Both passes of one call. Without feedback, `u` is `h` in whatever they take and give.
@@ -63,18 +66,18 @@ class CellPasses:
 
     def forward(self, weights: Weights, x: Array, u: Array, c: Array, tape: str | None) -> tuple[Record, Carried]:
         """`tape` is "full", "compact" or None."""
-        h = _aligned(len(x), self._hidden)
+        h = aligned(len(x), self._hidden)
         gates = marks = compact = None
         if tape == "full":
             chunks = -(-(len(self._starts) - 1) // self._chunk_steps)
-            gates, marks = _aligned(len(x), SUMS * self._width), _aligned(chunks * self._batch, self._width)
+            gates, marks = aligned(len(x), SUMS * self._width), aligned(chunks * self._batch, self._width)
         elif tape == "compact":
             compact = np.empty((len(x), _native.compact_bytes(self._kind.name, self._width)), np.uint8)
-        fed = h if weights.feedback is None else _aligned(len(x), u.shape[1])
+        fed = h if weights.feedback is None else aligned(len(x), u.shape[1])
         record = Record(x, h, fed, u, gates, marks, compact)
-        state = self._carry(weights, None, u, c)
-        _native.train_forward(*self._arguments(weights, record, state, {}))
-        return record, self._unpadded(state, u.shape[1])
+        state = self.carry(weights, None, u, c)
+        _native.train_forward(*self.arguments(weights, record._asdict() | state.named("state")))
+        return record, self.unpadded(state, u.shape[1])
 
     def backward(
         self, weights: Weights, record: Record, given: dict[str, Array | None], wanted: Collection[str]
@@ -84,32 +87,45 @@ class CellPasses:
         Args:
             given: gradients, or None for zeros, of the sequences "h" and "u" and of "last_h", "last_u" and "last_c".
         """
-        found = {"x": _aligned(*record.x.shape)} if "x" in wanted else {}
-        shapes = {name: each.shape for name, each in weights._asdict().items() if name in wanted and each is not None}
-        for name, (rows, *columns) in shapes.items():
-            rows = rows if name == "feedback" else rows // self._hidden * self._width
-            found[name] = _aligned(rows, self._padded(columns[0]), zeroed=True) if columns else np.zeros(rows, "f")
+        found = {"x": aligned(*record.x.shape)} if "x" in wanted else {}
+        sums = self.zero_gradients(weights, wanted)
         last_u = given.get("last_h" if weights.feedback is None else "last_u")
-        carried = self._carry(weights, given.get("last_h"), last_u, given.get("last_c"))
-        named = {f"d_{name}": each for name, each in (given | found).items()}
-        _native.train_backward(*self._arguments(weights, record, carried, named))
-        for name, shape in shapes.items():
-            values = found[name]
+        carried = self.carry(weights, given.get("last_h"), last_u, given.get("last_c"))
+        named = {f"d_{name}": each for name, each in (given | found | sums).items()}
+        _native.train_backward(*self.arguments(weights, record._asdict() | named | carried.named("carried")))
+        return found | self.unpadded_gradients(weights, sums), self.unpadded(carried, record.u.shape[1])
+
+    def zero_gradients(self, weights: Weights, wanted: Collection[str]) -> dict[str, Array]:
+        """Of those weights, padded as the kernels add to them."""
+        found = {}
+        for name, each in zip(Weights._fields, weights, strict=True):
+            if name in wanted and each is not None:
+                rows = len(each) if name == "feedback" else len(each) // self._hidden * self._width
+                is_matrix = each.ndim == 2
+                found[name] = (
+                    aligned(rows, self._padded(each.shape[1]), zeroed=True) if is_matrix else np.zeros(rows, "f")
+                )
+        return found
+
+    def unpadded_gradients(self, weights: Weights, sums: dict[str, Array]) -> dict[str, Array]:
+        def unpadded(name: str, values: Array) -> Array:
+            if values.shape == (shape := getattr(weights, name).shape):
+                return values
             if name != "feedback":
                 values = values.reshape(len(values) // self._width, self._width, -1)[:, : self._hidden]
-            found[name] = np.ascontiguousarray(values[..., : shape[1]] if shape[1:] else values).reshape(shape)
-        return found, self._unpadded(carried, record.u.shape[1])
+            return np.ascontiguousarray(values[..., : shape[1]] if shape[1:] else values).reshape(shape)
 
-    def _arguments(
-        self, weights: Weights, record: Record, carried: Carried, more: dict[str, Array | None]
-    ) -> tuple[str, str, bool, int, int, dict[str, Array | None]]:
-        arrays = record._asdict() | more | {f"carried_{name}": each for name, each in carried._asdict().items()}
-        for name, each in weights._asdict().items():
+        return {name: unpadded(name, values) for name, values in sums.items()}
+
+    def arguments(
+        self, weights: Weights, more: Mapping[str, Array | None]
+    ) -> tuple[tuple[str, str, bool, int, int], dict[str, Array | None]]:
+        arrays = {"starts": self._starts, **more}
+        for name, each in zip(Weights._fields, weights, strict=True):
             arrays[name] = each if name == "feedback" or each is None else self._with_padded_units(each)
-        work = min(len(record.x), self._chunk_steps * self._batch) * (weights.input.size + weights.recurrent.size)
-        threads = max(1, min(self._threads, 2 * work // PARALLEL_WORK))
-        arrays["starts"] = self._starts
-        return self._isa.name, self._kind.name, self._reverse, self._chunk_steps, threads, arrays
+        rows = min(int(self._starts[-1]), self._chunk_steps * self._batch)
+        threads = max(1, min(self._threads, 2 * rows * (weights.input.size + weights.recurrent.size) // PARALLEL_WORK))
+        return (self._isa.name, self._kind.name, self._reverse, self._chunk_steps, threads), arrays
 
     def _with_padded_units(self, values: Array) -> Array:
         if self._width == self._hidden:
@@ -118,10 +134,10 @@ class CellPasses:
         padded[:, : self._hidden] = values.reshape(-1, self._hidden, *values.shape[1:])
         return padded.reshape(-1, *values.shape[1:])
 
-    def _carry(self, weights: Weights, h: Array | None, u: Array | None, c: Array | None) -> Carried:
+    def carry(self, weights: Weights, h: Array | None, u: Array | None, c: Array | None) -> Carried:
         def padded(values: Array | None, width: int) -> Array:
             # Rows an odd number of cache lines apart fall in different sets.
-            rows = _aligned(self._batch, (-(-width // 16) | 1) * 16, zeroed=True)[:, : self._padded(width)]
+            rows = aligned(self._batch, (-(-width // 16) | 1) * 16, zeroed=True)[:, : self._padded(width)]
             if values is not None:
                 rows[:, :width] = values
             return rows
@@ -129,7 +145,7 @@ class CellPasses:
         fed = padded(u, weights.recurrent.shape[1])
         return Carried(fed if weights.feedback is None else padded(h, self._hidden), fed, padded(c, self._hidden))
 
-    def _unpadded(self, carried: Carried, fed: int) -> Carried:
+    def unpadded(self, carried: Carried, fed: int) -> Carried:
         h, u, c = carried
         return Carried(h[:, : self._hidden].copy(), u[:, :fed].copy(), c[:, : self._hidden].copy())
 
@@ -150,7 +166,7 @@ def tape_bytes(kind: Kind, tape: str, hidden: int) -> int:
     return 4 * SUMS * width + 4 * width // LEAST_CHUNK_STEPS
 
 
-def _aligned(rows: int, columns: int, *, zeroed: bool = False) -> Array:
+def aligned(rows: int, columns: int, *, zeroed: bool = False) -> Array:
     memory = (np.zeros if zeroed else np.empty)(rows * columns + _native.LINE // 4, np.float32)
     start = -memory.ctypes.data % _native.LINE // 4
     return memory[start : start + rows * columns].reshape(rows, columns)

@@ -21,6 +21,7 @@ PREVIEWED_OUTPUTS = 1024  # on a narrower layer, picking the largest outputs cos
 BAND_SHARES = (0.08, 0.12, 0.16, 0.2, 0.24, 0.28, 0.32, 0.4, 0.48)
 MIDDLE_BAND, TOP_BAND = (0.9, 2.0), 0.4  # times that share: its outputs and its rank; the outputs of full rank
 SMALL_TABLE_BYTES, TABLE_GROWTH = 2 << 20, 4  # a larger table may be so many times the size of its embedding
+TABLE = Choice(table=True)
 
 
 def candidates(site: Site, job: Job) -> list[Choice]:
@@ -28,7 +29,7 @@ def candidates(site: Site, job: Job) -> list[Choice]:
     if job.standard_onnx:  # which keeps only the low rank of input maps
         ranks = [Choice(rank=rank) for rank in RANKS if site.role == "input" and site.checked and job.allows("svd")]
         return [EXACT, *(choice for choice in ranks if shrinks(site.original, choice, site.gates))]
-    found = [EXACT, Choice(table=True)] if has_table(site) else [EXACT]
+    found = [EXACT, TABLE] if has_table(site) else [EXACT]
     if not site.checked:
         return found
     precisions = PRECISIONS if job.allows("precision") else ("float32",)

@@ -88,7 +88,7 @@ class Fitter:
         gram = readers[0].gram  # the same for both readers, so that a shared factor is rounded alike
         if choice.precision != "float32":
             exact = self._fitted(site, replace(choice, precision="float32"))
-            compensated = gram is not None and choice.precision.startswith("int")
+            compensated = gram is not None and not choice.precision.startswith("float")
             try:
                 with self._step("compensating" if compensated else "rounding", site):
                     found = quantise_map(exact, choice.precision, gram)

@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 from leanlstm.adapters.errors import RecoveryError
 from leanlstm.core import Network, Plan
 from leanlstm.core.plan import Choice
-from leanlstm.search.candidates import candidates, planned
+from leanlstm.search.candidates import TABLE, candidates, has_table, planned
 from leanlstm.search.clock import Clock, OutOfTimeError
 from leanlstm.search.costs import sketch_of
 from leanlstm.search.frontier import Option, ladder
@@ -15,7 +15,7 @@ from leanlstm.search.job import Job
 from leanlstm.search.judge import ScoreError
 from leanlstm.search.progress import progress
 from leanlstm.search.result import Result
-from leanlstm.search.sites import Selection
+from leanlstm.search.sites import EXACT, Selection
 from leanlstm.search.stages.activations import with_fast_activations
 from leanlstm.search.stages.calibration import find_tables
 from leanlstm.search.stages.conclusion import conclude
@@ -114,7 +114,7 @@ def _search(search: SearchState, trainer: Trainer) -> None:
         GRAPH_FROM, CALLS_PER_GRAPH * search.clock.longest("call")
     ):
         search.announce("capturing the whole model")
-        search.host.take_graph(search.samples.request)
+        search.has_graph = search.host.take_graph(search.samples.request)
     can_train = _weigh_outputs(search, trainer)
     if can_train and not search.judge.holds_error:
         _choose_teacher(search, trainer)
@@ -151,7 +151,9 @@ def _time_shortlists(search: SearchState) -> dict[str, list[Choice]]:
     shortlists = {}
     for name, site in sites.items():
         with clock.step("shortlist"):
-            shortlists[name] = shortlist(site, candidates(site, search.job), costs)
+            # A whole model looks its rows up by their ids, which is exact and next to free.
+            looked_up = search.has_graph and has_table(site) and not search.job.standard_onnx
+            shortlists[name] = [EXACT, TABLE] if looked_up else shortlist(site, candidates(site, search.job), costs)
     if search.job.machine is None:
         search.announce(f"timing {sum(map(len, shortlists.values()))} ways to store {len(shortlists)} matrices")
         with clock.at_most(TIMING_SHARE):

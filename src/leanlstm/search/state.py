@@ -40,6 +40,7 @@ class SearchState:
         layers: those that can be narrowed.
         shallow: the networks that can do without their last layers.
         embeddings: by network, the embedding that feeds it alone.
+        has_graph: whether the host has captured the whole model, whose time then counts.
         width_reasons: for each layer, why it is no narrower.
         stepped: the networks that a request calls for a single step, with nothing to carry their state on.
         planned: the trials of the user's own plan.
@@ -56,6 +57,7 @@ class SearchState:
         self.layers: dict[str, Layer] = {}
         self.shallow: set[str] = set()
         self.embeddings: dict[str, str] = {}
+        self.has_graph = False
         self.width_reasons: dict[str, str] = {}
         self.race_seconds = min(RACE_SHARE * clock.total, LONGEST_RACE)
         self.calibrated, self._rest_is_timed, self._copying = 0, False, clock.elapsed

@@ -92,6 +92,9 @@ class Describer:
             return {"kind": "sparse", "shape": list(factor.values.shape), "gates": bool(factor.gates), **arrays}
         if isinstance(factor, Banded):
             return {"kind": "banded", "bands": [self.band(factor, at, prefix) for at in range(len(factor.bands))]}
+        if isinstance(factor, Dynamic) and factor.residual is not None:
+            base, residual = (self.factor(plane, f"{prefix}/{at}") for at, plane in enumerate(factor.planes()))
+            return {"kind": "two_planes", "base": base, "residual": residual, "detector": asdict(factor.detector)}
         if isinstance(factor, Dynamic):
             arrays = self.store(prefix, values=factor.values, scales=factor.scales)
             return {"kind": "dynamic", **arrays, "detector": asdict(factor.detector)}
@@ -167,6 +170,10 @@ class Builder:
     def factor(self, entry: Entry, gates: int) -> Factor:
         if entry["kind"] == "banded":
             return self.banded(entry["bands"])
+        if entry["kind"] == "two_planes":
+            return Dynamic.of_planes(
+                self.int4(entry["base"]), self.int4(entry["residual"]), Detector(**entry["detector"])
+            )
         values, scales = self.arrays[entry["values"]], self.optional(entry, "scales")
         match entry["kind"]:
             case "diagonal":
@@ -174,11 +181,14 @@ class Builder:
             case "dynamic":
                 return Dynamic(values, scales, detector=Detector(**entry["detector"]))
             case "int4":
-                inputs, steps = entry["inputs"], self.arrays[entry["steps"]]
-                return Dense(_levels(values)[:, :inputs] * per_input(steps, inputs), scales, steps=steps)
+                return self.int4(entry)
             case "sparse":
                 return self.sparse(entry, gates * entry["gates"])
         return Dense(values, scales, gates * (entry["kind"] == "each_gate"))
+
+    def int4(self, entry: Entry) -> Dense:
+        nibbles, scales, steps = (self.arrays[entry[field]] for field in ("values", "scales", "steps"))
+        return Dense(_levels(nibbles)[:, : entry["inputs"]] * per_input(steps, entry["inputs"]), scales, steps=steps)
 
     def banded(self, bands: list[Entry]) -> Banded:
         first, last = (self.arrays[bands[at]["values"]] for at in (0, -1))

@@ -234,24 +234,44 @@ class Banded(Dense):
 
 @dataclass(frozen=True, eq=False)
 class Dynamic(Dense):
-    """The last factor of a recurrent map, in 8 bits. Where `detector` finds the cell steady, only 4 are read."""
+    """The last factor of a recurrent map: int4, plus an int4 `residual` wherever `detector` finds the cell unsteady.
+
+    Without a residual it is the first release's form: 8-bit values, whose upper and lower halves are the two planes.
+    """
 
     detector: Detector = field(default_factory=Detector)
+    residual: Dense | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.scales is None or self.steps is not None or self.each_gate or self.values.max() > DYNAMIC_LIMIT:
+        if self.residual is not None:
+            if (
+                self.steps is None
+                or self.residual.precision != "int4"
+                or self.residual.values.shape != self.values.shape
+            ):
+                raise ValueError("a dynamic factor and its residual are int4, and of one shape")
+        elif self.scales is None or self.steps is not None or self.each_gate or self.values.max() > DYNAMIC_LIMIT:
             raise ValueError(f"a dynamic factor holds int8 weights up to {DYNAMIC_LIMIT}, and gates cannot share it")
 
     @classmethod
-    def of_planes(cls, upper: Dense, lower: Dense, detector: Detector) -> "Dynamic":
-        return cls(16 * upper.values + lower.values, lower.scales, detector=detector)
+    def of_planes(cls, base: Dense, residual: Dense, detector: Detector) -> "Dynamic":
+        return cls(base.values, base.scales, steps=base.steps, detector=detector, residual=residual)
 
     def planes(self) -> tuple[Dense, Dense]:
-        """Two int4 factors that add up to it. The upper is rounded, since truncation would ruin it."""
+        """Two int4 factors that add up to it."""
         assert self.scales is not None
+        if self.residual is not None:
+            return Dense(self.values, self.scales, steps=self.steps), self.residual
         upper, steps = (self.values + 8) >> 4, np.ones(steps_shape(*self.values.shape), np.int8)
         return Dense(upper, 16 * self.scales, steps=steps), Dense(self.values - 16 * upper, self.scales, steps=steps)
+
+    @property
+    def nbytes(self) -> int:
+        return super().nbytes + (0 if self.residual is None else self.residual.nbytes)
+
+    def matrix(self) -> Array:
+        return super().matrix() + (0 if self.residual is None else self.residual.matrix())
 
     def holding(self, matrix: Array) -> Dense:
         return Dense(matrix)

@@ -36,15 +36,26 @@ def fused_cell(
     learns = torch.is_grad_enabled() and any(each.requires_grad for each in (x, *states, *cell.weights()))
     job = FusedCall(cell.kind, steps, reverse, tape if learns else None, cell.projection is not None)
     x = x if cell.input_down is None else functional.linear(x, cell.input_down)
+    return FusedCell.apply(job, x, states[0], states[-1], *kernel_weights(cell, states[-1]))
+
+
+def kernel_weights(cell: CellTensors, c: Tensor) -> tuple[Tensor | None, ...]:
+    """The fields of `Weights`."""
     recurrent, feedback = cell.recurrent, cell.recurrent_down
-    if job.projects:
+    if cell.projection is not None:
         recurrent, feedback = product(recurrent, feedback), cell.projection
     # A gate whose two sums stay apart has its input's before all others, and its recurrent one after them.
-    apart = _rows_apart(cell.kind, states[-1])
-    input, bias = cell.input.roll(apart, 0) if apart else cell.input, None
+    if not (apart := _rows_apart(cell.kind, c)):
+        return cell.input, recurrent, torch.add(*cell.biases) if cell.biases else None, feedback
+    bias = None
     if cell.biases:
         bias = functional.pad(cell.biases[0].roll(apart), (0, apart)) + functional.pad(cell.biases[1], (apart, 0))
-    return FusedCell.apply(job, x, states[0], states[-1], input, recurrent, bias, feedback)
+    return cell.input.roll(apart, 0), recurrent, bias, feedback
+
+
+def refuse_batched(kind: Kind, given: Sequence[Tensor | None]) -> None:
+    if any(compat.is_batched(each) for each in given if each is not None):
+        raise RuntimeError(f"leanlstm.nn.{kind.family} cannot take batched gradients; use torch.func.jacrev or vmap")
 
 
 def _rows_apart(kind: Kind, c: Tensor) -> int:
@@ -58,7 +69,7 @@ class FusedCell(torch.autograd.Function):
         u = h if feedback is None or job.projects else h @ feedback.T
         starts = np.array(job.steps.starts, np.int64)
         passes = CellPasses(job.kind, starts, c.shape[1], reverse=job.reverse, threads=torch.get_num_threads())
-        record, last = passes.forward(Weights(*map(_array, weights)), _array(x), _array(u), _array(c), job.tape)
+        record, last = passes.forward(Weights(*map(as_rows, weights)), as_rows(x), as_rows(u), as_rows(c), job.tape)
         hs, us, *tapes = (None if each is None else torch.from_numpy(each) for each in (*record[1:3], *record[4:]))
         ctx.job, ctx.passes = job, passes
         ctx.set_materialize_grads(False)
@@ -71,17 +82,14 @@ class FusedCell(torch.autograd.Function):
         job, saved, needed = ctx.job, ctx.saved_tensors, ctx.needs_input_grad[1:]
         inputs, kept = saved[: len(INPUTS)], saved[len(INPUTS) :]
         if torch.is_grad_enabled():  # a second derivative is to follow
-            return None, *gradients_by_replay(_in_operators, job, inputs, needed, given)
-        if compat.is_batched(next((g for g in given if g is not None), saved[0])):
-            raise RuntimeError(
-                f"leanlstm.nn.{job.kind.family} cannot take batched gradients; use torch.func.jacrev or vmap"
-            )
+            return None, *gradients_by_replay(in_operators, job, inputs, needed, given)
+        refuse_batched(job.kind, given)
         x, h, _, *weights = inputs
         names = ("u", "last_u", "last_c") if job.projects else ("h", "last_h", "last_c")
         arrays, first = ctx.passes.backward(
-            Weights(*map(_array, weights)),
-            Record(*map(_array, (x, *kept))),
-            dict(zip(names, map(_array, given), strict=False)),
+            Weights(*map(as_rows, weights)),
+            Record(*map(as_rows, (x, *kept))),
+            dict(zip(names, map(as_rows, given), strict=False)),
             [name for name, need in zip(INPUTS, needed, strict=True) if need],
         )
         found = {name: torch.from_numpy(each) for name, each in (arrays | {"h": first.u, "c": first.c}).items()}
@@ -92,7 +100,7 @@ class FusedCell(torch.autograd.Function):
         return None, *(found[name] if need else None for name, need in zip(INPUTS, needed, strict=True))
 
 
-def _in_operators(job: FusedCall, x: Tensor, h: Tensor, c: Tensor, *weights: Any) -> Sequence[Tensor]:
+def in_operators(job: FusedCall, x: Tensor, h: Tensor, c: Tensor, *weights: Any) -> Sequence[Tensor]:
     input, recurrent, bias, feedback = weights
     apart, rows = _rows_apart(job.kind, c), len(input)
     biases = () if bias is None else (bias[:rows].roll(-apart), functional.pad(bias[rows:], (rows - apart, 0)))
@@ -101,9 +109,13 @@ def _in_operators(job: FusedCall, x: Tensor, h: Tensor, c: Tensor, *weights: Any
     return operator_cell(cell, x, job.steps, (h, c)[: len(job.kind.state)], job.reverse)
 
 
-def _array(tensor: Tensor | None) -> Any:
+def as_rows(tensor: Tensor | None) -> Any:
     """Its rows may lie apart, but not its features."""
     if tensor is None:
         return None
     values = lent(tensor)
-    return values if values.strides[-1] == values.itemsize and values.flags.aligned else values.copy()
+    if values.strides[-1] == values.itemsize and values.flags.aligned:
+        return values
+    if values.ndim == 2 and not values.strides[0]:  # such as the gradient of a sum
+        return np.lib.stride_tricks.as_strided(values[0].copy(), values.shape, (0, values.itemsize))
+    return values.copy()

@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from numbers import Integral, Real
 from typing import NamedTuple
 
@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from leanlstm.nn.backends.operators import CellTensors, Steps
+from leanlstm.nn.layers.fused_spans import in_fused_spans
 from leanlstm.nn.layers.skipping import Skipper
 from leanlstm.nn.layers.spans import recomputed, run_spans
 from leanlstm.nn.layers.stacks import Stack
@@ -20,6 +21,8 @@ SKIP_TOLERANCE = 0.1
 SPAN_ROWS = 1024  # each span packs the weights again, which in a shorter one takes a noticeable share of the time
 SPAN_VALUES = 1 << 19  # rows times units; in fewer, Python does
 LEAST_SPANS = 12  # unless the sequence is short: one span's tape is then about a third of a float per unit and step
+WEIGHTS_PER_VALUE = 10  # a span's tape need not be smaller than half the weights, whose gradients each span adds to
+FACTORED_ROWS = 256  # in a span of so many, what factors save outweighs Python, which alone can apply them there
 OPERATOR_VALUES = 11  # that PyTorch's operators keep per unit and step
 
 
@@ -84,15 +87,24 @@ class Call(NamedTuple):
     dropout: bool
 
 
-def span_steps(steps: Steps, cells: Iterable[CellTensors]) -> int:
+def span_steps(steps: Steps, cells: Sequence[CellTensors]) -> int:
     """Beyond the root of the length, longer spans cost more in tape than they save in states."""
-    root = math.isqrt(len(steps) // 2) + 1
-    rows = max(SPAN_ROWS, SPAN_VALUES // sum(len(cell.input) // cell.kind.gate_count for cell in cells))
-    return max(root, min(-(-rows // steps.batch), -(-len(steps) // LEAST_SPANS)))
+    root, units = math.isqrt(len(steps) // 2) + 1, sum(len(cell.input) // cell.kind.gate_count for cell in cells)
+    ample = min(-(-max(SPAN_ROWS, SPAN_VALUES // units) // steps.batch), -(-len(steps) // LEAST_SPANS))
+    weights = sum(cell.input.numel() + cell.recurrent.numel() for cell in cells)
+    return min(max(root, ample, weights // (WEIGHTS_PER_VALUE * units * steps.batch)), len(steps))
 
 
 def _in_spans(stack: Stack, x: Tensor, state: Sequence[Tensor]) -> Sequence[Tensor]:
-    length = span_steps(stack.steps, (level.cell for level in stack.levels))
+    cells = [level.cell for level in stack.levels]
+    length = span_steps(stack.steps, cells)
+    factored = any(cell.input_down is not None or cell.recurrent_down is not None for cell in cells)
+    if (
+        stack.tape is not None
+        and cells[0].gate is None
+        and not (factored and length * stack.steps.batch >= FACTORED_ROWS)
+    ):
+        return in_fused_spans(stack, x, state, length)
     edges = [*range(0, len(stack.steps), length), len(stack.steps)]
     return run_spans(stack, x, state, edges, [recomputed] * (len(edges) - 1))
 

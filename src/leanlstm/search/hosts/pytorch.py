@@ -258,12 +258,13 @@ class TorchHost:
 
         return renewed if changes_input or remembered or draws else plain
 
-    def take_graph(self, sample: Any) -> None:
+    def take_graph(self, sample: Any) -> bool:
         """Captures the whole model if it can, for `timed_whole` to call on that sample."""
         if self._call is None and not self.remembers:
             self.use(self.parts | self.small_parts)
             with self._equal_conditions():
                 self._whole = WholeModel.captured(self.model, sample, self._threads)
+        return self._whole is not None
 
     def timed_whole(self, parts: Mapping[str, Part]) -> Callable[[], object] | None:
         """A call of the `Model` that the user could make of those parts, if there is such."""

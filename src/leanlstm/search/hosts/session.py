@@ -115,8 +115,9 @@ class SessionHost:
     def timed(self, sample: Any) -> Callable[[], object]:
         return self._bind(self.keep(sample) if self._feeder is None else sample)
 
-    def take_graph(self, sample: Any) -> None:
+    def take_graph(self, sample: Any) -> bool:
         """A session has all of it that it can run."""
+        return False
 
     def timed_whole(self, parts: Mapping[str, Part]) -> None:
         return None

@@ -14,6 +14,7 @@ from leanlstm.search.sites import Selection
 from leanlstm.search.state import SearchState
 
 ROUNDS = 5
+WORTHWHILE = 1.06  # times as fast as a plan that has passed; less would not win the final race
 LEAST_ROUND = 8  # in checks of a model; a shorter round would spend its time on checking, not on training
 LARGEST_ERROR = 1.0  # what stands in for an infinite one in setting the rate of learning
 CAUTION, MOST_SETBACKS = 4.0, 2  # the rate falls by the first after each round that does harm, and the second ends it
@@ -58,14 +59,15 @@ def recover(search: SearchState, trainer: Trainer, rungs: list[Option], *, persi
         check = search.clock.longest("check")
         spare = search.clock.left - 2 * check - training_step(search)
         seconds = min(spare, max(search.clock.left / rounds_left - 2 * check, LEAST_ROUND * check))
-        failed = min(failures, default=len(rungs))
+        failed, enough = min(failures, default=len(rungs)), rungs[passed].seconds / WORTHWHILE if source else math.inf
+        left = range(next((at for at in range(passed + 1, failed) if rungs[at].seconds <= enough), failed), failed)
         hopeless = not persist and source is None and len(failures) > 1
-        if seconds < check or hopeless or (failed - passed == 1 and not (persist and failed in failures)):
+        if seconds < check or hopeless or not (left or (persist and failed in failures)):
             return
         if persist and failed in failures and (needed := _needed(search, failures[failed])) < NEAR_MISS * spare:
             index, seconds = failed, max(seconds, needed)
         else:
-            index = failed if failed - passed == 1 else _next_rung(search, rungs, tried, passed, failed)
+            index = _next_rung(search, rungs, tried, passed, left) if left else failed
         selection = rungs[index].selection
         search.announce(f"training a plan of about {rungs[index].seconds * 1e6:,.0f} µs")
 
@@ -106,17 +108,17 @@ def _needed(search: SearchState, failure: Trained) -> float:
     return failure.seconds * (excess ** (1 / HEALING) - 1)
 
 
-def _next_rung(search: SearchState, rungs: list[Option], tried: Mapping[int, Trained], passed: int, failed: int) -> int:
-    """One between the two. A round takes long, so it goes where a score should just hold, not to the middle.
+def _next_rung(search: SearchState, rungs: list[Option], tried: Mapping[int, Trained], passed: int, left: range) -> int:
+    """One of those that are `left`. A round takes long, so it goes where a score should just hold, not to the middle.
 
     What is left of the drop after training is about in proportion to the rung's distance before it.
     """
-    judge, known = search.judge, failed if failed in tried else passed
+    judge, known = search.judge, left.stop if left.stop in tried else passed
     if judge.holds_error or not (distance := rungs[max(known, 0)].distance):
-        return (passed + failed) // 2
+        return left[(len(left) - 1) // 2]
     drop, wanted = judge.harm(tried[known].trial) if known in tried else 0.0, AIM * search.job.max_drop
     reach = distance * (wanted / drop if drop * STRIDE > wanted else STRIDE)
-    return max((index for index in range(passed + 1, failed) if rungs[index].distance <= reach), default=passed + 1)
+    return max((index for index in left if rungs[index].distance <= reach), default=left.start)
 
 
 def _half_pruned(wanted: Selection, had: Selection) -> Selection:

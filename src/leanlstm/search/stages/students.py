@@ -11,7 +11,7 @@ from functools import partial
 
 from leanlstm.core import Network, Part
 from leanlstm.core.plan import Choice
-from leanlstm.search.candidates import has_table
+from leanlstm.search.candidates import TABLE, has_table
 from leanlstm.search.hosts.protocol import Trainer
 from leanlstm.search.judge import Trial
 from leanlstm.search.sized_model import layer_widths
@@ -22,14 +22,14 @@ from leanlstm.search.stages.sizing import ERROR_SHARE, described, fresh, good_wi
 from leanlstm.search.state import SearchState
 
 # Of each layer's width. The first two are always tried, and the next of each kind while the last looks hopeful.
-CUT_SHARES, FRESH_SHARES, CAUTIOUS_SHARE = (1 / 4, 1 / 8), (1 / 8, 1 / 16), 1 / 2
+CUT_SHARES, FRESH_SHARES = (1 / 4, 1 / 8), (1 / 8, 1 / 16)
+CAUTIOUS_CUT, CAUTIOUS_FRESH = 1 / 2, 1 / 4  # likewise, if the first of that kind may be too small
 FIRST_ROUND = 0.035  # of the whole time
 # The shares of the time by which it ends. Wide layers still gain from rank, which needs training of its own.
 WIDE_END, NARROW_END, NARROW = 0.6, 0.85, 64
 WORTHWHILE = 1.15  # times as fast as the best so far; a smaller model risks more on new data
 CUT_POWER, FRESH_POWER, POWERS = 0.25, 0.4, (0.05, 0.6)  # at which the distance falls with time
 LONG_SHOT = 10.0  # times the time that is left, which a near miss may seem to need
-HOPELESS = 30.0  # likewise; if none seems to need less, the time is better spent on rank
 SETTLED = 0.97  # a round that leaves more of the distance than this has gained nothing
 CUT_VIGOUR = 0.6  # of the rate at which a fresh student starts
 
@@ -54,6 +54,10 @@ class Student:
     def spent(self) -> float:
         return self.rounds[-1][0] if self.rounds else 0.0
 
+    @property
+    def is_narrow(self) -> bool:
+        return max(layer_widths(self.parts).values()) <= NARROW
+
 
 class Contest:
     def __init__(self, search: SearchState, trainer: Trainer) -> None:
@@ -74,6 +78,8 @@ class Contest:
         while self._left > self._shortest_round:
             if (student := self._most_promising(self._left)) is not None:
                 self._train(student, min(max(self._needed(student), student.spent), 3 * student.spent))
+            elif self._is_hopeless():
+                return
             elif (child := next(self._children(), None)) is not None:
                 self._enter(child)
             elif (student := self._most_promising(LONG_SHOT * self._left)) is not None:
@@ -87,8 +93,15 @@ class Contest:
     def _left(self) -> float:
         clock, best = self._search.clock, self._best()[0]
         hopeful = [each for each in self._students if each is best or self._needed(each) < clock.left / 2]
-        is_narrow = any(max(layer_widths(each.parts).values()) <= NARROW for each in hopeful)
+        is_narrow = any(each.is_narrow for each in hopeful)
         return clock.left - (1 - (NARROW_END if is_narrow else WIDE_END)) * clock.total - clock.longest("check")
+
+    def _is_hopeless(self) -> bool:
+        """With no model yet, a long shot at a wide one would gain no more than rank does, which needs the time too."""
+        if not self._students or self._best()[0] is not None:
+            return False
+        rivals = [each for each in self._students if each.is_narrow or not self._search.job.allows("svd")]
+        return all(self._needed(each) > LONG_SHOT * self._left for each in rivals)
 
     @property
     def _shortest_round(self) -> float:
@@ -107,8 +120,11 @@ class Contest:
             # A cut that has passed makes a better start for smaller ones.
             if student is not None and self._needed(student) < self._left and not (kind is cuts and self._best()[0]):
                 going.append(kind)
+        needed = min((self._needed(each) for each in self._students if each.is_fresh), default=0)
+        if self._left / 4 < needed < LONG_SHOT * self._left:
+            self._enter(next(self._fresh_students(self._shrunk(CAUTIOUS_FRESH)), None))
         if self._best()[0] is None and self._most_promising(self._left / 2) is None:
-            self._enter(next(self._cut_students(self._shrunk(CAUTIOUS_SHARE)), None))
+            self._enter(next(self._cut_students(self._shrunk(CAUTIOUS_CUT)), None))
 
     def _cut_students(self, widths: Mapping[str, int]) -> Iterator[Start]:
         if widths != self._shrunk(1) and self._left > self._shortest_round and self._is_new(widths):
@@ -131,8 +147,6 @@ class Contest:
 
     def _children(self) -> Iterator[Start]:
         """Of the best so far: half as wide, three quarters as wide, with one layer narrower, and shallower."""
-        if self._students and self._best()[0] is None and self._most_promising(HOPELESS * self._left) is None:
-            return
         self._adopt()
         search, own = self._search, self._shrunk(1)
         if search.job.allows("width"):
@@ -226,5 +240,5 @@ class Contest:
         if search.job.machine is not None:
             return sized.seconds(sized.exact)
         rounded = Choice("int8" if search.job.allows("precision") else "float32")
-        usual = {name: Choice(table=True) if has_table(site) else rounded for name, site in sized.sites.items()}
+        usual = {name: TABLE if has_table(site) else rounded for name, site in sized.sites.items()}
         return search.time_request(sized.fitter.parts(usual))
