@@ -9,11 +9,11 @@ FOLDER holds `workloads.py`, and SPEAKER what speaker.py needs. In the second fo
 import argparse
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
 from importlib import import_module
-from itertools import islice
+from itertools import islice, repeat
 from pathlib import Path
 from statistics import geometric_mean
 from typing import NamedTuple
@@ -29,7 +29,9 @@ from leanlstm import Engine, Recipe
 from leanlstm.compress import quantise_map
 from leanlstm.core import LinearMap, Network, with_maps
 from leanlstm.core.maps.detector import WIDE_STEPS, Detector, share_at_four_bits
+from leanlstm.machine.cost_model import BYTES_READ, DYNAMIC_SHARE
 from leanlstm.machine.shapes import SHAPES
+from leanlstm.search import Clock
 from leanlstm.search.detectors import calibrate_detector, with_detector
 from leanlstm.search.hosts.pytorch import TorchHost
 from leanlstm.search.sites import find_sites
@@ -45,10 +47,11 @@ class Case(NamedTuple):
     quality: Callable[[nn.Module], str]
 
 
-def forced(network: Network, share: float) -> Network:
-    cells = network.cells()
+def forced(network: Network, shares: Iterable[float]) -> Network:
+    """With a share for each cell."""
+    cells = zip(network.cells(), shares, strict=False)
     return with_maps(
-        network, {f"{name}.recurrent": with_detector(c.recurrent, Detector(forced=share)) for name, c in cells}
+        network, {f"{name}.recurrent": with_detector(c.recurrent, Detector(forced=share)) for (name, c), share in cells}
     )
 
 
@@ -62,13 +65,16 @@ def shapes() -> str:
         )
         engines = {precision: Engine(network, Recipe(precision)) for precision in ("int8", "int4")}
         dynamic = Engine(network, Recipe("dynamic")).network
-        engines |= {"75%": Engine(forced(dynamic, 0.75)), "100%": Engine(forced(dynamic, 1))}
+        engines |= {
+            "dynamic": Engine(forced(dynamic, repeat(DYNAMIC_SHARE))),
+            "100%": Engine(forced(dynamic, repeat(1))),
+        }
         planes = {f"{key}.recurrent": LinearMap(cell.dynamic.planes()[:1]) for key, cell in dynamic.cells()}
         engines["upper"] = Engine(with_maps(dynamic, planes))
         for label, steps in {name: x, **({"lm-large, one step": x[:1]} if name == "lm-large" else {})}.items():
             times = peers.race({key: partial(engine.run, steps) for key, engine in engines.items()}, rounds=9)
             gains += [times["int8"] / times["int4"]] * (label == name)
-            ratios = [f"{times['int8'] / times[key]:.2f}x" for key in ("int4", "75%")]
+            ratios = [f"{times['int8'] / times[key]:.2f}x" for key in ("int4", "dynamic")]
             sizes = f"{engines['int4'].nbytes / engines['int8'].nbytes:.0%}"
             rows.append(
                 [
@@ -80,31 +86,38 @@ def shapes() -> str:
                     f"{times['100%'] / times['upper'] - 1:.0%}",
                 ]
             )
-    header = ["shape", "int8, µs", "int4", "its bytes", "dynamic, forced to 75%", "the detector's overhead"]
+    header = [
+        "shape",
+        "int8, µs",
+        "int4",
+        "its bytes",
+        f"dynamic, {DYNAMIC_SHARE:.0%} at 4 bits",
+        "the detector's overhead",
+    ]
     return table(header, [*rows, ["geometric mean of the four", "", f"{geometric_mean(gains):.2f}x", "", "", ""]])
 
 
-def contestants(host: TorchHost, samples: list[Tensor]) -> dict[str, Network]:
-    """The random choice gets, cell by cell, the share that the detector reached on the samples."""
+def contestants(host: TorchHost, samples: list[Tensor], unseen: np.ndarray) -> dict[str, Network]:
+    """The random choice gets, cell by cell, the share that the detector reaches on the `unseen` input."""
     network, sites = host.parts["lstm"], find_sites(host.parts)
-    calibrate(host, Observer(host.parts), sites, samples, 60)
-    maps: dict[str, dict[str, LinearMap]] = {
-        key: {} for key in ("int8", "int4", "upper plane alone", "dynamic", "random")
-    }
+    calibrate(host, Observer(host.parts), sites, samples, 60, Clock(10))
+    maps: dict[str, dict[str, LinearMap]] = {key: {} for key in ("int8", "int4", "dynamic")}
     for name, cell in network.cells():
         site = sites[f"lstm.{name}.recurrent"]
-        for precision in ("int8", "int4", "dynamic"):
-            maps[precision][site.name] = quantise_map(cell.recurrent, precision, site.gram)
+        for precision, own in maps.items():
+            own[site.name] = quantise_map(cell.recurrent, precision, site.gram)
         both = maps["dynamic"][site.name]
         best = calibrate_detector(replace(cell, recurrent=both), site.watched)
-        detectors = {
-            "upper plane alone": Detector(forced=1),
-            "dynamic": best.detector,
-            "random": Detector(forced=best.share),
-        }
-        for key, detector in detectors.items():
-            maps[key][site.name] = with_detector(both, detector)
-    return {key: with_maps(network, own, "lstm") for key, own in maps.items()}
+        maps["dynamic"][site.name] = with_detector(both, best.detector)
+    found = {key: with_maps(network, own, "lstm") for key, own in maps.items()}
+
+    def shares(each: Network) -> np.ndarray:
+        return np.array(list(map(share_at_four_bits, Engine(each).run(unseen)[1].detector)))
+
+    asked = wanted = shares(found["dynamic"])
+    for _ in range(4):  # so few draws do not give quite the share that is asked for
+        asked = np.clip(asked + wanted - shares(forced(found["dynamic"], asked.tolist())), 0, 1)
+    return found | {"random": forced(found["dynamic"], asked.tolist())}
 
 
 def cost(call: Callable[[], object], repeats: int = 100) -> list[str]:
@@ -118,19 +131,17 @@ def cost(call: Callable[[], object], repeats: int = 100) -> list[str]:
 
 def controls(name: str, case: Case, plot: Path | None) -> list[list[str]]:
     with TorchHost(case.model, include="lstm") as host:
-        networks = contestants(host, case.samples[1:])
+        host.use(host.parts)
         x, unseen = (host.capture(each)["lstm"][0].x for each in (case.request, case.samples[0]))
+        networks = contestants(host, case.samples[1:], unseen)
         engines = {key: Engine(network) for key, network in networks.items()}
         times = peers.race({key: partial(engine.run, x) for key, engine in engines.items()})
         expected, rows = Engine(host.parts["lstm"]).run(unseen)[0], []
         for key, network in networks.items():
             y, state = engines[key].run(unseen)
             share = float(key == "int4") if state.detector is None else share_at_four_bits(state.detector)
-            moved = (
-                len(x)
-                * sum(cell.recurrent.nbytes for _, cell in network.cells())
-                * (1 if key == "int4" else 1 - share / 2)
-            )
+            weights = sum(cell.recurrent.multiply_adds for _, cell in network.cells())
+            moved = len(x) * weights * (1 if key == "int8" else BYTES_READ["int4"] + (1 - share) / 2)
             host.use({"lstm": network})
             figures = [
                 host.evaluate(case.quality),

@@ -7,7 +7,7 @@ from leanlstm.machine.description import Machine
 
 FLOAT_BYTES = 4
 VECTOR = 16  # outputs are padded to whole vectors, which are at most this wide
-DYNAMIC_SHARE = 0.6  # of its tiles that dynamic precision is expected to read at 4 bits
+DYNAMIC_SHARE = 0.65  # of its tiles that dynamic precision is expected to read at 4 bits
 # For each weight.
 BYTES_READ = {"float32": 4, "float16": 2, "int8": 1, "int4": 9 / 16, "dynamic": (17 - 8 * DYNAMIC_SHARE) / 16}
 SPARSE_PACE = 0.8  # of the dense rate, as each block must first be found

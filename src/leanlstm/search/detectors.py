@@ -12,8 +12,11 @@ from leanlstm.core.arrays import Array
 from leanlstm.core.maps.detector import Detector, share_at_four_bits
 from leanlstm.runtime import PackedNetwork
 
-LEAST_SHARE = 0.55  # at 4 bits; with less, it would save too few bytes to pay for the detector
-MARGINS, PROFILES, PERIODS, PEAKS = (0.0, 0.1, 0.5), (1, 2, 4), ((2, 32), (8, 32), (32, 8)), (3, 6, 9, 12)
+LEAST_SHARE = 0.62  # at 4 bits; with less, it would save too few bytes to pay for the detector
+# Stable and peak steps. Short ones do best: a tile that stays at 4 bits repeats its error, which the cell adds up.
+PERIODS = ((1, 1), (1, 2), (1, 4), (4, 1), (4, 2), (4, 4))
+MARGINS, PROFILE_STEPS, PEAKS = (0.0, 0.5, 2.0), 2, (3, 6, 9)
+REGULAR = Detector(0.0, 1, 1, 1)  # every third step is wide, wherever the cell moves at all
 MOST_WORK = 4e10  # multiply-adds for all candidates together, about a second's worth
 
 
@@ -46,10 +49,8 @@ def calibrate_detector(cell: Cell, call: Call) -> Tried:
         return max(LEAST_SHARE - tried.share, 0), tried.error
 
     expected, _ = run(Detector(forced=0.0))
-    candidates = [
-        Detector(m, profile, *period, peaks) for m, profile, period, peaks in product(MARGINS, PROFILES, PERIODS, PEAKS)
-    ]
+    candidates = [Detector(m, PROFILE_STEPS, *period, peaks) for m, period, peaks in product(MARGINS, PERIODS, PEAKS)]
     # Packing costs about as much as a few hundred rows.
     work = (call.x.shape[0] * call.x.shape[1] + 500) * sum(each.multiply_adds for each in cell.maps().values())
     affordable = np.random.default_rng(0).permutation(len(candidates))[: max(2, int(MOST_WORK / work))]
-    return min(map(attempt, [Detector(), *(candidates[index] for index in affordable)]), key=merit)
+    return min(map(attempt, [REGULAR, *(candidates[index] for index in affordable)]), key=merit)
