@@ -6,6 +6,21 @@ namespace {
 // A block of terms keeps a panel in L1, and one of rows and outputs keeps both their sides in L2.
 constexpr Index kTermsAtOnce = 192, kRowsAtOnce = 96, kOutputsAtOnce = 1024;
 
+void transpose_four_by_four(Grid from, Grid to) {
+  using Four = float __attribute__((vector_size(16)));
+  Four a, b, c, d;
+  std::memcpy(&a, from[0], 16), std::memcpy(&b, from[1], 16), std::memcpy(&c, from[2], 16),
+      std::memcpy(&d, from[3], 16);
+  // In two steps, each of which compilers know as one shuffle.
+  const Four low{a[0], b[0], a[1], b[1]}, high{a[2], b[2], a[3], b[3]};
+  const Four later_low{c[0], d[0], c[1], d[1]}, later_high{c[2], d[2], c[3], d[3]};
+  const Four columns[] = {{low[0], low[1], later_low[0], later_low[1]},
+                          {low[2], low[3], later_low[2], later_low[3]},
+                          {high[0], high[1], later_high[0], later_high[1]},
+                          {high[2], high[3], later_high[2], later_high[3]}};
+  for (Index at = 0; at < 4; ++at) std::memcpy(to[at], &columns[at], 16);
+}
+
 }  // namespace
 
 void Matrix::shape(const Kernels& kernels, Index terms, Index outputs) {
@@ -43,7 +58,13 @@ void Matrix::set_transposed(Index first_term, Index end_term, Grid source) {
       const Index terms = std::min(end_term - term, 16 - term % 16);
       float* to = place(term, first);
       if (count < width) std::fill_n(to, terms * width, 0.0f);
-      for (Index output = 0; output < count; ++output) {
+      Index output = 0;
+      for (; terms % 4 == 0 && output + 4 <= count; output += 4) {
+        for (Index at = 0; at < terms; at += 4) {
+          transpose_four_by_four(source.from(first + output, term + at), {to + at * width + output, width});
+        }
+      }
+      for (; output < count; ++output) {
         const float* from = source[first + output] + term;
         for (Index at = 0; at < terms; ++at) to[at * width + output] = from[at];
       }
