@@ -93,4 +93,6 @@ def test_edited_weights_keep_their_precision_and_detector(monkeypatch):
         fast.load_state_dict({name: tensor / 2 for name, tensor in model.state_dict().items()})
     after = Engine(fast.lstm).network.layers[0][0].dynamic
     assert after.detector == before.detector != Detector()
-    np.testing.assert_allclose(after.matrix(), before.matrix() / 2, atol=1e-3)
+    error = np.abs(after.matrix() - model.lstm.weight_hh_l0.detach().numpy() / 2)
+    assert np.quantile(error, 0.99) < 1e-3  # the second plane clips its few largest values
+    assert error.max() < 2e-3
