@@ -1,9 +1,10 @@
 """A forward and a backward pass in each `memory` setting, beside PyTorch's layer and torch.utils.checkpoint.
 
-    python benchmarks/training.py [--cell gru] [--threads 2] [--grid | --lengths | --traffic]
+    python benchmarks/training.py [--cell gru] [--threads 2] [--grid | --lengths | --traffic | --write]
 
 Each figure comes from a fresh process: the best of three times, and the rise in peak resident size after a tiny call.
 With --grid, the layers take turns in one process, on shapes from the smallest to the widest.
+With --write, the table replaces that of the docs, and its means those of the README.
 """
 
 import argparse
@@ -19,7 +20,7 @@ from typing import Any, NamedTuple
 
 import peers
 import torch
-from report import heading, joules, table
+from report import heading, joules, table, write_into
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
@@ -111,7 +112,7 @@ def inspect(shape: Shape, name: str) -> tuple[Tensor, list[float]]:
     return torch.cat([each.grad.flatten() for each in layer.parameters()]).double(), moved
 
 
-def compare(shapes: list[Shape], threads: int) -> str:
+def compare(shapes: list[Shape], threads: int, *, write: bool) -> str:
     rows, gains = [], {name: [] for name in CONTESTANTS}
     for shape in shapes:
         found = {name: in_fresh_process(shape, name, threads) for name in CONTESTANTS}
@@ -120,10 +121,16 @@ def compare(shapes: list[Shape], threads: int) -> str:
             figures = [f"{own['bytes'] / 1e6:.0f}", f"{gains[name][-1][0]:.0%}", f"{own['seconds']:.2f}"]
             figures += [f"{gains[name][-1][1]:.2f}x", f"{own['cpu']:.2f}", f"{own['joules']:.0f}".replace("nan", "-")]
             rows.append([", ".join(map(str, shape[:5])), name, *figures])
-    for name in CONTESTANTS[1:]:
-        less, faster = map(fmean, zip(*gains[name], strict=True))
+    means = {name: list(map(fmean, zip(*gains[name], strict=True))) for name in CONTESTANTS[1:]}
+    for name, (less, faster) in means.items():
         rows.append(["mean", name, "", f"**{less:.0%}**", "", f"**{faster:.2f}x**", "", ""])
-    return table(["shape", "layer", "MB", "less", "seconds", "faster", "CPU seconds", "joules"], rows)
+    text = table(["shape", "layer", "MB", "less", "seconds", "faster", "CPU seconds", "joules"], rows)
+    if write:
+        write_into("docs/benchmarks/training.md", "memory", f"{text}\n\n{heading(threads)}.")
+        less, faster = means["recompute"]
+        claim = f"On long sequences that takes [{less:.0%} less memory](docs/benchmarks/training.md)"
+        write_into("README.md", "memory", f"{claim} than `torch.nn.LSTM`, at {faster:.1f} times its speed.")
+    return text
 
 
 def grid(shapes: list[Shape]) -> str:
@@ -170,8 +177,11 @@ def main() -> None:
     parser.add_argument("--grid", action="store_true", help="time many shapes")
     parser.add_argument("--lengths", action="store_true", help="compare 20,000 steps with 2,000")
     parser.add_argument("--traffic", action="store_true", help="count the bytes moved, and check the gradients")
+    parser.add_argument("--write", action="store_true")
     parser.add_argument("--one", type=json.loads, help=argparse.SUPPRESS)
     args = parser.parse_args()
+    if args.write and (args.cell != "lstm" or args.threads != 1 or args.grid or args.lengths or args.traffic):
+        parser.error("--write takes no other option")
     torch.set_num_threads(args.threads)
     if args.one:
         print(json.dumps(measure(Shape(*args.one[0]), args.one[1])))
@@ -179,8 +189,10 @@ def main() -> None:
     shapes = [shape._replace(cell=args.cell.upper()) for shape in (GRID if args.grid else SHAPES)]
     if args.grid or args.traffic:
         found = (grid if args.grid else traffic)(shapes)
+    elif args.lengths:
+        found = lengths(shapes, args.threads)
     else:
-        found = (lengths if args.lengths else compare)(shapes, args.threads)
+        found = compare(shapes, args.threads, write=args.write)
     print(heading(args.threads), found, sep="\n\n")
 
 
