@@ -66,6 +66,16 @@ def test_the_trained_rows_go_wherever_the_result_goes(tmp_path):
     torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
 
 
+def test_the_weights_read_start_from_the_original_and_count_only_the_rows_looked_up():
+    ids = texts(1)[0][:1, :3]
+    result = narrowed(Reader().eval(), request=ids)
+    measured, lstm = result.plan.measured, 4 * 96 * (COLUMNS + 24 + 2 * 3 * 24)
+    assert measured["original_bytes_moved"] == lstm + 4 * 3 * 24
+    assert measured["maps"]["lstm.l0.input"]["bytes_moved"]["after"] == 4 * 3 * 32
+    printed = next(line for line in str(result).splitlines() if "weights read" in line)
+    assert printed.split()[5] == f"{measured['original_bytes_moved'] / 1e3:.0f}"
+
+
 def test_in_place_the_model_gets_the_rows_that_were_checked():
     model, ids = Reader().eval(), texts(1)[0]
     original = copy.deepcopy(model)

@@ -87,6 +87,8 @@ class Costs:
         """Of weights, in one request: once a step inside the recurrence, and elsewhere once a call."""
         sketch, load = sketch_of(site, choice), self._loads[site.part]
         nbytes: float = sketch.nbytes
+        if sketch.table:  # only the rows that are looked up
+            nbytes *= min(load.steps * load.batch / sketch.table, 1)
         if choice in site.at_four_bits:
             nbytes += sketch.blocks[-1].weights * (cost_model.DYNAMIC_SHARE - site.at_four_bits[choice]) / 2
         return round(nbytes * load.calls * (load.steps if sketch.looped else 1))

@@ -79,6 +79,7 @@ def _whole_model(measured: dict[str, Any]) -> Iterator[list[str]]:
         yield [f"{name}, error", "0", error_text(measured[key]["error"]), ""]
     if maps := list(measured["maps"].values()):
         moved = [sum(entry["bytes_moved"][key] for entry in maps) for key in ("before", "after")]
+        moved[0] = measured.get("original_bytes_moved", moved[0])  # which older plans lack
         work = [entry["multiply_adds"]["after"] for entry in maps]
         share = sum(count * entry["at_four_bits"] for count, entry in zip(work, maps, strict=True)) / (sum(work) or 1)
         yield [

@@ -106,10 +106,17 @@ def findings(
         "skipped": {name: why for name, why in search.host.skipped.items() if name not in parts},
         "layers": {name: _layer(search, name) for name in search.original.widths},
         "maps": maps,
+        "original_bytes_moved": _original_bytes_moved(search, {search.sized.sites[name].part for name in shown}),
         "trials": [
             _trial(search, trial, standings.seconds(trial, winner)) | {"won": trial is winner} for trial in judge.trials
         ],
     }
+
+
+def _original_bytes_moved(search: SearchState, parts: set[str]) -> int:
+    """The maps' own figures start from the narrowed model, and lack the layers that were dropped."""
+    original = search.original
+    return sum(original.costs.bytes_moved(site, EXACT) for site in original.sites.values() if site.part in parts)
 
 
 def _map_cells(
