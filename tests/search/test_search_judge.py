@@ -42,6 +42,19 @@ def test_a_model_that_learnt_from_scratch_is_not_judged_by_the_cuts():
     assert verdicts((0.10, 1.4), (0.11, 1.6), (0.12, 0.0), from_scratch=[2]) == [False, False, True]
 
 
+@pytest.mark.parametrize("reads_logits", [False, True])
+def test_a_good_score_far_from_the_original_is_believed_of_classes_and_not_of_real_values(reads_logits):
+    judge = judged((0.1, 0.3), (0.15, 3.0), (0.35, -0.5), (0.8, 40.0), resized=True, from_scratch=[2])
+    judge.reads_logits = reads_logits
+    near, _, far, _ = judge.trials
+    assert (judge.passes(near), judge.passes(far)) == (True, reads_logits)
+    assert (judge.hopeful_excess(far) < 1) == reads_logits
+
+
+def test_real_values_far_from_the_original_pass_where_all_smaller_models_beat_it():
+    assert verdicts((0.1, -0.3), (0.35, -2.0), resized=True) == [True, True]
+
+
 def test_noisy_scores_cost_a_smaller_model_a_wider_margin():
     noisy = (0.10, 2.0), (0.11, -1.6), (0.12, 0.3)
     assert (verdicts(*noisy)[2], verdicts(*noisy, resized=True)[2]) == (True, False)

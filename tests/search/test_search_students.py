@@ -160,6 +160,22 @@ def test_mixing_blends_floats_splices_ids_and_leaves_lengths():
     assert lengths.tolist() == [3, 3]
 
 
+@pytest.mark.parametrize("is_ctc", [False, True])
+def test_low_rank_trains_on_mixed_inputs_where_no_label_can_teach(is_ctc, monkeypatch):
+    def ctc(output, target):
+        return functional.ctc_loss(output.log_softmax(-1).transpose(0, 1), target, [6] * 2, [2] * 2)
+
+    mixtures, mixed = [], Mixer.mixed
+    monkeypatch.setattr(Mixer, "mixed", lambda *given: mixtures.append(mixed(*given)) or mixtures[-1])
+    monkeypatch.setattr("leanlstm.nn.train.fine_tuning.MOST_STEPS", 12)
+    model, samples = Tagger(inputs=4, hidden=16), sequences(inputs=4, batch=2, steps=6)
+    train = [(x, torch.tensor([[1, 2], [3, 1]]) if is_ctc else model(x).detach()) for x in samples]
+    plan = Plan({"lstm.l0.recurrent": Recipe(rank=1)})
+    with pytest.warns(UserWarning, match="over budget"):
+        optimize(model, samples, train=train, loss=ctc if is_ctc else mse_loss, plan=plan, max_error=1e-5)
+    assert any(each is not None for each in mixtures) == is_ctc
+
+
 def test_a_loss_that_needs_the_labels_is_told_from_one_that_does_not():
     def ctc(output, target):
         return functional.ctc_loss(output.log_softmax(-1).transpose(0, 1), target, [6] * 3, [2] * 3)

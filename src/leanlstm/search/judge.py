@@ -156,7 +156,7 @@ class Judge:
         drops, squares = np.array([(self._drop(each), each.distance**2) for each in near]).T
         slope = drops.sum() / (squares.sum() or 1)
         scatter = np.linalg.norm(drops - slope * squares) / math.sqrt(max(len(near) - 1, 1))
-        likely = (self._drop(trial) + slope * trial.distance**2) / 2 - scatter / 2
+        likely = max((self._drop(trial) + slope * trial.distance**2) / 2 - scatter / 2, self._credible_drop(trial))
         return float(likely / max((1 - statistics.fmean(SCORE_MARGIN)) * self._job.max_drop, 1e-12))
 
     def _likely_drop(self, trial: Trial) -> float:
@@ -168,7 +168,20 @@ class Judge:
         noise = np.linalg.norm(drops - trend) / math.sqrt(len(near) * np.sum(trend == trend[own]))
         least, most = SCORE_MARGIN[0], RESIZED_MARGIN if trial.sized.is_resized else SCORE_MARGIN[1]
         max_drop = self._job.max_drop
-        return float(max(drops[own], trend[own]) + np.clip(noise, least * max_drop, most * max_drop))
+        drop = max(drops[own], trend[own], self._credible_drop(trial))
+        return float(drop + np.clip(noise, least * max_drop, most * max_drop))
+
+    def _credible_drop(self, trial: Trial) -> float:
+        """The least that is believed of a smaller model of real values: halfway to what all such say of its distance.
+
+        A class can stay right while its logits move. A real value cannot, so a good score far off is mostly luck.
+        """
+        alike = [each for each in self.trials if each.was_trained and each.sized.is_resized]
+        alike = [each for each in alike if math.isfinite(self._drop(each) + each.distance)]
+        if self.reads_logits or trial not in alike:
+            return -math.inf
+        slope = sum(map(self._drop, alike)) / (sum(each.distance**2 for each in alike) or 1)
+        return (self._drop(trial) + slope * trial.distance**2) / 2
 
     def _neighbours(self, trial: Trial) -> list[Trial]:
         """With itself, by distance. One that learnt from scratch may be far from the original and yet as good."""

@@ -209,7 +209,8 @@ class Trainer:
         fixed: Collection[str] = (),
     ) -> dict[str, Part]:
         start, least_size = perf_counter(), LEAST_STUDENT_SIZE * resized
-        mixing = resized and self._reading.target != "labels"
+        # Where no label takes part, the training set alone teaches too little: the teacher knows it by heart.
+        mixing = self._reading.target == "logits" or (resized and self._reading.target != "labels")
         self._host.use(self.teacher)
         with _training():
             students = self._students(parts)
