@@ -33,7 +33,7 @@ def run(args: argparse.Namespace) -> Report:
         width_plot.check(args.plot)
     machine = probe(args.threads, refresh=True)
     statuses = {
-        name: "emulated" if found.emulated else "hardware" if found.supported else "built"
+        name: "built" if not found.supported else "emulated" if found.emulated else "hardware"
         for name, found in instruction_sets().items()
     }
     listed = [

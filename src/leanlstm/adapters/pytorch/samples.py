@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,6 @@ from torch.nn.utils.rnn import PackedSequence
 
 from leanlstm.adapters.outputs import Outputs, named_arrays
 from leanlstm.adapters.pytorch.copying import detached_copy
-from leanlstm.adapters.pytorch.obstacles import dtype_name
 from leanlstm.adapters.pytorch.traversal import is_open, slots_of
 from leanlstm.core.arrays import Array
 
@@ -52,9 +51,19 @@ class _Loan:
     """Shows a tensor's memory to NumPy, and keeps it alive meanwhile."""
 
     def __init__(self, tensor: Tensor) -> None:
-        self.tensor, dtype = tensor, np.dtype(dtype_name(tensor))
-        layout = {"shape": tuple(tensor.shape), "strides": tuple(each * dtype.itemsize for each in tensor.stride())}
-        self.__array_interface__ = {"version": 3, "typestr": dtype.str, "data": (tensor.data_ptr(), False), **layout}
+        self.tensor, size = tensor, tensor.element_size()
+        self.__array_interface__ = {
+            "version": 3,
+            "typestr": _typestr(tensor.dtype),
+            "data": (tensor.data_ptr(), False),
+            "shape": tensor.shape,
+            "strides": tuple([each * size for each in tensor.stride()]),
+        }
+
+
+@cache
+def _typestr(dtype: torch.dtype) -> str:
+    return np.dtype(str(dtype).removeprefix("torch.")).str
 
 
 def lent(tensor: Tensor) -> Array:
