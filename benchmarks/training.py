@@ -109,6 +109,8 @@ def inspect(shape: Shape, name: str) -> tuple[Tensor, list[float]]:
     for_weights = (forwards + 1) * (chunks * inputs + shape.steps * recurrent) + 2 * chunks * (inputs + recurrent)
     sequences = x.nbytes + (2 * shape.layers - 1) * g.nbytes  # each layer's input and output
     moved = [for_weights, (forwards + 2) * sequences, 2 * (saved - sequences)]
+    if name == "recompute":  # autograd sees x and the spans' states; their tapes, which are full's, stay in the kernels
+        moved[2] = 2 * (saved - x.nbytes) + inspect(shape, "full")[1][2]
     return torch.cat([each.grad.flatten() for each in layer.parameters()]).double(), moved
 
 
