@@ -153,10 +153,9 @@ class Judge:
         if not math.isfinite(self._drop(trial) + trial.distance):
             return math.inf
         near = self._neighbours(trial)
-        drops, squares = np.array([(self._drop(each), each.distance**2) for each in near]).T
-        slope = drops.sum() / (squares.sum() or 1)
-        scatter = np.linalg.norm(drops - slope * squares) / math.sqrt(max(len(near) - 1, 1))
-        likely = max((self._drop(trial) + slope * trial.distance**2) / 2 - scatter / 2, self._credible_drop(trial))
+        residuals = self._residuals(near)
+        scatter = np.linalg.norm(residuals) / math.sqrt(max(len(near) - 1, 1))
+        likely = max(self._drop(trial) - (residuals[near.index(trial)] + scatter) / 2, self._credible_drop(trial))
         return float(likely / max((1 - statistics.fmean(SCORE_MARGIN)) * self._job.max_drop, 1e-12))
 
     def _likely_drop(self, trial: Trial) -> float:
@@ -180,8 +179,12 @@ class Judge:
         alike = [each for each in alike if math.isfinite(self._drop(each) + each.distance)]
         if self.reads_logits or trial not in alike:
             return -math.inf
-        slope = sum(map(self._drop, alike)) / (sum(each.distance**2 for each in alike) or 1)
-        return (self._drop(trial) + slope * trial.distance**2) / 2
+        return float(self._drop(trial) - self._residuals(alike)[alike.index(trial)] / 2)
+
+    def _residuals(self, trials: Sequence[Trial]) -> Array:
+        """How far each drop lies above their common trend, which goes with the distance's square."""
+        drops, squares = np.array([(self._drop(each), each.distance**2) for each in trials]).T
+        return drops - drops.sum() / (squares.sum() or 1) * squares
 
     def _neighbours(self, trial: Trial) -> list[Trial]:
         """With itself, by distance. One that learnt from scratch may be far from the original and yet as good."""

@@ -12,6 +12,7 @@ from torch.nn.utils.rnn import PackedSequence
 
 from leanlstm.adapters.outputs import Outputs, named_arrays
 from leanlstm.adapters.pytorch.copying import detached_copy
+from leanlstm.adapters.pytorch.obstacles import dtype_name
 from leanlstm.adapters.pytorch.traversal import is_open, slots_of
 from leanlstm.core.arrays import Array
 
@@ -54,7 +55,7 @@ class _Loan:
         self.tensor, size = tensor, tensor.element_size()
         self.__array_interface__ = {
             "version": 3,
-            "typestr": _typestr(tensor.dtype),
+            "typestr": _typestr(dtype_name(tensor)),
             "data": (tensor.data_ptr(), False),
             "shape": tensor.shape,
             "strides": tuple([each * size for each in tensor.stride()]),
@@ -62,8 +63,8 @@ class _Loan:
 
 
 @cache
-def _typestr(dtype: torch.dtype) -> str:
-    return np.dtype(str(dtype).removeprefix("torch.")).str
+def _typestr(name: str) -> str:
+    return np.dtype(name).str
 
 
 def lent(tensor: Tensor) -> Array:
