@@ -12,7 +12,7 @@ from leanlstm.search.judge import Judge, Trial, root_probabilities
 
 
 def judged(*errors_and_drops, resized=False, from_scratch=()):
-    judge = Judge(None, Job(samples=[], score=len, max_drop=1), SimpleNamespace(seconds=[]))
+    judge = Judge(SimpleNamespace(answers=[]), Job(samples=[], score=len, max_drop=1), SimpleNamespace(seconds=[]))
     judge.original_score = 0.0
     for index, (error, drop) in enumerate(errors_and_drops):
         sized = SimpleNamespace(is_resized=resized, trained=True, from_scratch=index in from_scratch)
@@ -42,17 +42,41 @@ def test_a_model_that_learnt_from_scratch_is_not_judged_by_the_cuts():
     assert verdicts((0.10, 1.4), (0.11, 1.6), (0.12, 0.0), from_scratch=[2]) == [False, False, True]
 
 
-@pytest.mark.parametrize("reads_logits", [False, True])
-def test_a_good_score_far_from_the_original_is_believed_of_classes_and_not_of_real_values(reads_logits):
-    judge = judged((0.1, 0.3), (0.15, 3.0), (0.35, -0.5), (0.8, 40.0), resized=True, from_scratch=[2])
-    judge.reads_logits = reads_logits
-    near, _, far, _ = judge.trials
-    assert (judge.passes(near), judge.passes(far)) == (True, reads_logits)
-    assert (judge.hopeful_excess(far) < 1) == reads_logits
+def of_real_values(*errors_and_drops, predicts_values=True):
+    """Without its matrices, at a distance of 1, the model loses 100 budgets."""
+    judge = judged(*errors_and_drops, resized=True)
+    judge.predicts_values = predicts_values
+    judge.note_ruin(-100.0)
+    return judge
 
 
-def test_real_values_far_from_the_original_pass_where_all_smaller_models_beat_it():
-    assert verdicts((0.1, -0.3), (0.35, -2.0), resized=True) == [True, True]
+@pytest.mark.parametrize("predicts_values", [False, True])
+def test_a_good_score_far_from_the_original_is_believed_of_classes_and_not_of_real_values(predicts_values):
+    judge = of_real_values((0.1, 0.3), (0.35, -0.5), predicts_values=predicts_values)
+    near, far = judge.trials
+    assert (judge.passes(near), judge.passes(far)) == (True, not predicts_values)
+    assert (judge.hopeful_excess(far) > 1) == predicts_values
+
+
+def test_many_lucky_rounds_of_one_model_do_not_vouch_for_each_other():
+    judge = of_real_values(*[(0.35 - index / 1000, -2.0) for index in range(8)])
+    assert not any(map(judge.passes, judge.trials))
+
+
+def test_real_values_far_from_the_original_pass_if_they_beat_it_by_far():
+    judge = of_real_values((0.35, -4.0))
+    assert judge.passes(judge.trials[0])
+
+
+@pytest.mark.parametrize(("rank", "passes"), [(None, True), (8, False)])
+def test_what_is_fitted_to_a_few_samples_takes_the_error_margin_twice(rank, passes):
+    judge = Judge(None, Job(samples=[], max_error=0.02), SimpleNamespace(seconds=[]))
+    sized = SimpleNamespace(is_resized=False, trained=False)
+    few, many = (
+        Trial(sized, {"map": Choice("int8", rank)}, {}, Error(0.013, 0.013, 0.013 * margin), None, False)
+        for margin in (1.4, 1.1)
+    )
+    assert (judge.passes(few), judge.passes(many)) == (passes, True)
 
 
 def test_noisy_scores_cost_a_smaller_model_a_wider_margin():

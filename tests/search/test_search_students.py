@@ -3,6 +3,7 @@
 import copy
 import pickle
 import warnings
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -16,7 +17,9 @@ from torch.nn.utils.rnn import pack_sequence
 import leanlstm
 from leanlstm import Plan, Recipe
 from leanlstm.nn.train.distillation import Teacher
+from leanlstm.nn.train.lessons import Lessons
 from leanlstm.nn.train.mixing import Mixer
+from leanlstm.search.hosts.pytorch import TorchHost
 from leanlstm.search.judge import Judge
 
 
@@ -160,13 +163,50 @@ def test_mixing_blends_floats_splices_ids_and_leaves_lengths():
     assert lengths.tolist() == [3, 3]
 
 
+def test_a_wide_mixture_varies_each_feature_about_its_mean():
+    mixer, centres = Mixer(0), torch.tensor([1000.0, -5.0, 7.0])
+    wave = torch.linspace(-1, 1, 20)[None, :, None] * torch.tensor([1.0, 1.0, 0.0])
+    mixer.mixed(centres + wave)
+    mixtures = torch.cat([mixer.mixed(centres + wave, widely=True) for _ in range(200)])
+    torch.testing.assert_close(mixtures.mean(1), centres.expand(200, 3), atol=1e-3, rtol=0)
+    first, second, constant = (mixtures[:, -1] - centres).T
+    assert first.min() < 0.5 < 2 < first.max()
+    assert abs(torch.corrcoef(torch.stack([first, second]))[0, 1]) < 0.3
+    assert not constant.any()
+
+
+def test_a_wide_mixture_of_powers_is_never_negative():
+    mixer = Mixer(0)
+    mixtures = [mixer.mixed(torch.randn(2, 9, 4).square(), widely=True) for _ in range(20)]
+    assert min(each.min() for each in mixtures[1:]) == 0
+
+
+def test_a_mixture_that_the_teacher_cannot_answer_is_not_taught():
+    def answer(sample, target):
+        return sample, Teacher((1 - sample.abs()).sqrt(), target, None)
+
+    batches = SimpleNamespace(take=lambda: (2 * torch.rand(2, 9, 4) - 1, None))
+    lessons = Lessons(batches, answer, 0)
+    assert all(lessons.take(mixing="widely").teacher.outputs[0].isfinite().all() for _ in range(30))
+
+
+@pytest.mark.parametrize("are_real", [False, True])
+def test_real_labels_are_told_from_yes_or_no(are_real):
+    model, samples = Tagger(inputs=4, hidden=16), sequences(inputs=4, batch=2, steps=6)
+    train = [(x, model(x).detach() if are_real else (model(x) > 0).float()) for x in samples]
+    loss = mse_loss if are_real else functional.binary_cross_entropy_with_logits
+    with TorchHost(model) as host:
+        host.first_call(samples[0])
+        assert host.trainer(samples, train, loss, 0, scored=True).predicts_values == are_real
+
+
 @pytest.mark.parametrize("is_ctc", [False, True])
 def test_low_rank_trains_on_mixed_inputs_where_no_label_can_teach(is_ctc, monkeypatch):
     def ctc(output, target):
         return functional.ctc_loss(output.log_softmax(-1).transpose(0, 1), target, [6] * 2, [2] * 2)
 
     mixtures, mixed = [], Mixer.mixed
-    monkeypatch.setattr(Mixer, "mixed", lambda *given: mixtures.append(mixed(*given)) or mixtures[-1])
+    monkeypatch.setattr(Mixer, "mixed", lambda *given, **how: mixtures.append(mixed(*given, **how)) or mixtures[-1])
     monkeypatch.setattr("leanlstm.nn.train.fine_tuning.MOST_STEPS", 12)
     model, samples = Tagger(inputs=4, hidden=16), sequences(inputs=4, batch=2, steps=6)
     train = [(x, torch.tensor([[1, 2], [3, 1]]) if is_ctc else model(x).detach()) for x in samples]

@@ -12,7 +12,7 @@ from leanlstm.core import Part
 from leanlstm.core.arrays import Array
 from leanlstm.search.clock import OutOfTimeError
 from leanlstm.search.comparison import Comparison
-from leanlstm.search.errors import Error, error_between
+from leanlstm.search.errors import MOST_MARGIN, Error, error_between
 from leanlstm.search.hosts.protocol import Host
 from leanlstm.search.job import Job
 from leanlstm.search.sites import Selection
@@ -20,6 +20,7 @@ from leanlstm.search.sized_model import SizedModel
 
 SCORE_MARGIN = (0.2, 0.5)  # the least and the most of max_drop that is kept back for the score's noise
 RESIZED_MARGIN = 1.0  # the most for a model of another size, whose score on new data strays further
+DOUBT = 0.25  # the share of what a score of real values gains, beyond what its distance suggests, that is put to luck
 NEIGHBOURHOOD = 2.0  # trials whose errors are within this factor of each other tell of each other's score
 
 
@@ -60,6 +61,18 @@ class Trial:
         return not (drops or self.recovered or self.sized.is_resized)
 
     @property
+    def error_bound(self) -> float:
+        """What its error is unlikely to exceed on other inputs.
+
+        Rounding harms all inputs alike. What is fitted harms most the rare ones that are unlike the samples, which a
+        few samples seldom hold. So that takes the margin twice.
+        """
+        _, guarded, bound, _ = self.error
+        if self.only_rounds or not 0 < guarded < bound:
+            return bound
+        return max(bound, guarded * min((bound / guarded) ** 2, MOST_MARGIN))
+
+    @property
     def recovered(self) -> bool:
         return self.was_trained or self.sized.trained
 
@@ -76,6 +89,7 @@ class Judge:
         holds_error: whether `max_error` applies: without a score, or beside one that sees nothing.
         blind: the maps whose loss the check does not notice.
         reads_logits: whether the model's output is known to go through a softmax.
+        predicts_values: whether it is known to predict real numbers, and not classes.
     """
 
     def __init__(self, host: Host, job: Job, held_back: Comparison) -> None:
@@ -85,7 +99,8 @@ class Judge:
         self.holds_error = job.score is None
         self.blind: set[str] = set()
         self.original_score: float | None = None
-        self.reads_logits = False
+        self.reads_logits = self.predicts_values = False
+        self._drop_per_square = 0.0  # of the distance
         self._original_answers: Sequence[Array] = ()
 
     def try_original(self) -> None:
@@ -105,16 +120,25 @@ class Judge:
         """Of the model that the host is running, which has those `parts`."""
         error = self.held_back.error()
         pace = statistics.median(map(truediv, self.held_back.seconds, self.original_seconds))
-        trial = Trial(sized, selection, parts, error, self.score("a candidate"), trained, pace)
-        answers, original = self._host.answers, self._original_answers
-        if answers and [each.shape for each in answers] == [each.shape for each in original]:
-            seen = root_probabilities if self.reads_logits else np.asarray
-            pair = ([{"": np.concatenate([seen(rows).ravel() for rows in each])}] for each in (original, answers))
-            trial.scored_error = error_between(*pair)
+        trial = Trial(sized, selection, parts, error, self.score("a candidate"), trained, pace, self._scored_error())
         self.trials.append(trial)
         if not self.within_budget(trial):
             trial.parts = {}  # it can never be returned
         return trial
+
+    def note_ruin(self, score: float) -> None:
+        """Of a model without its matrices, which has just been scored. It shows what distance costs."""
+        assert self.original_score is not None
+        slope = (self.original_score - score) / (self._scored_error() or 1) ** 2
+        self._drop_per_square = slope if 0 < slope < math.inf else 0.0
+
+    def _scored_error(self) -> float | None:
+        answers, original = self._host.answers, self._original_answers
+        if not answers or [each.shape for each in answers] != [each.shape for each in original]:
+            return None
+        seen = root_probabilities if self.reads_logits else np.asarray
+        pair = ([{"": np.concatenate([seen(rows).ravel() for rows in each])}] for each in (original, answers))
+        return error_between(*pair)
 
     def within_budget(self, trial: Trial) -> bool:
         """Without any margin."""
@@ -137,7 +161,7 @@ class Judge:
         if self.unseen_changes(trial):
             return False
         if self.holds_error:
-            return trial.error.bound <= error_share * self._job.max_error
+            return trial.error_bound <= error_share * self._job.max_error
         return self._likely_drop(trial) <= self._job.max_drop
 
     def harm(self, trial: Trial) -> float:
@@ -155,7 +179,7 @@ class Judge:
         near = self._neighbours(trial)
         residuals = self._residuals(near)
         scatter = np.linalg.norm(residuals) / math.sqrt(max(len(near) - 1, 1))
-        likely = max(self._drop(trial) - (residuals[near.index(trial)] + scatter) / 2, self._credible_drop(trial))
+        likely = max(self._drop(trial) - (residuals[near.index(trial)] + scatter) / 2, self.credible_drop(trial))
         return float(likely / max((1 - statistics.fmean(SCORE_MARGIN)) * self._job.max_drop, 1e-12))
 
     def _likely_drop(self, trial: Trial) -> float:
@@ -167,19 +191,18 @@ class Judge:
         noise = np.linalg.norm(drops - trend) / math.sqrt(len(near) * np.sum(trend == trend[own]))
         least, most = SCORE_MARGIN[0], RESIZED_MARGIN if trial.sized.is_resized else SCORE_MARGIN[1]
         max_drop = self._job.max_drop
-        drop = max(drops[own], trend[own], self._credible_drop(trial))
+        drop = max(drops[own], trend[own], self.credible_drop(trial))
         return float(drop + np.clip(noise, least * max_drop, most * max_drop))
 
-    def _credible_drop(self, trial: Trial) -> float:
-        """The least that is believed of a smaller model of real values: halfway to what all such say of its distance.
+    def credible_drop(self, trial: Trial) -> float:
+        """The least that is believed of a smaller model of real values.
 
-        A class can stay right while its logits move. A real value cannot, so a good score far off is mostly luck.
+        A class can stay right while its logits move, but a real value cannot. A model that is far from the original and
+        yet scores well has differences that suit the scored data, and other data will not like all of them.
         """
-        alike = [each for each in self.trials if each.was_trained and each.sized.is_resized]
-        alike = [each for each in alike if math.isfinite(self._drop(each) + each.distance)]
-        if self.reads_logits or trial not in alike:
+        if self.holds_error or not (self.predicts_values and trial.sized.is_resized and trial.recovered):
             return -math.inf
-        return float(self._drop(trial) - self._residuals(alike)[alike.index(trial)] / 2)
+        return (1 - DOUBT) * self._drop(trial) + DOUBT * self._drop_per_square * trial.distance**2
 
     def _residuals(self, trials: Sequence[Trial]) -> Array:
         """How far each drop lies above their common trend, which goes with the distance's square."""

@@ -73,6 +73,7 @@ def _run_stages(search: SearchState) -> None:
     with search.clock.timing("batch"):
         trainer = search.host.trainer(search.samples.calibration, job.train, job.loss, job.seed, scored=bool(job.score))
     search.judge.reads_logits = job.score is not None and trainer.reads_logits
+    search.judge.predicts_values = job.score is not None and trainer.predicts_values
     open_search(search)
 
     earlier = search.sized.sites

@@ -23,7 +23,7 @@ from leanlstm.nn.train.adam import Adam
 from leanlstm.nn.train.batches import EndlessBatches
 from leanlstm.nn.train.distillation import Distribution, Teacher, output_gradients, teacher_of_logits
 from leanlstm.nn.train.elsewhere import ModelOnDevice
-from leanlstm.nn.train.lessons import Lessons
+from leanlstm.nn.train.lessons import Lessons, Mixing
 from leanlstm.nn.train.loop import Diverged, train_steps
 from leanlstm.nn.train.pruning import Masked, Matrix, Pruner, prune_gradually
 from leanlstm.nn.train.student import AffineStudent, NetworkStudent, Student, standing_in, student_of
@@ -54,10 +54,12 @@ class WorkingModel(Protocol):
 
 class LossReading(NamedTuple):
     """`target` is what a student learns from: the loss alone, a softmax in its place, the probabilities of many
-    classes, or a loss that needs the labels. `logits` says whether the loss takes a softmax of the one output."""
+    classes, or a loss that needs the labels. `logits` says whether the loss takes a softmax of the one output,
+    and `values` whether its labels are real numbers instead."""
 
     target: Literal["loss", "logits", "distribution", "labels"]
     logits: bool
+    values: bool = False
 
 
 class Trainer:
@@ -183,6 +185,10 @@ class Trainer:
         """Whether the loss takes a softmax of the model's one output."""
         return self._loss is not None and self._reading.logits
 
+    @property
+    def predicts_values(self) -> bool:
+        return self._loss is not None and self._reading.values
+
     @cached_property
     def _reading(self) -> LossReading:
         sample, target = self._batches.take()
@@ -192,9 +198,10 @@ class Trainer:
                 logits = teacher.reads_logits and bool(teacher.outputs[0].isfinite().all())
                 if logits and teacher.outputs[0].shape[-1] >= MANY_CLASSES:
                     return LossReading("distribution", logits)
-                return LossReading(
-                    "loss" if not teacher.needs_labels(output) else "logits" if logits else "labels", logits
-                )
+                values = not logits and any(bool(each.frac().any()) for each in floating_tensors(target))
+                if teacher.needs_labels(output):
+                    return LossReading("logits" if logits else "labels", logits, values)
+                return LossReading("loss", logits, values)
         except Exception:  # such as a loss that takes no other example's target
             return LossReading("labels", False)
 
@@ -209,8 +216,7 @@ class Trainer:
         fixed: Collection[str] = (),
     ) -> dict[str, Part]:
         start, least_size = perf_counter(), LEAST_STUDENT_SIZE * resized
-        # Where no label takes part, the training set alone teaches too little: the teacher knows it by heart.
-        mixing = self._reading.target == "logits" or (resized and self._reading.target != "labels")
+        mixing = self._mixing(resized=resized)
         self._host.use(self.teacher)
         with _training():
             students = self._students(parts)
@@ -237,6 +243,14 @@ class Trainer:
             return {n: parts[n] if n in fixed else students[self._named[n]].finished() for n in parts}
         except ValueError as problem:
             raise RecoveryError(f"it diverged: {problem}") from None
+
+    def _mixing(self, *, resized: bool) -> Mixing:
+        """The training set alone teaches too little, as the teacher knows it by heart. Classes are learnt at their
+        borders, between two examples. Real values must be right wherever later inputs may lie."""
+        target, _, values = self._reading
+        if target == "labels" or not (resized or target == "logits"):
+            return None
+        return "widely" if values else "between"
 
     def _first_lesson(self) -> None:
         """Shows a mistake in `train` or `loss` at once, and not after minutes of search."""
@@ -308,11 +322,11 @@ class Trainer:
         return torch.stack([each / (t.detach().norm() or 1) for each, t in zip(sums, outputs, strict=True)]).sum()
 
     def _gradients(
-        self, students: Mapping[nn.Module, Student], tensors: list[Tensor], *, mixing: bool = False
+        self, students: Mapping[nn.Module, Student], tensors: list[Tensor], *, mixing: Mixing = None
     ) -> tuple[Tensor, ...]:
         sample, teacher, mixed = self._lessons.take(mixing=mixing)
         label_share = 0.0 if mixed else self._label_share
-        softened = mixing and self._reading == LossReading("loss", logits=True)
+        softened = mixing is not None and self._reading == LossReading("loss", logits=True)
         with self._calling(students, sample) as output:
             outputs, gradients = output_gradients(teacher, output, label_share, softened=softened)
             return torch.autograd.grad(outputs, tensors, gradients, materialize_grads=True)

@@ -2,8 +2,9 @@
 
 import random
 from collections.abc import Callable
+from contextlib import suppress
 from time import perf_counter
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from torch import Tensor
 
@@ -14,8 +15,10 @@ from leanlstm.nn.train.distillation import Distribution, Teacher
 from leanlstm.nn.train.mixing import Mixer
 
 TEACHER_SHARE = 0.25  # of the time; beyond that, lessons are repeated
-MIXED_SHARE = 0.6
+MIXED_SHARES = {"between": 0.6, "widely": 0.8}
 MOST_REPEATS, MOST_BYTES = 3, 1 << 30  # the first is for each lesson that is kept, on average in one round
+
+Mixing = Literal["between", "widely"] | None
 
 
 class Lesson(NamedTuple):
@@ -46,25 +49,25 @@ class Lessons:
         """Time in which nothing was trained earns the teacher nothing."""
         self._credit, self._clock, self._repeats = 0.0, perf_counter(), {False: 0, True: 0}
 
-    def take(self, *, mixing: bool) -> Lesson:
-        start, mixed = perf_counter(), mixing and self._random.random() < MIXED_SHARE
+    def take(self, *, mixing: Mixing) -> Lesson:
+        start, mixed = perf_counter(), mixing is not None and self._random.random() < MIXED_SHARES[mixing]
         self._credit, self._clock = self._credit + TEACHER_SHARE * (start - self._clock), start
         kept = self._kept[mixed]
         if self._credit < 0 and self._repeats[mixed] < MOST_REPEATS * len(kept):
             self._repeats[mixed] += 1
             return self._random.choice(kept)
-        lesson = self._new(mixed)
+        lesson = self._new(mixing if mixed else None)
         self._credit -= perf_counter() - start
         self._keep(lesson)
         return lesson
 
-    def _new(self, mixed: bool) -> Lesson:
+    def _new(self, mixing: Mixing) -> Lesson:
         sample, target = self._batches.take()
-        if mixed and (blend := self._mixer.mixed(sample)) is not None:
-            try:
-                return Lesson(*self._answer(blend, target), True)
-            except RecoveryError:  # the model takes no such input
-                pass
+        if mixing and (blend := self._mixer.mixed(sample, widely=mixing == "widely")) is not None:
+            with suppress(RecoveryError):  # the model takes no such input
+                lesson = Lesson(*self._answer(blend, target), True)
+                if not any(each.isnan().any() for each in lesson.teacher.outputs):
+                    return lesson
         return Lesson(*self._answer(sample, target), False)
 
     def _keep(self, lesson: Lesson) -> None:

@@ -34,7 +34,7 @@ class Clip(list[list[Any]]):
 
 
 class Untrainable:
-    reads_logits = False
+    reads_logits = predicts_values = False
 
     def __init__(self, subject: str) -> None:
         self.teacher: Mapping[str, Part] = {}

@@ -195,7 +195,10 @@ class Contest:
     def _best(self) -> tuple[Student | None, Trial | None]:
         passes = partial(self._search.judge.passes, error_share=ERROR_SHARE)
         passed = [(student, trial) for student in self._students for _, trial in student.rounds if passes(trial)]
-        return min(passed, key=lambda pair: (pair[0].seconds, self._distance(pair[1])), default=(None, None))
+        drop = self._search.judge.credible_drop
+        return min(
+            passed, key=lambda pair: (pair[0].seconds, drop(pair[1]), self._distance(pair[1])), default=(None, None)
+        )
 
     def _adopt(self) -> None:
         trial = self._best()[1]
@@ -231,7 +234,7 @@ class Contest:
         return len(distances) == 3 and distances[-1] > SETTLED * distances[0]
 
     def _distance(self, trial: Trial) -> float:
-        found = trial.error.bound if self._search.judge.holds_error else trial.distance
+        found = trial.error_bound if self._search.judge.holds_error else trial.distance
         return min(max(found, 1e-12), 1e12) if found == found else 1e12
 
     def _seconds(self, parts: Mapping[str, Part]) -> float:

@@ -34,7 +34,7 @@ def knock_out_all(search: SearchState) -> None:
     judge = search.judge
     if search.job.score is None:
         _use_without(search, search.original.sites.values())
-    elif not _score_falls(search, search.original.sites.values(), warn=True):
+    elif not _score_falls(search, search.original.sites.values(), are_all=True):
         judge.holds_error = True
     if search.job.error is not None:
         return
@@ -115,7 +115,7 @@ def _error_rises(search: SearchState, site: Site, least: float | None = None) ->
         return True
 
 
-def _score_falls(search: SearchState, sites: Iterable[Site], *, warn: bool = False) -> bool:
+def _score_falls(search: SearchState, sites: Iterable[Site], *, are_all: bool = False) -> bool:
     judge = search.judge
     assert judge.original_score is not None
     _use_without(search, sites)
@@ -124,12 +124,14 @@ def _score_falls(search: SearchState, sites: Iterable[Site], *, warn: bool = Fal
     except ScoreError:
         return True
     assert score is not None
+    if are_all:
+        judge.note_ruin(score)
     exact = next((each.score for each in judge.trials if each.is_lossless and each.score is not None), None)
     rounding = 0.0 if exact is None else ROUNDING_ROOM * abs(exact - judge.original_score)
     tolerance = max(min(0.1 * search.job.max_drop, 0.01 * abs(judge.original_score)), rounding)
     if not score >= judge.original_score - tolerance:
         return True
-    if warn:
+    if are_all:
         cause = (
             "Higher must be better, so negate a loss or an error rate"
             if score > judge.original_score + tolerance
