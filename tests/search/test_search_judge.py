@@ -64,7 +64,7 @@ def test_many_lucky_rounds_of_one_model_do_not_vouch_for_each_other():
 
 
 def test_real_values_far_from_the_original_pass_if_they_beat_it_by_far():
-    judge = of_real_values((0.35, -4.0))
+    judge = of_real_values((0.35, -5.0))
     assert judge.passes(judge.trials[0])
 
 

@@ -20,7 +20,7 @@ from leanlstm.search.sized_model import SizedModel
 
 SCORE_MARGIN = (0.2, 0.5)  # the least and the most of max_drop that is kept back for the score's noise
 RESIZED_MARGIN = 1.0  # the most for a model of another size, whose score on new data strays further
-DOUBT = 0.25  # the share of what a score of real values gains, beyond what its distance suggests, that is put to luck
+INCREDIBLE = 40  # budgets; where a distance implies such a drop, a better score is put to luck entirely
 NEIGHBOURHOOD = 2.0  # trials whose errors are within this factor of each other tell of each other's score
 
 
@@ -198,11 +198,13 @@ class Judge:
         """The least that is believed of a smaller model of real values.
 
         A class can stay right while its logits move, but a real value cannot. A model that is far from the original and
-        yet scores well has differences that suit the scored data, and other data will not like all of them.
+        yet scores well has differences that suit the scored data. The more they must make up for, the less that lasts.
         """
         if self.holds_error or not (self.predicts_values and trial.sized.is_resized and trial.recovered):
             return -math.inf
-        return (1 - DOUBT) * self._drop(trial) + DOUBT * self._drop_per_square * trial.distance**2
+        implied = self._drop_per_square * trial.distance**2
+        doubt = min(implied / max(INCREDIBLE * self._job.max_drop, 1e-12), 1)
+        return (1 - doubt) * self._drop(trial) + doubt * implied
 
     def _residuals(self, trials: Sequence[Trial]) -> Array:
         """How far each drop lies above their common trend, which goes with the distance's square."""
