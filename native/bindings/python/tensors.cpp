@@ -1,5 +1,7 @@
 #include "bindings/python/tensors.h"
 
+#include <nanobind/ndarray.h>
+
 #include <algorithm>
 #include <cstdlib>
 
@@ -236,6 +238,17 @@ nb::object look_up(nb::handle ids_tensor, nb::handle weight) {
     }
   }
   return result;
+}
+
+nb::object view_rows(nb::handle tensor) {
+  const FloatView view = Exchange(tensor).view(tensor);
+  if (!view.ndim || reinterpret_cast<std::uintptr_t>(view.data) % alignof(float)) return nb::none();
+  std::size_t shape[3];
+  std::int64_t strides[3];
+  std::copy_n(view.shape, view.ndim, shape);
+  std::copy_n(view.strides, view.ndim, strides);
+  strides[view.ndim - 1] = 1;  // a lone feature may have any
+  return nb::ndarray<nb::numpy, float>(view.data, view.ndim, shape, tensor, strides).cast(nb::rv_policy::reference);
 }
 
 }  // namespace leanlstm

@@ -22,4 +22,7 @@ nanobind::object run_tensor(const Affine& affine, nanobind::handle x);
 // As torch.nn.Embedding, for int64 ids of one or two dimensions, all in range. `weight` is float32.
 nanobind::object look_up(nanobind::handle ids, nanobind::handle weight);
 
+// A NumPy array on the memory of a float32 tensor whose features are adjacent. It keeps the tensor alive.
+nanobind::object view_rows(nanobind::handle tensor);
+
 }  // namespace leanlstm

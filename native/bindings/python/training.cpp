@@ -7,6 +7,7 @@
 
 #include "bindings/python/arrays.h"
 #include "bindings/python/module.h"
+#include "bindings/python/tensors.h"
 #include "dispatch.h"
 #include "training/spans.h"
 
@@ -173,6 +174,11 @@ void run_spans(nb::list cells, Index span_steps, nb::dict named) {
 }  // namespace
 
 void bind_training(nb::module_& module) {
+  module.def("view_rows", view_rows);
+  module.def("floats_to_line", [](nb::handle array) {
+    const auto address = reinterpret_cast<std::uintptr_t>(HeldArray(array, true).floats().data);
+    return (kLine - address % kLine) % kLine / sizeof(float);
+  });
   module.def("compact_bytes", [](std::string_view name, Index width) {
     const Kernels& kernels = kernels_named("portable");
     return compact_bytes(kernels.cells[&trained_kind(kernels, name) - kKinds].training.factors, width);

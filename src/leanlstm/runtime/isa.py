@@ -1,6 +1,7 @@
 """The instruction sets that kernels were built for, and the choice among them."""
 
 from dataclasses import dataclass
+from functools import cache
 
 from leanlstm import _native
 
@@ -20,4 +21,9 @@ def instruction_sets() -> dict[str, InstructionSet]:
 
 def active_instruction_set() -> InstructionSet:
     """The one that LEANLSTM_ISA names, or else the fastest that this CPU runs."""
-    return instruction_sets()[_native.active_instruction_set()]
+    return _named(_native.active_instruction_set())
+
+
+@cache
+def _named(name: str) -> InstructionSet:
+    return instruction_sets()[name]

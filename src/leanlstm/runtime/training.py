@@ -18,6 +18,8 @@ CHUNK_ROWS = 256  # enough for a matrix product to outweigh reading the weights
 LEAST_CHUNK_STEPS = 8  # the full tape keeps c once a chunk
 PARALLEL_WORK = 1 << 22  # multiply-adds in a chunk; less is over before the threads have met
 
+view_rows = _native.view_rows  # see native/bindings/python/tensors.h
+
 
 class Weights(NamedTuple):
     """The rows of each matrix are the sums that it adds to, in their order. `bias` has all the sums."""
@@ -120,9 +122,9 @@ class CellPasses:
     def arguments(
         self, weights: Weights, more: Mapping[str, Array | None]
     ) -> tuple[tuple[str, str, bool, int, int], dict[str, Array | None]]:
-        arrays = {"starts": self._starts, **more}
-        for name, each in zip(Weights._fields, weights, strict=True):
-            arrays[name] = each if name == "feedback" or each is None else self._with_padded_units(each)
+        arrays = {"starts": self._starts, **more, "feedback": weights.feedback}
+        for name, each in zip(Weights._fields, weights[:-1], strict=False):
+            arrays[name] = None if each is None else self._with_padded_units(each)
         rows = min(int(self._starts[-1]), self._chunk_steps * self._batch)
         threads = max(1, min(self._threads, 2 * rows * (weights.input.size + weights.recurrent.size) // PARALLEL_WORK))
         return (self._isa.name, self._kind.name, self._reverse, self._chunk_steps, threads), arrays
@@ -147,7 +149,8 @@ class CellPasses:
 
     def unpadded(self, carried: Carried, fed: int) -> Carried:
         h, u, c = carried
-        return Carried(h[:, : self._hidden].copy(), u[:, :fed].copy(), c[:, : self._hidden].copy())
+        own = u[:, :fed].copy()
+        return Carried(own if h is u else h[:, : self._hidden].copy(), own, c[:, : self._hidden].copy())
 
     def _padded(self, width: int) -> int:
         return -(-width // self._isa.lanes) * self._isa.lanes
@@ -168,5 +171,5 @@ def tape_bytes(kind: Kind, tape: str, hidden: int) -> int:
 
 def aligned(rows: int, columns: int, *, zeroed: bool = False) -> Array:
     memory = (np.zeros if zeroed else np.empty)(rows * columns + _native.LINE // 4, np.float32)
-    start = -memory.ctypes.data % _native.LINE // 4
+    start = _native.floats_to_line(memory)
     return memory[start : start + rows * columns].reshape(rows, columns)

@@ -38,9 +38,12 @@ class Factored(nn.RNNBase):
         return stock_forward.__func__(compat.WithFlatWeights(self, weights), input, hx)
 
     def __getattr__(self, name: str) -> Any:
-        if is_factored(self, name):
-            return getattr(self, name + UP) @ getattr(self, name + DOWN)
-        return super().__getattr__(name)
+        try:
+            return super().__getattr__(name)
+        except AttributeError:
+            if not is_factored(self, name):
+                raise
+        return getattr(self, name + UP) @ getattr(self, name + DOWN)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if is_factored(self, name):

@@ -1,6 +1,7 @@
 """One cell over packed rows, on our training kernels."""
 
 from collections.abc import Sequence
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +16,7 @@ from leanlstm.adapters.pytorch.samples import lent
 from leanlstm.adapters.pytorch.stock import States
 from leanlstm.core import GRU, LSTM, Kind
 from leanlstm.nn.backends.operators import CellTensors, Steps, operator_cell
-from leanlstm.runtime.training import CellPasses, Record, Weights
+from leanlstm.runtime.training import CellPasses, Record, Weights, view_rows
 
 FUSED_KINDS = (LSTM, GRU)
 INPUTS = ("x", "h", "c", *Weights._fields)
@@ -70,10 +71,11 @@ class FusedCell(torch.autograd.Function):
         starts = np.array(job.steps.starts, np.int64)
         passes = CellPasses(job.kind, starts, c.shape[1], reverse=job.reverse, threads=torch.get_num_threads())
         record, last = passes.forward(Weights(*map(as_rows, weights)), as_rows(x), as_rows(u), as_rows(c), job.tape)
-        hs, us, *tapes = (None if each is None else torch.from_numpy(each) for each in (*record[1:3], *record[4:]))
+        hs, *tapes = [None if each is None else torch.from_numpy(each) for each in (record.h, *record[4:])]
+        us = hs if feedback is None else torch.from_numpy(record.u)
         ctx.job, ctx.passes = job, passes
         ctx.set_materialize_grads(False)
-        ctx.save_for_backward(x, h, c, *weights, hs, hs if feedback is None else us, u, *tapes)
+        ctx.save_for_backward(x, h, c, *weights, hs, us, u, *tapes)
         y: Any = us if job.projects else hs
         return y, *map(torch.from_numpy, (last.u if job.projects else last.h, last.c)[: len(job.kind.state)])
 
@@ -86,18 +88,22 @@ class FusedCell(torch.autograd.Function):
         refuse_batched(job.kind, given)
         x, h, _, *weights = inputs
         names = ("u", "last_u", "last_c") if job.projects else ("h", "last_h", "last_c")
+        wanted = list(compress(INPUTS, needed))
         arrays, first = ctx.passes.backward(
             Weights(*map(as_rows, weights)),
             Record(*map(as_rows, (x, *kept))),
             dict(zip(names, map(as_rows, given), strict=False)),
-            [name for name, need in zip(INPUTS, needed, strict=True) if need],
+            wanted,
         )
-        found = {name: torch.from_numpy(each) for name, each in (arrays | {"h": first.u, "c": first.c}).items()}
+        arrays["h"], arrays["c"] = first.u, first.c
+        found = {name: torch.from_numpy(arrays[name]) for name in wanted}
         if (feedback := weights[-1]) is not None and not job.projects:
+            first_u = torch.from_numpy(first.u)
             if "feedback" in found:
-                found["feedback"].addmm_(found["h"].T, h)
-            found["h"] = found["h"] @ feedback
-        return None, *(found[name] if need else None for name, need in zip(INPUTS, needed, strict=True))
+                found["feedback"].addmm_(first_u.T, h)
+            if "h" in found:
+                found["h"] = first_u @ feedback
+        return None, *map(found.get, INPUTS)
 
 
 def in_operators(job: FusedCall, x: Tensor, h: Tensor, c: Tensor, *weights: Any) -> Sequence[Tensor]:
@@ -113,6 +119,8 @@ def as_rows(tensor: Tensor | None) -> Any:
     """Its rows may lie apart, but not its features."""
     if tensor is None:
         return None
+    if (values := view_rows(tensor)) is not None:  # far quicker than `lent`, which a short sequence feels
+        return values
     values = lent(tensor)
     if values.strides[-1] == values.itemsize and values.flags.aligned:
         return values

@@ -48,14 +48,17 @@ class CellTensors(NamedTuple):
 
 def layers_of(layer: nn.RNNBase, stored: Sequence[Any]) -> list[list[CellTensors]]:
     """The weights that it stores, by layer and direction."""
-    held, cells = dict(zip(compat.flat_names(layer), stored, strict=True)), []
+    held, cells, kind = dict(zip(compat.flat_names(layer), stored, strict=True)), [], kind_of(layer)
     for names in compat.names_by_cell(layer):
-        own: dict[str, Any] = {name.rpartition("_l")[0]: held.get(name, held.get(name + UP)) for name in names}
-        downs = {name.rpartition("_l")[0]: held.get(name + DOWN) for name in names}
+        own: dict[str, Any] = {}
+        downs = {}
+        for name in names:
+            stem = name.rpartition("_l")[0]
+            own[stem], downs[stem] = (held[name], None) if name in held else (held[name + UP], held[name + DOWN])
         biases = (own["bias_ih"], own["bias_hh"]) if layer.bias else ()
         projection = product(own["weight_hr"], downs["weight_hr"]) if layer.proj_size else None
         rest = own.get("gate_weight"), own.get("gate_bias"), downs["weight_ih"], downs["weight_hh"]
-        cells.append(CellTensors(own["weight_ih"], own["weight_hh"], biases, projection, *rest, kind=kind_of(layer)))
+        cells.append(CellTensors(own["weight_ih"], own["weight_hh"], biases, projection, *rest, kind=kind))
     directions = 1 + layer.bidirectional
     return [cells[first : first + directions] for first in range(0, len(cells), directions)]
 

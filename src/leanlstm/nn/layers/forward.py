@@ -53,7 +53,7 @@ def call_as_layer(
     x = input.transpose(0, 1) if module.batch_first else input
     states = states or zero_state(module, x, x.shape[1])
     module.check_forward_args(input, as_hx(states), None)
-    if not len(x):
+    if not x.shape[0]:
         raise RuntimeError(f"Expected sequence length to be larger than 0, got an input of shape {tuple(input.shape)}")
     y, *last = run_layers(layers, x, None, states, dropout, keeping, pads=pads)
     return y.transpose(0, 1) if module.batch_first else y, as_hx(last)
@@ -79,17 +79,18 @@ def run_layers(
     pads: bool = True,
 ) -> tuple[Tensor, ...]:
     """y and the last states, at the host's width. `x` is (steps, batch, inputs) or, with `batch_sizes`, packed rows."""
-    steps = Steps([x.shape[1]] * len(x) if batch_sizes is None else batch_sizes.tolist())
+    steps = Steps([x.shape[1]] * x.shape[0] if batch_sizes is None else batch_sizes.tolist())
     cells, rows, ways = [cell for layer in layers for cell in layer], x.flatten(0, -2), len(layers[0])
     kind, count, width = cells[0].kind, len(states), states[-1].shape[-1]
+    has_rows = rows.shape[0] > 0
     obstacle = kernel_obstacle([x, *states, *(weight for cell in cells for weight in cell.weights())])
-    obstacle = obstacle or (None if len(rows) else "an empty batch") or (None if kind in FUSED_KINDS else kind.family)
+    obstacle = obstacle or (None if has_rows else "an empty batch") or (None if kind in FUSED_KINDS else kind.family)
     memory = "full"
-    if torch.is_grad_enabled() and len(rows):
+    if torch.is_grad_enabled() and has_rows and not keeping.is_plain:
         lacking = obstacle or (None if cells[0].gate is None else "H-LSTM")
         memory = keeping.choose(cells, Call(steps, ways == 2, dropout > 0), lacking)
     tape = None if obstacle else "compact" if memory == "compact" else "full"
-    state = [_own(cell, each) for cell, *own in zip(cells, *states, strict=False) for each in own]
+    state = [_own(cell, each[index]) for index, cell in enumerate(cells) for each in states]
     last: list[Tensor] = []
     # With one direction, a span of steps can go through all the layers before the next begins.
     for group in [range(len(layers))] if ways == 1 else [range(index, index + 1) for index in range(len(layers))]:
@@ -101,7 +102,7 @@ def run_layers(
                 Level(cell, mask, _hidden_mask(cell, rows, dropout)) for cell, mask in zip(own, masks, strict=True)
             ]
             stack, done = Stack(levels, steps, bool(way), tape), len(last)
-            y, *own_last = (keeping if len(rows) else PLAIN).run(
+            y, *own_last = (keeping if has_rows else PLAIN).run(
                 memory, done, stack, rows, state[done : done + count * len(own)]
             )
             outputs.append(_padded(own[-1], y, width) if pads and group[-1] == len(layers) - 1 else y)
@@ -111,13 +112,11 @@ def run_layers(
     is_plain = kind is LSTM and batch_sizes is None and cells[-1].projection is None
     if tape is not None and rows is y and rows.requires_grad and memory != "recompute" and not is_plain:
         rows = rows.clone()
-    ends = [
-        [_padded(cell, each, width) for cell, each in zip(cells, last[at::count], strict=True)] for at in range(count)
-    ]
-    spare = len(states[0]) - len(cells)  # the rows of layers that were dropped
-    return rows.unflatten(0, x.shape[:-1]), *(
-        torch.stack(each + [torch.zeros_like(each[0]) for _ in range(spare)]) for each in ends
-    )
+    spare, ends = states[0].shape[0] - len(cells), []  # the first are the rows of layers that were dropped
+    for at in range(count):
+        own_ends = [_padded(cell, each, width) for cell, each in zip(cells, last[at::count], strict=True)]
+        ends.append(torch.stack(own_ends + [torch.zeros_like(own_ends[0]) for _ in range(spare)]))
+    return torch.unflatten(rows, 0, x.shape[:-1]), *ends
 
 
 def _inputs(cell: CellTensors) -> int:

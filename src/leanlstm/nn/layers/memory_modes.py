@@ -75,6 +75,8 @@ class MemoryMode:
 
     def run(self, memory: str, key: int, stack: Stack, x: Tensor, state: Sequence[Tensor]) -> Sequence[Tensor]:
         """As `Stack.run`. `key` tells the layer's stacks apart."""
+        if memory != "recompute" and self.skipper is None:
+            return stack.run(x, state)
         if not torch.is_grad_enabled() or not any(each.requires_grad for each in (x, *state, *stack.weights())):
             return stack.run(x, state)
         run = _in_spans if memory == "recompute" else Stack.run
