@@ -129,6 +129,8 @@ class Run:
             self._switch()  # still to come only if `train` gave far fewer batches than it promised
             if self.pruner is not None:
                 self.pruner.finish()
+        if self.has_final_form:
+            self.updater.note_epoch(mean, place.position / self.steps)
         self.place = Place(place.epoch + 1, place.done, first_loss=place.first_loss)
         return mean
 
