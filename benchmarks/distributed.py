@@ -1,6 +1,6 @@
 """Two workers in network namespaces of their own, joined by a limited link. It needs root, `ip` and `tc`.
 
-    python benchmarks/distributed.py FOLDER NAME ... [--links 100mbit 1gbit unlimited]
+    python benchmarks/distributed.py FOLDER NAME ... [--links 100mbit 1gbit unlimited] [--rivals ours]
 
 All contestants are `fit`, with the same kernels, optimiser and batches. Figures leave out the time of validation.
 """
@@ -108,9 +108,9 @@ def compete(folder: Path, name: str, contestant: str) -> dict[str, Any]:
     return first
 
 
-def compare(folder: Path, name: str, workload: Any, rate: str, forced: bool) -> Iterator[list[str]]:
+def compare(folder: Path, name: str, workload: Any, rate: str, rivals: list[str]) -> Iterator[list[str]]:
     """The goal is the best validation metric of dense DDP, less what counts as no loss."""
-    for contestant in list(CONTESTANTS)[: 4 if forced else 3]:
+    for contestant in ["dense DDP", *rivals]:
         found = compete(folder, name, contestant)
         if contestant == "dense DDP":
             best = max(score for score, *_ in found["history"])
@@ -129,6 +129,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     suite.add_arguments(parser)
     parser.add_argument("--links", nargs="+", choices=BURSTS, default=list(BURSTS))
+    parser.add_argument("--rivals", nargs="+", choices=list(CONTESTANTS)[1:], default=["PowerSGD", "ours"])
     parser.add_argument("--work", choices=CONTESTANTS, help=argparse.SUPPRESS)
     args = parser.parse_args()
     workloads, names = suite.open_suite(parser, args)
@@ -139,7 +140,7 @@ def main() -> None:
     for name in names:
         for rate in args.links:
             with link(rate):
-                rows += compare(args.folder, name, workloads.WORKLOADS[name], rate, forced=rate == "unlimited")
+                rows += compare(args.folder, name, workloads.WORKLOADS[name], rate, args.rivals)
     header = ["workload", "link", "", "to the goal, s", "CPU s", "whole run, s", "CPU s", "MB sent", "test metric"]
     print(heading(1), table([*header, "no loss"], rows), sep="\n\n")
 

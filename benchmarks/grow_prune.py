@@ -15,7 +15,7 @@ import peers
 import suite
 import torch
 from report import heading, microseconds, table
-from sampled_softmax import DeferredHead, SampledSoftmax
+from scratch import fit_as_baseline
 from torch import nn
 
 import leanlstm
@@ -26,18 +26,20 @@ CELLS = ("lstm", "h-lstm")
 
 
 FEWER = {"speech": 15, "language": 4}  # the goals, against the baselines' weights
-RIVALS = 2000  # an output layer with more words than this trains through a sample of them, in half the time
 
 
 class Setting(NamedTuple):
+    """A layer of more `units` than the baseline's projects them to as many, so that the rest of the model stays."""
+
     layers: int
     epochs: int
     gate_hidden: int | None = None
+    units: int | None = None
 
 
 SETTINGS = {
     "speech": {"lstm": Setting(2, 120), "h-lstm": Setting(1, 120, 96)},
-    "language": {"lstm": Setting(2, 20), "h-lstm": Setting(1, 12, 128)},
+    "language": {"lstm": Setting(1, 20, units=400), "h-lstm": Setting(1, 12, 128)},
 }
 
 
@@ -45,8 +47,9 @@ def build(workload: Any, setting: Setting) -> nn.Module:
     model = workload.build()
     old = model.lstm
     options = {"batch_first": True, "bidirectional": old.bidirectional, "gate_hidden": setting.gate_hidden}
-    dropout = 0.2 if setting.gate_hidden else old.dropout
-    model.lstm = leanlstm.nn.LSTM(old.input_size, old.hidden_size, setting.layers, dropout=dropout, **options)
+    options["dropout"] = 0.2 if setting.gate_hidden else old.dropout * (setting.layers > 1)
+    options["proj_size"] = old.hidden_size if setting.units else 0
+    model.lstm = leanlstm.nn.LSTM(old.input_size, setting.units or old.hidden_size, setting.layers, **options)
     return model
 
 
@@ -60,33 +63,10 @@ def weights(engine: Engine) -> int:
 
 
 def train(workload: Any, setting: Setting, budget: int) -> nn.Module:
-    """With the baseline's own optimiser, peak rate and clipping."""
-
-    def optimizer(parameters: list[nn.Parameter]) -> torch.optim.Optimizer:
-        made = workload.optimizer(nn.ParameterList(parameters))
-        made.param_groups[0]["lr"] = workload.learning_rate
-        return made
-
     random.seed(0)
     torch.manual_seed(0)
-    model, loss = build(workload, setting), workload.loss
-    if sampled := model.head.out_features > RIVALS:
-        targets = torch.cat([target for _, target in workload.splits["train"]])
-        loss = SampledSoftmax(targets.bincount(minlength=model.head.out_features), RIVALS)
-        model.head = DeferredHead(model.head)
-    model = leanlstm.nn.fit(
-        model,
-        suite.TrainingBatches(workload),
-        loss,
-        epochs=setting.epochs,
-        score=partial(suite.validation_score, workload),
-        clip=workload.clip,
-        optimizer=optimizer,
-        grow_prune=budget / parameters(model.lstm),
-    )
-    if sampled:
-        model.head = model.head.linear
-    return model
+    model = build(workload, setting)
+    return fit_as_baseline(workload, model, epochs=setting.epochs, grow_prune=budget / parameters(model.lstm))
 
 
 def compare(name: str, workload: Any, models: dict[str, nn.Module], split: str) -> list[list[str]]:

@@ -41,7 +41,10 @@ def trainable(model: nn.Module) -> list[nn.Parameter]:
 
 
 class Phase:
-    """Trains the parameters that `model` has now, for about `steps` steps."""
+    """Trains the parameters that `model` has now, for about `steps` steps.
+
+    The default schedule gives at most the share `ceiling` of the optimiser's rate, until the loss is seen to fall.
+    """
 
     def __init__(
         self,
@@ -53,6 +56,7 @@ class Phase:
         *,
         last: bool,
         exchange: Exchange | None,
+        ceiling: float = 1.0,
     ) -> None:
         self.parameters, self.exchange = trainable(model), exchange
         self._steps_left, self.clip = steps, math.inf if clip is None else clip
@@ -73,7 +77,7 @@ class Phase:
                 "others; make those of the loss a part of the model"
             )
         self.first_groups = deepcopy(self._optimizer.state_dict()["param_groups"])
-        self._stalls, self._steps = Stalls(), steps
+        self._stalls, self._steps = Stalls(ceiling), steps
         self._schedule = (
             LambdaLR(self._optimizer, lambda step: min(default_share(step, steps, last=last), self._stalls.ceiling))
             if schedule is None
