@@ -5,7 +5,7 @@ import math
 import warnings
 from collections.abc import Callable
 from copy import deepcopy
-from dataclasses import asdict
+from functools import partial
 from typing import Any
 
 import torch
@@ -14,7 +14,6 @@ from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LambdaLR, LRScheduler, ReduceLROnPlateau
 
 from leanlstm.nn.distributed.exchange import Exchange
-from leanlstm.nn.train.stalls import Stalls
 
 OptimizerFactory = Callable[[list[nn.Parameter]], Optimizer]
 ScheduleFactory = Callable[[Optimizer, int], LRScheduler | None]
@@ -29,11 +28,16 @@ def default_optimizer(parameters: list[nn.Parameter]) -> Optimizer:
     return torch.optim.AdamW(parameters, LEARNING_RATE, weight_decay=WEIGHT_DECAY, fused=fused)
 
 
-def default_share(step: int, steps: int, *, last: bool) -> float:
+def default_schedule(optimizer: Optimizer, steps: int, *, last: bool) -> LRScheduler:
     """A linear rise. The rate then stays up while another phase is to come, and in the last falls along a cosine."""
-    if step < (rise := math.ceil(RISE * steps)):
-        return (step + 1) / rise
-    return (1 + math.cos(math.pi * (step + 1 - rise) / (steps + 1 - rise))) / 2 if last else 1.0
+    rise = math.ceil(RISE * steps)
+
+    def share(step: int) -> float:
+        if step < rise:
+            return (step + 1) / rise
+        return (1 + math.cos(math.pi * (step + 1 - rise) / (steps + 1 - rise))) / 2 if last else 1.0
+
+    return LambdaLR(optimizer, share)
 
 
 def trainable(model: nn.Module) -> list[nn.Parameter]:
@@ -41,10 +45,7 @@ def trainable(model: nn.Module) -> list[nn.Parameter]:
 
 
 class Phase:
-    """Trains the parameters that `model` has now, for about `steps` steps.
-
-    The default schedule gives at most the share `ceiling` of the optimiser's rate, until the loss is seen to fall.
-    """
+    """Trains the parameters that `model` has now, for about `steps` steps."""
 
     def __init__(
         self,
@@ -56,7 +57,6 @@ class Phase:
         *,
         last: bool,
         exchange: Exchange | None,
-        ceiling: float = 1.0,
     ) -> None:
         self.parameters, self.exchange = trainable(model), exchange
         self._steps_left, self.clip = steps, math.inf if clip is None else clip
@@ -77,12 +77,7 @@ class Phase:
                 "others; make those of the loss a part of the model"
             )
         self.first_groups = deepcopy(self._optimizer.state_dict()["param_groups"])
-        self._stalls, self._steps = Stalls(ceiling), steps
-        self._schedule = (
-            LambdaLR(self._optimizer, lambda step: min(default_share(step, steps, last=last), self._stalls.ceiling))
-            if schedule is None
-            else schedule(self._optimizer, steps)
-        )
+        self._schedule = (schedule or partial(default_schedule, last=last))(self._optimizer, steps)
         if self._schedule is not None and (
             isinstance(self._schedule, ReduceLROnPlateau) or not hasattr(self._schedule, "step")
         ):
@@ -90,10 +85,6 @@ class Phase:
                 "schedule(optimizer, steps) must return None or a scheduler whose step() takes no argument, "
                 f"not {type(self._schedule).__name__}"
             )
-
-    def note_epoch(self, loss: float, share_of_run: float) -> None:
-        """Of one whose weights end in their final form. While the rate rises, the loss may too."""
-        self._stalls.note_epoch(loss, share_of_run, may_stall=self._steps - self._steps_left >= RISE * self._steps)
 
     def backward(self, loss: Tensor | None) -> None:
         if self.exchange is not None:
@@ -109,7 +100,6 @@ class Phase:
         return {
             "kind": type(self._optimizer).__name__,
             "first_groups": self.first_groups,
-            "stalls": asdict(self._stalls),
             **self._optimizer.state_dict(),
         }
 
@@ -117,7 +107,6 @@ class Phase:
         """The schedule is stepped to where it was, since a scheduler's own state may hold functions."""
         if saved["kind"] != type(self._optimizer).__name__:
             raise ValueError(f"its optimiser is {saved['kind']}, and this call's is {type(self._optimizer).__name__}")
-        self._stalls = Stalls(**saved.get("stalls", {}))
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Detected call of `lr_scheduler.step")
             for _ in range(min(taken, self._steps_left)):

@@ -30,7 +30,6 @@ from leanlstm.nn.train.progress import Display
 
 WARM_UP = 0.25  # the share of all steps that is taken at full rank
 WATCHED_STEPS = 16  # the last of the warm-up, whose inputs guide the truncation
-FACTORS_FIRST_RATE = 1 / 3  # of the optimiser's; both factors move at once, and a full step can undo the warm-up
 RUNAWAY = 1000  # an epoch has diverged if its mean loss is this many times the first batch's, or 1 if that is more
 
 
@@ -130,8 +129,6 @@ class Run:
             self._switch()  # still to come only if `train` gave far fewer batches than it promised
             if self.pruner is not None:
                 self.pruner.finish()
-        if self.has_final_form:
-            self.updater.note_epoch(mean, place.position / self.steps)
         self.place = Place(place.epoch + 1, place.done, first_loss=place.first_loss)
         return mean
 
@@ -191,8 +188,7 @@ class Run:
     def _begin_phase(self, least_rate: float | None) -> None:
         exchange = None if self.team.size == 1 else Exchange(trainable(self.model), self.team, least_rate)
         steps = max(self._switch_at, 1) if self.warming_up else self.steps - self._first_step
-        ceiling = FACTORS_FIRST_RATE if self._first_step else 1.0
-        self.updater = self.new_phase(steps, last=not self.warming_up, exchange=exchange, ceiling=ceiling)
+        self.updater = self.new_phase(steps, last=not self.warming_up, exchange=exchange)
 
     def _least_rate(self) -> float | None:
         if self.team.size == 1 or self.compress is not None:
