@@ -190,14 +190,16 @@ def test_a_mixture_that_the_teacher_cannot_answer_is_not_taught():
     assert all(lessons.take(mixing="widely").teacher.outputs[0].isfinite().all() for _ in range(30))
 
 
-@pytest.mark.parametrize("are_real", [False, True])
-def test_real_labels_are_told_from_yes_or_no(are_real):
+@pytest.mark.parametrize(
+    ("label", "are_real"),
+    [(torch.clone, True), (lambda y: (100 * y).round(), True), (torch.sign, False), (lambda y: (y > 0).float(), False)],
+)
+def test_real_labels_are_told_from_yes_or_no(label, are_real):
     model, samples = Tagger(inputs=4, hidden=16), sequences(inputs=4, batch=2, steps=6)
-    train = [(x, model(x).detach() if are_real else (model(x) > 0).float()) for x in samples]
-    loss = mse_loss if are_real else functional.binary_cross_entropy_with_logits
+    train = [(x, label(model(x).detach())) for x in samples]
     with TorchHost(model) as host:
         host.first_call(samples[0])
-        assert host.trainer(samples, train, loss, 0, scored=True).predicts_values == are_real
+        assert host.trainer(samples, train, mse_loss, 0, scored=True).predicts_values == are_real
 
 
 @pytest.mark.parametrize("is_ctc", [False, True])

@@ -198,7 +198,8 @@ class Trainer:
                 logits = teacher.reads_logits and bool(teacher.outputs[0].isfinite().all())
                 if logits and teacher.outputs[0].shape[-1] >= MANY_CLASSES:
                     return LossReading("distribution", logits)
-                values = not logits and any(bool(each.frac().any()) for each in floating_tensors(target))
+                # Classes are labelled 0 and 1, or -1 and 1.
+                values = not logits and any(bool((each != each.sign()).any()) for each in floating_tensors(target))
                 if teacher.needs_labels(output):
                     return LossReading("logits" if logits else "labels", logits, values)
                 return LossReading("loss", logits, values)
