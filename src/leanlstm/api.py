@@ -97,8 +97,11 @@ class Model(PackedModel):
         if (search := sys.modules.get("leanlstm.search")) and isinstance(source, search.Result):
             source = source.model
         if (kind := _kind_of_file(source)) == "leanlstm":
-            file = ModelFile(source)
-            source = _load_model(file, 1) if model_file.holds_model(file) else _load_session(file)
+            source = _load_whole(ModelFile(source))
+            if source is None:
+                raise ValueError(
+                    "the file holds weights without a graph, as one saved from PyTorch or an Engine does; use load"
+                )
         if isinstance(source, PackedModel):
             graph, state = source.graph, source.state if state is None else state
         elif kind == "keras":
@@ -307,11 +310,11 @@ def inspect(model: Any, sample: Any = None) -> "Inspection":
         model = Model(model)
     elif kind == "leanlstm":
         file = ModelFile(model)
-        if not model_file.holds_model(file) and "onnx" not in file.notes:
+        if (whole := _load_whole(file)) is None:
             if sample is not None:
                 raise ValueError(f"a sample needs a whole model, and {model} holds only layers; load it with like=")
             return inspect_parts(file.archive().parts, {}, os.path.getsize(model), converted=True)
-        model = _load_model(file, 1) if model_file.holds_model(file) else _load_session(file)
+        model = whole
     if isinstance(model, PackedModel):
         constants = sum(each.nbytes for each in model._engine.outline().constants.values())
         found = inspect_packed(ModelSession(model), constants, "constants")
@@ -516,12 +519,11 @@ def _load_model(file: ModelFile, threads: int) -> Model:
     return Model._from_engine(*model_file.open_model(file, threads), threads)
 
 
-def _load_session(file: ModelFile) -> "Session":
-    if "onnx" not in file.notes:
-        raise ValueError(
-            "the file holds weights without a graph, as one saved from PyTorch or an Engine does; use load"
-        )
-    return _onnx().from_archive(file.archive(), None, threads=1)
+def _load_whole(file: ModelFile, threads: int = 1) -> "Model | Session | None":
+    """None for a file that holds layers without a graph."""
+    if model_file.holds_model(file):
+        return _load_model(file, threads)
+    return _onnx().from_archive(file.archive(), None, threads=threads) if "onnx" in file.notes else None
 
 
 def _kind_of_file(model: object) -> str | None:

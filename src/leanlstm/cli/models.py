@@ -8,7 +8,7 @@ from leanlstm import api
 from leanlstm.adapters.file_kinds import Kind, kind_of_file
 from leanlstm.cli.common import NOTHING_DONE, CommandError
 from leanlstm.core import Network, Part
-from leanlstm.core.files import read_archive
+from leanlstm.core.files import ModelFile
 from leanlstm.core.format.container import FormatError
 
 if TYPE_CHECKING:
@@ -24,14 +24,9 @@ def kind_of(path: Path) -> Kind:
 
 def open_saved(path: Path, threads: int) -> "Session | api.Model | dict[str, Part]":
     """A session or a Model, if the file was saved from one."""
-    archive = read_archive(path)
-    if "graph" in archive.notes:
-        return api.load(path, threads=threads)
-    if "onnx" not in archive.notes:
-        return archive.parts
-    from leanlstm.adapters.onnx import from_archive
-
-    return from_archive(archive, None, threads=threads)
+    file = ModelFile(path)
+    whole = api._load_whole(file, threads)
+    return file.archive().parts if whole is None else whole
 
 
 def whole_keras(path: Path, threads: int = 1) -> api.Model | str:
