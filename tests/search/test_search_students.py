@@ -21,6 +21,7 @@ from leanlstm.nn.train.lessons import Lessons
 from leanlstm.nn.train.mixing import Mixer
 from leanlstm.search.hosts.pytorch import TorchHost
 from leanlstm.search.judge import Judge
+from leanlstm.search.stages.students import Contest
 
 
 def taught(model, **options):
@@ -110,6 +111,20 @@ def test_one_unlucky_score_stops_nothing(monkeypatch):
     result = taught(model, score=lambda each: -error_on(valid, each, model), max_drop=0.25, techniques=["width"])
     assert len(unlucky) > 1
     assert result.plan.widths["lstm.l0"] <= 16
+
+
+def test_a_near_miss_that_never_passes_leaves_a_wider_model(monkeypatch):
+    model, passes = Tagger(inputs=4, hidden=64), Judge.passes
+
+    def only_trained_and_wide(self, trial, **options):
+        too_small = trial.sized.narrowed and (not trial.was_trained or trial.sized.widths["lstm.l0"] < 32)
+        return not too_small and passes(self, trial, **options)
+
+    monkeypatch.setattr(Judge, "passes", only_trained_and_wide)
+    monkeypatch.setattr(Contest, "_has_settled", lambda *_: False)  # so the narrow ones look hopeful to the end
+    valid = sequences(4, inputs=4, steps=6)
+    options = {"score": lambda each: -error_on(valid, each, model), "max_drop": 0.5, "minutes": 0.15}
+    assert taught(model, techniques=["width"], **options).plan.widths == {"lstm.l0": 32}
 
 
 def test_an_output_layer_gets_bands_and_keeps_its_frequent_words():

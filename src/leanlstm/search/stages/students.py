@@ -77,7 +77,8 @@ class Contest:
         self._enter_first()
         while self._left > self._shortest_round:
             if (student := self._most_promising(self._left)) is not None:
-                self._train(student, min(max(self._needed(student), student.spent), 3 * student.spent))
+                if self._enter(next(self._fallbacks(student), None)) is None:
+                    self._train(student, min(max(self._needed(student), student.spent), 3 * student.spent))
             elif self._is_hopeless():
                 return
             elif (child := next(self._children(), None)) is not None:
@@ -144,6 +145,15 @@ class Contest:
         )
         if depths and useful and self._left > self._shortest_round and self._is_new(widths, *depths.items()):
             yield fresh(search, narrowed(search, widths, None), depths), True
+
+    def _fallbacks(self, student: Student) -> Iterator[Start]:
+        """One twice as wide, if it has missed twice and nothing has passed. A near miss may stay one to the end."""
+        if len(student.rounds) < 2 or self._best()[0] is not None:
+            return
+        self._adopt()  # what it went on from may have been overturned since
+        full, own = self._shrunk(1), layer_widths(student.parts)
+        widths = self._shrunk(min(2 * max(own.get(name, 0) / width for name, width in full.items()), 1))
+        yield from self._fresh_students(widths) if student.from_scratch else self._cut_students(widths)
 
     def _children(self) -> Iterator[Start]:
         """Of the best so far: half as wide, three quarters as wide, with one layer narrower, and shallower."""
