@@ -3,6 +3,7 @@
 import copy
 import pickle
 import warnings
+from itertools import count
 from types import SimpleNamespace
 
 import numpy as np
@@ -22,6 +23,7 @@ from leanlstm.nn.train.mixing import Mixer
 from leanlstm.search.hosts.pytorch import TorchHost
 from leanlstm.search.judge import Judge
 from leanlstm.search.stages.students import Contest
+from leanlstm.search.state import SearchState
 
 
 def taught(model, **options):
@@ -125,6 +127,39 @@ def test_a_near_miss_that_never_passes_leaves_a_wider_model(monkeypatch):
     valid = sequences(4, inputs=4, steps=6)
     options = {"score": lambda each: -error_on(valid, each, model), "max_drop": 0.5, "minutes": 0.15}
     assert taught(model, techniques=["width"], **options).plan.widths == {"lstm.l0": 32}
+
+
+def test_a_fallback_that_misses_too_gets_no_wider_one(monkeypatch):
+    model, fallbacks, widened = Tagger(inputs=4, hidden=128), Contest._fallbacks, []
+
+    def noted(self, student):
+        for start in fallbacks(self, student):
+            widened.append(student.is_fallback)
+            yield start
+
+    def fresh_one_or_its_fallback(self, _):
+        return self._students[-1 if widened else 1]
+
+    monkeypatch.setattr(Judge, "passes", lambda self, trial, **_: not trial.sized.narrowed)
+    monkeypatch.setattr(Contest, "_fallbacks", noted)
+    monkeypatch.setattr(Contest, "_most_promising", fresh_one_or_its_fallback)
+    valid = sequences(4, inputs=4, steps=6)
+    taught(model, techniques=["width"], score=lambda each: -error_on(valid, each, model), max_drop=0.5, minutes=0.15)
+    assert widened == [False]
+
+
+def test_a_machine_that_slows_down_does_not_hide_a_faster_student(monkeypatch):
+    model, time_calls, slowdown = Tagger(inputs=4, hidden=128), SearchState.time_calls, count(1)
+
+    def ever_slower(self, calls):
+        factor = 2 ** next(slowdown)
+        return {key: factor * seconds for key, seconds in time_calls(self, calls).items()}
+
+    monkeypatch.setattr(SearchState, "time_calls", ever_slower)
+    monkeypatch.setattr(Judge, "passes", lambda self, trial, **_: trial.was_trained or not trial.sized.narrowed)
+    valid = sequences(4, inputs=4, steps=6)
+    options = {"score": lambda each: -error_on(valid, each, model), "max_drop": 2, "minutes": 0.15}
+    assert taught(model, techniques=["width"], **options).plan.widths["lstm.l0"] <= 32
 
 
 def test_an_output_layer_gets_bands_and_keeps_its_frequent_words():

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable, Mapping
 from functools import cached_property
-from typing import cast
+from typing import TypeVar, cast
 
 from leanlstm.adapters.calls import Call
 from leanlstm.core import Network, Part
@@ -29,6 +29,8 @@ ENOUGH_SAMPLES = 8
 FEW = 4
 LEAST_FIXED_SHARE = 0.1
 THOROUGH_FROM = 30  # seconds; a shorter search cannot spare a few to measure the machine well
+
+K = TypeVar("K")
 
 
 class SearchState:
@@ -149,9 +151,12 @@ class SearchState:
     def time_request(self, parts: Mapping[str, Part]) -> float:
         """With those parts: as a `Model` if the host has the graph, and otherwise as the host runs it."""
         self.host.use(parts)
-        with self.clock.step("rest", guess=3 * self.clock.longest("call")), self.host.threads():
-            call = self.host.timed_whole(parts) or self.host.timed(self.samples.request)
-            return race({"": call}, seconds=self.race_seconds / 5, summary=min)[""]
+        return self.time_calls({"": self.host.timed_whole(parts) or self.host.timed(self.samples.request)})[""]
+
+    def time_calls(self, calls: Mapping[K, Callable[[], object]]) -> dict[K, float]:
+        """In one short race."""
+        with self.clock.step("rest", guess=(2 + len(calls)) * self.clock.longest("call")), self.host.threads():
+            return race(calls, seconds=self.race_seconds / 5, summary=min)
 
     def calibrate(self) -> None:
         self.announce("calibrating")

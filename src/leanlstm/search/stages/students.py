@@ -5,7 +5,7 @@ A score that fails by bad luck costs one more round, and stops nothing.
 """
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -39,15 +39,18 @@ Start = tuple[dict[str, Part], bool]
 
 @dataclass(eq=False)
 class Student:
-    """`seconds` are for a request in int8. `rounds` have the time that it had trained for, and its trial.
+    """`seconds` are for a request in int8, by the latest race. `rounds` have its training time and its trial.
 
     It `is_fresh` if it started from random weights, and `from_scratch` if it or a model that it was cut from did.
+    `request` runs it as a `Model`, if the host has the graph.
     """
 
     parts: dict[str, Part]
     is_fresh: bool
     from_scratch: bool
-    seconds: float
+    seconds: float = math.inf
+    request: Callable[[], object] | None = None
+    is_fallback: bool = False
     rounds: list[tuple[float, Trial]] = field(default_factory=list)
 
     @property
@@ -63,7 +66,9 @@ class Contest:
     def __init__(self, search: SearchState, trainer: Trainer) -> None:
         self._search, self._trainer = search, trainer
         self._students: list[Student] = []
-        self._start, self._start_seconds = search.sized, self._seconds(search.sized.parts)
+        self._start = search.sized
+        self._incumbent = Student(search.sized.parts, is_fresh=False, from_scratch=False)
+        self._time(self._incumbent)
         self._tried: set[tuple[object, ...]] = set()
 
     def run(self) -> None:
@@ -77,7 +82,9 @@ class Contest:
         self._enter_first()
         while self._left > self._shortest_round:
             if (student := self._most_promising(self._left)) is not None:
-                if self._enter(next(self._fallbacks(student), None)) is None:
+                if (rival := self._enter(next(self._fallbacks(student), None))) is not None:
+                    rival.is_fallback = True
+                else:
                     self._train(student, min(max(self._needed(student), student.spent), 3 * student.spent))
             elif self._is_hopeless():
                 return
@@ -93,9 +100,9 @@ class Contest:
     @property
     def _left(self) -> float:
         clock, best = self._search.clock, self._best()[0]
-        hopeful = [each for each in self._students if each is best or self._needed(each) < clock.left / 2]
-        is_narrow = any(each.is_narrow for each in hopeful)
-        return clock.left - (1 - (NARROW_END if is_narrow else WIDE_END)) * clock.total - clock.longest("check")
+        narrow, wide = (clock.left - (1 - end) * clock.total - clock.longest("check") for end in (NARROW_END, WIDE_END))
+        hopeful = [each for each in self._students if each is best or self._needed(each) < max(narrow, clock.left / 2)]
+        return narrow if any(each.is_narrow for each in hopeful) else wide
 
     def _is_hopeless(self) -> bool:
         """With no model yet, a long shot at a wide one would gain no more than rank does, which needs the time too."""
@@ -147,8 +154,11 @@ class Contest:
             yield fresh(search, narrowed(search, widths, None), depths), True
 
     def _fallbacks(self, student: Student) -> Iterator[Start]:
-        """One twice as wide, if it has missed twice and nothing has passed. A near miss may stay one to the end."""
-        if len(student.rounds) < 2 or self._best()[0] is not None:
+        """One twice as wide, if it has missed twice and nothing has passed. A near miss may stay one to the end.
+
+        A fallback gets none: if twice the width misses too, it is more likely time that both lack.
+        """
+        if len(student.rounds) < 2 or student.is_fallback or self._best()[0] is not None:
             return
         self._adopt()  # what it went on from may have been overturned since
         full, own = self._shrunk(1), layer_widths(student.parts)
@@ -184,7 +194,8 @@ class Contest:
             return None
         (parts, is_fresh), search = start, self._search
         parts = with_embeddings(search.host, parts, search.embeddings)
-        student = Student(parts, is_fresh, is_fresh or search.sized.from_scratch, self._seconds(parts))
+        student = Student(parts, is_fresh, is_fresh or search.sized.from_scratch)
+        self._time(student)
         if self._gain(student) <= WORTHWHILE:
             return None
         self._train(student, max(FIRST_ROUND * search.clock.total, self._shortest_round))
@@ -216,8 +227,7 @@ class Contest:
             self._search.adopt(sized)
 
     def _gain(self, student: Student) -> float:
-        best = self._best()[0]
-        return (self._start_seconds if best is None else best.seconds) / student.seconds
+        return (self._best()[0] or self._incumbent).seconds / student.seconds
 
     def _most_promising(self, seconds: float) -> Student | None:
         """Of those that should pass in that time, the one that gains the most for its time."""
@@ -247,11 +257,19 @@ class Contest:
         found = trial.error_bound if self._search.judge.holds_error else trial.distance
         return min(max(found, 1e-12), 1e12) if found == found else 1e12
 
-    def _seconds(self, parts: Mapping[str, Part]) -> float:
+    def _time(self, student: Student) -> None:
+        """Beside its rivals where that can be, since a shared machine's speed drifts by more than `WORTHWHILE`."""
         search = self._search
-        sized = search.derive(parts, trained=False)
+        sized = search.derive(student.parts, trained=False)
         if search.job.machine is not None:
-            return sized.seconds(sized.exact)
+            student.seconds = sized.seconds(sized.exact)
+            return
         rounded = Choice("int8" if search.job.allows("precision") else "float32")
-        usual = {name: TABLE if has_table(site) else rounded for name, site in sized.sites.items()}
-        return search.time_request(sized.fitter.parts(usual))
+        parts = sized.fitter.parts({name: TABLE if has_table(site) else rounded for name, site in sized.sites.items()})
+        student.request = search.host.timed_whole(parts)
+        if student.request is None:
+            student.seconds = search.time_request(parts)
+            return
+        calls = {each: each.request for each in (self._incumbent, *self._students, student) if each.request is not None}
+        for each, seconds in search.time_calls(calls).items():
+            each.seconds = seconds
