@@ -51,7 +51,7 @@ def layers_of(layer: nn.RNNBase, stored: Sequence[Any]) -> list[list[CellTensors
     held, cells, kind = dict(zip(compat.flat_names(layer), stored, strict=True)), [], kind_of(layer)
     for names in compat.names_by_cell(layer):
         own: dict[str, Any] = {}
-        downs = {}
+        downs: dict[str, Any] = {}
         for name in names:
             stem = name.rpartition("_l")[0]
             own[stem], downs[stem] = (held[name], None) if name in held else (held[name + UP], held[name + DOWN])
