@@ -33,6 +33,12 @@ LEANLSTM_INLINE void tile(const Product& p, const Panel& panel, Index row, const
   const Index term_stride = kIsTransposed<Format> ? p.operand.stride : 4, panel_bytes = panel.bytes;
   const char* x = static_cast<const char*>(p.operand.data) + row * x_stride;
   const char* w = panel.weights;
+  if constexpr (kIsTransposed<Format>) {  // it adds to a whole matrix of gradients, which is seldom in cache
+    LEANLSTM_UNROLLED(int r = 0; r < R; ++r) {
+      LEANLSTM_UNROLLED(int at = 0; at < V * kLanes; at += kLine / 4)
+      __builtin_prefetch(p.out + (row + r) * p.out_stride + panel.column + at);
+    }
+  }
 
   const auto add_term = [&](int chain) __attribute__((always_inline)) {
     const auto weights = [&](int v) __attribute__((always_inline)) {
@@ -58,6 +64,7 @@ LEANLSTM_INLINE void tile(const Product& p, const Panel& panel, Index row, const
       __builtin_prefetch(ahead, 0, 2);
       ahead += Format::kVectorBytes;
     }
+    if constexpr (kIsTransposed<Format>) __builtin_prefetch(x + kLine, 0, 2);  // too far apart for the CPU to foresee
     x += term_stride;
     w += kTermBytes;
   };

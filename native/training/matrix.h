@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "executor/scratch.h"
+#include "training/block.h"
 
 namespace leanlstm {
 
@@ -17,16 +18,15 @@ struct Grid {
   Grid from(Index row, Index column = 0) const { return {(*this)[row] + column, stride}; }
 };
 
-inline Grid grid_in(Buffer<float>& buffer, Index rows, Index width) {
-  buffer.reserve(rows * row_stride(width));
-  return {buffer.data(), row_stride(width)};
+inline Grid grid_in(Block& block, Index rows, Index width) {
+  block.reserve(rows * row_stride(width));
+  return {block.data(), row_stride(width)};
 }
 
 // The right side of a product, (terms, outputs), as a `Factor` for each block of terms.
 class Matrix {
  public:
   void shape(const Kernels& kernels, Index terms, Index outputs);
-  void release_if_over(Index bytes) { values_.release_if_over(bytes); }
   Index terms() const { return terms_; }
 
   void set_term(Index term, const float* outputs);
@@ -45,7 +45,7 @@ class Matrix {
 
   const Kernels* kernels_ = nullptr;
   Index terms_ = 0, outputs_ = 0, padded_ = 0, panel_ = 0, depth_ = 0;
-  Buffer<float> values_;
+  Block values_;
 };
 
 }  // namespace leanlstm

@@ -7,20 +7,13 @@
 namespace leanlstm {
 namespace {
 
-constexpr Index kKeptBytes = 16 << 20;  // a larger buffer is given back after the call
-constexpr Index kThreadRows = 3;        // of a batch; with fewer, a thread would wait for the weights
+constexpr Index kThreadRows = 3;  // of a batch; with fewer, a thread would wait for the weights
 
 // All of it belongs to the calling thread, so that workers allocate nothing.
 struct Workspace {
   Packs packs;
   Matrix x, u, h;
-  Buffer<float> gates, c, row, dx, du;
-
-  void trim() {
-    for (Matrix* matrix : {&packs.input, &packs.recurrent, &packs.feedback, &x, &u, &h})
-      matrix->release_if_over(kKeptBytes);
-    for (Buffer<float>* buffer : {&gates, &c, &row, &dx, &du}) buffer->release_if_over(kKeptBytes);
-  }
+  Block gates, c, row, dx, du;
 };
 
 void add(const float* from, Index count, float* to) {
@@ -44,10 +37,8 @@ class Pass {
         chunks_(ceil_div(lesson.steps, lesson.chunk_steps)),
         most_rows_(lesson.starts[std::min(lesson.steps, lesson.chunk_steps)]),
         team_(lesson.threads),
-        own_(workspace()),
         packs_(kept ? *kept : own_.packs),
         packed_(kept && std::exchange(kept->ready, true)) {}
-  ~Pass() { own_.trim(); }
 
   // In the order in which the cell meets them.
   Chunk chunk(Index turn) const {
@@ -78,15 +69,9 @@ class Pass {
   const TrainingKernels& kernels_;
   const Index width_, gate_rows_, first_recurrent_, chunks_, most_rows_;
   Team team_;
-  Workspace& own_;
+  Workspace own_;
   Packs& packs_;
   const bool packed_;
-
- private:
-  static Workspace& workspace() {
-    static thread_local Workspace own;
-    return own;
-  }
 };
 
 class Forward : Pass {

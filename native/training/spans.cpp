@@ -3,7 +3,8 @@
 namespace leanlstm {
 namespace {
 
-constexpr Index kKeptWeights = 1 << 20;  // of a stack; larger levels take turns in one buffer, and have long spans
+// In the backward pass, where memory peaks, the levels of a larger stack pack their weights again for each span.
+constexpr Index kKeptWeights = 1 << 20;
 
 void drop_out(const Level& level, Index first_row, Index rows, Grid from, Grid to) {
   const Index width = level.lesson.inputs;
@@ -61,7 +62,7 @@ class Spans {
   struct Own {
     Lesson span;
     Packs forward, backward;
-    Buffer<float> x, h, u, gates, marks;
+    Block x, h, u, gates, marks;
   };
 
   Index count() const { return ceil_div(whole_.steps, length_); }
@@ -97,7 +98,7 @@ class Spans {
         own.marks.reserve(ceil_div(l.steps, l.chunk_steps) * l.batch * l.width());
         l.marks = own.marks.data();
       }
-      leanlstm::forward(l, level.bias, level.state, keeps_packs_ ? &own.forward : nullptr);
+      leanlstm::forward(l, level.bias, level.state, y || keeps_packs_ ? &own.forward : nullptr);
     }
   }
 
@@ -107,7 +108,7 @@ class Spans {
   const Grid x_;
   std::vector<Own> own_;
   bool keeps_packs_;
-  Buffer<float> between_[2];
+  Block between_[2];
   std::vector<std::int64_t> starts_;
   Index first_row_ = 0;
 };

@@ -8,7 +8,6 @@ using namespace leanlstm;
 NB_MODULE(_native, module) {
   // Daemon threads and module-level engines outlive the interpreter's last collection.
   nb::set_leak_warnings(false);
-  module.attr("LINE") = kLine;
 
   module.def("instruction_sets", [] {
     nb::list sets;

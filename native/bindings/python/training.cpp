@@ -1,7 +1,9 @@
+#include <nanobind/ndarray.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/tuple.h>
 
 #include <deque>
+#include <memory>
 #include <stdexcept>
 #include <string>
 
@@ -171,14 +173,20 @@ void run_spans(nb::list cells, Index span_steps, nb::dict named) {
   y ? forward_in_spans(levels, span_steps, x, y) : backward_in_spans(levels, span_steps, x, d_y, d_x);
 }
 
+nb::ndarray<nb::numpy, float> aligned(std::size_t rows, std::size_t columns, bool zeroed) {
+  if (columns && rows > (std::uint64_t{1} << 56) / columns) throw std::bad_alloc();
+  auto block = std::make_unique<Block>();
+  block->reserve(rows * columns);
+  if (zeroed) std::fill_n(block->data(), rows * columns, 0.0f);
+  const nb::capsule owner(block.get(), [](void* own) noexcept { delete static_cast<Block*>(own); });
+  return {block.release()->data(), {rows, columns}, owner};
+}
+
 }  // namespace
 
 void bind_training(nb::module_& module) {
   module.def("view_rows", view_rows);
-  module.def("floats_to_line", [](nb::handle array) {
-    const auto address = reinterpret_cast<std::uintptr_t>(HeldArray(array, true).floats().data);
-    return (kLine - address % kLine) % kLine / sizeof(float);
-  });
+  module.def("aligned", aligned, nb::arg("rows"), nb::arg("columns"), nb::kw_only(), nb::arg("zeroed") = false);
   module.def("compact_bytes", [](std::string_view name, Index width) {
     const Kernels& kernels = kernels_named("portable");
     return compact_bytes(kernels.cells[&trained_kind(kernels, name) - kKinds].training.factors, width);

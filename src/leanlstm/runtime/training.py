@@ -18,6 +18,7 @@ CHUNK_ROWS = 256  # enough for a matrix product to outweigh reading the weights
 LEAST_CHUNK_STEPS = 8  # the full tape keeps c once a chunk
 PARALLEL_WORK = 1 << 22  # multiply-adds in a chunk; less is over before the threads have met
 
+aligned = _native.aligned  # see native/training/block.h
 view_rows = _native.view_rows  # see native/bindings/python/tensors.h
 
 
@@ -167,9 +168,3 @@ def tape_bytes(kind: Kind, tape: str, hidden: int) -> int:
     if tape == "compact":
         return _native.compact_bytes(kind.name, width)
     return 4 * SUMS * width + 4 * width // LEAST_CHUNK_STEPS
-
-
-def aligned(rows: int, columns: int, *, zeroed: bool = False) -> Array:
-    memory = (np.zeros if zeroed else np.empty)(rows * columns + _native.LINE // 4, np.float32)
-    start = _native.floats_to_line(memory)
-    return memory[start : start + rows * columns].reshape(rows, columns)

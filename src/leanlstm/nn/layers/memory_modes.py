@@ -94,7 +94,8 @@ def span_steps(steps: Steps, cells: Sequence[CellTensors]) -> int:
     root, units = math.isqrt(len(steps) // 2) + 1, sum(len(cell.input) // cell.kind.gate_count for cell in cells)
     ample = min(-(-max(SPAN_ROWS, SPAN_VALUES // units) // steps.batch), -(-len(steps) // LEAST_SPANS))
     weights = sum(cell.input.numel() + cell.recurrent.numel() for cell in cells)
-    return min(max(root, ample, weights // (WEIGHTS_PER_VALUE * units * steps.batch)), len(steps))
+    length = max(root, ample, weights // (WEIGHTS_PER_VALUE * units * steps.batch))
+    return -(-len(steps) // max(1, round(len(steps) / length)))  # a stub at the end would cost as much in packing
 
 
 def _in_spans(stack: Stack, x: Tensor, state: Sequence[Tensor]) -> Sequence[Tensor]:
