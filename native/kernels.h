@@ -76,7 +76,8 @@ struct Product {
   Addend addend;
   float* out;  // written in whole vectors
   Index out_stride;
-  bool warm = false;  // the factor was read a step ago
+  bool warm = false;      // the factor was read a step ago
+  Index next_panel = -1;  // that the next product will begin with, if it is known
 };
 
 using Multiply = void (*)(const Product&);

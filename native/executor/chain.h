@@ -50,10 +50,10 @@ class ChainRunner {
   }
 
   // Adds to one row of `out` the product with `other`, which reads its input as the last factor does.
-  void add_to_row(const Factor& other, Index row, Index first_panel, Index end_panel, bool backwards,
+  void add_to_row(const Factor& other, Index row, Index first_panel, Index end_panel, Index next_panel,
                   float* out) const {
     const Operand one{static_cast<const char*>(operand_.data) + row * operand_.stride, 0, operand_.scales + row};
-    kernels_->multiply({&other, one, 1, first_panel, end_panel, backwards, {out}, out, 0, warm_});
+    kernels_->multiply({&other, one, 1, first_panel, end_panel, false, {out}, out, 0, warm_, next_panel});
   }
 
  private:

@@ -270,7 +270,7 @@ class Recurrence::Block {
       const Index end = std::min(end_group_, first + fused_groups_);
       own_.chains_.finish(panel_at(first, gates), panel_at(end, gates), backwards, addend, sums, stride);
       for (Index row = 0; !cell_.lower.empty() && row < update.rows; ++row) {
-        widen(row, first, end, backwards, sums + row * stride);
+        widen(row, first, end, sums + row * stride);
       }
       update.first_group = first, update.end_group = end;
       cell_.variant ? kind_.step_variant(update, *cell_.variant) : update_.step(update);
@@ -288,13 +288,15 @@ class Recurrence::Block {
   std::uint8_t* wide(Index row) const { return own_.wide_.data() + row * ceil_div(cell_.hidden, kTile); }
 
   // Adds the lower plane to those of one row's panels that lie in wide tiles.
-  void widen(Index row, Index first, Index end, bool backwards, float* gates) const {
-    const auto is_wide = [&](Index panel) { return wide(row)[(panel - first_group_) * kernels_.lanes / kTile]; };
-    while (first < end) {
-      Index last = first;
-      while (last < end && is_wide(last)) ++last;
-      if (last > first) own_.chains_.add_to_row(cell_.lower.factors[0], row, first, last, backwards, gates);
-      first = last + 1;
+  void widen(Index row, Index first, Index end, float* gates) const {
+    const auto next_with = [&](bool is_wide, Index panel) {
+      while (panel < end && bool(wide(row)[(panel - first_group_) * kernels_.lanes / kTile]) != is_wide) ++panel;
+      return panel;
+    };
+    for (first = next_with(true, first); first < end;) {
+      const Index last = next_with(false, first), next = next_with(true, last);
+      own_.chains_.add_to_row(cell_.lower.factors[0], row, first, last, next < end ? next : -1, gates);
+      first = next;
     }
   }
 

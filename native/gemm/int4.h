@@ -21,7 +21,7 @@ constexpr Layout kInt4Layout{kLanes, false, kPanelWidth, kOctet, kOctet};
 constexpr Index kGroupOctets = kGroup / kOctet;
 // The unpacking fills the CPU's window, which then sees too few loads. So a lone row fetches kLead bytes ahead in a
 // factor of kFar bytes or more, unless it is warm; from a cache, that would cost a tenth of the speed.
-constexpr Index kLead = 2048, kFar = 2 << 20;
+constexpr Index kLead = 8192, kFar = 2 << 20;
 
 void start_groups(const std::uint8_t* levels, Index count, std::int32_t* starts) {
   for (Index first = 0; first < count; first += kGroup) {
@@ -136,7 +136,7 @@ void multiply_nibbles(const Product& p) {
   for (Index left = p.end_panel - p.first_panel; left > 0; --left) {
     const Index index = p.backwards ? p.first_panel + left - 1 : p.end_panel - left;
     const Index width = lesser(kPanelVectors, vectors - index * kPanelVectors);
-    const Index next = left == 1 ? index : p.backwards ? index - 1 : index + 1;
+    const Index next = left > 1 ? index + (p.backwards ? -1 : 1) : p.next_panel < 0 ? index : p.next_panel;
     const auto weights = [&](Index at) { return static_cast<const char*>(factor.weights) + at * bytes; };
     const auto steps = [&](Index at) { return factor.steps ? factor.steps + at * steps_bytes : kOnes.bytes; };
     const NibblePanel panel{weights(index),      steps(index), width,         factor.steps ? 2 * width * kLanes : 0,
