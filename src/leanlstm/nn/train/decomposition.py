@@ -11,7 +11,7 @@ from leanlstm.adapters.calls import Call
 from leanlstm.adapters.patterns import Patterns
 from leanlstm.adapters.pytorch import compat
 from leanlstm.adapters.pytorch.capture import tapped
-from leanlstm.adapters.pytorch.factored import has_factors, matrices_of, shape_of
+from leanlstm.adapters.pytorch.factored import DOWN, UP, has_factors, is_factored, matrices_of, shape_of
 from leanlstm.adapters.pytorch.stock import zero_state
 from leanlstm.adapters.pytorch.weights import cell_suffixes, live_weights
 from leanlstm.compress.svd import Spectrum
@@ -21,6 +21,7 @@ from leanlstm.nn.distributed.workers import Team
 from leanlstm.nn.layers.conversion import check_factorable, extend_layers, factorise, finite_values
 from leanlstm.nn.layers.forward import run_layers
 from leanlstm.nn.layers.ranks import Claim, share_budget
+from leanlstm.nn.train.factor_steps import Factors
 
 SAVING = 3  # the factors take at most a third of the multiply-adds of the matrices that they replace
 
@@ -38,6 +39,11 @@ class Decomposition:
 
     def __bool__(self) -> bool:
         return bool(self._matrices)
+
+    def factors(self) -> list[Factors]:
+        """Those that the switch has made."""
+        made = [(self._layers[name], matrix) for name, matrix in self._matrices]
+        return [(getattr(at, name + DOWN), getattr(at, name + UP)) for at, name in made if is_factored(at, name)]
 
     @contextmanager
     def watching(self) -> Iterator[None]:

@@ -3,7 +3,7 @@
 import inspect
 import math
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from copy import deepcopy
 from functools import partial
 from typing import Any
@@ -14,6 +14,7 @@ from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LambdaLR, LRScheduler, ReduceLROnPlateau
 
 from leanlstm.nn.distributed.exchange import Exchange
+from leanlstm.nn.train.factor_steps import Factors, scale_gradients, scaled_step
 
 OptimizerFactory = Callable[[list[nn.Parameter]], Optimizer]
 ScheduleFactory = Callable[[Optimizer, int], LRScheduler | None]
@@ -21,6 +22,7 @@ ScheduleFactory = Callable[[Optimizer, int], LRScheduler | None]
 LEARNING_RATE = 3e-3
 WEIGHT_DECAY = 0.05
 RISE = 0.15  # the share of a phase over which the default schedule reaches the optimiser's rate
+SECOND_RISE = 0.05  # of the phase after the warm-up, while the new optimiser gathers its moments
 
 
 def default_optimizer(parameters: list[nn.Parameter]) -> Optimizer:
@@ -28,14 +30,18 @@ def default_optimizer(parameters: list[nn.Parameter]) -> Optimizer:
     return torch.optim.AdamW(parameters, LEARNING_RATE, weight_decay=WEIGHT_DECAY, fused=fused)
 
 
-def default_schedule(optimizer: Optimizer, steps: int, *, last: bool) -> LRScheduler:
-    """A linear rise. The rate then stays up while another phase is to come, and in the last falls along a cosine."""
-    rise = math.ceil(RISE * steps)
+def default_schedule(optimizer: Optimizer, steps: int, *, last: bool, earlier: int = 0) -> LRScheduler:
+    """A linear rise. The rate then stays up while another phase is to come, and in the last falls along a cosine.
+
+    After `earlier` steps, that is the cosine of a run of all the steps: a second peak would shake what they learnt.
+    """
+    total = earlier + steps
+    peak = math.ceil(RISE * total)
+    rise = math.ceil(SECOND_RISE * steps) if earlier else peak
 
     def share(step: int) -> float:
-        if step < rise:
-            return (step + 1) / rise
-        return (1 + math.cos(math.pi * (step + 1 - rise) / (steps + 1 - rise))) / 2 if last else 1.0
+        fallen = max(0, earlier + step + 1 - peak) / (total + 1 - peak) if last else 0
+        return min(1, (step + 1) / rise) * (1 + math.cos(math.pi * fallen)) / 2
 
     return LambdaLR(optimizer, share)
 
@@ -45,7 +51,10 @@ def trainable(model: nn.Module) -> list[nn.Parameter]:
 
 
 class Phase:
-    """Trains the parameters that `model` has now, for about `steps` steps."""
+    """Trains the parameters that `model` has now, for about `steps` steps, after `earlier` ones.
+
+    `factors` stand in place of the matrices for which the rate was chosen.
+    """
 
     def __init__(
         self,
@@ -57,8 +66,10 @@ class Phase:
         *,
         last: bool,
         exchange: Exchange | None,
+        earlier: int = 0,
+        factors: Sequence[Factors] = (),
     ) -> None:
-        self.parameters, self.exchange = trainable(model), exchange
+        self.parameters, self.exchange, self._factors = trainable(model), exchange, factors
         self._steps_left, self.clip = steps, math.inf if clip is None else clip
         self._optimizer = (optimizer or default_optimizer)(list(self.parameters))
         if not isinstance(self._optimizer, Optimizer):
@@ -77,7 +88,7 @@ class Phase:
                 "others; make those of the loss a part of the model"
             )
         self.first_groups = deepcopy(self._optimizer.state_dict()["param_groups"])
-        self._schedule = (schedule or partial(default_schedule, last=last))(self._optimizer, steps)
+        self._schedule = (schedule or partial(default_schedule, last=last, earlier=earlier))(self._optimizer, steps)
         if self._schedule is not None and (
             isinstance(self._schedule, ReduceLROnPlateau) or not hasattr(self._schedule, "step")
         ):
@@ -91,9 +102,11 @@ class Phase:
             self.exchange.backward(loss)
         elif loss is not None:
             loss.backward()
+        scale_gradients(self._factors)
 
     def update(self, norm: float) -> None:
-        self._optimizer.step()
+        with scaled_step(self._factors):
+            self._optimizer.step()
         self._advance()
 
     def state(self) -> dict[str, Any]:

@@ -64,6 +64,7 @@ class Run:
     def start(self) -> None:
         self.place, self._switch_at = Place(), int(WARM_UP * self.steps)
         self._first_step = 0  # of the phase
+        self._paced = self.pending  # its factors go on at the pace of the warm-up
         self._origin: dict[str, Any] | None = None  # what decided the first batch, if the data is known by that
         if self.checkpoints is not None and (saved := self.checkpoints.load()) is not None:
             with self.checkpoints.reading():
@@ -188,7 +189,8 @@ class Run:
     def _begin_phase(self, least_rate: float | None) -> None:
         exchange = None if self.team.size == 1 else Exchange(trainable(self.model), self.team, least_rate)
         steps = max(self._switch_at, 1) if self.warming_up else self.steps - self._first_step
-        self.updater = self.new_phase(steps, last=not self.warming_up, exchange=exchange)
+        pace = {} if self._paced is None else {"earlier": self._first_step, "factors": self._paced.factors()}
+        self.updater = self.new_phase(steps, last=not self.warming_up, exchange=exchange, **pace)
 
     def _least_rate(self) -> float | None:
         if self.team.size == 1 or self.compress is not None:
@@ -212,6 +214,7 @@ class Run:
             "place": asdict(self.place),
             "steps": self.steps,
             "switched": not self.warming_up,
+            "paced": self._paced is not None,
             "factored": {name: list(ranks_of(layer)) for name, layer in self._layers().items()},
             "parameters": dict(self.model.named_parameters()),
             "optimizer": self.updater.state(),
@@ -243,6 +246,8 @@ class Run:
         position = round(place.position * stretch)
         place.losses *= position / (place.position or 1)
         place.done, place.position = round(place.done * stretch), position
+        if not shared.get("paced"):  # an older release began this job, which ends as it would have there
+            self._paced = None
         if self.pending is not None and shared["switched"]:
             self.pending, self._first_step = None, self._switch_at
             for name, layer in self._layers().items():
