@@ -1,17 +1,20 @@
 #include "training/block.h"
 
-#include <list>
 #include <mutex>
+#include <vector>
 
 namespace leanlstm {
 namespace {
 
 constexpr Index kSpareBytes = 64 << 20;  // that wait for their next use, in the whole process
+constexpr std::size_t kMostSpares = 128;
 
 // The oldest come first. Nobody waits for the lock, since a fork may have left it taken.
 struct Spares {
+  Spares() { pages.reserve(kMostSpares + 1); }  // so that giving back cannot fail
+
   std::mutex lock;
-  std::list<Block::Pages> pages;
+  std::vector<Block::Pages> pages;
   Index bytes = 0;
 };
 
@@ -20,14 +23,15 @@ Spares& spares() {
   return all;
 }
 
-// The smallest that is large enough, if at least half of it is needed.
+// The smallest that is large enough, but by no more than a quarter: an output may be kept for long.
 Block::Pages take_spare(Index bytes) {
   Spares& all = spares();
   const std::unique_lock held(all.lock, std::try_to_lock);
   if (!held) return {};
+  const Index most = bytes + bytes / 4;
   auto best = all.pages.end();
   for (auto each = all.pages.begin(); each != all.pages.end(); ++each) {
-    if (bytes <= each->bytes && each->bytes <= (best == all.pages.end() ? 2 * bytes : best->bytes)) best = each;
+    if (bytes <= each->bytes && each->bytes <= (best == all.pages.end() ? most : best->bytes)) best = each;
   }
   if (best == all.pages.end()) return {};
   Block::Pages found = std::move(*best);
@@ -49,14 +53,13 @@ void Block::reserve(Index count) {
 }
 
 void Block::give_back() {
-  constexpr std::size_t kMostSpares = 128;  // a search through them stays short
   Pages pages = std::exchange(pages_, {});
   Spares& all = spares();
   const std::unique_lock held(all.lock, std::try_to_lock);
   if (!held || !pages.data || pages.bytes > kSpareBytes) return;
   all.bytes += pages.bytes;
   all.pages.push_back(std::move(pages));
-  for (; all.bytes > kSpareBytes || all.pages.size() > kMostSpares; all.pages.pop_front()) {
+  for (; all.bytes > kSpareBytes || all.pages.size() > kMostSpares; all.pages.erase(all.pages.begin())) {
     all.bytes -= all.pages.front().bytes;
   }
 }

@@ -71,7 +71,7 @@ def test_no_result_depends_on_what_reused_memory_held(memory, options):
     layer, x = options.pop("kind", LSTM)(7, 19, 2, memory=memory, **options), torch.randn(40, 3, 7, requires_grad=True)
 
     def results(stale):
-        spares = [aligned(1, int(1.6**power)) for power in range(6, 26) for _ in range(6)]
+        spares = [aligned(1, int(1.25**power)) for power in range(18, 50) for _ in range(4)]
         for each in spares:
             each[:] = stale
         del spares
