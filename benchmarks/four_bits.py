@@ -70,11 +70,13 @@ def shapes() -> str:
             "100%": Engine(forced(dynamic, repeat(1))),
         }
         planes = {f"{key}.recurrent": LinearMap(cell.dynamic.planes()[:1]) for key, cell in dynamic.cells()}
+        inputs = {f"{key}.input": cell.input for key, cell in engines["int4"].network.cells()}
+        engines["int4 inputs"] = Engine(forced(with_maps(dynamic, inputs), repeat(DYNAMIC_SHARE)))
         engines["upper"] = Engine(with_maps(dynamic, planes))
         for label, steps in {name: x, **({"lm-large, one step": x[:1]} if name == "lm-large" else {})}.items():
             times = peers.race({key: partial(engine.run, steps) for key, engine in engines.items()}, rounds=9)
             gains += [times["int8"] / times["int4"]] * (label == name)
-            ratios = [f"{times['int8'] / times[key]:.2f}x" for key in ("int4", "dynamic")]
+            ratios = [f"{times['int8'] / times[key]:.2f}x" for key in ("int4", "dynamic", "int4 inputs")]
             sizes = f"{engines['int4'].nbytes / engines['int8'].nbytes:.0%}"
             rows.append(
                 [
@@ -82,7 +84,7 @@ def shapes() -> str:
                     microseconds(times["int8"]),
                     ratios[0],
                     sizes,
-                    ratios[1],
+                    *ratios[1:],
                     f"{times['100%'] / times['upper'] - 1:.0%}",
                 ]
             )
@@ -92,9 +94,10 @@ def shapes() -> str:
         "int4",
         "its bytes",
         f"dynamic, {DYNAMIC_SHARE:.0%} at 4 bits",
+        "with int4 input maps",
         "the detector's overhead",
     ]
-    return table(header, [*rows, ["geometric mean of the four", "", f"{geometric_mean(gains):.2f}x", "", "", ""]])
+    return table(header, [*rows, ["geometric mean of the four", "", f"{geometric_mean(gains):.2f}x", *[""] * 4]])
 
 
 def contestants(host: TorchHost, samples: list[Tensor], unseen: np.ndarray) -> dict[str, Network]:

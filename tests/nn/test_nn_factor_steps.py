@@ -1,16 +1,18 @@
 """The pace at which `fit` trains the factors that it makes."""
 
 from copy import deepcopy
+from itertools import count
 
 import pytest
 import torch
-from factored_hosts import Regressor, batches
+from factored_hosts import Regressor, assert_state, batches
 from torch.nn.functional import mse_loss
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 from torch.testing import assert_close
 
 from leanlstm.nn import LSTM, fit
 from leanlstm.nn.train.factor_steps import scale_gradients, scaled_step
+from leanlstm.nn.train.plateau import Plateau
 
 OPTIMIZERS = [torch.optim.SGD, torch.optim.Adam]
 
@@ -45,24 +47,71 @@ def test_nothing_strays_to_the_cpu():
     assert moved(torch.optim.SGD, [3, 2, 1], "meta").is_meta
 
 
-def test_the_rate_has_one_peak():
+@pytest.mark.parametrize(
+    ("losses", "reached"),
+    [
+        ([9, 4, 3, 3], True),
+        ([9, 4, 3, 1], False),
+        ([1, 1, 2, 3], True),
+        ([0, -4, -5, -5], True),
+        ([0, -1, -2, -4], False),
+        ([0, 0, 0, 0], False),
+        ([1, 1], False),
+        ([], False),
+    ],
+)
+def test_a_plateau_is_a_loss_that_has_not_halved(losses, reached):
+    plateau = Plateau()
+    for step, loss in enumerate(losses):
+        plateau.note(loss, step, len(losses))
+    assert plateau.reached is reached
+
+
+def falling(by):
+    """A loss with the gradient of the squared error, and a value that each step multiplies by `by`."""
+    steps = count()
+
+    def loss(output, target):
+        error = mse_loss(output, target)
+        return error - error.detach() + by ** next(steps)
+
+    return loss
+
+
+@pytest.mark.parametrize("settles", [True, False])
+def test_after_a_plateau_the_rate_has_no_second_peak(settles, capsys):
     rates = []
     with register_optimizer_step_pre_hook(lambda optimizer, *_: rates.append(optimizer.param_groups[0]["lr"])):
         for decompose in (True, False):
-            fit(Regressor(), batches(20), mse_loss, epochs=4, decompose=decompose)
-    assert rates[19] == max(rates)
+            fit(Regressor(), batches(20), falling(0.99 if settles else 0.8), epochs=4, decompose=decompose)
     assert rates[20] < rates[21] < rates[22]
-    assert rates[22:80] == pytest.approx(rates[102:])
+    assert (max(rates[20:80]) < rates[19]) is settles
+    assert (rates[22:80] == pytest.approx(rates[102:])) is settles
+    assert capsys.readouterr().err.count("the loss has settled") == settles
 
 
-@pytest.mark.parametrize("own", [True, False])
-def test_only_the_factors_that_fit_made_are_slowed(own):
-    model, seen = Regressor(LSTM(6, 24, batch_first=True, rank=4 if own else None)), []
+@pytest.mark.parametrize(("rank", "by", "slowed"), [(None, 1, True), (None, 0.5, False), (4, 1, False)])
+def test_only_the_factors_that_fit_made_after_a_plateau_are_slowed(rank, by, slowed):
+    model, seen = Regressor(LSTM(6, 24, batch_first=True, rank=rank)), []
     model.lstm.load_state_dict({name: 8 * each for name, each in model.lstm.state_dict().items()})
     data, options = batches(1), {"optimizer": lambda p: torch.optim.SGD(p, 0.01), "schedule": lambda *_: None}
-    fit(model, data, mse_loss, epochs=2, clip=None, score=lambda now: seen.append(deepcopy(now)) or 0, **options)
-    mse_loss(seen[0](data[0][0]), data[0][1]).backward()
-    before, after = (each.lstm.weight_hh_l0_up for each in seen)
-    lengths = seen[0].lstm.weight_hh_l0_down.norm(dim=1)
+    fit(model, data, falling(by), epochs=16, clip=None, score=lambda now: seen.append(deepcopy(now)) or 0, **options)
+    mse_loss(seen[4](data[0][0]), data[0][1]).backward()
+    before, after = (each.lstm.weight_hh_l0_up for each in seen[4:6])
+    lengths = seen[4].lstm.weight_hh_l0_down.norm(dim=1)
     assert lengths.min() > 1.5
-    assert_close(after, before - 0.01 * before.grad / (1 if own else lengths**2), rtol=0, atol=1e-6)
+    assert_close(after, before - 0.01 * before.grad / (lengths**2 if slowed else 1), rtol=0, atol=1e-6)
+
+
+@pytest.mark.parametrize("stop", [1, 2, 4])
+def test_a_resumed_job_keeps_its_pace(stop, tmp_path, capsys):
+    model, data, calls = Regressor(), batches(2), count(1)
+    whole = fit(model, data, mse_loss, epochs=8, score=lambda _: 0)
+    assert "the loss has settled" in capsys.readouterr().err
+
+    def score(_):
+        return 0 / (next(calls) != stop + 1)
+
+    with pytest.raises(RuntimeError, match="ZeroDivisionError"):
+        fit(model, data, mse_loss, epochs=8, score=score, checkpoint=tmp_path)
+    assert_state(fit(model, data, mse_loss, epochs=8, score=score, checkpoint=tmp_path), whole.state_dict())

@@ -26,6 +26,7 @@ from leanlstm.nn.train.grow_prune import GrowPrune
 from leanlstm.nn.train.identity import Identity
 from leanlstm.nn.train.loop import Diverged, train_steps
 from leanlstm.nn.train.optimizer import Phase, trainable
+from leanlstm.nn.train.plateau import Plateau
 from leanlstm.nn.train.progress import Display
 
 WARM_UP = 0.25  # the share of all steps that is taken at full rank
@@ -64,7 +65,8 @@ class Run:
     def start(self) -> None:
         self.place, self._switch_at = Place(), int(WARM_UP * self.steps)
         self._first_step = 0  # of the phase
-        self._paced = self.pending  # its factors go on at the pace of the warm-up
+        self._decomposition = self.pending
+        self._plateau: Plateau | None = Plateau()
         self._origin: dict[str, Any] | None = None  # what decided the first batch, if the data is known by that
         if self.checkpoints is not None and (saved := self.checkpoints.load()) is not None:
             with self.checkpoints.reading():
@@ -161,6 +163,8 @@ class Run:
 
     def _finish_step(self) -> None:
         place, (mean, saves) = self.place, self._outcome
+        if self.warming_up and self._plateau is not None:
+            self._plateau.note(mean, place.done, self._switch_at)
         place.done, place.position, place.losses = place.done + 1, place.position + 1, place.losses + mean
         place.first_loss = mean if place.first_loss is None else place.first_loss
         if self.best is not None and self.has_final_form:
@@ -189,8 +193,17 @@ class Run:
     def _begin_phase(self, least_rate: float | None) -> None:
         exchange = None if self.team.size == 1 else Exchange(trainable(self.model), self.team, least_rate)
         steps = max(self._switch_at, 1) if self.warming_up else self.steps - self._first_step
-        pace = {} if self._paced is None else {"earlier": self._first_step, "factors": self._paced.factors()}
-        self.updater = self.new_phase(steps, last=not self.warming_up, exchange=exchange, **pace)
+        self.updater = self.new_phase(steps, last=not self.warming_up, exchange=exchange, **self._pace())
+
+    def _pace(self) -> dict[str, Any]:
+        """A loss that has settled is held up by the rate's noise, and plain factors would add to that.
+
+        One that still falls fast can bear them, and a model that is about to overfit gains from their noise.
+        """
+        if self.warming_up or self._decomposition is None or self._plateau is None or not self._plateau.reached:
+            return {}
+        self.display.note("the loss has settled, so the factors go on at the pace of the matrices")
+        return {"earlier": self._first_step, "factors": self._decomposition.factors()}
 
     def _least_rate(self) -> float | None:
         if self.team.size == 1 or self.compress is not None:
@@ -214,7 +227,7 @@ class Run:
             "place": asdict(self.place),
             "steps": self.steps,
             "switched": not self.warming_up,
-            "paced": self._paced is not None,
+            "plateau": self._plateau and asdict(self._plateau),
             "factored": {name: list(ranks_of(layer)) for name, layer in self._layers().items()},
             "parameters": dict(self.model.named_parameters()),
             "optimizer": self.updater.state(),
@@ -246,8 +259,8 @@ class Run:
         position = round(place.position * stretch)
         place.losses *= position / (place.position or 1)
         place.done, place.position = round(place.done * stretch), position
-        if not shared.get("paced"):  # an older release began this job, which ends as it would have there
-            self._paced = None
+        # Without one, an older release began this job, which ends as it would have there.
+        self._plateau = Plateau(**shared["plateau"]) if shared.get("plateau") else None
         if self.pending is not None and shared["switched"]:
             self.pending, self._first_step = None, self._switch_at
             for name, layer in self._layers().items():
