@@ -142,7 +142,7 @@ def grid(shapes: list[Shape]) -> str:
 
     names, rows, gains = ("full", "recompute"), [], []
     for shape in shapes:
-        times = peers.race({name: partial(step, *build(shape, name)) for name in ("torch", *names)}, rounds=3)
+        times = peers.race({name: partial(step, *build(shape, name)) for name in ("torch", *names)})
         gains.append([times["torch"] / times[name] for name in names])
         rows.append([", ".join(map(str, shape[:5])), f"{times['torch'] * 1e3:.1f}", *(f"{g:.2f}x" for g in gains[-1])])
     for label, summary in {"geometric mean": geometric_mean, "lowest": min}.items():

@@ -1,5 +1,7 @@
 #include "training/block.h"
 
+#include <algorithm>
+#include <atomic>
 #include <mutex>
 #include <vector>
 
@@ -7,15 +9,21 @@ namespace leanlstm {
 namespace {
 
 constexpr Index kSpareBytes = 64 << 20;  // that wait for their next use, in the whole process
+constexpr Index kSlackBytes = 2 << 20;   // by which they may raise the peak of memory
 constexpr std::size_t kMostSpares = 128;
 
 // The oldest come first. Nobody waits for the lock, since a fork may have left it taken.
 struct Spares {
   Spares() { pages.reserve(kMostSpares + 1); }  // so that giving back cannot fail
 
+  void keep_at_most(Index most) {
+    for (; bytes > most || pages.size() > kMostSpares; pages.erase(pages.begin())) bytes -= pages.front().bytes;
+  }
+
   std::mutex lock;
   std::vector<Block::Pages> pages;
-  Index bytes = 0;
+  Index bytes = 0, most_used = 0;
+  std::atomic<Index> used = 0;  // by living blocks
 };
 
 Spares& spares() {
@@ -24,6 +32,7 @@ Spares& spares() {
 }
 
 // The smallest that is large enough, but by no more than a quarter: an output may be kept for long.
+// If there is none, spares make room for the fresh pages.
 Block::Pages take_spare(Index bytes) {
   Spares& all = spares();
   const std::unique_lock held(all.lock, std::try_to_lock);
@@ -33,7 +42,11 @@ Block::Pages take_spare(Index bytes) {
   for (auto each = all.pages.begin(); each != all.pages.end(); ++each) {
     if (bytes <= each->bytes && each->bytes <= (best == all.pages.end() ? most : best->bytes)) best = each;
   }
-  if (best == all.pages.end()) return {};
+  if (best == all.pages.end()) {
+    const Index used = all.used + bytes;
+    all.keep_at_most(std::max<Index>(all.most_used - used, 0) + kSlackBytes);
+    return {};
+  }
   Block::Pages found = std::move(*best);
   all.pages.erase(best);
   all.bytes -= found.bytes;
@@ -46,22 +59,26 @@ void Block::reserve(Index count) {
   const Index bytes = count * Index(sizeof(float)) + kLine;
   if (bytes <= pages_.bytes) return;
   give_back();
-  if ((pages_ = take_spare(bytes)).data) return;
-  pages_.arena.reserve(bytes);
-  pages_.data = reinterpret_cast<float*>(pages_.arena.take(bytes));
-  pages_.bytes = bytes;
+  if (!(pages_ = take_spare(bytes)).data) {
+    pages_.arena.reserve(bytes);
+    pages_.data = reinterpret_cast<float*>(pages_.arena.take(bytes));
+    pages_.bytes = bytes;
+  }
+  spares().used += pages_.bytes;
 }
 
 void Block::give_back() {
+  if (!pages_.data) return;
   Pages pages = std::exchange(pages_, {});
   Spares& all = spares();
+  const Index used = all.used.fetch_sub(pages.bytes);
   const std::unique_lock held(all.lock, std::try_to_lock);
-  if (!held || !pages.data || pages.bytes > kSpareBytes) return;
+  if (!held) return;
+  all.most_used = std::max(all.most_used, used);
+  if (pages.bytes > kSpareBytes) return;
   all.bytes += pages.bytes;
   all.pages.push_back(std::move(pages));
-  for (; all.bytes > kSpareBytes || all.pages.size() > kMostSpares; all.pages.erase(all.pages.begin())) {
-    all.bytes -= all.pages.front().bytes;
-  }
+  all.keep_at_most(kSpareBytes);
 }
 
 }  // namespace leanlstm

@@ -19,7 +19,12 @@ void drop_out(const Level& level, Index first_row, Index rows, Grid from, Grid t
 class Spans {
  public:
   Spans(const std::vector<Level>& levels, Index span_steps, Grid x)
-      : levels_(levels), whole_(levels[0].lesson), length_(span_steps), x_(x), own_(levels.size()) {
+      : levels_(levels),
+        whole_(levels[0].lesson),
+        length_(span_steps),
+        most_rows_(whole_.starts[std::min(whole_.steps, span_steps)]),
+        x_(x),
+        own_(levels.size()) {
     Index weights = 0;
     for (const Level& level : levels) weights += level.lesson.gate_rows() * (level.lesson.inputs + level.lesson.fed);
     keeps_packs_ = levels.size() == 1 || weights <= kKeptWeights;
@@ -50,7 +55,9 @@ class Spans {
         Own& own = own_[index];
         Gradients d = level.gradients;
         (level.lesson.feedback ? d.u : d.h) = given;
-        d.x = index ? grid_in(between_[index % 2], rows(), level.lesson.inputs) : d_x ? d_x.from(first_row_) : Grid{};
+        d.x = index ? grid_in(between_[index % 2], most_rows_, level.lesson.inputs)
+              : d_x ? d_x.from(first_row_)
+                    : Grid{};
         leanlstm::backward(own.span, d, level.carried, keeps_packs_ ? &own.backward : nullptr);
         if (level.kept && d.x) drop_out(level, first_row_, rows(), d.x, d.x);
         given = d.x;
@@ -89,12 +96,12 @@ class Spans {
       Lesson& l = own.span = level.lesson;
       l.starts = starts_.data(), l.steps = starts_.size() - 1, l.batch = starts_[1];
       l.first_u = level.first_u.from(turn * whole_.batch);
-      l.x = level.kept ? grid_in(own.x, rows(), l.inputs) : x;
+      l.x = level.kept ? grid_in(own.x, most_rows_, l.inputs) : x;
       if (level.kept) drop_out(level, first_row_, rows(), x, l.x);
-      l.u = x = y && index + 1 == levels_.size() ? y : grid_in(own.u, rows(), l.fed);
-      l.h = l.feedback ? grid_in(own.h, rows(), l.hidden) : l.u;
+      l.u = x = y && index + 1 == levels_.size() ? y : grid_in(own.u, most_rows_, l.fed);
+      l.h = l.feedback ? grid_in(own.h, most_rows_, l.hidden) : l.u;
       if (!y) {
-        l.gates = grid_in(own.gates, rows(), kSums * l.width());
+        l.gates = grid_in(own.gates, most_rows_, kSums * l.width());
         own.marks.reserve(ceil_div(l.steps, l.chunk_steps) * l.batch * l.width());
         l.marks = own.marks.data();
       }
@@ -104,7 +111,7 @@ class Spans {
 
   const std::vector<Level>& levels_;
   const Lesson& whole_;
-  const Index length_;
+  const Index length_, most_rows_;  // blocks are made for the longest span, so that none has to grow
   const Grid x_;
   std::vector<Own> own_;
   bool keeps_packs_;

@@ -88,3 +88,16 @@ def test_a_stream_with_out_touches_no_new_memory_in_native_code_either():
         print(resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before)
     """
     assert int(run_python(code)) < 25
+
+
+@linux_only
+def test_memory_that_training_keeps_for_reuse_makes_room_for_arrays_of_another_size():
+    code = f"""{RESIDENT}
+        from leanlstm.runtime.training import aligned
+        before = peak()
+        for mib in (24, 16, 8, 4):
+            arrays = [aligned(mib, 1 << 18, zeroed=True) for _ in range(24 // mib)]
+            del arrays
+        print(peak() - before)
+    """
+    assert 20 << 20 < int(run_python(code)) < 30 << 20

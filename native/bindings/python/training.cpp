@@ -1,7 +1,9 @@
 #include <nanobind/ndarray.h>
+#include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/tuple.h>
 
+#include <algorithm>
 #include <deque>
 #include <memory>
 #include <stdexcept>
@@ -21,10 +23,15 @@ namespace {
 // Named arrays, held for one call. Python has checked them; a mistake there must still not touch other memory.
 class PassArrays {
  public:
-  explicit PassArrays(nb::dict arrays) : arrays_(std::move(arrays)) {}
+  // The dict is read once: a short sequence would feel the making of a Python string for each lookup.
+  explicit PassArrays(nb::dict arrays) {
+    for (auto [name, array] : arrays) {
+      if (!array.is_none()) held_.emplace_back(nb::cast<std::string>(name), array);
+    }
+  }
 
-  bool has(const char* name) const { return arrays_.contains(name) && !arrays_[name].is_none(); }
-  const HeldArray& hold(const char* name) { return held_.emplace_back(arrays_[name], true); }
+  bool has(const char* name) const { return find(name); }
+  const HeldArray& hold(const char* name) const { return require(has(name), name), *find(name); }
   Index extent(const char* name, int axis) { return hold(name).floats().shape[axis]; }
 
   Grid grid(const char* name, Index rows, Index columns) {
@@ -47,8 +54,19 @@ class PassArrays {
   }
 
  private:
-  nb::dict arrays_;
-  std::deque<HeldArray> held_;
+  struct Named {
+    Named(std::string name, nb::handle array) : name(std::move(name)), array(array, true) {}
+
+    std::string name;
+    HeldArray array;
+  };
+
+  const HeldArray* find(std::string_view name) const {
+    const auto found = std::find_if(held_.begin(), held_.end(), [&](const Named& each) { return each.name == name; });
+    return found == held_.end() ? nullptr : &found->array;
+  }
+
+  std::deque<Named> held_;
 };
 
 // The instruction set, the kind of cell, whether it runs in reverse, the steps of a chunk, and the threads.

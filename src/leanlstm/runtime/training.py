@@ -75,7 +75,7 @@ class CellPasses:
             chunks = -(-(len(self._starts) - 1) // self._chunk_steps)
             gates, marks = aligned(len(x), SUMS * self._width), aligned(chunks * self._batch, self._width)
         elif tape == "compact":
-            compact = np.empty((len(x), _native.compact_bytes(self._kind.name, self._width)), np.uint8)
+            compact = aligned(len(x), _native.compact_bytes(self._kind.name, self._width) // 4).view(np.uint8)
         fed = h if weights.feedback is None else aligned(len(x), u.shape[1])
         record = Record(x, h, fed, u, gates, marks, compact)
         state = self.carry(weights, None, u, c)

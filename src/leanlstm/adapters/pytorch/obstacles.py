@@ -40,13 +40,13 @@ def tensor_obstacle(tensors: Iterable[Tensor]) -> str | None:
 
 def transform_obstacle() -> str | None:
     """What looks into PyTorch's operators, and so could not see through a function of ours."""
-    if is_dynamo_compiling() or compat.compile_hook() is not None:
-        return "torch.compile"
-    return None if (obstacle := mode_obstacle()) == "autocast" else obstacle
+    return None if (obstacle := kernel_obstacle(())) == "autocast" else obstacle
 
 
 def kernel_obstacle(tensors: Iterable[Tensor]) -> str | None:
-    return transform_obstacle() or mode_obstacle() or tensor_obstacle(tensors)
+    if is_dynamo_compiling() or compat.compile_hook() is not None:
+        return "torch.compile"
+    return mode_obstacle() or tensor_obstacle(tensors)
 
 
 def dtype_name(tensor: Tensor) -> str:
