@@ -16,7 +16,9 @@ from torch.nn.functional import cross_entropy
 
 from leanlstm.nn.distributed.bandwidth import Costs
 
-JOBS = "unequal nothing_to_compress unbroken measured pruned mismatched damaged given_up stalled drawn own_group"
+JOBS = (
+    "unequal nothing_to_compress unbroken measured pruned settled mismatched damaged given_up stalled drawn own_group"
+)
 
 
 def torchrun(folder, jobs, workers=2, restarts=0, machines=1, port=0, hosts=True):
@@ -82,6 +84,12 @@ def test_workers_end_with_the_same_small_model(folder, job):
     else:
         assert "lstm.weight_hh_l0_up" in found
     assert found["unused"].eq(1).all()
+
+
+def test_a_plateau_under_compression_does_not_slow_the_factors(folder):
+    whole, compressed = weights(folder, "settled")["rates"]
+    switch = len(whole) // 4
+    assert whole[switch:].max() < whole[:switch].max() == compressed[switch:].max()
 
 
 def test_a_new_worker_shares_only_the_generators_that_were_seeded_alike(folder):

@@ -13,6 +13,7 @@ import torch
 from torch import nn
 from torch.nn.functional import cross_entropy, mse_loss
 from torch.nn.parallel import DistributedDataParallel
+from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 import leanlstm
 from leanlstm.nn import fit
@@ -119,6 +120,15 @@ def measured(folder):
 
 def pruned(folder):
     return remembering(grow_prune=0.3, compress=True)
+
+
+def settled(folder):
+    """The rates of a job whose loss stays at 1, with gradients that are sent whole and compressed."""
+    rates = []
+    with register_optimizer_step_pre_hook(lambda optimizer, *_: rates.append(optimizer.param_groups[0]["lr"])):
+        for compress in (False, True):
+            fit(Remembering(), Shuffled(), lambda output, _: 1 + 0 * output.sum(), epochs=4, compress=compress)
+    return SimpleNamespace(state_dict=lambda: {"rates": torch.tensor(rates).view(2, -1)})
 
 
 def killed(folder):

@@ -188,6 +188,8 @@ class Run:
         if self.pending is not None:
             self.display.note(self.pending.apply(self.team))
             self.pending, self._first_step = None, self._switch_at
+            if (exchange := self.updater.exchange) is not None and exchange.least_rate is not None:
+                self._plateau = None  # compression holds the loss up too, and a slower pace would not mend that
             self._begin_phase(self._least_rate())
 
     def _begin_phase(self, least_rate: float | None) -> None:
@@ -259,7 +261,7 @@ class Run:
         position = round(place.position * stretch)
         place.losses *= position / (place.position or 1)
         place.done, place.position = round(place.done * stretch), position
-        # Without one, an older release began this job, which ends as it would have there.
+        # An older release saved none, so its job ends as it would have there.
         self._plateau = Plateau(**shared["plateau"]) if shared.get("plateau") else None
         if self.pending is not None and shared["switched"]:
             self.pending, self._first_step = None, self._switch_at
