@@ -21,7 +21,7 @@ struct Spares {
   }
 
   std::mutex lock;
-  std::vector<Block::Pages> pages;
+  std::vector<FloatBlock::Pages> pages;
   Index bytes = 0, most_used = 0;
   std::atomic<Index> used = 0;  // by living blocks
 };
@@ -33,7 +33,7 @@ Spares& spares() {
 
 // The smallest that is large enough, but by no more than a quarter: an output may be kept for long.
 // If there is none, spares make room for the fresh pages.
-Block::Pages take_spare(Index bytes) {
+FloatBlock::Pages take_spare(Index bytes) {
   Spares& all = spares();
   const std::unique_lock held(all.lock, std::try_to_lock);
   if (!held) return {};
@@ -47,7 +47,7 @@ Block::Pages take_spare(Index bytes) {
     all.keep_at_most(std::max<Index>(all.most_used - used, 0) + kSlackBytes);
     return {};
   }
-  Block::Pages found = std::move(*best);
+  FloatBlock::Pages found = std::move(*best);
   all.pages.erase(best);
   all.bytes -= found.bytes;
   return found;
@@ -55,7 +55,7 @@ Block::Pages take_spare(Index bytes) {
 
 }  // namespace
 
-void Block::reserve(Index count) {
+void FloatBlock::reserve(Index count) {
   const Index bytes = count * Index(sizeof(float)) + kLine;
   if (bytes <= pages_.bytes) return;
   give_back();
@@ -67,7 +67,7 @@ void Block::reserve(Index count) {
   spares().used += pages_.bytes;
 }
 
-void Block::give_back() {
+void FloatBlock::give_back() {
   if (!pages_.data) return;
   Pages pages = std::exchange(pages_, {});
   Spares& all = spares();

@@ -8,11 +8,11 @@
 namespace leanlstm {
 
 // Floats from the start of a cache line, with any contents. One further line may be read.
-class Block {
+class FloatBlock {
  public:
-  Block() = default;
-  Block(Block&& other) noexcept : pages_(std::exchange(other.pages_, {})) {}
-  ~Block() { give_back(); }
+  FloatBlock() = default;
+  FloatBlock(FloatBlock&& other) noexcept : pages_(std::exchange(other.pages_, {})) {}
+  ~FloatBlock() { give_back(); }
 
   float* data() const { return pages_.data; }
   // The contents are lost when it grows.

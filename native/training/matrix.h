@@ -18,7 +18,7 @@ struct Grid {
   Grid from(Index row, Index column = 0) const { return {(*this)[row] + column, stride}; }
 };
 
-inline Grid grid_in(Block& block, Index rows, Index width) {
+inline Grid grid_in(FloatBlock& block, Index rows, Index width) {
   block.reserve(rows * row_stride(width));
   return {block.data(), row_stride(width)};
 }
@@ -45,7 +45,7 @@ class Matrix {
 
   const Kernels* kernels_ = nullptr;
   Index terms_ = 0, outputs_ = 0, padded_ = 0, panel_ = 0, depth_ = 0;
-  Block values_;
+  FloatBlock values_;
 };
 
 }  // namespace leanlstm

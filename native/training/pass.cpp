@@ -13,7 +13,7 @@ constexpr Index kThreadRows = 3;  // of a batch; with fewer, a thread would wait
 struct Workspace {
   Packs packs;
   Matrix x, u, h;
-  Block gates, c, row, dx, du;
+  FloatBlock gates, c, row, dx, du;
 };
 
 void add(const float* from, Index count, float* to) {

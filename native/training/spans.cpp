@@ -69,7 +69,7 @@ class Spans {
   struct Own {
     Lesson span;
     Packs forward, backward;
-    Block x, h, u, gates, marks;
+    FloatBlock x, h, u, gates, marks;
   };
 
   Index count() const { return ceil_div(whole_.steps, length_); }
@@ -102,7 +102,7 @@ class Spans {
       l.h = l.feedback ? grid_in(own.h, most_rows_, l.hidden) : l.u;
       if (!y) {
         l.gates = grid_in(own.gates, most_rows_, kSums * l.width());
-        own.marks.reserve(ceil_div(l.steps, l.chunk_steps) * l.batch * l.width());
+        own.marks.reserve(ceil_div(std::min(whole_.steps, length_), l.chunk_steps) * whole_.batch * l.width());
         l.marks = own.marks.data();
       }
       leanlstm::forward(l, level.bias, level.state, y || keeps_packs_ ? &own.forward : nullptr);
@@ -115,7 +115,7 @@ class Spans {
   const Grid x_;
   std::vector<Own> own_;
   bool keeps_packs_;
-  Block between_[2];
+  FloatBlock between_[2];
   std::vector<std::int64_t> starts_;
   Index first_row_ = 0;
 };

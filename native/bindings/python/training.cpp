@@ -193,10 +193,10 @@ void run_spans(nb::list cells, Index span_steps, nb::dict named) {
 
 nb::ndarray<nb::numpy, float> aligned(std::size_t rows, std::size_t columns, bool zeroed) {
   if (columns && rows > (std::uint64_t{1} << 56) / columns) throw std::bad_alloc();
-  auto block = std::make_unique<Block>();
+  auto block = std::make_unique<FloatBlock>();
   block->reserve(rows * columns);
   if (zeroed) std::fill_n(block->data(), rows * columns, 0.0f);
-  const nb::capsule owner(block.get(), [](void* own) noexcept { delete static_cast<Block*>(own); });
+  const nb::capsule owner(block.get(), [](void* own) noexcept { delete static_cast<FloatBlock*>(own); });
   return {block.release()->data(), {rows, columns}, owner};
 }
 
