@@ -15,6 +15,7 @@ from leanlstm.adapters.pytorch.factored import DOWN, Factored, ranks_of, reshape
 from leanlstm.adapters.pytorch.samples import bind
 from leanlstm.core import qualified
 from leanlstm.nn.distributed import bandwidth
+from leanlstm.nn.distributed.bandwidth import Compression
 from leanlstm.nn.distributed.exchange import Exchange
 from leanlstm.nn.distributed.workers import Team
 from leanlstm.nn.train import serialisation, worker_state
@@ -74,7 +75,7 @@ class Run:
             self._announce(self.checkpoints)
             return
         self.follow_leader(trained=False)
-        self._begin_phase(self._least_rate())
+        self._begin_phase(self._compression())
         if self.pruner is not None:
             self.pruner.catch_up(0)
         if self.batches.watches_first:
@@ -188,12 +189,14 @@ class Run:
         if self.pending is not None:
             self.display.note(self.pending.apply(self.team))
             self.pending, self._first_step = None, self._switch_at
-            if (exchange := self.updater.exchange) is not None and exchange.least_rate is not None:
-                self._plateau = None  # compression holds the loss up too, and a slower pace would not mend that
-            self._begin_phase(self._least_rate())
+            if (exchange := self.updater.exchange) is not None and exchange.compression.least_rate is not None:
+                self._plateau = (
+                    None  # gradients of low rank hold the loss up too, and a slower pace would not mend that
+                )
+            self._begin_phase(self._compression())
 
-    def _begin_phase(self, least_rate: float | None) -> None:
-        exchange = None if self.team.size == 1 else Exchange(trainable(self.model), self.team, least_rate)
+    def _begin_phase(self, compression: Compression) -> None:
+        exchange = None if self.team.size == 1 else Exchange(trainable(self.model), self.team, compression)
         steps = max(self._switch_at, 1) if self.warming_up else self.steps - self._first_step
         self.updater = self.new_phase(steps, last=not self.warming_up, exchange=exchange, **self._pace())
 
@@ -207,12 +210,12 @@ class Run:
         self.display.note("the loss has settled, so the factors go on at the pace of the matrices")
         return {"earlier": self._first_step, "factors": self._decomposition.factors()}
 
-    def _least_rate(self) -> float | None:
+    def _compression(self) -> Compression:
         if self.team.size == 1 or self.compress is not None:
-            return bandwidth.LEAST_RATE if self.compress else None
-        rate = self._costs.least_rate(trainable(self.model))
-        self.display.note(f"{self._costs}: gradients are sent {'whole' if rate is None else 'compressed'}")
-        return rate
+            return Compression(bandwidth.LEAST_RATE if self.compress else None)
+        chosen = self._costs.choice(trainable(self.model), self.team.size)
+        self.display.note(f"{self._costs}: gradients are sent {chosen}")
+        return chosen
 
     @cached_property
     def _costs(self) -> bandwidth.Costs:
@@ -233,7 +236,7 @@ class Run:
             "factored": {name: list(ranks_of(layer)) for name, layer in self._layers().items()},
             "parameters": dict(self.model.named_parameters()),
             "optimizer": self.updater.state(),
-            "compress": (self.compress, exchange and exchange.least_rate),
+            "compress": (self.compress, *(exchange.compression if exchange else Compression())),
             "best": self.best and self.best.state(),
             "pruning": self.pruner and self.pruner.state(),
         }
@@ -261,7 +264,7 @@ class Run:
         position = round(place.position * stretch)
         place.losses *= position / (place.position or 1)
         place.done, place.position = round(place.done * stretch), position
-        # An older release saved none, so its job ends as it would have there.
+        # There is none after a warm-up at low rank, or from an older release, whose job ends as it would have there.
         self._plateau = Plateau(**shared["plateau"]) if shared.get("plateau") else None
         if self.pending is not None and shared["switched"]:
             self.pending, self._first_step = None, self._switch_at
@@ -303,17 +306,21 @@ class Run:
             twin["order"]["generators"] = mine["generators"]
 
     def _resume_phase(self, saved: Saved) -> None:
-        asked, old_rate = saved.shared["compress"]
-        alike = len(saved.workers) == self.team.size
-        self._begin_phase(old_rate if alike and asked == self.compress else self._least_rate())
+        asked, *fields = saved.shared["compress"]
+        old, alike = Compression(*fields), len(saved.workers) == self.team.size
+        self._begin_phase(old if alike and asked == self.compress else self._compression())
         taken = max(0, self.place.done - self._first_step)
         self.updater.resume(saved.shared["optimizer"], taken, same_length=saved.shared["steps"] == self.steps)
         exchange, states = self.updater.exchange, [worker["exchange"] for worker in saved.workers]
-        if exchange is None or old_rate is None or exchange.least_rate is None:
+        if (
+            exchange is None
+            or Compression() in (old, exchange.compression)
+            or old.rounded != exchange.compression.rounded
+        ):
             return
         state = states[self.team.rank % len(states)]
         if not alike:  # only the mean of the residuals ever reaches the weights
             state["residuals"] = {
                 key: sum(s["residuals"][key] for s in states) / len(states) for key in state["residuals"]
             }
-        exchange.resume(state if exchange.least_rate == old_rate else state | {"p": {}, "q": {}})
+        exchange.resume(state if exchange.compression == old else state | {"p": {}, "q": {}})
