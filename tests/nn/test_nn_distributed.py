@@ -14,10 +14,11 @@ import worker_jobs
 from torch import nn
 from torch.nn.functional import cross_entropy
 
-from leanlstm.nn.distributed.bandwidth import Costs
+from leanlstm.nn.distributed.bandwidth import Compression, Costs
 
 JOBS = (
-    "unequal nothing_to_compress unbroken measured pruned settled mismatched damaged given_up stalled drawn own_group"
+    "unequal nothing_to_compress unbroken measured pruned rounded rounded_unbroken rounded_resumed "
+    "compressed_otherwise settled mismatched damaged given_up stalled drawn own_group"
 )
 
 
@@ -76,7 +77,7 @@ def test_a_bucket_with_nothing_to_compress(folder):
     assert weights(folder, "nothing_to_compress")
 
 
-@pytest.mark.parametrize("job", ["unbroken", "measured", "pruned"])
+@pytest.mark.parametrize("job", ["unbroken", "measured", "pruned", "rounded_unbroken", "compressed_otherwise"])
 def test_workers_end_with_the_same_small_model(folder, job):
     found = weights(folder, job)
     if job == "pruned":
@@ -86,9 +87,21 @@ def test_workers_end_with_the_same_small_model(folder, job):
     assert found["unused"].eq(1).all()
 
 
-def test_a_plateau_under_compression_does_not_slow_the_factors(folder):
-    whole, compressed = weights(folder, "settled")["rates"]
+def test_four_bits_teach_what_whole_gradients_do(folder):
+    found = weights(folder, "rounded")
+    assert not found.pop("unused").any()
+    for name, (apart, moved) in found.items():
+        assert 0 < apart < 0.15 * moved, name
+
+
+def test_a_job_in_four_bits_resumes_to_the_bit(folder):
+    assert results(folder, "rounded_resumed") == results(folder, "rounded_unbroken")
+
+
+def test_a_plateau_at_low_rank_does_not_slow_the_factors(folder):
+    whole, rounded, compressed = weights(folder, "settled")["rates"]
     switch = len(whole) // 4
+    assert rounded.equal(whole)
     assert whole[switch:].max() < whole[:switch].max() == compressed[switch:].max()
 
 
@@ -100,7 +113,8 @@ def test_a_new_worker_shares_only_the_generators_that_were_seeded_alike(folder):
 
 def test_only_the_leader_reports(folder):
     log = (folder / "log").read_text()
-    assert log.count("Mbit/s") == 2  # one job measures, and decides for each of its phases
+    assert log.count("Mbit/s") - log.count("gives 10 Mbit/s") == 2  # one job measures, and decides for each phase
+    assert "gives 10 Mbit/s, and an exchange takes 0.10 ms: gradients are sent in four bits" in log
     assert log.count("pruned: ") == 1
     assert "find_unused_parameters" not in log
 
@@ -141,13 +155,15 @@ def test_two_agents_go_on_after_each_has_lost_its_worker(folder):
 
 def test_another_number_of_workers_goes_on(folder, tmp_path, capsys):
     shutil.copy(folder / "given-up", tmp_path)
-    assert "at step 7 of 20" in torchrun(tmp_path, "taken_up", workers=3)
+    shutil.copy(folder / "rounded-midway", tmp_path)
+    assert "at step 7 of 20" in torchrun(tmp_path, "taken_up rounded_taken_up", workers=3)
     alone = worker_jobs.taken_up(folder)
     assert "at step 19 of 52" in capsys.readouterr().err
     data = worker_jobs.Shuffled()
     untrained, alone_score = data.score(worker_jobs.Remembering().eval()), data.score(alone)
-    alone.load_state_dict(weights(tmp_path, "taken_up", 3))
-    assert min(alone_score, data.score(alone)) > untrained
+    for job in "taken_up", "rounded_taken_up":
+        alone.load_state_dict(weights(tmp_path, job, 3))
+        assert min(alone_score, data.score(alone)) > untrained
 
 
 def test_compression_is_chosen_where_it_saves_time():
@@ -157,3 +173,12 @@ def test_compression_is_chosen_where_it_saves_time():
     assert 50 < fair.least_rate(gradients) < 51.2
     assert fast.least_rate(gradients) is None
     assert slow._replace(exchange=0.05).least_rate(gradients) is None
+
+
+def test_four_bits_are_chosen_unless_the_workers_are_many():
+    gradients = [torch.empty(1024, 256), torch.empty(1024), torch.empty(())]
+    slow, fair, fast = (Costs(1e-4, 32 / rate, 1e-4, 3e-9) for rate in (1e8, 1e9, 2e10))
+    assert slow.choice(gradients, 2) == slow.choice(gradients, 8) == fair.choice(gradients, 2) == (None, True)
+    assert slow.choice(gradients, 9) == (slow.least_rate(gradients), False)
+    assert fast.choice(gradients, 2) == fast.choice(gradients, 9) == slow.choice(gradients[1:], 2) == Compression()
+    assert slow._replace(exchange=0.05).choice(gradients, 2) == Compression()

@@ -5,9 +5,11 @@ import os
 import random
 import signal
 import sys
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
+from unittest import mock
 
 import torch
 from torch import nn
@@ -17,6 +19,7 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 import leanlstm
 from leanlstm.nn import fit
+from leanlstm.nn.distributed import bandwidth
 from leanlstm.nn.train import checkpoints, decomposition
 
 RANK, WORKERS = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
@@ -66,6 +69,25 @@ class Tagger(nn.Module):
 
     def forward(self, ids):
         return self.head(self.lstm(self.embed(ids))[0]).mT
+
+
+class Mixed(nn.Module):
+    """Gradients of many kinds, in several buckets: a few rows of a table, none at all, a scalar, and other types."""
+
+    def __init__(self):
+        super().__init__()
+        self.embed, self.lstm = nn.Embedding(3001, 100), nn.LSTM(100, 30, batch_first=True)
+        self.head = nn.Linear(30, 99, dtype=torch.float64)
+        self.turn = nn.Parameter(torch.randn(40, 99, dtype=torch.complex64) / 10)
+        self.gain, self.unused = nn.Parameter(torch.tensor(1.0)), nn.Parameter(torch.ones(50, 50))
+
+    def forward(self, ids):
+        y = self.head(self.lstm(self.embed(ids))[0][:, -1].double()).float()
+        return self.gain * (y.to(self.turn.dtype) @ self.turn.T).abs()
+
+
+def on_a_slow_link():
+    return mock.patch.object(bandwidth, "measure", lambda *_: bandwidth.Costs(1e-4, 32 / 1e7, 1e-4, 2e-9))
 
 
 def tagged_shares():
@@ -122,13 +144,66 @@ def pruned(folder):
     return remembering(grow_prune=0.3, compress=True)
 
 
+def rounded(folder):
+    """For each parameter, how far four bits end from whole gradients, and how far those moved it."""
+    torch.manual_seed(RANK)
+    share = [(torch.randint(3001, (4 + RANK, 5 + step)), torch.rand(4 + RANK, 40)) for step in range(6 - 2 * RANK)]
+    torch.manual_seed(0)
+    model = Mixed()
+    with on_a_slow_link(), mock.patch.object(sys.modules[fit.__module__], "Decomposition", lambda *_: None):
+        whole, four = (fit(model, share, mse_loss, epochs=2, compress=each, **PLAIN_SGD) for each in (False, None))
+    found = {
+        name: torch.tensor([(other.get_parameter(name) - each).detach().abs().norm() for other in (four, model)])
+        for name, each in whole.named_parameters()
+    }
+    return SimpleNamespace(state_dict=lambda: found)
+
+
+def rounded_unbroken(folder):
+    with on_a_slow_link():
+        return remembering()
+
+
+def interrupted(at, **options):
+    """Worker 1 raises in its step `at`, and every step before that is saved."""
+    with (
+        mock.patch.multiple(checkpoints, INTERVAL=0, PATIENCE=0),
+        suppress(ZeroDivisionError if RANK else RuntimeError),
+    ):
+        remembering(lambda: 1 / 0, at if RANK else None, **options)
+
+
+def rounded_resumed(folder):
+    """It stops before the switch, and again after it."""
+    with on_a_slow_link():
+        for at in 3, 8:
+            interrupted(at, checkpoint=folder / "rounded")
+        if RANK == 0:
+            (folder / "rounded-midway").write_bytes((folder / "rounded").read_bytes())
+        return remembering(checkpoint=folder / "rounded")
+
+
+def rounded_taken_up(folder):
+    with on_a_slow_link():
+        return remembering(checkpoint=folder / "rounded-midway")
+
+
+def compressed_otherwise(folder):
+    """From a low rank to four bits and back."""
+    with on_a_slow_link():
+        for compress in True, None:
+            interrupted(2, compress=compress, checkpoint=folder / "otherwise")
+        return remembering(compress=True, checkpoint=folder / "otherwise")
+
+
 def settled(folder):
-    """The rates of a job whose loss stays at 1, with gradients that are sent whole and compressed."""
+    """The rates of a job whose loss stays at 1, with gradients that are sent whole, in four bits, and at low rank."""
     rates = []
-    with register_optimizer_step_pre_hook(lambda optimizer, *_: rates.append(optimizer.param_groups[0]["lr"])):
-        for compress in (False, True):
+    hook = register_optimizer_step_pre_hook(lambda optimizer, *_: rates.append(optimizer.param_groups[0]["lr"]))
+    with hook, on_a_slow_link():
+        for compress in (False, None, True):
             fit(Remembering(), Shuffled(), lambda output, _: 1 + 0 * output.sum(), epochs=4, compress=compress)
-    return SimpleNamespace(state_dict=lambda: {"rates": torch.tensor(rates).view(2, -1)})
+    return SimpleNamespace(state_dict=lambda: {"rates": torch.tensor(rates).view(3, -1)})
 
 
 def killed(folder):

@@ -34,7 +34,7 @@ class Exchange:
 
     def backward(self, loss: Tensor | None) -> None:
         """A worker that has run out of batches has no loss, and adds zeros."""
-        self._wrapper(self._trained[0].flatten()[:0].sum() if loss is None else loss).backward()
+        self._wrapper(self._trained[0].flatten()[:0].sum().real if loss is None else loss).backward()
 
     def state(self) -> dict[str, Any]:
         return {} if self._hook is None else self._hook.state()
