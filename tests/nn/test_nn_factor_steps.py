@@ -90,6 +90,18 @@ def test_after_a_plateau_the_rate_has_no_second_peak(settles, capsys):
     assert capsys.readouterr().err.count("the loss has settled") == settles
 
 
+@pytest.mark.parametrize(
+    ("by", "optimizer", "kept"), [(0.99, None, True), (0.8, None, False), (0.99, torch.optim.AdamW, False)]
+)
+def test_after_a_plateau_the_default_optimiser_keeps_the_other_moments(by, optimizer, kept):
+    used = []
+    with register_optimizer_step_pre_hook(lambda each, *_: used.append(each)):
+        model = fit(Regressor(), batches(20), falling(by), epochs=4, optimizer=optimizer)
+    for name, parameter in model.named_parameters():
+        is_factor = name.endswith(("_up", "_down"))
+        assert used[-1].state[parameter]["step"] == (80 if kept and not is_factor else 60), name
+
+
 @pytest.mark.parametrize(("rank", "by", "slowed"), [(None, 1, True), (None, 0.5, False), (4, 1, False)])
 def test_only_the_factors_that_fit_made_after_a_plateau_are_slowed(rank, by, slowed):
     model, seen = Regressor(LSTM(6, 24, batch_first=True, rank=rank)), []

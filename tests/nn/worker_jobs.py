@@ -87,7 +87,10 @@ class Mixed(nn.Module):
 
 
 def on_a_slow_link():
-    return mock.patch.object(bandwidth, "measure", lambda *_: bandwidth.Costs(1e-4, 32 / 1e7, 1e-4, 2e-9))
+    def measure(team, device):  # a Mock would remember the team, and so keep its connections open
+        return bandwidth.Costs(1e-4, 32 / 1e7, 1e-4, 2e-9)
+
+    return mock.patch.object(bandwidth, "measure", measure)
 
 
 def tagged_shares():
@@ -150,7 +153,7 @@ def rounded(folder):
     share = [(torch.randint(3001, (4 + RANK, 5 + step)), torch.rand(4 + RANK, 40)) for step in range(6 - 2 * RANK)]
     torch.manual_seed(0)
     model = Mixed()
-    with on_a_slow_link(), mock.patch.object(sys.modules[fit.__module__], "Decomposition", lambda *_: None):
+    with on_a_slow_link(), mock.patch.object(sys.modules[fit.__module__], "Decomposition", return_value=None):
         whole, four = (fit(model, share, mse_loss, epochs=2, compress=each, **PLAIN_SGD) for each in (False, None))
     found = {
         name: torch.tensor([(other.get_parameter(name) - each).detach().abs().norm() for other in (four, model)])

@@ -22,7 +22,7 @@ ScheduleFactory = Callable[[Optimizer, int], LRScheduler | None]
 LEARNING_RATE = 3e-3
 WEIGHT_DECAY = 0.05
 RISE = 0.15  # the share of a phase over which the default schedule reaches the optimiser's rate
-SECOND_RISE = 0.05  # of the phase after the warm-up, while the new optimiser gathers its moments
+SECOND_RISE = 0.05  # of the phase after the warm-up, while the optimiser gathers the factors' moments
 
 
 def default_optimizer(parameters: list[nn.Parameter]) -> Optimizer:
@@ -72,6 +72,7 @@ class Phase:
         self.parameters, self.exchange, self._factors = trainable(model), exchange, factors
         self._steps_left, self.clip = steps, math.inf if clip is None else clip
         self._optimizer = (optimizer or default_optimizer)(list(self.parameters))
+        self._is_default = optimizer is None
         if not isinstance(self._optimizer, Optimizer):
             raise TypeError(f"optimizer(parameters) must return an Optimizer, not {type(self._optimizer).__name__}")
         closure = inspect.signature(self._optimizer.step).parameters.get("closure")
@@ -96,6 +97,15 @@ class Phase:
                 "schedule(optimizer, steps) must return None or a scheduler whose step() takes no argument, "
                 f"not {type(self._schedule).__name__}"
             )
+
+    def keep_moments(self, before: "Phase") -> None:
+        """For the parameters that both phases train. Another optimiser's state may not be each parameter's own.
+
+        Gradients grow as a model learns, so fresh moments would shorten the steps of an embedding, say.
+        """
+        if self._is_default:
+            held = before._optimizer.state
+            self._optimizer.state.update({each: held[each] for each in self.parameters if each in held})
 
     def backward(self, loss: Tensor | None) -> None:
         if self.exchange is not None:

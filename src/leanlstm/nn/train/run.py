@@ -189,11 +189,16 @@ class Run:
         if self.pending is not None:
             self.display.note(self.pending.apply(self.team))
             self.pending, self._first_step = None, self._switch_at
-            if (exchange := self.updater.exchange) is not None and exchange.compression.least_rate is not None:
-                self._plateau = (
-                    None  # gradients of low rank hold the loss up too, and a slower pace would not mend that
-                )
+            warm_up = self.updater
+            if warm_up.exchange is not None and warm_up.exchange.compression.least_rate is not None:
+                self._plateau = None  # a low rank holds the loss up too, and a slower pace would not mend that
             self._begin_phase(self._compression())
+            if self._has_settled:
+                self.updater.keep_moments(warm_up)
+
+    @property
+    def _has_settled(self) -> bool:
+        return self._plateau is not None and self._plateau.reached
 
     def _begin_phase(self, compression: Compression) -> None:
         exchange = None if self.team.size == 1 else Exchange(trainable(self.model), self.team, compression)
@@ -205,7 +210,7 @@ class Run:
 
         One that still falls fast can bear them, and a model that is about to overfit gains from their noise.
         """
-        if self.warming_up or self._decomposition is None or self._plateau is None or not self._plateau.reached:
+        if self.warming_up or self._decomposition is None or not self._has_settled:
             return {}
         self.display.note("the loss has settled, so the factors go on at the pace of the matrices")
         return {"earlier": self._first_step, "factors": self._decomposition.factors()}
