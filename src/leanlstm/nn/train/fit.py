@@ -72,8 +72,8 @@ def fit(
         decompose: with False, the model is trained in the form that it has.
         grow_prune: in place of factors, remove units and blocks of weights. A number is the share of the weights to
             keep. With True, cuts go on while `score` holds; without one, a tenth is kept.
-        compress: whether workers exchange gradients at low rank. By default they do where that saves time on
-            their link, and never with `decompose=False`.
+        compress: whether workers exchange gradients at low rank, or whole. By default they use four bits (more
+            than eight workers, a low rank) where that saves time on their link, but never with `decompose=False`.
         include: shell-style patterns of the names of the layers to factorise or prune. By default those are the LSTMs
             or, in a model that has none, the GRUs. All other weights are trained as they are.
 
