@@ -112,15 +112,15 @@ def compare(folder: Path, name: str, workload: Any, rate: str, rivals: list[str]
     """The goal is the best validation metric of dense DDP, less what counts as no loss."""
     for contestant in ["dense DDP", *rivals]:
         found = compete(folder, name, contestant)
+        best = max(score for score, *_ in found["history"])
         if contestant == "dense DDP":
-            best = max(score for score, *_ in found["history"])
             goal, dense = best - suite.allowed_loss(workload, best), found["test"]
         reached = next(
             ([f"{s:.1f}", f"{cpu:.1f}"] for score, s, cpu, _ in found["history"] if score >= goal), ["never"] * 2
         )
         seconds, cpu, sent = found["whole"]
         within = "yes" if suite.share_of_limit(workload, dense, found["test"]) <= 1 else "no"
-        whole = [f"{seconds:.1f}", f"{cpu:.1f}", f"{sent / 1e6:,.0f}", f"{found['test']:.4f}", within]
+        whole = [f"{seconds:.1f}", f"{cpu:.1f}", f"{sent / 1e6:,.0f}", f"{best:.4f}", f"{found['test']:.4f}", within]
         print(*(row := [name, rate, contestant, *reached, *whole]), sep=", ", file=sys.stderr)
         yield row
 
@@ -141,8 +141,8 @@ def main() -> None:
         for rate in args.links:
             with link(rate):
                 rows += compare(args.folder, name, workloads.WORKLOADS[name], rate, args.rivals)
-    header = ["workload", "link", "", "to the goal, s", "CPU s", "whole run, s", "CPU s", "MB sent", "test metric"]
-    print(heading(1), table([*header, "no loss"], rows), sep="\n\n")
+    header = ["workload", "link", "", "to the goal, s", "CPU s", "whole run, s", "CPU s", "MB sent"]
+    print(heading(1), table([*header, "best validation score", "test metric", "no loss"], rows), sep="\n\n")
 
 
 if __name__ == "__main__":
