@@ -17,7 +17,7 @@ from torch.nn.functional import cross_entropy
 from leanlstm.nn.distributed.bandwidth import Compression, Costs
 
 JOBS = (
-    "unequal nothing_to_compress unbroken measured pruned rounded rounded_unbroken rounded_resumed "
+    "threads unequal nothing_to_compress unbroken measured pruned rounded rounded_unbroken rounded_resumed "
     "compressed_otherwise settled mismatched damaged given_up stalled drawn own_group"
 )
 
@@ -71,6 +71,13 @@ def test_unequal_shares_give_the_gradients_of_one_process(folder, job):
         nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         optimizer.step()
     torch.testing.assert_close(weights(folder, job), dict(model.state_dict()), rtol=0, atol=2e-6)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads the names of threads from /proc")
+def test_gloos_threads_end_with_the_call(folder):
+    """One that is left can abort the process as it exits, and torchrun then starts a finished job again."""
+    within, after = weights(folder, "threads")["counts"].T
+    assert within.all() and not after.any()
 
 
 def test_a_bucket_with_nothing_to_compress(folder):

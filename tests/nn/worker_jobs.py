@@ -1,5 +1,6 @@
 """Jobs that the tests of `fit` run in one process or in several. As a script: worker_jobs.py FOLDER JOB ..."""
 
+import gc
 import json
 import os
 import random
@@ -120,6 +121,22 @@ def remembering(stop=None, at=None, layer=None, **options):
         return fit(Remembering(**layer or {}), data, loss, score=data.score, **{"epochs": 4, **options})
     finally:
         decomposition.factorise = factorise
+
+
+def threads(folder):
+    """Gloo's threads within and after a call, for each way of sending. As the first job, it meets lazy imports."""
+    counts = []
+
+    def count():
+        counts.append(sum("gloo" in path.read_text() for path in Path("/proc/self/task").glob("*/comm")))
+
+    gc.disable()
+    with on_a_slow_link():
+        for compress in False, None, True:
+            remembering(count, 1, compress=compress, checkpoint=folder / f"threads-{compress}")
+            count()
+    gc.enable()
+    return SimpleNamespace(state_dict=lambda: {"counts": torch.tensor(counts).view(3, 2)})
 
 
 def unequal(folder):

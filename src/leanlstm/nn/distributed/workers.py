@@ -1,5 +1,6 @@
 """The workers of one call of `fit`, and what they tell each other apart from gradients. Nothing sent is a pickle."""
 
+import gc
 import json
 import math
 import os
@@ -9,6 +10,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import timedelta
 from functools import cache
+from importlib import import_module
 from typing import Any, TypeVar
 
 import numpy as np
@@ -84,6 +86,12 @@ class Workers(Team):
     def __init__(self, group: Any) -> None:
         self.group, self.rank, self.size = group, dist.get_rank(group), dist.get_world_size(group)
 
+    def leave(self) -> None:
+        """Ends Gloo's threads, which live as long as the group. One that frees a tensor as Python exits aborts it."""
+        dist.destroy_process_group(self.group)
+        gc.collect()  # DDP holds the group from within reference cycles
+        del self.group
+
     def add_up(self, tensor: Tensor) -> Tensor:
         dist.all_reduce(tensor, group=self.group)
         return tensor
@@ -128,15 +136,16 @@ def joined(*, cuda: bool) -> Iterator[Team]:
     if (_started() if own else dist.get_world_size()) == 1:
         yield Team()
         return
-    seconds, backend, group = _timeout(), "cpu:gloo,cuda:nccl" if cuda else "gloo", None
+    seconds, backend, team = _timeout(), "cpu:gloo,cuda:nccl" if cuda else "gloo", None
     timeout = timedelta(seconds=seconds)
     try:
         if own:
+            import_module("torch.distributed.nn")  # PyTorch would later, and its default arguments would keep our group
             store, rank, size = _rendezvous(timeout)
             store = dist.PrefixStore(_fresh_prefix(store, rank, size, seconds), store)
             dist.init_process_group(backend, timeout=timeout, world_size=size, rank=rank, store=store)
-        group = dist.group.WORLD if own else dist.new_group(timeout=timeout, backend=backend)
-        yield Workers(group)
+        team = Workers(dist.group.WORLD if own else dist.new_group(timeout=timeout, backend=backend))
+        yield team
     except RuntimeError as error:
         if not is_from_the_link(error):
             raise
@@ -145,8 +154,8 @@ def joined(*, cuda: bool) -> Iterator[Team]:
             "the cause. With checkpoint=, the job goes on from the last one when it is started again"
         ) from error
     finally:
-        if group is not None:
-            dist.destroy_process_group(group)
+        if team is not None:
+            team.leave()
 
 
 @cache
