@@ -77,7 +77,8 @@ def test_unequal_shares_give_the_gradients_of_one_process(folder, job):
 def test_gloos_threads_end_with_the_call(folder):
     """One that is left can abort the process as it exits, and torchrun then starts a finished job again."""
     within, after = weights(folder, "threads")["counts"].T
-    assert within.all() and not after.any()
+    assert within.all()
+    assert not after.any()
 
 
 def test_a_bucket_with_nothing_to_compress(folder):
