@@ -34,6 +34,8 @@ def candidates(site: Site, job: Job) -> list[Choice]:
         return found
     precisions = PRECISIONS if job.allows("precision") else ("float32",)
     found += [Choice(precision) for precision in precisions[1:]]
+    if site.exposed:
+        return [choice for choice in found if choice.precision != "int4"]
     if site.role == "gate":
         return found
     if site.watched is not None and job.allows("precision") and site.original.density is None:

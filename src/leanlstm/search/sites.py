@@ -32,6 +32,7 @@ class Site:
         at_four_bits: the share of that call's work which then ran at 4 bits, by the choice.
         reached: whether the request or a held-back sample calls its part.
         checked: whether the check is known to notice its loss. If not, a change to it could not be judged.
+        exposed: whether its values can show in a call that is not checked.
     """
 
     name: str
@@ -48,6 +49,7 @@ class Site:
     at_four_bits: dict[Choice, float] = field(default_factory=dict)
     reached: bool = False
     checked: bool = False
+    exposed: bool = False
 
 
 def find_sites(parts: Mapping[str, Part]) -> dict[str, Site]:

@@ -46,7 +46,7 @@ class SizedModel:
         """Takes over what is known of each map's place in the model."""
         for name in self.sites.keys() & other.sites.keys():
             own, known = self.sites[name], other.sites[name]
-            own.table, own.reached, own.checked = known.table, known.reached, known.checked
+            own.table, own.reached, own.checked, own.exposed = known.table, known.reached, known.checked, known.exposed
             if own.table is not None and isinstance(part := self.parts[own.part], EmbeddedNetwork):
                 own.table = part.rows
 

@@ -48,6 +48,7 @@ parameters: Callable[[nn.Module], dict[str, Any]] = _attribute("_parameters")
 buffers: Callable[[nn.Module], dict[str, Any]] = _attribute("_buffers")
 children: Callable[[nn.Module], dict[str, Any]] = _attribute("_modules")
 forward_pre_hooks: Callable[[nn.Module], dict[int, Any]] = _attribute("_forward_pre_hooks")
+forward_hooks: Callable[[nn.Module], dict[int, Any]] = _attribute("_forward_hooks")
 pruned_name: Callable[[object], str] = _attribute("_tensor_name")  # of a pruning hook
 EXTRA_STATE = "_extra_state"  # its key in a state dict
 

@@ -9,6 +9,7 @@ as it is. The archive's notes, under "torch", hold what is needed to put them to
     stock        parts that are stored only so that the file gives an engine; their modules were not accelerated
     ranks        by module, those of the matrices that it holds as two factors
     eval         the modules that were in eval mode
+    guards       by module, the callers of its `Guard`
     broken_ties, checked    as in `Accelerator` and `Conversion`
 """
 
@@ -35,6 +36,7 @@ from leanlstm.adapters.pytorch.patching.convert import (
     uninstall,
 )
 from leanlstm.adapters.pytorch.patching.fast_modules import accelerator_of, stock_class
+from leanlstm.adapters.pytorch.patching.guard import guard, guard_of, unguard
 from leanlstm.adapters.pytorch.patching.no_ops import take_shortcuts
 from leanlstm.adapters.pytorch.stock import LAYERS, RECURRENT
 from leanlstm.adapters.pytorch.survey import survey
@@ -80,6 +82,7 @@ def to_archive(model: object) -> Archive:
         "stock": stock,
         "ranks": {name: ranks_of(module) for name, module in modules.items() if isinstance(module, Factored)},
         "eval": [name for name, module in modules.items() if not module.training],
+        "guards": {name: sorted(each.callers) for name, module in modules.items() if (each := guard_of(module))},
         "broken_ties": {name: each.broken_ties for name, each in accelerators.items()},
         "checked": any(each.conversion.checked for each in accelerators.values()),
     }
@@ -182,6 +185,11 @@ def from_archive(
             raise _mismatch("it takes no extra state at", unknown)
         for name, value in extra_state.items():
             modules[name].set_extra_state(value)
+    for name, module in modules.items():
+        unguard(module)
+        if callers := notes.get("guards", {}).get(name):
+            own = (getattr(model, each.rpartition(".")[2], None) for each in callers)  # its class may have another name
+            guard(module, name, [*callers, *(each.__qualname__ for each in own if hasattr(each, "__qualname__"))])
     return model
 
 

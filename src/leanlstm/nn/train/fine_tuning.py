@@ -92,6 +92,7 @@ class Trainer:
         )
         self._loss = copy_model(loss, remedy="pass a function", device=self._device) if is_module else loss
         self.teacher: Mapping[str, Part] = host.parts
+        self._other_ways = host.other_ways
         self._lessons = Lessons(batches, self._answer, batches.seed)
         self._generator = torch.Generator().manual_seed(0)
         if loss is not None:
@@ -174,7 +175,7 @@ class Trainer:
         fixed = set() if any(map(_drops_weights, networks)) else {n for n, p in parts.items() if p in networks}
         fixed = fixed if any(map(_drops_weights, parts.values())) else set()  # the fault is then the rounding's
         rate = min(max(RATE_PER_ERROR * error, RATES[0]), RATES[1]) / caution
-        return self._round(parts, seconds, rate, densities, fixed=fixed)
+        return self._round(parts, seconds, rate, densities, fixed=fixed | self._other_ways.exposed.keys())
 
     def distil(self, parts: Mapping[str, Part], seconds: float, *, vigour: float) -> dict[str, Part]:
         """Likewise for float32 parts of another size, on mixed inputs too. `vigour` scales the rate."""

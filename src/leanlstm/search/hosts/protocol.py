@@ -6,6 +6,7 @@ from typing import Any, Protocol
 
 from leanlstm.adapters.calls import Call
 from leanlstm.adapters.outputs import Outputs
+from leanlstm.adapters.ways import OtherWays
 from leanlstm.core import Part
 from leanlstm.core.arrays import Array
 
@@ -46,6 +47,7 @@ class Host(Protocol):
     answers: Sequence[Array]
     free_embeddings: dict[str, Array]
     fixed_depth: set[str]
+    other_ways: OtherWays
 
     def first_call(self, sample: Any) -> dict[str, list[Call]]: ...
     def use(self, parts: Mapping[str, Part]) -> None: ...

@@ -17,6 +17,7 @@ from leanlstm.adapters.pytorch import compat, samples
 from leanlstm.adapters.pytorch.capture import overheard, tapped
 from leanlstm.adapters.pytorch.copying import CPU, copy_model, device_of
 from leanlstm.adapters.pytorch.embeddings import Embeddings, give_rows, rows_of
+from leanlstm.adapters.pytorch.entry_points import EntryPoints
 from leanlstm.adapters.pytorch.factored import Factored
 from leanlstm.adapters.pytorch.obstacles import tensor_obstacle
 from leanlstm.adapters.pytorch.patching.accelerator import Conversion
@@ -30,6 +31,7 @@ from leanlstm.adapters.pytorch.stock import RECURRENT
 from leanlstm.adapters.pytorch.survey import Survey, survey
 from leanlstm.adapters.pytorch.traversal import find_modules
 from leanlstm.adapters.pytorch.weights import effective_weights, label, read_part, to_array
+from leanlstm.adapters.ways import OtherWays
 from leanlstm.core import Part
 from leanlstm.core.arrays import Array
 from leanlstm.core.embedded import EmbeddedNetwork, without_embedding
@@ -50,6 +52,7 @@ class TorchHost:
         small_parts: Likewise for the linear layers that are worth taking only because they may read a narrowed layer.
         computed: The parts with a weight that is no plain parameter, and so could not be padded with zeros.
         fixed_depth: The parts whose modules cannot do without a layer.
+        other_ways: What could show the parts' values beside the calls that are checked.
         free_embeddings: The rows of those that a network may bring along in another state, by module name.
         answers: Some of the rows that the model gave in the latest `evaluate`, if that called it.
         skipped: The modules that are left alone, each with the reason.
@@ -112,6 +115,9 @@ class TorchHost:
 
         self.fixed_depth = self.computed | {name for name, m in found.targets.items() if isinstance(m, Factored)}
 
+        self.other_ways, self._evaluated = OtherWays(), False
+        self._entry_points = EntryPoints(self.model, found, self.other_ways)
+
         self._embeddings = Embeddings(found, include, exclude)
         self.free_embeddings = self._embeddings.rows
 
@@ -139,7 +145,7 @@ class TorchHost:
     def first_call(self, sample: Any) -> dict[str, list[Call]]:
         """As `capture`. If the model has changed itself, a second call shows whether it `remembers`."""
         with self._equal_conditions(), torch.no_grad():
-            with tapped(self._survey.targets) as calls:
+            with tapped(self._survey.targets) as calls, self._entry_points.watching():
                 first = self.arrays(self._bind(samples.private_copy(sample))())
             if self._memory.changes():
                 try:
@@ -148,6 +154,8 @@ class TorchHost:
                 except Exception:
                     second = {}
                 self.remembers = not _are_equal(first, second)
+                if not self.remembers:
+                    self._entry_points.note_leftovers()
         return calls
 
     def unprepared(self, parts: Mapping[str, Part]) -> dict[str, Part]:
@@ -210,8 +218,9 @@ class TorchHost:
 
     def evaluate(self, function: Callable[[Any], T]) -> T:
         """`function(model)`, under those same conditions."""
-        self.answers = ()
-        with self._equal_conditions(thorough=True), overheard(self.model) as answers:
+        watching = nullcontext() if self._evaluated else self._entry_points.watching()
+        self.answers, self._evaluated = (), True
+        with self._equal_conditions(thorough=True), overheard(self.model) as answers, watching:
             result = function(self.model)
         self.answers = answers
         return result
@@ -367,6 +376,7 @@ class TorchHost:
         for name, rows in rows_of(parts).items():
             give_rows(found.by_name[name], rows)
         take_shortcuts(found.modules if parts else ())
+        self._entry_points.guard(found, parts)
         return model
 
     def close(self) -> None:

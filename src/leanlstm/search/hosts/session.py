@@ -14,6 +14,7 @@ from leanlstm.adapters.feeds import Feeder, leaves
 from leanlstm.adapters.outputs import Outputs, named_arrays
 from leanlstm.adapters.sessions import Runnable
 from leanlstm.adapters.tapping import tapped
+from leanlstm.adapters.ways import OtherWays
 from leanlstm.core import Part
 from leanlstm.core.arrays import Array
 from leanlstm.runtime import pack
@@ -62,6 +63,7 @@ class SessionHost:
         self.small_parts: dict[str, Part] = {}
         self.computed: set[str] = set()
         self.fixed_depth: set[str] = set()
+        self.other_ways = OtherWays()
         self.free_embeddings: dict[str, Array] = {}
         self.notes: Sequence[str] = ()
         self._original = self._session = original

@@ -2,7 +2,7 @@
 
 The trace is an experiment, which sees through any code. A layer's units are shuffled, and so are the columns of the
 maps whose inputs then arrive shuffled, alone or beside other values. If the model's outputs stay the same, nothing else
-tells one unit from another.
+tells one unit from another. That speaks only for the calls that are checked, so the host must know of no other way in.
 """
 
 from collections.abc import Callable, Mapping
@@ -97,9 +97,15 @@ def _shuffle(
     if computed := host.computed & {layer.part, *layer.readers.values()}:
         return f"a weight of {min(computed) or 'the model'} is computed for each call, by pruning or a norm"
     host.use(shuffled)
-    if error() <= UNCHANGED:
-        return layer
-    return "its output or state is returned, is given to it, or is read by more than linear layers and recurrent ones"
+    if not error() <= UNCHANGED:
+        return (
+            "its output or state is returned, is given to it, or is read by more than linear layers and recurrent ones"
+        )
+    ways = host.other_ways
+    if exposed := ways.exposed.keys() & {layer.part, *layer.readers.values()}:
+        return f"{ways.exposed[min(exposed)]} may show its units, and the samples do not check that"
+    ways.readers.setdefault(layer.part, set()).update(layer.readers.values())
+    return ways.unknown or layer
 
 
 def _reads_input(key: str, part: str) -> bool:

@@ -27,6 +27,10 @@ QUICK_LOOK = 2  # samples, on which most maps show
 TIME_SHARE = 0.5
 ROUNDING_ROOM = 10  # times what float32 in the engine does to a score; a fall within that shows nothing
 KEPT_EXACT = "What the check cannot see was kept in float32"
+ONLY_ROUNDED = (
+    "The samples do not check {}, so the layers whose values it can show keep all their units and weights. "
+    "To have it checked, return its result as well through call=."
+)
 
 
 def knock_out_all(search: SearchState) -> None:
@@ -61,6 +65,11 @@ def knock_out_each(search: SearchState, sites: Iterable[Site]) -> None:
     """Marks as `checked` those whose loss the check notices. The others stay as they are in any later plan."""
     judge, sites = search.judge, [site for site in sites if site.reached]
     blind: dict[str, Site] = {}
+    for site in sites:
+        if way := search.host.other_ways.exposed.get(site.part):
+            site.exposed = True
+            if search.job.plan is None:
+                search.note_once(ONLY_ROUNDED.format(way))
     with suppress(OutOfTimeError), search.clock.at_most(TIME_SHARE):
         for part in dict.fromkeys(site.part for site in sites):
             own = [site for site in sites if site.part == part]

@@ -109,13 +109,13 @@ def reaches_stock_forward(own: type, stock: type) -> bool:
     """Whether each class that overrides `forward` on the way from `own` to `stock` calls `super().forward`."""
     below = own.__mro__[: own.__mro__.index(stock)]
     return all(
-        any({"super", "forward"} <= set(code.co_names) for member in vars(cls).values() for code in _code_of(member))
+        any({"super", "forward"} <= set(code.co_names) for member in vars(cls).values() for code in code_of(member))
         for cls in below
         if "forward" in vars(cls) and not issubclass(cls, Slipped)
     )
 
 
-def _code_of(member: object, depth: int = WRAPPER_DEPTH) -> Iterator[types.CodeType]:
+def code_of(member: object, depth: int = WRAPPER_DEPTH) -> Iterator[types.CodeType]:
     """The code of a function, of those that it defines, and of those that it wraps."""
     inner: list[object] = []
     if isinstance(member, types.CodeType):
@@ -127,7 +127,7 @@ def _code_of(member: object, depth: int = WRAPPER_DEPTH) -> Iterator[types.CodeT
         inner = [getattr(member, "__wrapped__", None)]
     if depth:
         for each in inner:
-            yield from _code_of(each, depth - 1)
+            yield from code_of(each, depth - 1)
 
 
 def _contents(cell: types.CellType) -> object:

@@ -17,6 +17,7 @@ from leanlstm.adapters.pytorch.patching.classes import Slipped, own_class, retra
 from leanlstm.adapters.pytorch.patching.compiled import enrol
 from leanlstm.adapters.pytorch.patching.dropped_layers import remove_spare_layers
 from leanlstm.adapters.pytorch.patching.fast_modules import FRONTS, accelerator_of, stock_class
+from leanlstm.adapters.pytorch.patching.guard import unguard
 from leanlstm.adapters.pytorch.stock import RECURRENT, kind_of
 from leanlstm.adapters.pytorch.survey import survey
 from leanlstm.adapters.pytorch.traversal import find_modules
@@ -206,4 +207,6 @@ def restore(model: T, *, inplace: bool) -> T:
                     hold(module, matrix, [getattr(module, matrix)])
                 retract(module)
                 vars(module).pop("_keeping", None)
+    for module in modules:
+        unguard(module)
     return target
