@@ -110,3 +110,20 @@ def test_a_search_checks_int8_on_a_node(tmp_path, rng, operator, own):
     samples = [feeds_for(rng) for _ in range(24)]
     result = leanlstm.optimize(saved(tmp_path, rng, operator, **own), samples, techniques=["precision"], minutes=0.05)
     assert 0 < result.plan.measured["trials"][0]["error"] < 0.02
+
+
+@pytest.mark.parametrize(
+    "attributes",
+    [
+        {"activations": ["Tanh", "Tanh"]},
+        {"activations": ["Relu", "Tanh"], "direction": "reverse"},
+        {"activations": ["LeakyRelu", "Elu"], "activation_alpha": [0.3, 0.6]},
+        {"clip": -1.0},
+        {"__note": 1},
+    ],
+    ids=str,
+)
+def test_what_only_onnx_runtime_allows_an_rnn(tmp_path, rng, attributes):
+    path, feeds = saved(tmp_path, rng, "RNN", **attributes), feeds_for(rng)
+    assert_matches_onnx_runtime(path, feeds)
+    assert_same_answers(leanlstm.Model(path, feeds)(**feeds), onnxruntime.InferenceSession(path).run(None, feeds))

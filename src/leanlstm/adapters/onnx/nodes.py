@@ -73,11 +73,17 @@ def network_of(node: NodeProto, weights: dict[str, Array]) -> Network:
     kind = operator.kinds[bool(given.pop(operator.switch, 0))]
     if any(node.input[len(INPUTS) if kind is LSTM else INPUTS.index("initial_c") :]):
         raise ValueError(f"it has more inputs than the standard's {node.op_type}")
-    if unknown := given.keys() - KNOWN - operator.attributes:
+    # ONNX Runtime leaves the names that begin with two underscores to tools.
+    if unknown := {name for name in given.keys() - KNOWN - operator.attributes if not str(name).startswith("__")}:
         raise ValueError(f"it has the attribute {min(map(str, unknown))}, which leanlstm does not know")
     if (ways := DIRECTIONS.get(given.get("direction", b"forward"))) is None:
         raise ValueError(f"its direction is {given['direction']!r}, which the standard lacks")
     hidden = _checked_units(kind, weights, len(ways), given.get("hidden_size"))
+    if node.op_type == "RNN":  # its schema's default is two activations, and to ONNX Runtime a negative clip is none
+        if len(given.get("activations", ())) == len(DIRECTIONS[b"bidirectional"]):
+            given["activations"] = given["activations"][: len(ways)]
+        if given.get("clip", 0) < 0:
+            del given["clip"]
     activations = _activations(kind, given, len(ways))
     if not operator.switch:
         kind = next((each for each in operator.kinds if each.activations * len(ways) == tuple(activations)), kind)
