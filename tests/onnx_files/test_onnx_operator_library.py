@@ -96,6 +96,7 @@ def test_an_engine_keeps_its_optional_state(layer, tmp_path):
 @pytest.mark.parametrize(("include", "nodes"), [(None, 2), ("*", 1)])
 def test_regions_and_lone_nodes_become_a_node_each(include, nodes, tmp_path, monkeypatch):
     monkeypatch.setattr(placement, "_is_faster", lambda *_, **__: True)
+    monkeypatch.setattr(placement, "_keeps_up", lambda *_: True)
     monkeypatch.setattr(leanlstm.adapters.onnx.node_timing, "speed_up", lambda *_: 2.0)
     monkeypatch.setattr(leanlstm.adapters.onnx.export, "SMALL_SIZES", ((9, 9),))
     session, (feeds,) = leanlstm.accelerate(recogniser(), Recipe("int8"), include=include), images(1)

@@ -53,6 +53,7 @@ def test_the_layers_of_regions_join_the_search_and_survive(path, tmp_path, monke
 def test_a_region_that_is_no_faster_stays(path, monkeypatch):
     verdicts = iter([False, True])
     monkeypatch.setattr(placement, "_is_faster", lambda *_, **__: next(verdicts))
+    monkeypatch.setattr(placement, "_keeps_up", lambda *_: True)
     monkeypatch.setattr(leanlstm.adapters.onnx.node_timing, "speed_up", lambda *_: 2.0)
     monkeypatch.setattr(leanlstm.adapters.onnx.export, "SMALL_SIZES", ((9, 9),))
     session, (feeds,) = leanlstm.accelerate(path), images(1)

@@ -8,6 +8,7 @@ from leanlstm.adapters.inspection import Entry, Inspection, dense_bytes, inspect
 from leanlstm.adapters.onnx import node_timing
 from leanlstm.adapters.onnx.export import made_up_trials
 from leanlstm.adapters.onnx.graphs import fixed_sizes
+from leanlstm.adapters.onnx.long_inputs import long_inputs
 from leanlstm.adapters.onnx.nodes import is_quantised
 from leanlstm.adapters.onnx.placement import best_session
 from leanlstm.adapters.onnx.reading import Source
@@ -60,7 +61,9 @@ def _placement(found: Survey, threads: int) -> Placement:
     """Without samples, the engine can be compared with ONNX Runtime only where the graph takes made-up inputs."""
     nodes = found.session(found.networks, threads)
     calls = [trial.feeds for trial in made_up_trials(nodes)]
-    return best_session(found, nodes, calls, rounds=False).placement if calls else NODES
+    if not calls:
+        return NODES
+    return best_session(found, nodes, calls, rounds=False, long=list(long_inputs(nodes, calls[0]))).placement
 
 
 def inspect(model: Source | Session) -> Inspection:

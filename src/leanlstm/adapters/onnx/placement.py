@@ -1,7 +1,7 @@
 """Decides how much of a graph the engine runs: all of it, some regions, or only the recurrent nodes."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from time import perf_counter
@@ -22,6 +22,7 @@ from leanlstm.runtime import PackedGraph, pack
 from leanlstm.runtime.onnx_slot import DOMAIN
 
 RACE, REGION_RACE = 0.1, 0.01  # seconds; slower calls are timed once
+LEAST_ON_LONG = 0.75  # of the speed without it; a model that is mostly given short inputs may lose so much on long ones
 Request = Callable[[Session], Outputs]
 
 
@@ -29,16 +30,19 @@ class NotWholeError(ValueError):
     """The graph is not to run wholly in the engine."""
 
 
-def best_session(found: Survey, nodes: Session, calls: list[Feeds], *, rounds: bool) -> Session:
-    """The whole graph or else some regions, for a request of these calls."""
+def best_session(
+    found: Survey, nodes: Session, calls: list[Feeds], *, rounds: bool, long: Sequence[Feeds] = ()
+) -> Session:
+    """The whole graph or else some regions, for a request of these calls. It must keep up on each `long` input."""
 
     def request(session: Session) -> Outputs:
         return named_arrays(leaves(list(map(session.call, calls))))
 
-    try:
-        return whole_session(found, nodes, request, rounds=rounds)
-    except NotWholeError:
-        return region_session(found, nodes, request, rounds=rounds)
+    with suppress(NotWholeError):
+        if _keeps_up(whole := whole_session(found, nodes, request, rounds=rounds), nodes, long):
+            return whole
+    regions = region_session(found, nodes, request, rounds=rounds)
+    return regions if regions is nodes or _keeps_up(regions, nodes, long) else nodes
 
 
 def whole_session(found: Survey, nodes: Session, request: Request, *, rounds: bool, timed: bool = True) -> Session:
@@ -98,6 +102,19 @@ def _gains(cutter: Cutter, region: Region, feeds: Any, session: Session, rounds:
     placement = Placement(regions=(tuple(Cutter(model, networks).variable_nodes),))
     theirs, ours = (Session(model, networks, threads=session.threads, placement=each) for each in (NODES, placement))
     return _is_faster(ours, theirs, lambda each: each.call(feeds), REGION_RACE, rounds=rounds)
+
+
+def _keeps_up(ours: Session, theirs: Session, inputs: Iterable[Feeds]) -> bool:
+    def does_on(feeds: Feeds) -> bool:
+        times = race({each: partial(each.call, feeds) for each in (ours, theirs)}, seconds=RACE, summary=min)
+        return times[theirs] >= LEAST_ON_LONG * times[ours]
+
+    try:
+        return all(
+            does_on(feeds) or does_on(feeds) for feeds in inputs
+        )  # a slow call is timed once, so a loss is checked
+    except ValueError:  # a region refuses it
+        return False
 
 
 def _difference(ours: Session, theirs: Session, request: Request) -> str | None:
