@@ -25,6 +25,7 @@ class Cutter:
     Attributes:
         obstacles: see `Importer.obstacles`.
         variable_nodes: those that are not constant, by their places.
+        frozen: the inputs that have an initializer, and that a region takes for constants.
     """
 
     def __init__(self, model: ModelProto, parts: Mapping[str, Part]) -> None:
@@ -37,9 +38,10 @@ class Cutter:
         self._types |= {name: TensorProto.FLOAT for node in own for name in node.output}
         self._ranks = {name: len(each.shape.dim) for name, each in tensors.items()}
         self.obstacles = Importer(model, parts, strict=False).obstacles(self._types)
-        # A caller may feed another value for an initializer that is also an input. For a layer's weights nobody does.
+        # A caller may feed another value for an initializer that is also an input. A layer's weights are packed.
         weights = {name for each in walk(graph) if each.is_standard(*WITH_WEIGHTS) for name in each.node.input[1:]}
-        fed = {each.name for each in graph.input if model.ir_version >= 4} - weights
+        overridable = {each.name for each in graph.input if model.ir_version >= 4}
+        fed, self.frozen = overridable - weights, overridable & weights & {each.name for each in graph.initializer}
         self._constants = [each for each in graph.initializer if each.name not in fed]
         self._variable = {each.name for each in graph.input} - {each.name for each in self._constants}
         self.variable_nodes: dict[int, NodeProto] = {}

@@ -74,14 +74,15 @@ class Session(onnxruntime.InferenceSession):  # type: ignore[misc]
             raise ValueError(f"its graph has the nodes {[node.name for node in nodes]}, for the parts {[*self.slots]}")
         for node in nodes:
             node.ClearField("attribute")
-            node.attribute.append(helper.make_attribute("port", self.slots[node.name].number))
         self.engine = self._packed_graph(model, model, parts) if placement.whole else None
-        cuts = list(map(Cutter(model, parts).cut_out, placement.regions)) if placement.regions else []
+        cutter = Cutter(model, parts) if placement.regions else None
+        cuts, self._frozen = (list(map(cutter.cut_out, placement.regions)), cutter.frozen) if cutter else ([], set())
         self.region_slots = [RegionSlot(self._packed_graph(cut, model, parts)) for cut in cuts]
         if unused := [name for name in parts if name not in self.packed]:
             raise ValueError(f"its graph has no linear layer {unused[0]!r}")
-        content = model.SerializeToString()
-        self._graph = Spilled(content)
+        self._graph = Spilled(model.SerializeToString())
+        for node in nodes:  # not in `graph`, which is saved, as the numbers differ from one session to the next
+            node.attribute.append(helper.make_attribute("port", self.slots[node.name].number))
         self._places = {each.name: place for place, each in enumerate(model.graph.output)}
         self._whole_slot = None if self.engine is None else RegionSlot(self.engine)
         if self._whole_slot is not None:
@@ -89,6 +90,8 @@ class Session(onnxruntime.InferenceSession):  # type: ignore[misc]
         elif cuts:
             joined = zip(placement.regions, cuts, map(_region_node, self.region_slots), strict=True)
             content = with_nodes(model, list(joined)).SerializeToString()
+        else:
+            content = model.SerializeToString()
         try:
             libraries = {EXTENSION} if nodes or cuts or self.engine else {OPERATOR_LIBRARY} if own else set()
             options = self._options(libraries, optimised=optimised)
@@ -96,7 +99,7 @@ class Session(onnxruntime.InferenceSession):  # type: ignore[misc]
         except Exception as error:  # its own kinds share no narrower base
             raise ValueError(f"ONNX Runtime cannot load the graph: {error}") from None
         # The base class keeps these bytes only for `set_providers`.
-        self._loaded, self._model_bytes = self._graph if placement == NODES else Spilled(content), b""
+        self._loaded, self._model_bytes = Spilled(content) if nodes or placement != NODES else self._graph, b""
 
     @property
     def graph(self) -> bytes:
@@ -115,7 +118,7 @@ class Session(onnxruntime.InferenceSession):  # type: ignore[misc]
         return found | {name: part for graph in graphs for name, part in graph.parts.items()}
 
     def run(self, output_names: Any, input_feed: Any, run_options: Any = None) -> Any:
-        """A call that a whole engine does not take goes to ONNX Runtime's operators, which also word its error."""
+        """A call that the engine does not take goes to ONNX Runtime's operators, which also word its error."""
         if self.engine is not None:
             try:
                 if run_options is not None:
@@ -124,8 +127,9 @@ class Session(onnxruntime.InferenceSession):  # type: ignore[misc]
                     return [outputs[self._places[name]] for name in output_names] if output_names else outputs
             except Exception:  # ONNX Runtime's own kinds share no narrower base
                 pass
-            return self._in_standard_operators().run(output_names, input_feed, run_options)
-        return super().run(output_names, input_feed, run_options)
+        elif not self._frozen or self._frozen.isdisjoint(input_feed):
+            return super().run(output_names, input_feed, run_options)
+        return self._in_standard_operators().run(output_names, input_feed, run_options)
 
     def run_async(
         self, output_names: Any, input_feed: Any, callback: Any, user_data: Any, run_options: Any = None
@@ -169,8 +173,9 @@ class Session(onnxruntime.InferenceSession):  # type: ignore[misc]
                 self.slots[name].plug(part)
         for slot in self.region_slots:
             slot.plug(slot.engine.with_parts(parts))
+        self._fallback = None
         if self.engine is not None and self._whole_slot is not None:
-            self.engine, self._fallback = self.engine.with_parts(parts), None
+            self.engine = self.engine.with_parts(parts)
             self._whole_slot.plug(self.engine)
 
     def call(self, feeds: Mapping[str, Any], outputs: list[str] | None = None) -> list[Array]:

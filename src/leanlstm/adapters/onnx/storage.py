@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from onnx import GraphProto, ValueInfoProto
 
+from leanlstm.adapters.onnx.overrides import refuse_external, refuse_overrides
 from leanlstm.adapters.onnx.reading import Source, external_tensors, parse, read_model
 from leanlstm.adapters.onnx.session import Placement, Session
 from leanlstm.core.files import Archive
@@ -24,6 +25,8 @@ def from_archive(archive: Archive, like: Source | Session | None, *, threads: in
         raise ValueError("the file holds a whole Model; load it without like=")
     if GRAPH not in archive.tensors:
         raise ValueError("the file was not saved from an ONNX model; give like= the kind of model that it came from")
+    refuse_external(options)
+    other = None if like is None else parse(like.graph) if isinstance(like, Session) else read_model(like)
     try:
         model = parse(archive.tensors[GRAPH].tobytes())
         if any(external_tensors(model)):
@@ -34,10 +37,10 @@ def from_archive(archive: Archive, like: Source | Session | None, *, threads: in
         session = Session(model, archive.parts, skipped, threads=threads, placement=placement, options=options)
     except (ValueError, LookupError, TypeError, AttributeError) as error:
         raise FormatError(f"cannot load the file's ONNX graph: {error}") from None
-    if like is not None:
-        other = parse(like.graph) if isinstance(like, Session) else read_model(like)
-        if (saved := _signature(model.graph)) != (given := _signature(other.graph)):
-            raise ValueError(f"the file is of another model: it has {saved}, and like= has {given}")
+    if other is not None and (saved := _signature(model.graph)) != (given := _signature(other.graph)):
+        raise ValueError(f"the file is of another model: it has {saved}, and like= has {given}")
+    if options is not None:
+        refuse_overrides(session, other, options)
     return session
 
 

@@ -12,6 +12,7 @@ from onnx import ModelProto, NodeProto, TensorProto, helper
 from leanlstm.adapters.onnx.constants import evaluate
 from leanlstm.adapters.onnx.graphs import Placed, copied, drop_unused, padded, walk
 from leanlstm.adapters.onnx.nodes import WEIGHTS, inputs_of, is_recurrent, network_of, put_steps_first
+from leanlstm.adapters.onnx.overrides import EXTERNAL, apply_overrides, digests, initializers, record_dropped
 from leanlstm.adapters.onnx.reading import Source, name_of, read_model
 from leanlstm.adapters.onnx.session import NODES, Placement, Session
 from leanlstm.adapters.onnx.spelled_out import find_cells, fuse
@@ -53,6 +54,7 @@ class Survey:
     converted: dict[str, Part] = field(default_factory=dict)  # the nodes that are our operator already
     unfused: ModelProto | None = None  # with its cells spelled out, if it had such
     options: Any = None  # the caller's SessionOptions, for every session
+    digests: dict[str, str] = field(default_factory=dict)  # of the source's initializers
 
     @property
     def original(self) -> ModelProto:
@@ -100,13 +102,20 @@ class Survey:
             for each in [each for each in model.graph.input if each.name in frozen and model.ir_version >= 4]:
                 model.graph.input.remove(each)
             drop_unused(model.graph)
+            record_dropped(model, self.digests)
         return model
 
 
 def survey(source: Source, include: Patterns = None, exclude: Patterns = None, options: Any = None) -> Survey:
-    model = read_model(source)
     try:
-        unfused = None
+        model = read_model(source)
+    except FormatError as error:
+        if options is not None and "data of" in str(error):
+            raise FormatError(f"{error}. {EXTERNAL}") from None
+        raise
+    try:
+        apply_overrides(model, options)
+        unfused, held = None, digests(initializers(model))
         if cells := find_cells(model):
             _look(unfused := copied(model))
             fuse(model, cells)
@@ -120,7 +129,7 @@ def survey(source: Source, include: Patterns = None, exclude: Patterns = None, o
     for name in unwanted:
         skipped[name] = f"is left out by {'exclude' if name in excluded else 'include'}="
         del targets[name]
-    return Survey(model, targets, skipped, frozenset(unwanted), unfused=unfused, options=options)
+    return Survey(model, targets, skipped, frozenset(unwanted), unfused=unfused, options=options, digests=held)
 
 
 def survey_of(model: ModelProto, converted: dict[str, Part]) -> Survey:

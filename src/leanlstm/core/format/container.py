@@ -43,7 +43,7 @@ class Format(NamedTuple):
     def seal(self, manifest: str, named: Mapping[str, Array]) -> bytes:
         arrays = {name: _storable(name, array) for name, array in named.items()}
         metadata = {"format": self.name, "version": str(self.version), "manifest": manifest}
-        return safetensors.numpy.save(arrays, metadata | {"sha256": checksum(manifest, arrays)})
+        return _with_sorted_metadata(safetensors.numpy.save(arrays, metadata | {"sha256": checksum(manifest, arrays)}))
 
     def unseal(self, file: BinaryIO) -> tuple[Any, dict[str, Array]]:
         """The parsed manifest and the arrays, or a ValueError with the reason."""
@@ -79,6 +79,16 @@ def checksum(manifest: str, arrays: Mapping[str, Array]) -> str:
         digest.update(len(piece).to_bytes(8, "little"))  # so that no byte can move from one piece to the next
         digest.update(piece)
     return digest.hexdigest()
+
+
+def _with_sorted_metadata(content: bytes) -> bytes:
+    """safetensors writes it in a random order, so that one model would give many files."""
+    end = SIZE_BYTES + int.from_bytes(content[:SIZE_BYTES], "little")
+    header = json.loads(content[SIZE_BYTES:end])
+    header["__metadata__"] = dict(sorted(header["__metadata__"].items()))
+    text = json.dumps(header, ensure_ascii=False, separators=(",", ":")).encode()
+    text += b" " * (-len(text) % SIZE_BYTES)  # which keeps the arrays aligned
+    return b"".join([len(text).to_bytes(SIZE_BYTES, "little"), text, memoryview(content)[end:]])
 
 
 def _storable(name: str, array: Array) -> Array:
