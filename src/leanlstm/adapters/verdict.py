@@ -55,7 +55,7 @@ class Verdict:
 
     def __str__(self) -> str:
         rows = [[kind, f"{share:.0%}", f"{self.engine_shares[kind]:.0%}"] for kind, share in self.shares.items()]
-        lines = [columns([[f"One call takes {self.seconds * 1e6:,.1f} µs", "share", "the engine can run"], *rows])]
+        lines = [columns([[f"One call takes {self.seconds * 1e6:,.1f} us", "share", "the engine can run"], *rows])]
         if self.obstacle is None:
             lines.append("The engine can run the whole model, so no part of it bounds the gain.")
         else:

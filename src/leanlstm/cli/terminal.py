@@ -11,9 +11,7 @@ KEYWORD = re.compile(r"\b(include|exclude|max_error|techniques|plan)=(?=(\s|\.?$
 
 
 def as_text(text: str) -> str:
-    encoding = sys.stdout.encoding or "utf-8"
-    lines = "\n".join(map(escaped, _with_flags(text).split("\n")))
-    return lines.encode(encoding, "backslashreplace").decode(encoding)
+    return "\n".join(map(escaped, _with_flags(text).split("\n")))
 
 
 def as_json(data: dict[str, Any]) -> str:

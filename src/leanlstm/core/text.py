@@ -1,5 +1,6 @@
 """Plain text for a terminal. Names come from files that anyone may have written, and must not steer it."""
 
+import sys
 from collections.abc import Iterable
 
 
@@ -13,4 +14,10 @@ def columns(rows: Iterable[list[str]], *, numbers: bool = True) -> str:
 
 
 def escaped(text: str) -> str:
+    """With escapes for control characters, and for whatever the encoding of standard output lacks."""
+    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+    return without_controls(text).encode(encoding, "backslashreplace").decode(encoding)
+
+
+def without_controls(text: str) -> str:
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)

@@ -5,14 +5,14 @@ import math
 from collections.abc import Collection
 from typing import Any
 
-from leanlstm.core.text import escaped
+from leanlstm.core.text import without_controls
 
 SMALL_SHARE = 0.5
 MOST_LISTED = 6
 INTERRUPTION = "The search was interrupted; this is the best that had been checked."
 UNRELIABLE = "The timing is unreliable, since {}; time the result yourself before you count on its speed."
 OUT_OF_TIME = "The search ran out of time; more minutes may find a faster plan."
-AS_A_MODEL = "As leanlstm.Model(result, request), without PyTorch, a request takes {} µs: about {:.1f}x as fast."
+AS_A_MODEL = "As leanlstm.Model(result, request), without PyTorch, a request takes {} us: about {:.1f}x as fast."
 GUARDED = "error in ids or in what can change"
 UNCHECKED = "no held-back sample reaches it, so a change could not be checked"
 UNSEEN = "the check hardly notices if it is gone, so a change could not be checked"
@@ -95,4 +95,4 @@ def effort(measured: dict[str, Any]) -> str:
 def setting_text(measured: dict[str, Any]) -> str:
     """Plans of the first release do not name their model."""
     machine = "{cpu}, {instruction_set}, {threads} thread(s)".format(**measured["machine"])
-    return escaped(f"{measured['model']} on {machine}") if "model" in measured else machine
+    return without_controls(f"{measured['model']} on {machine}") if "model" in measured else machine

@@ -69,7 +69,7 @@ def recover(search: SearchState, trainer: Trainer, rungs: list[Option], *, persi
         else:
             index = _next_rung(search, rungs, tried, passed, left) if left else failed
         selection = rungs[index].selection
-        search.announce(f"training a plan of about {rungs[index].seconds * 1e6:,.0f} µs")
+        search.announce(f"training a plan of about {rungs[index].seconds * 1e6:,.0f} us")
 
         start = search.clock.elapsed
         if index in failures:
