@@ -269,3 +269,19 @@ def test_odd_inputs(memory):
         with pytest.raises((RuntimeError, ValueError)):
             layer(x, state)
     assert isinstance(stock, nn.LSTM)
+
+
+@pytest.mark.parametrize("kind", [leanlstm.nn.LSTM, leanlstm.nn.GRU])
+@pytest.mark.parametrize("memory", MEMORIES)
+@pytest.mark.parametrize("packed", [False, True])
+def test_autocast_stays_in_our_kernels_and_in_float32(kind, memory, packed):
+    torch.manual_seed(0)
+    layer, x = kind(11, 21, 2, rank=5, memory=memory), torch.randn(30, 2, 11).bfloat16()
+
+    def run(x, *, autocast):
+        with torch.autocast("cpu", torch.bfloat16, enabled=autocast):
+            y, _ = layer(pack_padded_sequence(x, [30, 9]) if packed else x)
+        y = y.data if packed else y
+        return y, *torch.autograd.grad(y.square().sum(), list(layer.parameters()))
+
+    torch.testing.assert_close(run(x, autocast=True), run(x.float(), autocast=False), rtol=0, atol=0)

@@ -12,7 +12,7 @@ from torch.nn.utils.rnn import PackedSequence
 
 from leanlstm.adapters.pytorch import compat
 from leanlstm.adapters.pytorch.factored import FactoredGRU, FactoredLSTM, is_deep, is_factored, reshape, shape_of
-from leanlstm.adapters.pytorch.obstacles import kernel_obstacle, transform_obstacle
+from leanlstm.adapters.pytorch.obstacles import kernel_obstacle, tensor_obstacle, transform_obstacle
 from leanlstm.adapters.pytorch.stock import States, kind_of
 from leanlstm.nn.backends.operators import layers_of
 from leanlstm.nn.layers.forward import PLAIN, call_as_layer, run_layers
@@ -28,6 +28,9 @@ class Trainable(nn.RNNBase):
     def _compute(self, input: Any, hx: Any) -> Any:
         keeping = self._keeping
         weights: list[Any] = compat.flat_weights(self)
+        if kernel_obstacle(()) == "autocast" and not tensor_obstacle(weights):  # our kernels stay in float32
+            with torch.autocast("cpu", enabled=False):
+                return Trainable._compute(self, _in_float32(input), _in_float32(hx))
         if not keeping.is_plain and (transform := transform_obstacle()):
             if torch.is_grad_enabled() and not torch.compiler.is_compiling():
                 keeping.warn_once(f"memory= and skip= do not work under {transform}")
@@ -50,6 +53,15 @@ class Trainable(nn.RNNBase):
 
     def extra_repr(self) -> str:
         return super().extra_repr() + str(self._keeping)
+
+
+def _in_float32(value: Any) -> Any:
+    """An input or a state, which an earlier layer may have made in half precision."""
+    if isinstance(value, Tensor):
+        return value.float() if value.dtype in (torch.bfloat16, torch.float16) else value
+    if isinstance(value, PackedSequence):
+        return value._replace(data=_in_float32(value.data))
+    return tuple(map(_in_float32, value)) if isinstance(value, tuple | list) else value
 
 
 class GRU(Trainable, FactoredGRU):
