@@ -23,7 +23,6 @@ struct Workspace {
     for (Buffer<float>& buffer : own.between_layers) buffer.release_if_over(kKeptBytes);
   }
 
- private:
   static Workspace& of_this_thread();
 };
 

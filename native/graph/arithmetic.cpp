@@ -115,6 +115,24 @@ Tensors to_int32(Planner& p, const Tensors& in) {
   return one_by_one<Whole, Whole>(p, in, [](Whole x) { return std::int32_t(x); });
 }
 
+// Passes its first input on, unless one of the second is negative. The label then says why the call is refused, and is
+// followed by the third input, or else by that negative number.
+Tensors require(Planner& p, const Tensors& in) {
+  const Tensor checked = p.dense(in[1]), shown = in[2].is_given() ? p.dense(in[2]) : Tensor{};
+  const Step check = [&label = p.node().label, count = checked.size(), from = checked.start, shown = shown.start,
+                      listed = std::min(shown.size(), kMostAxes)](const Frame& frame) {
+    const Whole* least = std::min_element(frame.at<Whole>(from), frame.at<Whole>(from) + count);
+    if (*least >= 0) return;
+    const Whole* first = shown.buffer >= 0 ? frame.at<Whole>(shown) : least;
+    const Shape numbers(first, first + listed);
+    const std::string reason = label.substr(1, label.size() - 2);
+    if (numbers.empty()) refuse(reason);
+    refuse(reason, " ", listed == 1 ? text_of(numbers[0]) : text_of(numbers));
+  };
+  p.is_known(checked) && (!shown.is_given() || p.is_known(shown)) ? p.run_now(checked, check) : p.emit(checked, check);
+  return {in[0]};
+}
+
 }  // namespace
 
 Operators arithmetic_operators() {
@@ -139,7 +157,8 @@ Operators arithmetic_operators() {
           {"where", "iaa", where},
           {"to_float", "i", to_float},
           {"to_int64", "f", to_int64},
-          {"to_int32", "i", to_int32}};
+          {"to_int32", "i", to_int32},
+          {"require", "aiI", require}};
 }
 
 }  // namespace leanlstm

@@ -26,6 +26,7 @@ struct Node {
   std::vector<Index> inputs, outputs;
   Index part = kAbsent;
   std::vector<Block> branches;
+  bool decides = false;  // a shape or a branch depends on its values
   // See shortcuts.h.
   bool by_ids = false, unpadded = false;
 };
@@ -43,7 +44,7 @@ struct Port {
   std::string name, label;  // the second is for messages
   Element element;
   std::optional<Shape> shape;  // a size of -1 is any
-  bool steers = false;         // its values decide shapes or branches, so a plan holds only for the same ones
+  bool decides = false;        // a shape or a branch depends on its values
 };
 
 struct Constant {

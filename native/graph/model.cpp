@@ -34,26 +34,44 @@ Model::Model(const Graph& graph, std::vector<Runner> parts, const Kernels& kerne
 
 std::shared_ptr<const Plan> Model::plan(const Given* inputs) const {
   const std::lock_guard guard(lock_);
-  return plans_.find(graph_, inputs,
-                     [&] { return std::make_shared<Plan>(Planner::plan(graph_, body_, parts_, kernels_, inputs)); });
+  const auto make = [&](const std::vector<Whole>& answers) { return new_plan(inputs, answers); };
+  return plans_.find(graph_, inputs, make,
+                     [&](const Plan& question) { return ask(question, inputs, Workspace::of_this_thread()); });
+}
+
+std::shared_ptr<const Plan> Model::plan(const Given* inputs, const std::vector<Whole>& answers) const {
+  const std::lock_guard guard(lock_);
+  return plans_.find_next(graph_, inputs, answers, [&](const auto&) { return new_plan(inputs, answers); });
+}
+
+std::shared_ptr<const Plan> Model::new_plan(const Given* inputs, const std::vector<Whole>& answers) const {
+  return std::make_shared<Plan>(Planner::plan(graph_, body_, parts_, kernels_, inputs, answers));
+}
+
+const Whole* Model::ask(const Plan& question, const Given* inputs, Workspace& workspace) const {
+  return take_steps(question, inputs, nullptr, workspace).at<Whole>(question.outputs[0].start);
 }
 
 void Model::run(const Plan& plan, const Given* inputs, void* const* outputs) const {
   Workspace::lend([&](Workspace& workspace) { run(plan, inputs, outputs, workspace); });
 }
 
-void Model::run(const Plan& plan, const Given* inputs, void* const* outputs, Workspace& workspace) const {
+Frame Model::take_steps(const Plan& plan, const Given* inputs, void* const* outputs, Workspace& workspace) const {
   workspace.values.reserve(plan.bytes + 1);
   const Frame frame{plan.places.data(), &workspace, outputs};
   for (std::size_t at = 0; at < plan.inputs.size(); ++at) {
     const Tensor& input = plan.inputs[at];
     const Port& port = graph_.inputs[at];
-    if (!port.steers) read_input(inputs[at], port.element, count_of(input.shape), frame.at<char>(input.start));
+    if (port.decides || !plan.is_question)
+      read_input(inputs[at], port.element, count_of(input.shape), frame.at<char>(input.start));
   }
-  {
-    const KernelMode mode;
-    for (const Step& step : plan.steps) step(frame);
-  }
+  const KernelMode mode;
+  for (const Step& step : plan.steps) step(frame);
+  return frame;
+}
+
+void Model::run(const Plan& plan, const Given* inputs, void* const* outputs, Workspace& workspace) const {
+  const Frame frame = take_steps(plan, inputs, outputs, workspace);
   for (std::size_t at = 0; at < plan.outputs.size(); ++at) {
     const Tensor& output = plan.outputs[at];
     write_output(frame.at<char>(output.start), graph_.outputs[at].element, count_of(output.shape), outputs[at]);

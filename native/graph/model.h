@@ -19,12 +19,19 @@ class Model {
   // The plans of recent shapes are kept, so a repeated call allocates nothing.
   std::shared_ptr<const Plan> plan(const Given* inputs) const;
 
+  // The two halves of that, for a caller with a PlanCache of its own. An answer lies in the workspace.
+  std::shared_ptr<const Plan> plan(const Given* inputs, const std::vector<Whole>& answers) const;
+  const Whole* ask(const Plan& question, const Given* inputs, Workspace& workspace) const;
+
   // `outputs` have the plan's shapes and the graph's types, and are aligned to those. Throws std::invalid_argument for
   // a value that is out of range, such as an id, and may then have written some of them.
   void run(const Plan& plan, const Given* inputs, void* const* outputs) const;
   void run(const Plan& plan, const Given* inputs, void* const* outputs, Workspace& workspace) const;
 
  private:
+  std::shared_ptr<const Plan> new_plan(const Given* inputs, const std::vector<Whole>& answers) const;
+  Frame take_steps(const Plan& plan, const Given* inputs, void* const* outputs, Workspace& workspace) const;
+
   const Graph& graph_;
   const std::vector<Runner> parts_;
   const Kernels& kernels_;

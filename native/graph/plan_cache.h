@@ -10,42 +10,60 @@ namespace leanlstm {
 // For one thread at a time.
 class PlanCache {
  public:
-  // Calls `make` only for a call unlike those kept, and otherwise allocates nothing.
-  template <class Make>
-  const std::shared_ptr<const Plan>& find(const Graph& graph, const Given* inputs, const Make& make) {
-    note(graph, inputs);
-    auto found = std::find_if(kept_.begin(), kept_.end(), [&](const Kept& each) { return each.key == key_; });
-    if (found == kept_.end()) {
-      Kept made{key_, make()};
-      if (kept_.size() == kKeptPlans) kept_.pop_back();
-      found = kept_.insert(kept_.end(), std::move(made));
+  // The plan of a call, after any questions, which `ask` runs and gives the output of. `make` gets the answers so far.
+  // It is called only for a call unlike those kept, and otherwise nothing is allocated.
+  template <class Make, class Ask>
+  const std::shared_ptr<const Plan>& find(const Graph& graph, const Given* inputs, const Make& make, const Ask& ask) {
+    note_shapes(graph, inputs);
+    for (answers_.clear();;) {
+      const std::shared_ptr<const Plan>& plan = find_one(make);
+      if (!plan->is_question) return plan;
+      const Whole* answer = ask(*plan);
+      answers_.insert(answers_.end(), answer, answer + plan->outputs[0].size());
     }
-    std::rotate(kept_.begin(), found, found + 1);
-    return kept_.front().plan;
+  }
+
+  // The one plan that follows those answers, which may be a question.
+  template <class Make>
+  const std::shared_ptr<const Plan>& find_next(const Graph& graph, const Given* inputs,
+                                               const std::vector<Whole>& answers, const Make& make) {
+    note_shapes(graph, inputs);
+    answers_ = answers;
+    return find_one(make);
   }
 
  private:
-  static constexpr std::size_t kKeptPlans = 32;
+  static constexpr Index kKeptPlans = 32, kKeptWithQuestions = 8 * kKeptPlans;
 
   struct Kept {
-    std::vector<Whole> key;
+    std::vector<Whole> shapes, answers;
     std::shared_ptr<const Plan> plan;
   };
 
-  void note(const Graph& graph, const Given* inputs) {
-    key_.clear();
-    for (std::size_t at = 0; at < graph.inputs.size(); ++at) {
-      const Given& given = inputs[at];
-      key_.push_back(given.rank);
-      key_.insert(key_.end(), given.shape, given.shape + given.rank);
-      if (!graph.inputs[at].steers) continue;
-      const Index count = given.size();
-      key_.resize(key_.size() + count);
-      read_input(given, graph.inputs[at].element, count, key_.data() + key_.size() - count);
+  void note_shapes(const Graph& graph, const Given* inputs) {
+    shapes_.clear();
+    for (const Given* given = inputs; given != inputs + graph.inputs.size(); ++given) {
+      shapes_.push_back(given->rank);
+      shapes_.insert(shapes_.end(), given->shape, given->shape + given->rank);
     }
   }
 
-  std::vector<Whole> key_;
+  template <class Make>
+  const std::shared_ptr<const Plan>& find_one(const Make& make) {
+    const auto fits = [&](const Kept& each) { return each.shapes == shapes_ && each.answers == answers_; };
+    if (const auto found = std::find_if(kept_.begin(), kept_.end(), fits); found != kept_.end()) {
+      std::rotate(kept_.begin(), found, found + 1);
+    } else {
+      kept_.insert(kept_.begin(), {shapes_, answers_, make(answers_)});
+      const auto is_final = [](const Kept& each) { return !each.plan->is_question; };
+      while (Index(kept_.size()) > kKeptWithQuestions ||
+             std::count_if(kept_.begin(), kept_.end(), is_final) > kKeptPlans)
+        kept_.pop_back();
+    }
+    return kept_.front().plan;
+  }
+
+  std::vector<Whole> shapes_, answers_;
   std::vector<Kept> kept_;  // the most recently used first
 };
 

@@ -7,7 +7,10 @@
 namespace leanlstm {
 namespace {
 
-constexpr Index kMostCallBytes = Index(16) << 30, kMostKnownBytes = Index(64) << 20;
+constexpr Index kMostCallBytes = Index(16) << 30;
+// A plan keeps all that is as small as a shape. Of larger values, such as masks, those beyond a budget are computed by
+// each call.
+constexpr Index kAlwaysKeptBytes = 256, kKeptBytes = 2 << 20;
 constexpr Index kMostListed = 1 << 16;  // sizes, axes and the like that one operator is given
 
 template <class From>
@@ -46,16 +49,17 @@ void read_input(const Given& given, Element element, Index count, void* to) {
   std::copy_n(from, count * bytes_of(type_of(element)), static_cast<char*>(to));
 }
 
-Planner::Planner(const Graph& graph, const std::vector<Runner>& parts, const Kernels& kernels)
-    : kernels(kernels), parts_(parts), values_(graph.values) {
+Planner::Planner(const Graph& graph, const std::vector<Runner>& parts, const Kernels& kernels,
+                 const std::vector<Whole>& answers)
+    : kernels(kernels), parts_(parts), answers_(answers), values_(graph.values) {
   for (const Constant& each : graph.constants)
     values_[each.value] = add_buffer(each.type, each.shape, each.data.data());
 }
 
 Plan Planner::plan(const Graph& graph, const Block& body, const std::vector<Runner>& parts, const Kernels& kernels,
-                   const Given* inputs) {
+                   const Given* inputs, const std::vector<Whole>& answers) {
   const KernelMode mode;
-  Planner planner(graph, parts, kernels);
+  Planner planner(graph, parts, kernels, answers);
   for (std::size_t at = 0; at < graph.inputs.size(); ++at) {
     const Port& port = graph.inputs[at];
     const Shape shape(inputs[at].shape, inputs[at].shape + inputs[at].rank);
@@ -63,12 +67,14 @@ Plan Planner::plan(const Graph& graph, const Block& body, const std::vector<Runn
     if (port.shape && !std::equal(port.shape->begin(), port.shape->end(), shape.begin(), shape.end(), fits)) {
       refuse(port.label, " must have shape ", *port.shape, ", where -1 is any size, and not ", shape);
     }
-    planner.folding_ = port.steers;
-    const Tensor& input = planner.values_[at] = planner.make(type_of(port.element), shape);
-    if (port.steers) read_input(inputs[at], port.element, input.size(), planner.frame().at<char>(input.start));
-    planner.plan_.inputs.push_back(input);
+    planner.plan_.inputs.push_back(planner.values_[at] = planner.make(type_of(port.element), shape));
   }
-  const Tensors results = planner.follow(body);
+  Tensors results;
+  try {
+    results = planner.follow(body);
+  } catch (const Question& question) {
+    planner.ask(question.asked);
+  }
   planner.folding_ = false;
   ++planner.time_;
   for (const Tensor& result : results) {
@@ -79,6 +85,21 @@ Plan Planner::plan(const Graph& graph, const Block& body, const std::vector<Runn
   }
   planner.lay_out();
   return std::move(planner.plan_);
+}
+
+void Planner::ask(const Tensor& asked) {
+  folding_ = false;
+  plan_.is_question = true;
+  plan_.steps = deciding_steps_;
+  plan_.outputs = {dense(asked)};
+}
+
+Tensor Planner::answer(const Tensor& asked) {
+  if (asked.size() > kMostListed) refuse("it needs a few numbers where it has the shape ", asked.shape);
+  if (answered_ + asked.size() > Index(answers_.size())) throw Question{asked};
+  const auto first = answers_.begin() + answered_;
+  answered_ += asked.size();
+  return known(asked.shape, {first, first + asked.size()});
 }
 
 // An output that is a whole buffer of floats is computed where the caller wants it. Inputs keep their own buffers, as
@@ -99,7 +120,7 @@ Tensors Planner::follow(const Block& block) {
     try {
       outputs = apply(node);
     } catch (const std::invalid_argument& error) {
-      if (node.op->branches()) throw;
+      if (node.op->branches() || node.op->name == std::string_view("require")) throw;  // they say it all
       refuse("at the node ", node.label, ", ", error.what());
     }
     for (std::size_t at = 0; at < outputs.size(); ++at) values_[node.outputs[at]] = std::move(outputs[at]);
@@ -115,15 +136,22 @@ Tensors Planner::apply(const Node& node) {
   ++time_;
   Tensors inputs;
   for (const Index value : node.inputs) {
-    const Tensor& input = inputs.emplace_back(value == kAbsent ? Tensor{} : values_[value]);
+    Tensor& input = inputs.emplace_back(value == kAbsent ? Tensor{} : values_[value]);
     if (!input.is_given()) continue;
     const bool has_ids = node.by_ids && inputs.size() == 1;
     if (!has_ids && !node.op->accepts(inputs.size() - 1, input.type))
       refuse("input ", Index(inputs.size()), " has the wrong type");
     lives_[input.start.buffer].last = time_;
+    if (node.op->must_know(inputs.size() - 1) && !is_known(input)) input = values_[value] = answer(input);
     folding_ &= is_known(input);
   }
-  return node.op->branches() ? follow(node.branches[value_of(inputs[0]) ? 0 : 1]) : node.op->plan(*this, inputs);
+  if (node.op->branches()) return follow(node.branches[value_of(inputs[0]) ? 0 : 1]);
+  try {
+    return node.op->plan(*this, inputs);
+  } catch (const TooLargeToKeep&) {
+    folding_ = false;
+    return node.op->plan(*this, inputs);
+  }
 }
 
 // Each buffer takes the first gap among those that still live.
@@ -153,16 +181,17 @@ Tensor Planner::add_buffer(Type type, const Shape& shape, char* fixed) {
 }
 
 Tensor Planner::make_known(Type type, const Shape& shape) {
-  const Index bytes = checked_size(shape) * bytes_of(type) + 1;
-  if ((known_bytes_ += bytes) > kMostKnownBytes) {
-    refuse("the values that follow from the shapes alone would take more than 64 MiB, which is the limit");
-  }
-  plan_.known.emplace_back().reserve(bytes);
+  plan_.known.emplace_back().reserve(checked_size(shape) * bytes_of(type) + 1);
   return add_buffer(type, shape, plan_.known.back().data());
 }
 
 Tensor Planner::make(Type type, const Shape& shape) {
-  return folding_ ? make_known(type, shape) : add_buffer(type, shape, nullptr);
+  if (!folding_) return add_buffer(type, shape, nullptr);
+  if (const Index bytes = checked_size(shape) * bytes_of(type); bytes > kAlwaysKeptBytes) {
+    if (known_bytes_ + bytes > kKeptBytes) throw TooLargeToKeep{};
+    known_bytes_ += bytes;
+  }
+  return make_known(type, shape);
 }
 
 Tensor Planner::known(const Shape& shape, const std::vector<Whole>& values) {
@@ -187,7 +216,10 @@ Whole Planner::value_of(const Tensor& known) const {
 }
 
 void Planner::emit(const Tensor& result, Step step) {
-  if (result.size()) folding_ ? step(frame()) : plan_.steps.push_back(std::move(step));
+  if (!result.size()) return;
+  if (folding_) return step(frame());
+  if (node_ && node_->decides) deciding_steps_.push_back(step);
+  plan_.steps.push_back(std::move(step));
 }
 
 void Planner::copy(const Tensor& from, const Tensor& to) {

@@ -37,8 +37,10 @@ struct Frame {
 using Step = std::function<void(const Frame&)>;
 using Tensors = std::vector<Tensor>;
 
-// Immutable, so threads share it.
+// Immutable, so threads share it. Where a shape or a branch depends on a call's values, the plan is a question: its
+// steps compute just those few numbers, as its one output, and the next plan is made for their values.
 struct Plan {
+  bool is_question = false;
   Tensors inputs, outputs;  // all dense
   std::vector<Step> steps;
   std::vector<Place> places;
@@ -60,12 +62,13 @@ struct Given {
 
 void read_input(const Given& given, Element element, Index count, void* to);
 
-// What operators plan with. A node whose inputs are all known runs at once, and so its outputs are known too.
+// What operators plan with. A small node whose inputs are all known runs at once, and so its outputs are known too.
 class Planner {
  public:
-  // `body` stands in for the graph's own.
+  // `body` stands in for the graph's own. Only the shapes of `inputs` are read. `answers` has the outputs of the
+  // earlier questions, one after another.
   static Plan plan(const Graph& graph, const Block& body, const std::vector<Runner>& parts, const Kernels& kernels,
-                   const Given* inputs);
+                   const Given* inputs, const std::vector<Whole>& answers);
 
   const Kernels& kernels;
 
@@ -82,6 +85,8 @@ class Planner {
 
   // Adds a step that writes `result`, unless that is empty.
   void emit(const Tensor& result, Step step);
+  // The same for a step that touches only what is known, whatever else its node reads.
+  void run_now(const Tensor& result, const Step& step) const { result.size() ? step(frame()) : void(); }
   void copy(const Tensor& from, const Tensor& to);
   Tensor dense(const Tensor& tensor);
   Tensor reshaped(const Tensor& tensor, const Shape& shape);
@@ -91,22 +96,32 @@ class Planner {
     Index values, bytes, first, last;
   };
 
-  Planner(const Graph& graph, const std::vector<Runner>& parts, const Kernels& kernels);
+  struct Question {
+    Tensor asked;
+  };
+  struct TooLargeToKeep {};
+
+  Planner(const Graph& graph, const std::vector<Runner>& parts, const Kernels& kernels,
+          const std::vector<Whole>& answers);
   Tensor add_buffer(Type type, const Shape& shape, char* fixed);
   Tensor make_known(Type type, const Shape& shape);
   Tensors follow(const Block& block);
   Tensors apply(const Node& node);
+  Tensor answer(const Tensor& asked);
+  void ask(const Tensor& asked);
   void lay_out();
   void place_output(const Tensor& result, const Port& port);
   Frame frame() const { return {plan_.places.data(), &workspace_, nullptr}; }
 
   const std::vector<Runner>& parts_;
+  const std::vector<Whole>& answers_;
   mutable Workspace workspace_;  // for the nodes that run at once
   Plan plan_;
+  std::vector<Step> deciding_steps_;
   Tensors values_;
   std::vector<Life> lives_;
   const Node* node_ = nullptr;
-  Index time_ = 0, known_bytes_ = 0;
+  Index time_ = 0, known_bytes_ = 0, answered_ = 0;
   bool folding_ = false;
 };
 

@@ -66,7 +66,9 @@ void Stream::reset() {
 }
 
 const Plan& Stream::plan_for(const Given* inputs) {
-  return *plans_.find(model_.graph(), inputs, [&] { return model_.plan(inputs); });
+  const auto make = [&](const std::vector<Whole>& answers) { return model_.plan(inputs, answers); };
+  return *plans_.find(model_.graph(), inputs, make,
+                      [&](const Plan& question) { return model_.ask(question, inputs, workspace_); });
 }
 
 const std::vector<OwnedArray>& Stream::run(Given* inputs) {

@@ -8,7 +8,7 @@
 namespace leanlstm {
 namespace {
 
-constexpr Index kMostGraphValues = 1 << 18, kMostNesting = 16;
+constexpr Index kMostGraphValues = 1 << 18, kMostNesting = 16, kLongestReason = 1000;
 
 const Json& list_in(const Json& entry, const char* key) {
   if (!entry[key].is_array()) refuse("the graph's '", key, "' must be a list");
@@ -64,7 +64,9 @@ class Reader {
       add_constant(constant["value"], array_of(constant["array"], arrays));
     graph_.body = block_of(entry["body"], graph_.outputs.size(), 0);
     graph_.values = states_.size();
-    find_steering_inputs();
+    std::vector<bool> deciding(graph_.values);
+    mark_deciding(graph_.body, deciding);
+    for (std::size_t at = 0; at < graph_.inputs.size(); ++at) graph_.inputs[at].decides = deciding[at];
     return std::move(graph_);
   }
 
@@ -112,7 +114,7 @@ class Reader {
   Node node_of(const Json& entry, Index depth) {
     check_fields(entry, "a node", {"op", "label", "inputs", "outputs"}, {"part", "branches"});
     Node node{entry["op"].is_string() ? operator_named(entry["op"].get<std::string>()) : nullptr,
-              shown(entry["label"]),
+              shown(entry["label"], entry["op"] == "require" ? kLongestReason : kLongestShown),
               {},
               {},
               kAbsent,
@@ -138,30 +140,19 @@ class Reader {
     return node;
   }
 
-  // Marks the values that a plan must know, from the last node back.
-  static void mark_known(const Block& block, std::vector<bool>& known) {
+  // Marks the values that shapes and branches depend on, and the nodes that make them, from the last node back.
+  static void mark_deciding(Block& block, std::vector<bool>& deciding) {
     for (auto node = block.nodes.rbegin(); node != block.nodes.rend(); ++node) {
-      for (const Block& branch : node->branches) {
+      for (Block& branch : node->branches) {
         for (std::size_t at = 0; at < branch.results.size(); ++at) {
-          if (known[node->outputs[at]]) known[branch.results[at]] = true;
+          if (deciding[node->outputs[at]]) deciding[branch.results[at]] = true;
         }
-        mark_known(branch, known);
+        mark_deciding(branch, deciding);
       }
-      const bool wanted = std::any_of(node->outputs.begin(), node->outputs.end(), [&](Index v) { return known[v]; });
+      node->decides = std::any_of(node->outputs.begin(), node->outputs.end(), [&](Index v) { return deciding[v]; });
       for (std::size_t at = 0; at < node->inputs.size(); ++at) {
-        const bool needed = node->op->must_know(at) || (wanted && node->op->reads_values(at));
-        if (needed && node->inputs[at] != kAbsent) known[node->inputs[at]] = true;
-      }
-    }
-  }
-
-  void find_steering_inputs() {
-    std::vector<bool> known(graph_.values);
-    mark_known(graph_.body, known);
-    for (std::size_t at = 0; at < graph_.inputs.size(); ++at) {
-      Port& input = graph_.inputs[at];
-      if ((input.steers = known[at]) && input.element == Element::float32) {
-        refuse("a shape or a branch depends on the values of the floating-point input ", input.label);
+        const bool needed = node->op->must_know(at) || (node->decides && node->op->reads_values(at));
+        if (needed && node->inputs[at] != kAbsent) deciding[node->inputs[at]] = true;
       }
     }
   }

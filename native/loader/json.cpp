@@ -3,8 +3,6 @@
 namespace leanlstm {
 namespace {
 
-constexpr std::size_t kLongestShown = 200;
-
 // Whether `text` begins with the escape of a first (\ud800 to \udbff) or of a second surrogate.
 bool is_surrogate(std::string_view text, bool second) {
   const std::string_view digits = second ? "cdefCDEF" : "89abAB";
@@ -38,10 +36,10 @@ Json parse_json(std::string_view text) {
   return Json::parse(clean, nullptr, false);
 }
 
-std::string shown(const Json& value) {
+std::string shown(const Json& value, std::size_t longest) {
   std::string text = value.dump(-1, ' ', true, Json::error_handler_t::replace);
   if (value.is_string()) text.front() = text.back() = '\'';
-  return text.size() <= kLongestShown ? text : text.substr(0, kLongestShown) + "...";
+  return text.size() <= longest ? text : text.substr(0, longest) + "...";
 }
 
 bool is_between(const Json& value, Index least, Index most) {

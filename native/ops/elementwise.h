@@ -73,7 +73,7 @@ void elementwise(Elementwise op, Strided first, Strided second, Index count, flo
     LEANLSTM_CASE(divide, a / b);
     LEANLSTM_CASE(maximum, maximum(a, b));
     LEANLSTM_CASE(minimum, minimum(a, b));
-    LEANLSTM_CASE(sigmoid, 1 / sigmoid_denominator(Abreast<1>{a}).at[0]);
+    LEANLSTM_CASE(sigmoid, 1 / (1 + exponential(-a)));  // a cell's own stops short, which a logarithm would show
     LEANLSTM_CASE(tanh, tanh_of(Abreast<1>{a}).at[0]);
     LEANLSTM_CASE(exp, exponential(a));
     LEANLSTM_CASE(sqrt, square_root(a));

@@ -237,11 +237,11 @@ def test_an_unknown_attribute_is_refused():
         import_graph(model, {})
 
 
-def test_a_shape_must_not_depend_on_floats(tmp_path):
+def test_a_shape_may_depend_on_floats(tmp_path):
     g = Drawn()
     y = g("ConstantOfShape", g("Cast", "x", to=TensorProto.INT64))
-    with pytest.raises(ValueError, match="depends on the values of the floating-point input 'x'"):
-        leanlstm.Model(saved(g.model([value("x", [2])], [value(y, None)]), tmp_path))
+    model = leanlstm.Model(saved(g.model([value("x", [2])], [value(y, None)]), tmp_path))
+    assert [model(np.float32(x)).shape for x in ([2.5, 3], [1, 4], [2, 3.9])] == [(2, 3), (1, 4), (2, 3)]
 
 
 def test_a_huge_shape_is_refused_before_any_memory_is_taken():

@@ -56,6 +56,14 @@ class GraphBuilder:
         self._nodes.append(Node(op, tuple(inputs), tuple(made), self.label))
         return made
 
+    def require(self, x: int, checked: int, reason: str, shown: int | None = None) -> int:
+        """x, in a call where none of `checked` is negative. `shown`, or else the negative number, ends the reason."""
+        if checked in self.constants and (self.constants[checked] >= 0).all():
+            return x
+        made = self.unknown(real=self.is_real(x))
+        self._nodes.append(Node("require", (x, checked, shown), (made,), reason))
+        return made
+
     def add_layer(self, op: str, name: str, inputs: Sequence[int | None], outputs: int) -> list[int]:
         """`name` is one of `parts`."""
         made = [self.unknown(real=True) for _ in range(outputs)]

@@ -89,6 +89,15 @@ def _taps(g: GraphBuilder, x: int, windows: Sequence[Window]) -> list[int]:
     return taps
 
 
+def embedding(g: GraphBuilder, table: int, ids: int) -> int:
+    return g("gather", table, from_the_start(g, ids), np.array(0))
+
+
+def from_the_start(g: GraphBuilder, ids: int) -> int:
+    """For an operator that refuses a negative id, where ours would count it from the end."""
+    return g.require(ids, ids, f"the ids of {g.label!r} cannot be negative, and one is")
+
+
 def normalised(g: GraphBuilder, x: int, axes: list[int], epsilon: float) -> int:
     centred = g("subtract", x, g("mean", x, axes))
     return g("divide", centred, g("sqrt", g("add", g("mean", g("multiply", centred, centred), axes), float(epsilon))))
@@ -99,8 +108,7 @@ def leaky_relu(g: GraphBuilder, x: int, slope: int) -> int:
 
 
 def elu(g: GraphBuilder, x: int, alpha: float) -> int:
-    below = g("subtract", g("exp", g("minimum", x, 0.0)), 1.0)
-    return g("add", g("maximum", x, 0.0), g("multiply", below, float(alpha)))
+    return g("add", g("maximum", x, 0.0), g("multiply", expm1(g, g("minimum", x, 0.0)), float(alpha)))
 
 
 def gelu(g: GraphBuilder, x: int) -> int:
@@ -108,8 +116,20 @@ def gelu(g: GraphBuilder, x: int) -> int:
 
 
 def softplus(g: GraphBuilder, x: int) -> int:
-    small = g("exp", g("minimum", x, g("multiply", x, -1.0)))
-    return g("add", g("maximum", x, 0.0), g("log", g("add", small, 1.0)))
+    return g("add", g("maximum", x, 0.0), log1p(g, g("exp", g("minimum", x, g("multiply", x, -1.0)))))
+
+
+def log1p(g: GraphBuilder, x: int) -> int:
+    """With what rounding 1 + x lost, which is all of a small x. At the ends of `near`, nothing is lost."""
+    near = g("maximum", g("minimum", x, 1.0), -0.5)
+    rounded = g("add", near, 1.0)
+    lost = g("subtract", near, g("subtract", rounded, 1.0))
+    return g("add", g("log", g("add", x, 1.0)), g("divide", lost, rounded))
+
+
+def expm1(g: GraphBuilder, x: int) -> int:
+    """In a form that subtracts nothing, and so keeps the digits of a small x."""
+    return g("multiply", g("tanh", g("multiply", x, 0.5)), g("add", g("exp", x), 1.0))
 
 
 def hard_sigmoid(g: GraphBuilder, x: int, slope: float, offset: float) -> int:

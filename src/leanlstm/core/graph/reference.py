@@ -142,6 +142,13 @@ def _put_along(x: Array, ids: Array, axis: Array, updates: Array) -> Array:
     return result
 
 
+def _require(x: Array, checked: Array, shown: Array | None) -> Array:
+    """The node's label says why a call is refused, and `shown` or else the negative number follows it."""
+    if (checked < 0).any():
+        raise ValueError(f"a requirement fails for {checked.min() if shown is None else shown.tolist()}")
+    return x
+
+
 OPERATORS: dict[str, Callable[..., Any]] = {
     "shape": lambda x: np.array(x.shape, np.int64),
     "size": np.size,
@@ -191,4 +198,5 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "softmax": _softmax,
     "top_k": _top_k,
     "matmul": np.matmul,
+    "require": _require,
 }
