@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+import warnings
 
 import pytest
 import torch
@@ -183,6 +184,11 @@ def test_a_submodule_with_half_of_a_narrowing_runs_only_inside_its_model(tmp_pat
         with fast.encoder.register_forward_hook(lambda *_: None), pytest.raises(ValueError, match="forward hook"):
             fast(x)
     torch.testing.assert_close(torch.from_numpy(leanlstm.Model(result, x)(x.numpy())), model(x), atol=1e-3, rtol=0)
+    with pytest.raises(ValueError, match="narrowed or thinned the units"):
+        leanlstm.Model(result.model.encoder, x)
+    with warnings.catch_warnings(action="ignore"):
+        for fast in (torch.compile(result.model, backend="eager"), torch.export.export(result.model, (x,)).module()):
+            torch.testing.assert_close(fast(x), model(x), atol=1e-3, rtol=0)
     assert leanlstm.restore(result.model).encoder(x).shape == (2, 64)
 
 

@@ -51,7 +51,7 @@ class EntryPoints:
         codes, earlier = {method.code for method in self._methods}, sys.gettrace()
         outside = set(_stack(sys._getframe()))
 
-        def note(frame: FrameType, event: str, argument: Any) -> Any:
+        def note(frame: FrameType, event: Any, argument: Any) -> Any:
             if frame.f_code in codes and all(up in outside or up.f_code not in codes for up in _stack(frame.f_back)):
                 names, _, keywords, values = inspect.getargvalues(frame)
                 given = [(name, values[name]) for name in names[1:]] + ([(f"**{keywords}", None)] if keywords else [])

@@ -82,7 +82,7 @@ def to_archive(model: object) -> Archive:
         "stock": stock,
         "ranks": {name: ranks_of(module) for name, module in modules.items() if isinstance(module, Factored)},
         "eval": [name for name, module in modules.items() if not module.training],
-        "guards": {name: sorted(each.callers) for name, module in modules.items() if (each := guard_of(module))},
+        "guards": {name: sorted(own.callers) for name, module in modules.items() if (own := guard_of(module))},
         "broken_ties": {name: each.broken_ties for name, each in accelerators.items()},
         "checked": any(each.conversion.checked for each in accelerators.values()),
     }
@@ -189,7 +189,7 @@ def from_archive(
         unguard(module)
         if callers := notes.get("guards", {}).get(name):
             own = (getattr(model, each.rpartition(".")[2], None) for each in callers)  # its class may have another name
-            guard(module, name, [*callers, *(each.__qualname__ for each in own if hasattr(each, "__qualname__"))])
+            guard(module, name, [*callers, *(getattr(each, "__qualname__", callers[0]) for each in own)])
     return model
 
 

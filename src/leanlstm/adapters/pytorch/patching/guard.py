@@ -3,10 +3,10 @@
 import sys
 from collections.abc import Iterable
 from types import FrameType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from torch import nn
-from torch.compiler import is_compiling
+from torch.compiler import is_dynamo_compiling
 
 from leanlstm.adapters.pytorch import compat
 
@@ -22,8 +22,8 @@ class Guard(NamedTuple):
     name: str
     callers: frozenset[str]
 
-    def __call__(self, module: nn.Module, _: object) -> None:
-        if is_compiling():
+    def __call__(self, module: nn.Module, _: object, /) -> None:
+        if is_dynamo_compiling() or compat.compile_hook() is not None:  # Dynamo's frames have other names
             return
         frame: FrameType | None = sys._getframe(1)
         while frame is not None and frame.f_code.co_qualname not in self.callers:
@@ -38,7 +38,8 @@ class Guard(NamedTuple):
 
 def guard(module: nn.Module, name: str, callers: Iterable[str]) -> None:
     unguard(module)
-    module.register_forward_pre_hook(Guard(name, frozenset(callers)))
+    hook: Any = Guard(name, frozenset(callers))
+    module.register_forward_pre_hook(hook)
 
 
 def guard_of(module: nn.Module) -> Guard | None:
