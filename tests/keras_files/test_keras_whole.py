@@ -46,7 +46,7 @@ def edited(source, target, edit):
 @pytest.mark.parametrize(
     "name",
     [
-        *(f"{name}.keras" for name in [*IN_BOTH, "masks", "own_mask", "windows", "shared"]),
+        *(f"{name}.keras" for name in [*IN_BOTH, "masks", "own_mask", "windows", "shared", "masked_sum"]),
         *(f"{name}.h5" for name in IN_BOTH),
     ],
 )
@@ -80,7 +80,6 @@ def test_a_stream_carries_the_state_that_a_model_returns(folder):
     [
         ("lambdas", "the layer 'mine' is not supported: it is a Lambda"),
         ("stateful", "stateful"),
-        ("masked_sum", "mask"),
     ],
 )
 def test_what_is_not_supported_is_refused_by_name(folder, name, reason):

@@ -90,4 +90,4 @@ def _had_hard_gates(version: Version | None, shapes: Shapes) -> bool:
     if version is None or is_cudnn(shapes):
         return False
     changed_early = version.in_tensorflow and stored_kind(shapes) is not GRU_RESET_FIRST
-    return (version.major, version.minor) < (2, 2 if changed_early else 3)
+    return version.release < (2, 2 if changed_early else 3)

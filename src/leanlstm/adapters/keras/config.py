@@ -12,18 +12,22 @@ RECURRENT = re.compile(r"LSTM|GRU|RNN|Bidirectional")
 
 
 class Entry(NamedTuple):
-    """A layer, a cell or an activation."""
+    """A layer, a cell, an activation or a dtype policy. `title` has the package that a user registered it in."""
 
     kind: str
     options: Any
     is_custom: bool
+    title: str
 
     @classmethod
     def of(cls, entry: Any) -> "Entry":
         if not isinstance(entry, dict) or not isinstance(entry.get("class_name"), str) or "config" not in entry:
             raise ValueError("it is damaged: a layer in its configuration lacks 'class_name' or 'config'")
         module = str(entry.get("module", "keras")).partition(".")[0]
-        return cls(entry["class_name"].rpartition(">")[2], entry["config"], module not in ("keras", "tf_keras"))
+        registered = str(entry.get("registered_name"))  # an .h5 file has no modules, and this as the class's name
+        title = registered if ">" in registered else entry["class_name"]
+        is_custom = module not in ("keras", "tf_keras") or ">" in title
+        return cls(entry["class_name"].rpartition(">")[2], entry["config"], is_custom, title)
 
     @property
     def is_recurrent(self) -> bool:
@@ -71,7 +75,7 @@ def snake_case(kind: str) -> str:
 
 def _children(entry: Entry) -> list[Any] | None:
     found = entry.options if isinstance(entry.options, list) else entry.options.get("layers")  # a list before 2.2.3
-    is_model = isinstance(found, list) and all(isinstance(each, dict) for each in found)
+    is_model = isinstance(found, list) and all(isinstance(each, dict) and "class_name" in each for each in found)
     return found if is_model and found else None
 
 
@@ -86,7 +90,7 @@ def _inside(model: Entry, names: tuple[str, ...], place: Place, frozen: bool) ->
         inner = (*place, "layers", f"{group}_{seen[group]}" if seen[group] else group)
         seen[group] += 1
         name = str(name or inner[-1])
-        if entry.kind == "TimeDistributed":  # it only reshapes what its layer is given
+        if entry.kind == "TimeDistributed" and "layer" in entry.options:  # it only reshapes what its layer is given
             entry, inner = Entry.of(entry.options["layer"]), (*inner, "layer")
         is_frozen = frozen or (isinstance(entry.options, dict) and entry.options.get("trainable") is False)
         if _children(entry):

@@ -116,16 +116,16 @@ def _by_class(file: Hdf5, described: list[Described]) -> tuple[list[Held], list[
         owner = owner[:-1] if owner[-1] == "cell" else owner
         is_backward = owner[-1:] == DIRECTIONS[1:]
         owner = owner[:-1] if owner and owner[-1] in DIRECTIONS else owner
-        layer = by_place.get(_usual(owner))
+        layer = by_place.get(usual(owner))
         held = found.setdefault(owner, Held("/".join(layer.names) if layer else _name(file, owner), layer))
         (held.backward if is_backward else held.forward).append(weights[: len(CELL_WEIGHTS)])
         held.extra += ["/".join(each[len(owner) :]) for each in weights[len(CELL_WEIGHTS) :]]
-        held.groups += [each[-1] for each in (_usual(owner), place) if each[-2:-1] in (("layers",), ("cells",))]
+        held.groups += [each[-1] for each in (usual(owner), place) if each[-2:-1] in (("layers",), ("cells",))]
     alone = []
     for place in others:
         if owners := [place[:end] for end in range(1, len(place) + 1) if place[:end] in found]:
             found[owners[-1]].extra.append("/".join(numbered[place][0][len(owners[-1]) :]))
-        elif _usual(place) not in by_place:
+        elif usual(place) not in by_place:
             alone.append(place)
     layers, names = list(found.values()), []
     taken = {held.name for held in layers}
@@ -136,7 +136,7 @@ def _by_class(file: Hdf5, described: list[Described]) -> tuple[list[Held], list[
             continue
         inner = [each[0] for at, each in numbered.items() if at != place and at[: len(place)] == place]
         extra = ["/".join(each[len(place) :]) for each in (*weights[len(CELL_WEIGHTS) :], *inner)]
-        groups = [place[-1]] if _usual(place)[-2:-1] == ("layers",) else []
+        groups = [place[-1]] if usual(place)[-2:-1] == ("layers",) else []
         layers.append(Held(name, forward=[weights[: len(CELL_WEIGHTS)]], extra=extra, groups=groups))
         taken.add(name)
     return layers, names
@@ -159,12 +159,12 @@ def _shaped_as(shapes: Shapes) -> Kind | None:
     return plain_kind(shapes[1]) if len(shapes) > 1 and shapes[0][1:] == shapes[1][1:] else None
 
 
-def _usual(place: Place) -> Place:
+def usual(place: Place) -> Place:
     """Keras 2 reaches a model's layers through another attribute."""
     return tuple("layers" if part == "_layer_checkpoint_dependencies" else part for part in place)
 
 
 def _name(file: Hdf5, place: Place) -> str:
     """Later releases note each layer's name; before, there is only its group's."""
-    steps = [place[: end + 1] for end, part in enumerate(_usual(place)) if part != "layers"]
+    steps = [place[: end + 1] for end, part in enumerate(usual(place)) if part != "layers"]
     return "/".join(file.text((*step, "vars"), "name") or step[-1] for step in steps)

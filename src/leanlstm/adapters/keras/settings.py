@@ -1,6 +1,7 @@
 """What a layer computes, from its configuration. Whatever would change results and is not supported is refused."""
 
-from collections.abc import Collection, Mapping
+import re
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from leanlstm.adapters.keras.config import Entry
@@ -26,6 +27,13 @@ WITHOUT_EFFECT = {
     *("unroll", "implementation", "use_cudnn", "enable_caching_device", "batch_input_shape", "batch_size"),
     *("input_shape", "input_dim", "input_length"),
 }
+NOISE = ("rate", "stddev", "noise_shape")
+TRAINING_OPTIONS = {
+    "BatchNormalization": ("momentum", "synchronized", "renorm_clipping", "renorm_momentum"),
+    **dict.fromkeys(["Dropout", "SpatialDropout1D", "GaussianNoise", "GaussianDropout"], NOISE),
+}
+FLOATS = ("float32", "float64", "float16", "bfloat16")
+POLICIES = ("Policy", "PolicyV1", "DTypePolicy", "FloatDTypePolicy")
 FOR_TRAINING = ("_initializer", "_regularizer", "_constraint")
 
 
@@ -91,10 +99,10 @@ def _direction(entry: Entry, version: Version, subclasses: Collection[str]) -> D
 
 def _cell(cell: Entry, stock: Mapping[str, Kind], version: Version, subclasses: Collection[str]) -> CellSettings:
     options, kind = cell.options, None
-    if cell.kind not in subclasses:
-        if cell.is_custom or (kind := stock.get(cell.kind)) is None:
-            raise UnsupportedError(why_not(cell.kind, cell.is_custom))
+    if not cell.is_custom and (kind := stock.get(cell.kind)) is not None:
         _check_options(cell, *["reset_after"] * (kind is GRU))
+    elif cell.kind not in subclasses:
+        raise UnsupportedError(why_not(cell.kind, cell.is_custom))
     # Keras's GRU reset first until it had the option.
     reset_after = options.get("reset_after", cell.kind == "CuDNNGRU" if kind is GRU else None)
     found = CellSettings.of(options.get("activation", "tanh"), options.get("recurrent_activation", "sigmoid"), version)
@@ -118,23 +126,44 @@ def why_not(kind: str, is_custom: bool) -> str:
     return f"the code of {kind} is not in the file; {remedy}"
 
 
+def compute_type(entry: Entry) -> str:
+    """What its dtype policy computes in. For a policy that quantises, or one of the user's, it is the class."""
+    policy = (entry.options.get("dtype") if isinstance(entry.options, dict) else None) or "float32"
+    if isinstance(policy, dict):
+        own = Entry.of(policy)
+        policy = own.options["name"] if own.kind in POLICIES and not own.is_custom else f"a {own.title}"
+    return str(policy).removeprefix("mixed_")
+
+
+def objections(entry: Entry, own: Iterable[str], wording: str = "it has the option {!r}") -> list[str]:
+    """To its dtype policy, and to the options that are neither its `own` nor without effect. None sets no option."""
+    known = {*WITHOUT_EFFECT, *TRAINING_OPTIONS.get(entry.kind, ()), *own}
+    given = [key for key, value in entry.options.items() if value is not None and not key.endswith(FOR_TRAINING)]
+    found = [wording.format(key) for key in given if key not in known]
+    is_plain = re.fullmatch(r"(b?float|u?int)\d+|bool|string", dtype := compute_type(entry))
+    return found if is_plain else [*found, f"its dtype policy is {dtype}"]
+
+
 def _check_options(entry: Entry, *own: str) -> None:
-    known = READ | CHOSEN_BY_CALLER | WITHOUT_EFFECT | set(own)
-    if unknown := [key for key in entry.options if key not in known and not key.endswith(FOR_TRAINING)]:
-        raise UnsupportedError(f"its option {unknown[0]!r} is not supported")
+    if found := objections(entry, [*READ, *CHOSEN_BY_CALLER, *own], "its option {!r} is not supported"):
+        raise UnsupportedError(", and ".join(found))
 
 
-def _activation(given: Any, version: Version) -> Activation:
+def activation_name(given: Any, known: Collection[str]) -> str:
     name = "linear" if given is None else given
     if isinstance(given, dict):
         entry = Entry.of(given)
-        if entry.kind == "LeakyReLU" and not entry.is_custom:
-            return Activation("leakyrelu", entry.options.get("negative_slope", entry.options.get("alpha")))
-        name = entry.options if entry.kind == "function" else entry.kind
+        name = entry.options if entry.kind == "function" else entry.title
         if entry.is_custom:
             raise UnsupportedError(f"its activation {name!r} is custom code, which is not loaded")
-    if name == "hard_sigmoid":
-        return Activation("hardsigmoid", HARD_SIGMOID_SLOPES[version.major], 0.5)
-    if not isinstance(name, str) or name not in ACTIVATIONS:
-        raise UnsupportedError(f"its activation {name!r} is not one of hard_sigmoid, {', '.join(ACTIVATIONS)}")
-    return ACTIVATIONS[name]
+    if not isinstance(name, str) or name not in known:
+        raise UnsupportedError(f"its activation {name!r:.80} is not one of {', '.join(known)}")
+    return name
+
+
+def _activation(given: Any, version: Version) -> Activation:
+    if isinstance(given, dict) and (entry := Entry.of(given)).kind == "LeakyReLU" and not entry.is_custom:
+        _check_options(entry, "negative_slope", "alpha")
+        return Activation("leakyrelu", entry.options.get("negative_slope", entry.options.get("alpha")))
+    known = {"hard_sigmoid": Activation("hardsigmoid", HARD_SIGMOID_SLOPES[version.major], 0.5), **ACTIVATIONS}
+    return known[activation_name(given, known)]

@@ -32,6 +32,15 @@ class Version(NamedTuple):
             raise ValueError(f"the Keras version is {text!r}, and only versions 2 and 3 are read")
         return cls(int(found[1]), int(found[2] or 15), found.string.endswith("-tf"))  # a bare 2 is its last release
 
+    @property
+    def release(self) -> tuple[int, int]:
+        return self.major, self.minor
+
+    @property
+    def is_standalone(self) -> bool:
+        """Whether it is of the time before Keras became a part of TensorFlow."""
+        return self.release < (2, 4) and not self.in_tensorflow
+
 
 class Source(NamedTuple):
     """A file of weights alone has no `config`, and may have no `version`. `indexed` weights are all of their shards."""
