@@ -134,3 +134,18 @@ def test_ctrl_c_in_the_last_stage_keeps_the_result(owner, name, monkeypatch):
     assert "int8" in forms(result).values()
     assert "interrupted" in str(result)
     torch.testing.assert_close(result.model(x), model(x), rtol=0, atol=0.01)
+
+
+def test_a_request_is_timed_on_changing_values():
+    seen = set()
+
+    def call(model, x):
+        seen.add(x.numpy().tobytes())
+        return model(x)
+
+    request = torch.randn(1, 12, 16)
+    with TorchHost(Tagger(), call=call) as host:
+        timed = host.timed(request)
+        for _ in range(50):
+            timed()
+    assert len(seen) >= 49

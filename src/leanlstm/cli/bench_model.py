@@ -19,7 +19,7 @@ from leanlstm.cli.common import CommandError, Report
 from leanlstm.compress import rewrite_part
 from leanlstm.core import PRECISIONS, Network, Part, Recipe
 from leanlstm.core.text import columns, escaped
-from leanlstm.machine import laps, race
+from leanlstm.machine import changing, laps, race
 from leanlstm.runtime import PackedNetwork
 
 SECONDS, ROUNDS = 2.0, 9
@@ -104,10 +104,11 @@ def _time_sessions(args: argparse.Namespace, reader: Runnable, contestants: Cont
 
     with tapped(reader) as seen:
         feeder.run(reader, clips[0])
-    calls: dict[str, Callable[[], object]] = {
-        key: partial(feeder.run, each, clips[0]) for key, each in sessions.items()
+    calls = {
+        key: changing(partial(feeder.run, each, clips[0]), clips[0][0].values())
+        for key, each in (sessions | {READER: reader}).items()
     }
-    calls |= {READER: partial(feeder.run, reader, clips[0]), LSTMS_ALONE: alone(reader, seen, PackedNetwork)}
+    calls[LSTMS_ALONE] = alone(reader, seen, PackedNetwork)
     found = laps(calls, seconds=SECONDS, rounds=ROUNDS, warm=True)
     gains = {key: found.gain(key, first) for key in calls}
     seconds = {key: found.median(first) / gain.ratio for key, gain in gains.items()}

@@ -1,8 +1,9 @@
 """How far the working model's outputs are from the original's."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from itertools import islice, tee
 from time import perf_counter
 from typing import Any
 
@@ -23,6 +24,7 @@ class Comparison:
     A model that remembers a state is first given the `lead_in`, for as long again. Those outputs do not count.
 
     Attributes:
+        measure: the user's own `error`, if any.
         magnified: by output, the factor by which its guarded error exceeds its plain one.
         seconds: what each sample took when it was last run.
     """
@@ -30,19 +32,19 @@ class Comparison:
     def __init__(
         self,
         host: Host,
-        samples: Sequence[Any],
+        samples: Iterable[Any],
         seconds: float,
         error: Callable[[Any, Any], Any] | None = None,
         *,
         lead_in: Sequence[Any] = (),
     ) -> None:
-        self._host, self._error = host, error
+        self._host, self.measure = host, error
         self._lead_in: list[Any] = []
         self.magnified: dict[str, float] = {}
         self.seconds: list[float] = []
         self._references: list[Any] = []
         self._moments: dict[str, Any] = {}
-        kept = 0
+        kept, (samples, taken) = 0, tee(samples)
         with suppress(OutOfTimeError), host.streaming():
             for sample in within(seconds, lead_in):
                 host.output(sample)
@@ -54,17 +56,17 @@ class Comparison:
                 kept += sum(array.nbytes for array in arrays.values())
                 if kept > MOST_BYTES:
                     break
-        self.samples = list(samples[: len(self._references)])
+        self.samples = list(islice(taken, len(self._references)))
         self.has_outputs = bool(self._moments) or kept > 0
 
     def error(self, count: int | None = None) -> Error:
         """On the first `count` samples: the user's error at its worst one, or else that of the worst output."""
-        if self._error is not None:
-            return largest_of(self._own_errors(self._error, count))
+        if self.measure is not None:
+            return largest_of(self._own_errors(self.measure, count))
         return self.tally(count).error(self.magnified)
 
     def tally(self, count: int | None = None) -> Tally:
-        assert self._error is None
+        assert self.measure is None
         tally = Tally()
         with self._streaming():
             for output, references in zip(self._run(self.samples[:count]), self._references, strict=False):
@@ -73,9 +75,9 @@ class Comparison:
 
     def distance(self) -> float:
         """Roughly additive over independent changes to the model."""
-        if self._error is None:
+        if self.measure is None:
             return self.error().guarded ** 2
-        return float(np.mean(np.square(self._own_errors(self._error, None))))
+        return float(np.mean(np.square(self._own_errors(self.measure, None))))
 
     def variations(self) -> dict[str, float]:
         """For each floating-point output of the original, the share of its norm that is not a constant offset."""
@@ -85,6 +87,12 @@ class Comparison:
             if count >= LEAST_VALUES and 0 < count * squares < math.inf
         }
 
+    @property
+    def size(self) -> float:
+        """The root mean square of the original's floating-point outputs."""
+        count, _, squares = sum(self._moments.values(), np.zeros(3))
+        return math.sqrt(squares / (count or 1))
+
     @contextmanager
     def _streaming(self) -> Iterator[None]:
         with self._host.streaming():
@@ -92,7 +100,7 @@ class Comparison:
                 self._host.output(sample)
             yield
 
-    def _run(self, samples: Sequence[Any]) -> Iterator[Any]:
+    def _run(self, samples: Iterable[Any]) -> Iterator[Any]:
         self.seconds = []
         for sample in samples:
             start = perf_counter()

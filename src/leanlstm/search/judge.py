@@ -3,7 +3,7 @@
 import math
 import statistics
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from operator import truediv
 
 import numpy as np
@@ -17,11 +17,16 @@ from leanlstm.search.hosts.protocol import Host
 from leanlstm.search.job import Job
 from leanlstm.search.sites import Selection
 from leanlstm.search.sized_model import SizedModel
+from leanlstm.search.variations import SILENT
 
 SCORE_MARGIN = (0.2, 0.5)  # the least and the most of max_drop that is kept back for the score's noise
 RESIZED_MARGIN = 1.0  # the most for a model of another size, whose score on new data strays further
 INCREDIBLE = 40  # budgets; where a distance implies such a drop, a better score is put to luck entirely
 NEIGHBOURHOOD = 2.0  # trials whose errors are within this factor of each other tell of each other's score
+VARIED_LIMIT = 1.5  # budgets. Two are promised, and the rest is the margin for samples that are few
+# With a score, times the held-back error. The score vouches for inputs on which the model errs as it does on those.
+SCORED_REQUEST_LIMIT = 5.0
+REQUEST = "the request"
 
 
 class ScoreError(ValueError):
@@ -34,6 +39,7 @@ class Trial:
 
     `scored_error` is its relative error on the inputs that the user's score gave it, if the host could see those.
     For logits it is Hellinger's distance, since the score takes no notice of those that are far behind.
+    `beyond` has its errors on the request and on variations of the samples, if it got that far.
     """
 
     sized: SizedModel
@@ -44,6 +50,7 @@ class Trial:
     was_trained: bool  # in this very form
     pace: float = 1.0
     scored_error: float | None = None
+    beyond: dict[str, float] = field(default_factory=dict)
 
     @property
     def distance(self) -> float:
@@ -86,6 +93,7 @@ class Judge:
     """Make it while the host runs the original.
 
     Attributes:
+        beyond: the request and the variations of the held-back samples, by what they are.
         holds_error: whether `max_error` applies: without a score, or beside one that sees nothing.
         blind: the maps whose loss the check does not notice.
         reads_logits: whether the model's output is known to go through a softmax.
@@ -96,6 +104,7 @@ class Judge:
         self._host, self._job, self.held_back = host, job, held_back
         self.original_seconds = list(held_back.seconds)
         self.trials: list[Trial] = []
+        self.beyond: dict[str, Comparison] = {}
         self.holds_error = job.score is None
         self.blind: set[str] = set()
         self.original_score: float | None = None
@@ -103,10 +112,13 @@ class Judge:
         self._drop_per_square = 0.0  # of the distance
         self._original_answers: Sequence[Array] = ()
 
+    def check_also(self, name: str, comparison: Comparison) -> None:
+        comparison.magnified, self.beyond[name] = self.held_back.magnified, comparison
+
     def try_original(self) -> None:
         """Shows a mistake in the user's measures before any search."""
         job = self._job
-        if not self.held_back.samples:
+        if not all(each.samples for each in (self.held_back, *self.beyond.values())):
             raise OutOfTimeError
         if (score := self.score("the original model")) is not None and not math.isfinite(score):
             raise ScoreError(f"score returned {score} for the original model; it must be finite")
@@ -121,6 +133,11 @@ class Judge:
         error = self.held_back.error()
         pace = statistics.median(map(truediv, self.held_back.seconds, self.original_seconds))
         trial = Trial(sized, selection, parts, error, self.score("a candidate"), trained, pace, self._scored_error())
+        for name, comparison in self.beyond.items() if self.within_budget(trial) else ():
+            if not trial.is_lossless:
+                trial.beyond[name] = comparison.error().guarded
+            elif name == REQUEST:  # on the variations it is the reference
+                trial.beyond[name] = comparison.error().value
         self.trials.append(trial)
         if not self.within_budget(trial):
             trial.parts = {}  # it can never be returned
@@ -145,9 +162,25 @@ class Judge:
         error = trial.error.value if trial.is_lossless else trial.error.guarded
         if self.holds_error and not error <= self._job.max_error:
             return False
+        if self.failed_on(trial):
+            return False
         if self.original_score is None or trial.score is None:
             return True
         return math.isfinite(trial.score) and trial.score >= self.original_score - self._job.max_drop
+
+    def limit(self, trial: Trial, name: str) -> float:
+        """For its error on one of the inputs `beyond` the held-back samples."""
+        job = self._job
+        # An output that all but vanishes, for silence or as one logit near zero, is held relative to the usual ones.
+        smaller = 1 if job.error else max(self.held_back.size / (self.beyond[name].size or math.inf), 1)
+        if not self.holds_error:
+            return max(job.max_error, SCORED_REQUEST_LIMIT * smaller * trial.error.guarded)
+        return job.max_error * (1 if name == REQUEST else VARIED_LIMIT * (smaller if name == SILENT else 1))
+
+    def failed_on(self, trial: Trial) -> str | None:
+        """The one of those on which it is furthest over its limit, if there is any."""
+        over = {name: error / (self.limit(trial, name) or 1e-12) for name, error in trial.beyond.items()}
+        return max((name for name in over if not over[name] <= 1), key=over.__getitem__, default=None)
 
     def unseen_changes(self, trial: Trial) -> list[str]:
         return [name for name, choice in trial.selection.items() if name in self.blind and not choice.is_lossless]

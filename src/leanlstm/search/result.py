@@ -33,6 +33,9 @@ class Result:
 
     model: Any
     plan: Plan
+    # As `optimize` was given them, for a Model of the result.
+    _state: Any = None
+    _dynamic_shapes: Any = None
 
     @property
     def notes(self) -> list[str]:
@@ -47,9 +50,9 @@ class Result:
         return "\n\n".join(self._sections(self.plan.measured))
 
     def _sections(self, measured: dict[str, Any]) -> Iterator[str]:
-        yield setting_text(measured)
+        yield escaped(setting_text(measured))
         if maps := measured["maps"]:
-            header = ["matrix", "shape", "stored as", "limited by", "request µs", "error", "largest sample µs", "error"]
+            header = ["matrix", "shape", "stored as", "limited by", "request us", "error", "largest sample us", "error"]
             rows = [_row(name, str(self.plan.maps.get(name, "")), entry) for name, entry in maps.items()]
             estimates = any(not entry[key]["timed"] for entry in maps.values() for key in ("request", "largest"))
             yield f"{columns([header, *rows])}\n{PER_MAP}{' A time with ~ is an estimate.' if estimates else ''}"
@@ -74,7 +77,7 @@ def _whole_model(measured: dict[str, Any]) -> Iterator[list[str]]:
     names = {"request": "request", "largest": "largest sample"}
     for key, name in names.items():
         before, after = measured[key]["seconds_before"], measured[key]["seconds_after"]
-        yield [f"{name}, µs", microseconds(before), microseconds(after), gain_text(measured[key])]
+        yield [f"{name}, us", microseconds(before), microseconds(after), gain_text(measured[key])]
     for key, name in names.items():
         yield [f"{name}, error", "0", error_text(measured[key]["error"]), ""]
     if maps := list(measured["maps"].values()):
@@ -92,6 +95,9 @@ def _whole_model(measured: dict[str, Any]) -> Iterator[list[str]]:
     yield [f"{held_back['samples']} held back, error", "0", error_text(held_back["error"]), limit]
     if guarded := guarded_text(held_back):
         yield [f"{held_back['samples']} held back, {GUARDED}", "0", guarded, limit]
+    if variations := measured.get("variations"):  # which older plans lack
+        worst = max(variations, key=lambda name: variations[name] or 0.0)
+        yield [f"{len(variations)} variation(s), error", "0", error_text(variations[worst]), f"on {worst} samples"]
     if score is not None:
         least = score["before"] - score["max_drop"]
         yield ["score", f"{score['before']:.5g}", f"{score['after']:.5g}", f"at least {least:.5g}"]

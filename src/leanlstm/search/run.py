@@ -74,6 +74,8 @@ def _run_stages(search: SearchState) -> None:
         trainer = search.host.trainer(search.samples.calibration, job.train, job.loss, job.seed, scored=bool(job.score))
     search.judge.reads_logits = job.score is not None and trainer.reads_logits
     search.judge.predicts_values = job.score is not None and trainer.predicts_values
+    if job.score is None:
+        search.vary_samples()
     open_search(search)
 
     earlier = search.sized.sites
@@ -218,7 +220,7 @@ def _bisect(search: SearchState, rungs: list[Option]) -> list[Option]:
     passed, failed = (0 if rungs[0].selection == search.sized.exact else -1), len(rungs)
     while failed - passed > 1 and search.clock.fits("check"):
         middle = (passed + failed) // 2
-        search.announce(f"checking a plan of about {rungs[middle].seconds * 1e6:,.0f} µs")
+        search.announce(f"checking a plan of about {rungs[middle].seconds * 1e6:,.0f} us")
         if search.judge.passes(search.check(rungs[middle].selection)):
             passed = middle
         else:

@@ -1,7 +1,8 @@
 """All that the stages of a search share: the samples, the maps, their costs, and the judge."""
 
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from functools import cached_property
 from typing import TypeVar, cast
 
@@ -14,17 +15,20 @@ from leanlstm.search.comparison import Comparison
 from leanlstm.search.hosts.paced import PacedHost, seconds_to_pack
 from leanlstm.search.hosts.protocol import Host
 from leanlstm.search.job import Job
-from leanlstm.search.judge import Judge, Trial
+from leanlstm.search.judge import REQUEST, VARIED_LIMIT, Judge, Trial
 from leanlstm.search.sites import Selection
 from leanlstm.search.sized_model import SizedModel
 from leanlstm.search.stages import calibration
 from leanlstm.search.stages.tracing import Layer
+from leanlstm.search.variations import EXTREMES, Variations, share_of
 
 # The most of the whole time that each stage may take.
 READING_SHARE = 0.1
 HELD_BACK_SHARE, SLOW_HELD_BACK_SHARE = 0.06, 0.1  # the second, where the first leaves fewer than `ENOUGH_SAMPLES`
 CALIBRATION_SHARE = 0.1
+VARYING_SHARE, LEAST_CALLS = 0.25, 10  # the second is about what it takes to find the axis of time
 RACE_SHARE, LONGEST_RACE = 0.03, 1.5  # the second in seconds
+VARIED_SHARE, LONGEST_VARIED = 0.025, 1.5  # likewise, for the variations in each check
 ENOUGH_SAMPLES = 8
 FEW = 4
 LEAST_FIXED_SHARE = 0.1
@@ -51,7 +55,7 @@ class SearchState:
     """
 
     def __init__(self, host: Host, job: Job, clock: Clock, announce: Callable[[str], None]) -> None:
-        unpaced = host
+        self._unpaced = host
         self.host = host = cast(Host, PacedHost(host, clock))
         self.job, self.clock, self.announce = job, clock, announce
         self.notes: list[str] = []
@@ -60,10 +64,12 @@ class SearchState:
         self.shallow: set[str] = set()
         self.embeddings: dict[str, str] = {}
         self.has_graph = False
+        self._variations: Variations | None = None
+        self._varied_seconds = min(VARIED_SHARE * clock.total, LONGEST_VARIED)
         self.width_reasons: dict[str, str] = {}
         self.race_seconds = min(RACE_SHARE * clock.total, LONGEST_RACE)
         self.calibrated, self._rest_is_timed, self._copying = 0, False, clock.elapsed
-        given, request = samples.read(unpaced, job, READING_SHARE * clock.total)
+        self._given, request = samples.read(self._unpaced, job, READING_SHARE * clock.total)
 
         announce("running the original model")
         self.captured = captured = host.first_call(request)
@@ -77,7 +83,7 @@ class SearchState:
             for name, part in host.parts.items()
             if isinstance(part, Network) and not host.remembers and sum(len(call.x) for call in captured[name]) == 1
         }
-        self.samples = samples.divide(host, given, request, job.seed)
+        self.samples = samples.divide(host, self._given, request, job.seed)
         wanted = max(HELD_BACK_SHARE * clock.total, ENOUGH_SAMPLES * clock.longest("first call"))
         held_back = Comparison(
             host,
@@ -87,6 +93,8 @@ class SearchState:
             lead_in=self.samples.calibration if host.remembers else (),
         )
         self.judge = Judge(host, job, held_back)
+        if job.score is None or job.request is not None:  # a score speaks for the samples
+            self.judge.check_also(REQUEST, Comparison(host, [request], 0, job.error))
 
         announce("measuring this machine")
         self.machine = job.machine or probe(job.threads, brief=clock.left < THOROUGH_FROM)
@@ -114,6 +122,35 @@ class SearchState:
         needed = self._copying + packing
         wanted = 3 * self.race_seconds + 10 * clock.longest("call") + 3 * packing
         clock.reserved = needed + min(wanted, max(clock.total - needed, 0) / 5)
+
+    def vary_samples(self) -> None:
+        """From here on, plans are checked and calibrated on variations of the samples too, as far as time allows."""
+        clock, held_back, seconds = self.clock, self.judge.held_back, self._varied_seconds
+        with suppress(OutOfTimeError), clock.at_most(VARYING_SHARE):
+            self.host.use(self.original.parts)
+            with clock.step("varying", guess=LEAST_CALLS * max(held_back.seconds)):
+                self._variations = Variations(self._unpaced, self._given, seconds)
+            for name, varied in (found := self._variations.of(held_back.samples)).items():
+                with suppress(Exception), clock.step("variation"):  # the model may refuse it, or `error` may
+                    self._check_on(name, varied, seconds * share_of(name, found))
+
+    def _check_on(self, name: str, varied: Iterable[object], seconds: float) -> None:
+        """Float32 in the engine stands in for the original, being faster.
+
+        Where the two disagree, the model has no definite answer: it overflows, or is chaotic. That is left out.
+        """
+        host, held_back = self.host, self.judge.held_back
+        host.use(self.original.parts)
+        comparison = Comparison(self._unpaced, varied, seconds, self.job.error)
+        times = host.size(comparison.samples[0]) / (host.size(held_back.samples[0]) or 1)
+        host.use({})
+        if times * held_back.seconds[0] > self.clock.left / 2 or comparison.error(1).value <= self.job.max_error:
+            self.judge.check_also(name, comparison)
+
+    def _varied(self, samples: list[object]) -> dict[str, Iterable[object]]:
+        """In the ways that the check has."""
+        found = {} if self._variations is None or not samples else self._variations.of(samples)
+        return {name: each for name, each in found.items() if name in self.judge.beyond}
 
     def take_up(self, parts: Mapping[str, Part]) -> None:
         """Adds those to the model's own parts."""
@@ -165,6 +202,9 @@ class SearchState:
         self.calibrated = calibration.calibrate(
             self.host, sized.observer, sized.sites, self.samples.calibration, seconds, self.clock
         )
+        with self.clock.at_most(CALIBRATION_SHARE):
+            varied = self._varied(self.samples.calibration)
+            calibration.widen(self._unpaced, sized.observer, sized.sites, varied, self.clock)
         sized.refit()
 
     def comparison(self, seconds: float, most: int | None = None) -> Comparison:
@@ -181,7 +221,14 @@ class SearchState:
     def distance(self, seconds: float) -> Callable[[], float]:
         """A measure of the working model's distance from the sized model, which takes about `seconds`."""
         self.host.use(self.sized.parts)
-        return self.comparison(seconds).distance
+        judge, parts = self.judge, [(1.0, self.comparison(seconds))]
+        # All would take too long. Between the extremes, only those take part that have turned a plan down.
+        others = self._varied(self.samples.calibration) | {REQUEST: [self.samples.request]}
+        for name in others.keys() & {*EXTREMES, *map(judge.failed_on, judge.trials)}:
+            comparison = Comparison(self._unpaced, others[name], seconds, parts[0][1].measure)
+            comparison.magnified = judge.held_back.magnified
+            parts.append((1.0 if name == REQUEST else VARIED_LIMIT, comparison))
+        return lambda: max(comparison.distance() / limit**2 for limit, comparison in parts)
 
     @cached_property
     def few(self) -> Comparison:

@@ -12,7 +12,7 @@ from leanlstm.adapters.tapping import alone, tapped
 from leanlstm.adapters.verdict import Cost, Verdict
 from leanlstm.compress import rewrite_part
 from leanlstm.core import Recipe
-from leanlstm.machine import laps, race
+from leanlstm.machine import changing, laps, race
 from leanlstm.runtime import PackedAffine, PackedNetwork
 from leanlstm.search.hosts.protocol import Host
 from leanlstm.search.samples import as_request
@@ -29,7 +29,7 @@ def of_onnx(path: Any, sample: Any) -> Verdict:
     found = survey(path)
     original = found.session({}, 1)
     feeds = _feeds(original, sample)
-    seconds = race({"": partial(original.call, feeds)}, seconds=SECONDS / 2)[""]
+    seconds = race({"": changing(partial(original.call, feeds), feeds.values())}, seconds=SECONDS / 2)[""]
     costs = costs_of(found, lambda session: session.call(feeds), _runs(seconds))
     if not (found.targets or found.spelled_out):
         costs = [each._replace(in_engine=False) for each in costs]
@@ -54,7 +54,8 @@ def of_pytorch(model: Any, sample: Any, whole: Callable[[Any, Recipe], Callable[
         costs = costs_of(host.model, run, _runs(seconds))
         try:
             with warnings.catch_warnings(action="ignore"):
-                call = partial(whole(sample, INT8), *host.arrays(sample).values())
+                arrays = host.arrays(sample).values()
+                call = changing(partial(whole(sample, INT8), *arrays), arrays)
         except (ValueError, TypeError, ImportError) as error:
             return Verdict.of(seconds, costs, str(error).partition("\n")[0], _gain_in_int8(host, sample))
         gain = laps({"original": run, "whole": call}, seconds=SECONDS, rounds=ROUNDS).gain("whole", "original")
@@ -68,7 +69,7 @@ def of_session(session: Runnable, sample: Any, obstacle: str | None, host: Host 
         session.call(feeds)
     kinds = {verdict.RECURRENT: PackedNetwork, verdict.LINEAR: PackedAffine}
     contestants = {kind: alone(session, calls, packed) for kind, packed in kinds.items()}
-    times = race({"": partial(session.call, feeds), **contestants}, seconds=SECONDS)
+    times = race({"": changing(partial(session.call, feeds), feeds.values()), **contestants}, seconds=SECONDS)
     costs = [Cost(kind, times[kind], True) for kind in kinds]
     rest = Cost(verdict.OTHER, times[""] - sum(each.time for each in costs), False)
     return Verdict.of(times[""], [*costs, rest], obstacle, None if host is None else _gain_in_int8(host, feeds))

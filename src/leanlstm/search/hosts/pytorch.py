@@ -1,7 +1,7 @@
 """A PyTorch model as a search sees it: named parts to exchange, and calls that can be compared and timed."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any, Self, TypeVar
@@ -15,7 +15,7 @@ from leanlstm.adapters.outputs import Outputs
 from leanlstm.adapters.patterns import Patterns, listed
 from leanlstm.adapters.pytorch import compat, samples
 from leanlstm.adapters.pytorch.capture import overheard, tapped
-from leanlstm.adapters.pytorch.copying import CPU, copy_model, device_of
+from leanlstm.adapters.pytorch.copying import CPU, copy_model, detached_copy, device_of
 from leanlstm.adapters.pytorch.embeddings import Embeddings, give_rows, rows_of
 from leanlstm.adapters.pytorch.entry_points import EntryPoints
 from leanlstm.adapters.pytorch.factored import Factored
@@ -35,6 +35,7 @@ from leanlstm.adapters.ways import OtherWays
 from leanlstm.core import Part
 from leanlstm.core.arrays import Array
 from leanlstm.core.embedded import EmbeddedNetwork, without_embedding
+from leanlstm.machine import changing
 from leanlstm.nn.train.batches import EndlessBatches
 from leanlstm.nn.train.elsewhere import ModelOnDevice, usable_device
 from leanlstm.nn.train.fine_tuning import Trainer
@@ -199,6 +200,11 @@ class TorchHost:
         """Those in an output or a sample."""
         return samples.arrays_in(value)
 
+    def with_arrays(self, sample: Any, arrays: Outputs) -> Any:
+        """A copy of the sample that has these in place of some of its own `arrays`."""
+        own = {path: leaf for path, leaf in samples.leaves(sample) if path in arrays}
+        return detached_copy(sample, {id(leaf): _like(leaf, arrays[path]) for path, leaf in own.items()})
+
     @contextmanager
     def streaming(self) -> Iterator[None]:
         """Inside, a model that `remembers` keeps its state from each call of `output` or `capture` to the next."""
@@ -245,7 +251,8 @@ class TorchHost:
             remembered = self._memory.changes()
             draws = any(generator.changed() for generator in generators)
 
-        run = self._bind(samples.private_copy(sample))
+        sample = samples.private_copy(sample)
+        run = self._bind(sample)
         is_enabled, set_enabled = torch.is_grad_enabled, compat.set_grad_enabled
 
         def plain(run: Callable[[], object] = run) -> object:
@@ -265,7 +272,7 @@ class TorchHost:
             with seeded():
                 return plain(call)
 
-        return renewed if changes_input or remembered or draws else plain
+        return changing(renewed if changes_input or remembered or draws else plain, _views(sample))
 
     def take_graph(self, sample: Any) -> bool:
         """Captures the whole model if it can, for `timed_whole` to call on that sample."""
@@ -445,6 +452,23 @@ class TorchHost:
 
     def _bind(self, sample: Any) -> Callable[[], Any]:
         return samples.bind(self.model, sample) if self._call is None else partial(self._call, self.model, sample)
+
+
+def _like(leaf: Any, array: Array) -> Any:
+    if not isinstance(leaf, torch.Tensor):
+        return array.astype(leaf.dtype)
+    tensor = torch.from_numpy(array)
+    return (torch.view_as_complex(tensor) if leaf.is_complex() else tensor).to(leaf.dtype)
+
+
+def _views(sample: Any) -> Iterator[Any]:
+    """Of its arrays and tensors, as far as NumPy can show them."""
+    for _, leaf in samples.leaves(sample):
+        if isinstance(leaf, torch.Tensor):
+            with suppress(TypeError, RuntimeError):
+                yield leaf.detach().numpy()
+        else:
+            yield leaf
 
 
 def _are_equal(one: Outputs, other: Outputs) -> bool:

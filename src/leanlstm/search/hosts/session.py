@@ -17,6 +17,7 @@ from leanlstm.adapters.tapping import tapped
 from leanlstm.adapters.ways import OtherWays
 from leanlstm.core import Part
 from leanlstm.core.arrays import Array
+from leanlstm.machine import changing
 from leanlstm.runtime import pack
 
 FORMS = "a sample is the input of one call with all its axes, or with state= of one clip, and has no label"
@@ -86,15 +87,19 @@ class SessionHost:
 
     def output(self, sample: Any) -> Any:
         """The session's outputs; for a clip, a list of them."""
+        results = self._bind(self._private(sample))()
         if self._feeder is None:
-            return deepcopy(self._bind(deepcopy(sample))())
-        results = self._bind(sample)()
+            return deepcopy(results)
         return Clip(results) if self._feeder.state else Results(results[0])
 
     def arrays(self, value: Any) -> Outputs:
         if self._feeder is not None and isinstance(value, Clip | Results):
             return self._feeder.judged(value if isinstance(value, Clip) else [value])
         return named_arrays(leaves(value))
+
+    def with_arrays(self, sample: Any, arrays: Outputs) -> Any:
+        own = {path: leaf for path, leaf in leaves(sample) if path in arrays}
+        return deepcopy(sample, {id(leaf): arrays[path].astype(np.asarray(leaf).dtype) for path, leaf in own.items()})
 
     def streaming(self) -> AbstractContextManager[None]:
         return nullcontext()
@@ -115,7 +120,8 @@ class SessionHost:
         return calls
 
     def timed(self, sample: Any) -> Callable[[], object]:
-        return self._bind(self.keep(sample) if self._feeder is None else sample)
+        given = self._private(sample)
+        return changing(self._bind(given), (leaf for _, leaf in leaves(given)))
 
     def take_graph(self, sample: Any) -> bool:
         """A session has all of it that it can run."""
@@ -158,10 +164,14 @@ class SessionHost:
         """What the user's own functions are given."""
         return self._session
 
-    def _bind(self, sample: Any) -> Callable[[], Any]:
+    def _private(self, sample: Any) -> Any:
+        """A copy, as `_bind` takes it."""
+        return deepcopy(sample) if self._feeder is None else self._feeder.calls(sample)
+
+    def _bind(self, given: Any) -> Callable[[], Any]:
         """A call of whichever session is in use when it is made."""
         if self._feeder is None:
             call: Any = self._call
-            return lambda: call(self._model(), sample)
-        run, calls = self._feeder.run, self._feeder.calls(sample)
-        return lambda: run(self._session, calls)
+            return lambda: call(self._model(), given)
+        run = self._feeder.run
+        return lambda: run(self._session, given)

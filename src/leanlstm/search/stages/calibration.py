@@ -17,6 +17,7 @@ from leanlstm.runtime import PackedNetwork
 from leanlstm.search.clock import Clock, OutOfTimeError, within
 from leanlstm.search.hosts.protocol import Host
 from leanlstm.search.sites import Site
+from leanlstm.search.variations import share_of
 
 MOST_GRAM_INPUTS = 4096  # a wider map is rewritten without one, which would take gigabytes and minutes
 WATCHED_STEPS, WATCHED_ROWS = 256, 4  # of a call, on which a detector is calibrated
@@ -79,27 +80,51 @@ def calibrate(
     host: Host, observer: Observer, sites: Mapping[str, Site], samples: list[Any], seconds: float, clock: Clock
 ) -> int:
     """Gives each site its Gram matrix. Returns how many of the samples there was time for."""
-    sums: dict[str, Array] = {}
-    counts: dict[str, int] = defaultdict(int)
-    used, guess = 0, 2 * clock.longest("packing", "call")
-    with suppress(OutOfTimeError), host.streaming():
-        for sample in within(seconds, samples):
-            captured = host.capture(sample)
-            with clock.step("observing", guess=guess):
-                for name, rows in observer.rows(captured).items():
-                    if rows.shape[1] <= MOST_GRAM_INPUTS:
-                        finite = rows[np.isfinite(rows).all(axis=1)].astype(np.float64)
-                        sums[name] = sums.get(name, 0) + finite.T @ finite
-                        counts[name] += len(finite)
-            used += 1
-    for name, total in sums.items():
-        sites[name].gram = total / max(counts[name], 1)
+    grams, used = _grams(host, observer, samples, seconds, clock)
+    for name, gram in grams.items():
+        sites[name].gram = gram
     for name, call in observer.longest.items():
         # A host that carries the state hands back a bare pair, which would restart the detector at every call.
         site = sites[name]
         if site.kind is LSTM and site.gates and site.part not in observer.given_state and len(call.x) > 1:
             site.watched = call
     return used
+
+
+def widen(
+    host: Host, observer: Observer, sites: Mapping[str, Site], varied: Mapping[str, Iterable[Any]], clock: Clock
+) -> None:
+    """Adds as much energy again to each Gram matrix from the variations, in fixed shares, or loud ones would have all.
+
+    A fit spends no accuracy on the directions that its Gram matrix lacks, and at another level other units are active.
+    """
+    seconds = clock.left / 2  # the rest is for the one sample that each takes in any case
+    energies = {name: np.trace(site.gram) for name, site in sites.items() if site.gram is not None}
+    for variation, samples in varied.items():
+        share = share_of(variation, varied)
+        with suppress(Exception):  # the model need not take every one
+            for name, gram in _grams(host, observer, samples, share * seconds, clock)[0].items():
+                if name in energies and 0 < (energy := np.trace(gram)) < np.inf:
+                    sites[name].gram += share * energies[name] / energy * gram
+
+
+def _grams(
+    host: Host, observer: Observer, samples: Iterable[Any], seconds: float, clock: Clock
+) -> tuple[dict[str, Array], int]:
+    sums: dict[str, Array] = {}
+    counts: dict[str, int] = defaultdict(int)
+    used, guess = 0, 2 * clock.longest("packing", "call")
+    with suppress(OutOfTimeError), host.streaming():
+        for sample in within(seconds, samples):
+            size = host.size(sample) or 1
+            with clock.step("calibrating", size, clock.expected("calibrating", guess=guess / size)):
+                for name, rows in observer.rows(host.capture(sample)).items():
+                    if rows.shape[1] <= MOST_GRAM_INPUTS:
+                        finite = rows[np.isfinite(rows).all(axis=1)].astype(np.float64)
+                        sums[name] = sums.get(name, 0) + finite.T @ finite
+                        counts[name] += len(finite)
+            used += 1
+    return {name: total / max(counts[name], 1) for name, total in sums.items()}, used
 
 
 def find_tables(host: Host, sites: Mapping[str, Site], rows: Mapping[str, Array]) -> None:

@@ -6,7 +6,7 @@ from contextlib import suppress
 from leanlstm.core import Network, Plan
 from leanlstm.search.clock import OutOfTimeError
 from leanlstm.search.frontier import WORTHWHILE
-from leanlstm.search.judge import Trial
+from leanlstm.search.judge import REQUEST, Trial
 from leanlstm.search.result import Result
 from leanlstm.search.stages.evidence import weigh_evidence
 from leanlstm.search.stages.final_race import LEAST_GAIN, Standings, final_race, is_a_gain
@@ -147,6 +147,9 @@ def _shortfall(search: SearchState, trial: Trial) -> str:
         return f"it changed {listed(unseen)}, which the check cannot see"
     if trial.score is not None and math.isnan(trial.score):
         return "score returned NaN for it"
+    if name := judge.failed_on(trial):
+        subject = name if name == REQUEST else f"{name} samples"
+        return f"its error was {trial.beyond[name]:.3g} on {subject}, where {judge.limit(trial, name):.3g} is allowed"
     if judge.holds_error and (within or trial.score is None or not error.guarded <= job.max_error):
         found = f"its error was {error.value:.3g}"
         if error.value < error.guarded and not trial.is_lossless:

@@ -16,7 +16,7 @@ from leanlstm.search.clock import OutOfTimeError
 from leanlstm.search.comparison import Comparison
 from leanlstm.search.costs import Costs, sketch_of
 from leanlstm.search.frontier import pareto
-from leanlstm.search.judge import Trial
+from leanlstm.search.judge import REQUEST, Trial
 from leanlstm.search.sites import EXACT, Selection, Site
 from leanlstm.search.stages.final_race import Standings, Timing, is_a_gain, race_models
 from leanlstm.search.stages.recurrent_share import Share
@@ -91,6 +91,7 @@ def findings(
 
     held_back = {"samples": len(judge.held_back.samples), "error": finite(winner.error.value if winner else 0.0)}
     held_back["guarded_error"] = finite(winner.error.guarded if winner else 0.0)
+    beyond = {name: finite(winner.beyond.get(name, 0.0) if winner else 0.0) for name in judge.beyond if name != REQUEST}
     score = {"before": judge.original_score, "after": winner.score if winner else judge.original_score}
     return {
         "model": search.host.name,
@@ -98,6 +99,7 @@ def findings(
         **whole,
         "lstm_share": share._asdict(),
         "held_back": held_back | {"max_error": job.max_error if judge.holds_error else None},
+        "variations": beyond,
         "score": None if judge.original_score is None else score | {"max_drop": job.max_drop},
         "calibration_samples": search.calibrated,
         "recovered": bool(winner and winner.recovered),
@@ -215,7 +217,7 @@ def _reason(search: SearchState, site: Site, choice: Choice) -> str:
     rival = faster[0]
     harm = f" for {math.sqrt(rival.distance / own.distance):,.1f} times the error" if own.distance else ""
     saved = (own.seconds - rival.seconds) * 1e6
-    return f"{rival.selection[site.name]} would save {saved:,.1f} µs{harm}, which the budget does not cover"
+    return f"{rival.selection[site.name]} would save {saved:,.1f} us{harm}, which the budget does not cover"
 
 
 def _own_error(site: Site, parts: Mapping[str, Part], rows: Array | None) -> float | None:
