@@ -16,7 +16,7 @@ from leanlstm.adapters.patterns import Patterns
 from leanlstm.compress import check_rank, rewrite_part
 from leanlstm.core import LSTM, Network, Plan, Recipe
 from leanlstm.core.files import Archive, ModelFile, read_archive, write_archive
-from leanlstm.core.format.atomic import PathLike
+from leanlstm.core.format.atomic import PathLike, check_path
 from leanlstm.runtime import PackedGraph, PackedNetwork, model_file
 from leanlstm.runtime.model import PackedModel
 
@@ -74,14 +74,16 @@ class Model(PackedModel):
     Args:
         source: a PyTorch model; the path of an ONNX file, a Keras file or a saved session; what `accelerate` or
             `optimize` gave; or another Model. Its matrices stay as they are stored.
-        sample: the input of one call, on which a PyTorch model is traced. The result is compared with its source on
+        sample: the input of one call, on which a PyTorch model is captured. The result is compared with its source on
             that and on other inputs.
         recipe: how to compress every matrix, unchecked. By default they stay as they are.
-        state: the input that each state output feeds in the next call of a `stream`.
+        state: the input that each state output feeds in the next call of a `stream`. What a PyTorch model keeps
+            between calls is added to it.
         threads: the most threads that one call may use.
+        dynamic_shapes: for a PyTorch model, its open axes, as for torch.export. By default, all that its code allows.
 
     Raises:
-        ValueError: for an operator, attribute or type that the engine lacks, which it names.
+        ValueError: with all that the engine lacks, or that cannot be captured.
     """
 
     def __init__(
@@ -92,10 +94,13 @@ class Model(PackedModel):
         recipe: Recipe | None = None,
         state: Mapping[str, str] | None = None,
         threads: int = 1,
+        dynamic_shapes: Any = None,
     ) -> None:
         _check_recipe(recipe)
         if (search := sys.modules.get("leanlstm.search")) and isinstance(source, search.Result):
+            state, dynamic_shapes = source._state if state is None else state, dynamic_shapes or source._dynamic_shapes
             source = source.model
+        _check_dynamic_shapes(source, dynamic_shapes)
         if (kind := _kind_of_file(source)) == "leanlstm":
             source = _load_whole(ModelFile(source))
             if source is None:
@@ -112,9 +117,10 @@ class Model(PackedModel):
             graph = _onnx().checked_graph(source, sample)
         else:
             _pytorch(source, "a PyTorch model, the path of an ONNX or Keras file, or what leanlstm made of one")
-            from leanlstm.adapters.pytorch.export import tracing
+            from leanlstm.adapters.pytorch.export.whole import checked_graph
 
-            graph = tracing.checked_graph(source, sample)
+            graph, kept = checked_graph(source, sample, dynamic_shapes)
+            state = {**state, **kept} if isinstance(state, Mapping) else kept if state is None else state
         if recipe is not None:
             check_rank(graph.parts.values(), recipe)
             rewritten = cache(lambda part: rewrite_part(part, recipe))  # nodes may share a network
@@ -205,6 +211,7 @@ def optimize(
     inplace: bool = False,
     session_options: Any = None,
     device: Any = None,
+    dynamic_shapes: Any = None,
 ) -> "Result":
     """The fastest form of `model` on this CPU that keeps its accuracy. Ctrl-C returns the best that was checked so far.
 
@@ -236,6 +243,7 @@ def optimize(
         threads, include, exclude, inplace, session_options: as for `accelerate`.
         device: where to fine-tune a PyTorch model, such as "cuda"; by default, where the model is. Timing and
             checking stay on this CPU, and the result is there too.
+        dynamic_shapes: as for a `Model`, which takes them, and `state`, from the result.
 
     Returns:
         The `model` and its `plan`. If nothing faster keeps to the budget, the model is the original, and the
@@ -261,6 +269,7 @@ def optimize(
     )
     clock = search.Clock(job.minutes, start)
     _check_session_options(model, session_options)
+    _check_dynamic_shapes(model, dynamic_shapes)
     for name, value in {"train": train, "device": device}.items():
         if value is not None and (_is_onnx(model) or isinstance(model, PackedModel)):
             raise ValueError(f"{name}= needs a PyTorch model: an ONNX or Keras one, or a Model, cannot be fine-tuned")
@@ -286,7 +295,7 @@ def optimize(
             timed=plan is None,
             options=session_options,
         )
-        return search.optimize(trials, job, clock)
+        return replace(search.optimize(trials, job, clock), _state=state)
     if state is not None:
         raise ValueError("state= names the inputs and outputs of an ONNX model; for a PyTorch one, carry it in call=")
     _pytorch(model)
@@ -295,7 +304,7 @@ def optimize(
     with TorchHost(
         model, call=call, include=include, exclude=exclude, threads=threads, inplace=inplace, device=device
     ) as host:
-        return search.optimize(host, job, clock)
+        return replace(search.optimize(host, job, clock), _dynamic_shapes=dynamic_shapes)
 
 
 def inspect(model: Any, sample: Any = None) -> "Inspection":
@@ -334,7 +343,9 @@ def restore(model: Host, *, inplace: bool = False) -> Host:
     return _pytorch(model).restore(model, inplace=inplace)
 
 
-def export_onnx(model: object, path: PathLike, sample: Any = None, *, operator: bool = False) -> None:
+def export_onnx(
+    model: object, path: PathLike, sample: Any = None, *, operator: bool = False, dynamic_shapes: Any = None
+) -> None:
     """Writes ONNX, which runs without Python. A failure leaves `path` as it was.
 
     >>> export_onnx(fast, "fast.onnx", sample)
@@ -350,12 +361,13 @@ def export_onnx(model: object, path: PathLike, sample: Any = None, *, operator: 
             needs one.
         operator: write the engine's part as leanlstm's own operator, with its weights inside. The file then keeps
             its speed in any process that registers the operator library. A Model can be written only so.
+        dynamic_shapes: as for a `Model`.
 
     Raises:
         ValueError: if the model has no form in ONNX, or the file would not give its answers.
     """
-    if not isinstance(path, str | os.PathLike):
-        raise TypeError(f"the path must be a string or a Path, not {type(path).__name__}")
+    check_path(path)
+    _check_dynamic_shapes(model, dynamic_shapes)
     source = model.network if isinstance(model, PackedNetwork) else model
     if operator and (isinstance(source, Network | PackedModel) or _is_session(source)):
         _onnx().export_with_operator(source, path, sample)
@@ -367,9 +379,9 @@ def export_onnx(model: object, path: PathLike, sample: Any = None, *, operator: 
         _onnx().export_session(source, path, sample)
     else:
         _pytorch(source, "an Engine, a PyTorch model or a session that leanlstm made")
-        from leanlstm.adapters.pytorch.export import tracing
+        from leanlstm.adapters.pytorch.export import to_onnx
 
-        (tracing.export_with_operator if operator else tracing.export_onnx)(source, path, sample)
+        (to_onnx.export_with_operator if operator else to_onnx.export_onnx)(source, path, sample, dynamic_shapes)
 
 
 def save(model: object, path: PathLike) -> None:
@@ -426,6 +438,7 @@ def load(
     Raises:
         FormatError: if the file is damaged or was not written by `save`.
     """
+    check_path(path)
     refuse_foreign(path)
     if like is None and session_options is not None:
         if name is not None or inplace:
@@ -533,6 +546,11 @@ def _kind_of_file(model: object) -> str | None:
 def _check_recipe(recipe: object) -> None:
     if recipe is not None and not isinstance(recipe, Recipe):
         raise TypeError(f"the recipe must be a Recipe, such as Recipe(precision='int8'), not {recipe!r}")
+
+
+def _check_dynamic_shapes(model: object, dynamic_shapes: object) -> None:
+    if dynamic_shapes is not None and (_is_onnx(model) or isinstance(model, PackedModel | PackedNetwork | Network)):
+        raise ValueError("dynamic_shapes= is for a PyTorch model; any other says itself which of its sizes are open")
 
 
 def _trainable(stock: type) -> type | None:

@@ -13,8 +13,6 @@ onnxruntime = pytest.importorskip("onnxruntime")
 torch = pytest.importorskip("torch")
 nn, rnn = torch.nn, torch.nn.utils.rnn
 
-pytestmark = pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore::UserWarning")
-
 
 class Model(nn.Module):
     """`body` is the forward pass, of features and one further input."""
@@ -96,7 +94,7 @@ MASKED = {
     ("case", "kind"), list(zip(MASKED, (torch.bool, torch.float32, torch.int64, torch.bool), strict=True))
 )
 @pytest.mark.parametrize("lengths", [[5], [5, 1, 1]])
-def test_a_mask_that_the_trace_follows_is_exported(path, case, kind, lengths):
+def test_a_mask_is_exported(path, case, kind, lengths):
     model = Model(MASKED[case])
     leanlstm.export_onnx(model, path, (features(len(lengths), 5), mask_of(lengths, 5).to(kind)))
     assert_right(path, model, features(3, 8), mask_of([3, 8, 1], 8).to(kind))
@@ -117,31 +115,43 @@ def unless_full(model, x, full):
     return model.plain(x if full.all() else x * full.reshape(*x.shape[:2], 1))
 
 
-FROZEN = {
-    "a flag": (lambda m, x, flag: m.plain(x.flip(1) if flag else x), torch.tensor(False)),
-    "a whole flag": (lambda m, x, flag: m.plain(x.flip(1) if flag else x), torch.tensor([1])),
-    "a position": (lambda m, x, at: m.plain(x)[:, int(at)], torch.tensor(0)),
-    "the longest": (lambda m, x, n: m.plain(x)[:, : n.max().item()], torch.tensor([4])),
-    "equal lengths": (lambda m, x, n: m.plain(x) * (1 if n.min() == n.max() else n[:, None, None]), torch.tensor([4])),
-    "a full mask": (unless_full, torch.ones(1, 6, dtype=torch.bool)),
-    "a mask of floats": (unless_full, torch.ones(1, 6)),
-    "an empty mask": (lambda m, x, mask: unless_full(m, x, ~mask), torch.zeros(1, 6, dtype=torch.bool)),
-    "padding tokens": (lambda m, x, ids: unless_full(m, x + m.embed(ids), ids != 0), torch.arange(5, 11)[None]),
-    "a scale": (lambda m, x, scale: m.plain(x * float(scale)), torch.tensor(0.3)),
-    "a peak": (lambda m, x, other: m.plain(x + other / other.abs().max().item()), torch.tensor([0.3, -2, 1, 4])),
+def flipped(model, x, flag):
+    return model.plain(x.flip(1) if flag else x)
+
+
+GAPPY = mask_of([4], 6)
+DECIDING = {  # with the sample's value, and one that leads elsewhere
+    "a flag": (flipped, False, True),
+    "a whole flag": (flipped, [1], [0]),
+    "a position": (lambda m, x, at: m.plain(x)[:, at.item()], 0, 3),
+    "the longest": (lambda m, x, n: m.plain(x)[:, : n.max().item()], [4], [2]),
+    "equal lengths": (lambda m, x, n: m.plain(x) * (1 if n.min() == n.max() else n.sum()), [4], [4, 2]),
+    "a full mask": (unless_full, [[True] * 6], GAPPY),
+    "a mask of floats": (unless_full, [[1.0] * 6], GAPPY.float()),
+    "an empty mask": (lambda m, x, mask: unless_full(m, x, ~mask), [[False] * 6], GAPPY),
+    "padding tokens": (lambda m, x, ids: unless_full(m, x + m.embed(ids), ids != 0), [range(5, 11)], 7 * GAPPY),
+    "a scale": (lambda m, x, scale: m.plain(x * scale.item()), 0.3, 2.0),
+    "a peak": (lambda m, x, other: m.plain(x + other / other.abs().max().item()), [0.3, -2, 1, 4], [9.0, 1, 1, 1]),
 }
 
 
-@pytest.mark.parametrize("case", FROZEN)
-def test_a_value_that_the_trace_froze_is_refused_by_name(path, case):
-    body, extra = FROZEN[case]
-    with pytest.raises(ValueError, match=r"wrong for (extra = |other values of extra).*A trace keeps"):
-        leanlstm.export_onnx(Model(body), path, (features(1, 6), extra))
+@pytest.mark.parametrize("case", DECIDING)
+def test_a_value_that_python_reads_stays_open(path, case):
+    body, *values = DECIDING[case]
+    leanlstm.export_onnx(model := Model(body), path, (features(1, 6), torch.as_tensor(values[0])))
+    for extra in values:
+        assert_right(path, model, features(1, 6), torch.as_tensor(extra))
+
+
+@pytest.mark.parametrize("number", [int, float])
+def test_a_value_that_becomes_a_python_number_is_refused_with_its_line(path, number):
+    with pytest.raises(ValueError, match=r"test_onnx_export_values.py:\d+ .* makes a Python number"):
+        leanlstm.export_onnx(Model(lambda m, x, n: m.plain(x) * number(n)), path, (features(1, 6), torch.tensor(3)))
     assert not path.exists()
 
 
 def test_a_session_is_checked_with_ragged_lengths(path, monkeypatch):
-    from leanlstm.adapters.onnx import standard
+    from leanlstm.adapters.onnx import export, standard
 
     def without_lengths(graph, network, x, lengths, h, c):
         return write(graph, network, x, "", h, c)
@@ -153,5 +163,6 @@ def test_a_session_is_checked_with_ragged_lengths(path, monkeypatch):
     leanlstm.export_onnx(session, path)
     assert_right(path, model, features(3, 9), torch.tensor([2, 9, 4]))
     monkeypatch.setattr(standard, "write_network", without_lengths)
+    monkeypatch.setattr(export, "made_up_trials", lambda _: [])  # whose lengths of 1 would show it too
     with pytest.raises(ValueError, match="the sample with other values of extra"):
         leanlstm.export_onnx(session, path, tuple(each.numpy() for each in sample))

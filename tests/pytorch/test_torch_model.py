@@ -109,19 +109,10 @@ def test_a_cell_streams():
         np.testing.assert_allclose(stream(x, x), y, atol=1e-5)
 
 
-def test_what_a_trace_would_freeze_is_refused():
-    class Branching(Reader):
-        def forward(self, ids):
-            return super().forward(ids) * len(ids)
-
-    with pytest.raises(ValueError, match=r"other answers.*A trace keeps"):
-        Model(Branching(nn.GRU(12, 20, batch_first=True)).eval(), ids(2, 6))
-
-
 def test_an_operator_that_the_engine_lacks_is_named():
     module = Reader(nn.GRU(12, 20, batch_first=True)).eval()
     module.norm.register_forward_hook(lambda _, __, y: y.atan())
-    with pytest.raises(ValueError, match=r"the Atan node .* leave what the engine lacks to PyTorch"):
+    with pytest.raises(ValueError, match=r"atan at test_torch_model.py:\d+ .* leave what the engine lacks to PyTorch"):
         Model(module, ids(2, 6))
     with pytest.raises(ValueError, match="takes a sample"):
         Model(module)
@@ -153,6 +144,6 @@ def test_the_verdict():
         assert min(verdict.shares["recurrent layers"], verdict.shares["linear layers"], verdict.int8_speedup) > 0
     module.norm.register_forward_hook(lambda _, __, y: y.atan())
     verdict = leanlstm.inspect(module, ids(2, 60)).verdict
-    assert "Atan" in verdict.obstacle
+    assert "atan" in verdict.obstacle
     assert verdict.bound > 1
     assert not module.rnn._forward_hooks

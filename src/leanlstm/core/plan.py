@@ -9,7 +9,7 @@ from numbers import Integral
 from pathlib import Path
 from typing import Any
 
-from leanlstm.core.format.atomic import PathLike, write_atomically
+from leanlstm.core.format.atomic import PathLike, check_path, write_atomically
 from leanlstm.core.format.container import FormatError
 from leanlstm.core.maps.factors import MOST_BANDS
 from leanlstm.core.recipe import Recipe
@@ -136,6 +136,7 @@ class Plan:
 
     @classmethod
     def load(cls, path: PathLike) -> "Plan":
+        check_path(path)
         with Path(path).open("rb") as file:
             content = file.read(MOST_BYTES + 1)
         try:

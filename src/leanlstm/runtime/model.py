@@ -8,6 +8,7 @@ import numpy as np
 
 from leanlstm.core.arrays import Array
 from leanlstm.core.graph import Graph, Port
+from leanlstm.core.text import escaped
 from leanlstm.runtime.graph import PackedGraph
 
 MOST_AXES = 8
@@ -51,7 +52,7 @@ class PackedModel:
 
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(repr(port.name) for port in ports) for ports in (self.inputs, self.outputs))
-        return f"<{type(self).__name__}: {inputs} -> {outputs}; {len(self._engine.parts)} layer(s)>"
+        return escaped(f"<{type(self).__name__}: {inputs} -> {outputs}; {len(self._engine.parts)} layer(s)>")
 
     def __copy__(self) -> Self:
         return self

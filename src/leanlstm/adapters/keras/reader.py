@@ -19,8 +19,9 @@ from leanlstm.adapters.keras.settings import LAYERS, UnsupportedError, direction
 from leanlstm.adapters.keras.shards import doubt_of_whole
 from leanlstm.adapters.keras.source import Source, check_is_file, opened
 from leanlstm.core import LSTM, Network
-from leanlstm.core.format.atomic import PathLike
+from leanlstm.core.format.atomic import PathLike, check_path
 from leanlstm.core.format.container import FormatError
+from leanlstm.core.text import escaped
 
 AS_A_WHOLE = "To run a whole Sequential or functional model, pass its file to leanlstm.Model."
 READABLE = "LSTM, GRU or SimpleRNN"
@@ -43,13 +44,14 @@ class KerasNetworks(dict[str, Network]):
             lines.append(f"  {name!r}: {'; '.join([sizes, *network.peculiarities])}")
         if self.skipped:
             lines += ["Left out:", *(f"  {name!r}: {why}" for name, why in self.skipped.items()), AS_A_WHOLE]
-        return "\n".join(lines)
+        return "\n".join(map(escaped, lines))
 
 
 def read_keras(path: PathLike, *, subclasses: str | Iterable[str] = (), **settings: Any) -> KerasNetworks:
     """See `leanlstm.read_keras`, which names the `settings`."""
     if (version := settings.get("keras_version")) is not None and str(version).partition(".")[0] not in ("2", "3"):
         raise ValueError(f"keras_version must be '2' or '3', not {version!r}")
+    check_path(path)
     assumptions = Assumptions(settings)
     name = os.fspath(path)
     networks, lost, doubt = _read(name, assumptions, {subclasses} if isinstance(subclasses, str) else set(subclasses))
@@ -71,7 +73,7 @@ def _read(
     path: str, assumptions: Assumptions, subclasses: Collection[str]
 ) -> tuple[KerasNetworks, list[str], str | None]:
     with reading(path) as source:
-        doubt = doubt_of_whole(Path(os.fsdecode(path)), source)
+        doubt = doubt_of_whole(Path(path), source)
         return *convert(source, assumptions, subclasses), doubt
 
 
@@ -83,7 +85,7 @@ def reading(path: PathLike) -> Iterator[Source]:
         check_is_file(path)
         with open(path, "rb") as file:
             try:
-                with opened(file, Path(os.fsdecode(path))) as source:
+                with opened(file, Path(path)) as source:
                     yield source
             except (*DAMAGE, *ZIP_DAMAGE) as error:
                 raise ValueError(f"it is damaged or cut short ({type(error).__name__}: {error})") from None

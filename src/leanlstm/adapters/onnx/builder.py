@@ -1,6 +1,7 @@
 """Collects new nodes and their constants."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import count
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from onnx import NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
-OPSET, IR_VERSION = 17, 8  # of the graphs that start here, which ONNX Runtime reads from 1.13
+OPSET, IR_VERSION = 18, 8  # of the graphs that start here; PyTorch's exporter writes no older ones
 
 
 class Builder:
@@ -23,11 +24,20 @@ class Builder:
     def name(self, stem: str) -> str:
         return f"{self._prefix}/{stem}_{next(self._numbers)}"
 
+    @contextmanager
+    def named(self, name: str) -> Iterator[None]:
+        """Inside, names go on with this one after the prefix."""
+        outer, self._prefix = self._prefix, f"{self._prefix}/{name}"
+        try:
+            yield
+        finally:
+            self._prefix = outer
+
     def floats(self, values: ArrayLike) -> str:
-        return self._constant(np.asarray(values, np.float32))
+        return self.constant(np.asarray(values, np.float32))
 
     def integers(self, values: ArrayLike) -> str:
-        return self._constant(np.asarray(values, np.int64))
+        return self.constant(np.asarray(values, np.int64))
 
     def add(self, operator: str, *inputs: str, **attributes: Any) -> str:
         return self.add_several(operator, 1, *inputs, **attributes)[0]
@@ -51,7 +61,17 @@ class Builder:
     def join(self, values: list[str], axis: int) -> str:
         return self.add("Concat", *values, axis=axis) if values[1:] else values[0]
 
-    def _constant(self, values: Any) -> str:
+    def cast(self, value: str, dtype: str) -> str:
+        return self.add("Cast", value, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
+
+    def require(self, value: str, checked: str, reason: str) -> str:
+        """`value`, unless one of `checked` is negative. ONNX has no assertion, so an index is then out of range."""
+        least = self.add("Min", self.add("ReduceMin", checked, keepdims=0), self.integers(0))
+        passed = self.add("Gather", self.add("Unsqueeze", value, self.integers([0])), self.add("Add", least, least))
+        self.nodes[-1].name += f": {reason}" if reason else ""
+        return passed
+
+    def constant(self, values: Any) -> str:
         self.constants.append(numpy_helper.from_array(values, self.name("constant")))
         return self.constants[-1].name
 

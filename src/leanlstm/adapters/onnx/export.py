@@ -3,18 +3,20 @@
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import onnx
-from onnx import ModelProto
+from onnx import ModelProto, numpy_helper
 
+from leanlstm.adapters.agreement import Nudge, Trial, first_failure, skips_work, unrounded
 from leanlstm.adapters.feeds import Feeder, Feeds, Input, inputs_of
-from leanlstm.adapters.onnx.agreement import mismatch, rounded_mismatch, skips_work, unrounded
+from leanlstm.adapters.onnx.graphs import copied
 from leanlstm.adapters.onnx.session import Session
 from leanlstm.adapters.onnx.standard import graph_of_network, graph_of_session
-from leanlstm.adapters.onnx.variations import other_values
+from leanlstm.adapters.other_values import other_values
 from leanlstm.adapters.sessions import Runnable
 from leanlstm.core import Network, State
 from leanlstm.core.format.atomic import PathLike, write_atomically
@@ -23,23 +25,6 @@ from leanlstm.runtime import PackedNetwork
 # For made-up inputs: the first size that a graph leaves open in each, and the others.
 SMALL_SIZES = ((1, 5), (3, 3), (5, 1))
 FRAME_SIZES = ((1, 256), (1, 512))  # for a model of audio, which takes none of those
-
-
-class Trial(NamedTuple):
-    """An input, with the outputs that a file must give.
-
-    Attributes:
-        label: the input, as messages name it.
-        expected: the model's outputs without its rounding of activations.
-        rounded: its outputs as it is, for a sample of the user's. On noise they would tell nothing.
-        advice: ends the message if the file fails.
-    """
-
-    label: str
-    feeds: Feeds
-    expected: Sequence[Any]
-    rounded: Sequence[Any] | None = None
-    advice: str = ""
 
 
 def export_session(session: Session, path: PathLike, sample: Any) -> None:
@@ -105,14 +90,19 @@ def check_file(model: ModelProto, trials: Iterable[Trial], options: Any = None) 
     """The content of its file, once that has passed the trials."""
     session = Session(model, options=options)
     inputs, names = {each.name for each in model.graph.input}, [each.name for each in model.graph.output]
-    for label, feeds, expected, rounded, advice in trials:
-        try:
-            found = session.call({name: value for name, value in feeds.items() if name in inputs})
-            problem = mismatch(names, found, expected) or (rounded and rounded_mismatch(names, found, rounded))
-        except ValueError as error:
-            problem = str(error)
-        if problem:
-            raise ValueError(f"nothing was written, as the export is wrong for {label}: {problem}{advice}")
+
+    def run(on: Session, feeds: Feeds) -> Sequence[Any]:
+        return on.call({name: value for name, value in feeds.items() if name in inputs})
+
+    def nearby(feeds: Feeds, nudge: Nudge) -> Sequence[Any]:
+        other = copied(model)
+        for each in other.graph.initializer:
+            if each.data_type == onnx.TensorProto.FLOAT and each.dims:
+                each.CopyFrom(numpy_helper.from_array(nudge(numpy_helper.to_array(each)), each.name))
+        return run(Session(other, options=options), feeds)
+
+    if failure := first_failure(names, partial(run, session), nearby, trials, "the file"):
+        raise ValueError(f"nothing was written, as the export is wrong for {failure}")
     return session.graph
 
 

@@ -11,11 +11,11 @@ from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto
 
 from leanlstm.adapters.onnx.graphs import STANDARD_DOMAINS, attributes, opset_of, padded, walk
 from leanlstm.adapters.onnx.translations import DTYPES, TRANSLATIONS, Translation, array_of, dtype_of
-from leanlstm.core import Affine, LinearMap, Part
+from leanlstm.core import Affine, LinearMap, Network, Part
 from leanlstm.core.arrays import Array
 from leanlstm.core.graph import Graph, Port
 from leanlstm.core.graph.builder import GraphBuilder
-from leanlstm.runtime.onnx_slot import DOMAIN, OPERATOR
+from leanlstm.runtime.onnx_slot import DOMAIN
 
 Scope = ChainMap[str, int | TensorProto]
 """What each name stands for. A tensor becomes a value when it is first read."""
@@ -125,16 +125,12 @@ class Importer:
         return node.output, made if isinstance(made, list) else [made]
 
     def _own(self, node: NodeProto, inputs: list[int | None]) -> list[int]:
-        """A session's operator, or a trace's placeholder, which names its part and has its directions side by side."""
-        builder, name = self._builder, node.name if node.op_type == OPERATOR else node.attribute[0].s.decode()
-        builder.parts[name] = part = self._given[name]
-        if isinstance(part, Affine):
-            return builder.add_layer("linear", name, inputs, 1)
-        y, *state = builder.add_layer("recurrent", name, [*inputs, *[None] * (5 - len(inputs))], 3)
-        if node.op_type == OPERATOR:
-            shape = [0, 0, len(part.layers[-1]), part.outputs // len(part.layers[-1])]
-            y = builder("transpose", builder("reshape", y, shape, None), [0, 2, 1, 3])
-        return [y, *state]
+        """A session's operator."""
+        builder, part = self._builder, self._given[node.name]
+        assert isinstance(part, Network)
+        y, *state = builder.add_layer("recurrent", node.name, [*inputs, *[None] * (5 - len(inputs))], 3)
+        shape = [0, 0, len(part.layers[-1]), part.outputs // len(part.layers[-1])]
+        return [builder("transpose", builder("reshape", y, shape, None), [0, 2, 1, 3]), *state]
 
     def _linear(self, node: NodeProto, scope: Scope, x: int, matrix: Array, bias: Array | None) -> int:
         """Nodes with the same weights, as in an unrolled decoder, share one part."""

@@ -1,17 +1,18 @@
 """Writes ONNX in which the engine's part is the operator library's "Model", each node with its weights inside."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
-from leanlstm.adapters.onnx.builder import IR_VERSION, OPSET
+from leanlstm.adapters.onnx.builder import IR_VERSION, OPSET, Builder, float_value
 from leanlstm.adapters.onnx.export import check_file, trials_with
 from leanlstm.adapters.onnx.graphs import alone, walk
 from leanlstm.adapters.onnx.importer import import_graph
 from leanlstm.adapters.onnx.regions import Cutter, with_nodes
 from leanlstm.adapters.onnx.session import Session
+from leanlstm.adapters.onnx.writer import Layer, declared, standard_layer
 from leanlstm.adapters.sessions import ModelSession, Runnable
 from leanlstm.core import Network, Part, State
 from leanlstm.core.files import sealed
@@ -56,7 +57,7 @@ def operator_graph(session: Session) -> ModelProto:
 
 
 def with_weights_inside(model: ModelProto, parts: Mapping[str, Part]) -> ModelProto:
-    """Changes `model`, whose other nodes of our domain are a session's or a trace's, and returns it."""
+    """Changes `model`, whose other nodes of our domain are a session's, and returns it."""
     for placed in walk(model.graph):
         if (node := placed.node).domain != DOMAIN or node.op_type == MODEL:
             continue
@@ -67,6 +68,24 @@ def with_weights_inside(model: ModelProto, parts: Mapping[str, Part]) -> ModelPr
         node.CopyFrom(_node(graph, node.name, inputs, outputs))
         _declare(placed.graph, outputs)
     return model
+
+
+def operators_for(names: Collection[str]) -> Layer:
+    """Writes each of those parts as a node of ours, and any other in standard operators."""
+
+    def layer(builder: Builder, name: str, part: Part, inputs: Sequence[str]) -> list[str]:
+        if name not in names:
+            return standard_layer(builder, name, part, inputs)
+        given = [at for at, each in enumerate(inputs) if each]
+        g = GraphBuilder([Port(inputs[at] + f"#{at}", "int64" if at == LENGTHS else "float32", None) for at in given])
+        g.parts[name], values = part, [given.index(at) if at in given else None for at in range(len(inputs))]
+        op, count = ("recurrent", 3) if isinstance(part, Network) else ("linear", 1)
+        outputs = [float_value(builder.name("output")) for _ in range(count)]
+        graph = g.finish([Port(each.name, "float32", None) for each in outputs], g.add_layer(op, name, values, count))
+        builder.nodes.append(_node(graph, builder.name(MODEL), [float_value(inputs[at]) for at in given], outputs))
+        return [each.name for each in outputs]
+
+    return layer
 
 
 def _declare(graph: GraphProto, values: Iterable[ValueInfoProto]) -> None:
@@ -81,17 +100,13 @@ def _node(graph: Graph, name: str, inputs: Sequence[Any] = (), outputs: Sequence
 
 
 def _one_node(graph: Graph) -> ModelProto:
-    inputs, outputs = ([_value(port) for port in ports] for ports in (graph.inputs, graph.outputs))
+    inputs, outputs = ([declared(port) for port in ports] for ports in (graph.inputs, graph.outputs))
     return helper.make_model(
         helper.make_graph([_node(graph, "leanlstm", inputs, outputs)], "leanlstm", inputs, outputs),
         opset_imports=[helper.make_opsetid("", OPSET), helper.make_opsetid(DOMAIN, 1)],
         ir_version=IR_VERSION,
         producer_name="leanlstm",
     )
-
-
-def _value(port: Port) -> ValueInfoProto:
-    return helper.make_tensor_value_info(port.name, helper.np_dtype_to_tensor_dtype(np.dtype(port.dtype)), port.shape)
 
 
 def _of_network(network: Network, sample: Any) -> tuple[Runnable, ModelProto, Any]:

@@ -7,8 +7,8 @@ from functools import partial
 from time import perf_counter
 from typing import Any
 
+from leanlstm.adapters.agreement import mismatch
 from leanlstm.adapters.feeds import Feeds, leaves
-from leanlstm.adapters.onnx.agreement import mismatch
 from leanlstm.adapters.onnx.graphs import walk
 from leanlstm.adapters.onnx.importer import import_graph
 from leanlstm.adapters.onnx.regions import Cutter, Region

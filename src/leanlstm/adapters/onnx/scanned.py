@@ -73,7 +73,7 @@ def _step(body: Builder, cell: Cell, total: str, h: str, c: str) -> tuple[str, s
     total = body.add("Add", total, multiply(body, h, matrices_of(cell.recurrent)))
     if cell.gate is not None:
         total = multiply(body, body.add("Relu", total), matrices_of(cell.gate), cell.gate_bias)
-    i, f, g, o = body.add_several("Split", cell.kind.gate_count, total, axis=1)
+    i, f, g, o = body.add_several("Split", 4, total, body.integers([cell.hidden] * 4), axis=1)
     admitted = opened(i, 0, c)
     kept = body.add("Sub", body.floats(1), admitted) if variant.coupled else opened(f, 1, c)
     c = body.add("Add", body.add("Mul", kept, c), body.add("Mul", admitted, _activate(body, candidate, clipped(g))))

@@ -3,15 +3,13 @@
 from collections.abc import Mapping
 
 import numpy as np
-import onnx
 from onnx import ModelProto, helper, numpy_helper
 
 from leanlstm.adapters.onnx.builder import IR_VERSION, OPSET, Builder, float_value
 from leanlstm.adapters.onnx.graphs import drop_unused, padded, splice, walk
 from leanlstm.adapters.onnx.layers import side_by_side, write_network
-from leanlstm.adapters.onnx.products import write_affine
 from leanlstm.adapters.onnx.session import Session
-from leanlstm.core import Affine, Network, Part
+from leanlstm.core import Network, Part
 from leanlstm.runtime.onnx_slot import DOMAIN
 
 
@@ -23,25 +21,6 @@ def restore(session: Session) -> Session:
 def graph_of_session(session: Session) -> ModelProto:
     model = ModelProto.FromString(session.graph)
     _standardise(model, session.parts)
-    return model
-
-
-def graph_of_trace(content: bytes, parts: Mapping[str, Part]) -> ModelProto:
-    """In `content`, each node of our domain names its part in its one attribute, and gives y as an engine does."""
-    model, by_node = ModelProto.FromString(content), {}
-    for index, placed in enumerate(each for each in walk(model.graph) if each.node.domain == DOMAIN):
-        name = placed.node.attribute[0].s.decode()
-        placed.node.name = f"{name or 'model'}#{index}"
-        by_node[placed.node.name] = parts[name]
-    _standardise(model, by_node, joined=True)
-    return onnx.shape_inference.infer_shapes(without_sample_sizes(model))
-
-
-def without_sample_sizes(model: ModelProto) -> ModelProto:
-    """Changes `model`. A tracer notes some sizes of the sample as if they held for every input."""
-    del model.graph.value_info[:]
-    for size in (size for each in model.graph.output for size in each.type.tensor_type.shape.dim):
-        size.Clear()
     return model
 
 
@@ -67,8 +46,8 @@ def graph_of_network(network: Network) -> ModelProto:
     )
 
 
-def _standardise(model: ModelProto, parts: Mapping[str, Part], *, joined: bool = False) -> None:
-    """`parts` go by the names of the nodes. With `joined`, these give the directions of y side by side."""
+def _standardise(model: ModelProto, parts: Mapping[str, Part]) -> None:
+    """`parts` go by the names of the nodes."""
     if model.ir_version < 4:  # until then, every initializer had to be an input too
         weights = {each.name for each in model.graph.initializer}
         for each in [each for each in model.graph.input if each.name in weights]:
@@ -77,12 +56,8 @@ def _standardise(model: ModelProto, parts: Mapping[str, Part], *, joined: bool =
     for placed in [each for each in walk(model.graph) if each.node.domain == DOMAIN]:
         node, part = placed.node, parts[placed.node.name]
         graph = Builder(f"leanlstm/{node.name}")
-        if isinstance(part, Affine):
-            values = [write_affine(graph, part, node.input[0])]
-        else:
-            values = write_network(graph, part, *padded(node.input, 4)[: 2 + len(part.kind.state)])
-            if joined:
-                values[0] = side_by_side(graph, values[0], len(part.layers[-1]))
+        assert isinstance(part, Network)
+        values = write_network(graph, part, *padded(node.input, 4)[: 2 + len(part.kind.state)])
         for value, name in zip(values, node.output, strict=False):  # a kind without a c leaves one unused
             graph.give(value, name)
         splice(placed.graph, node, graph.nodes, ())

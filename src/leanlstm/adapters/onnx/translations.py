@@ -19,7 +19,6 @@ DTYPES = {
     TensorProto.BOOL: "bool",
 }
 SAME = {b"SAME_UPPER": "end", b"SAME_LOWER": "start"}
-MOST_PLANAR_WEIGHTS = 1024  # of a convolution over two axes; ONNX Runtime runs larger ones better than we would
 
 
 def dtype_of(code: Any, subject: str) -> str:
@@ -120,14 +119,8 @@ def _pad(t: Translation) -> int:
 
 
 def _cast(t: Translation) -> int:
-    to, x = dtype_of(t.attribute("to"), "its result"), t[0]
     t.attribute("saturate")  # only for types of eight bits
-    if to == "bool":
-        return layers.is_unequal(t.builder, x, t.like(0))
-    if to == "float32":
-        return x if t.builder.is_real(x) else t("to_float", x)
-    whole = t("to_int64", x) if t.builder.is_real(x) else x
-    return t("to_int32", whole) if to == "int32" else whole
+    return layers.cast(t.builder, t[0], dtype_of(t.attribute("to"), "its result"))
 
 
 def _power(t: Translation) -> int:
@@ -240,8 +233,7 @@ def _convolution(t: Translation) -> int:
     weights, bias = t.fixed(t[1], "weights"), None if t.optional(2) is None else t.fixed(t[2], "bias")
     sizes, groups = weights.shape[2:], t.attribute("group", 1)
     t.attribute("kernel_shape")
-    if len(sizes) > 1 and min(sizes) > 1 and weights.size > MOST_PLANAR_WEIGHTS:
-        raise ValueError(f"the engine leaves a 2-D convolution of over {MOST_PLANAR_WEIGHTS} weights to its host")
+    layers.require_small(weights)
     last = np.moveaxis(weights, 1, -1)
     return _over_windows(t, sizes, lambda x, each: layers.convolution(t.builder, x, each, last, bias, groups, t.linear))
 
@@ -263,39 +255,13 @@ def _global_pooling(op: str, t: Translation) -> int:
 
 
 def _range(t: Translation) -> int:
-    start, end, step = (t("reshape", t[at], np.zeros(0, np.int64), None) for at in range(3))
-    span = t("subtract", end, start)
-    if t.builder.is_real(start):
-        count = t("to_int64", _ceiling(t, t("divide", span, step)))
-        return t("add", t("multiply", t("to_float", t("count_to", count)), step), start)
-    direction = t("maximum", t("minimum", step, t.like(1)), t.like(-1))
-    count = t("divide", t("add", span, t("subtract", step, direction)), step)
-    return t("add", t("multiply", t("count_to", count), step), start)
-
-
-def _ceiling(t: Translation, x: int) -> int:
-    return t("multiply", t("floor", t("multiply", x, -1.0)), -1.0)
+    return layers.count_between(t.builder, *(t("reshape", t[at], np.zeros(0, np.int64), None) for at in range(3)))
 
 
 def _modulo(t: Translation) -> int:
     if t.builder.is_real(t[0]):
         raise ValueError("the engine has it only for whole numbers")
-
-    def remainder(x: int) -> int:
-        return t("subtract", x, t("multiply", t("divide", x, t[1]), t[1]))
-
-    return remainder(t[0]) if t.attribute("fmod", 0) else remainder(t("add", remainder(t[0]), t[1]))
-
-
-def _tile(t: Translation) -> int:
-    """A new axis of 1 before each, expanded to its repeats."""
-    shape, repeats = (t("unsqueeze", each, [1]) for each in (t("shape", t[0]), t[1]))
-
-    def between(sizes: int) -> int:
-        return t("reshape", t("concatenate", t.builder.constant(1), sizes, shape), [-1], None)
-
-    spread = t("expand", t("reshape", t[0], between(t("expand", [1], t("shape", shape))), [1]), between(repeats))
-    return t("reshape", spread, t("multiply", t("shape", t[0]), t[1]), [1])
+    return (layers.remainder if t.attribute("fmod", 0) else layers.modulo)(t.builder, t[0], t[1])
 
 
 def _scatter(t: Translation) -> int:
@@ -329,7 +295,7 @@ def _chained(op: str) -> Callable[[Translation], int]:
 TRANSLATIONS: dict[str, Callable[[Translation], int | list[int]]] = {
     **{name: _same(name.lower()) for name in "Size Expand Add Sigmoid Tanh Exp Sqrt Log Equal Less Where".split()},  # noqa: SIM905
     **{name: _same(name.lower()) for name in ("Erf", "Sin", "Cos", "Floor")},
-    "Ceil": lambda t: _ceiling(t, t[0]),
+    "Ceil": lambda t: layers.ceiling(t.builder, t[0]),
     "Mod": _modulo,
     "Sub": _same("subtract"),
     "Mul": _same("multiply"),
@@ -357,14 +323,14 @@ TRANSLATIONS: dict[str, Callable[[Translation], int | list[int]]] = {
     "GatherElements": lambda t: t("take_along", t[0], t[1], t.number("axis", 0)),
     "ScatterElements": _scatter,
     "Range": _range,
-    "Tile": _tile,
+    "Tile": lambda t: layers.tile(t.builder, t[0], t[1]),
     "Cast": _cast,
     "Not": lambda t: t("equal", t[0], t.like(0)),
     "Greater": lambda t: t("less", t[1], t[0]),
-    "LessOrEqual": lambda t: t("maximum", t("less", t[0], t[1]), t("equal", t[0], t[1])),
-    "GreaterOrEqual": lambda t: t("maximum", t("less", t[1], t[0]), t("equal", t[0], t[1])),
-    "Neg": lambda t: t("multiply", t[0], t.like(-1)),
-    "Abs": lambda t: t("add", t("maximum", t[0], t("multiply", t[0], t.like(-1))), t.like(0)),  # the sum mends -0
+    "LessOrEqual": lambda t: layers.is_at_most(t.builder, t[0], t[1]),
+    "GreaterOrEqual": lambda t: layers.is_at_most(t.builder, t[1], t[0]),
+    "Neg": lambda t: layers.negative(t.builder, t[0]),
+    "Abs": lambda t: layers.absolute(t.builder, t[0]),
     "Reciprocal": lambda t: t("divide", 1.0, t[0]),
     "Pow": _power,
     "Clip": _clip,

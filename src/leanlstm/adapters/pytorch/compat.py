@@ -1,7 +1,9 @@
 """Every private name of PyTorch that we use. Each has a fallback, or raises a clear error where a release lacks it."""
 
 import importlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from types import MethodType
 from typing import Any, TypeVar
 
 import torch
@@ -198,16 +200,88 @@ def sparse_values(tensor: Tensor) -> Tensor:
 
 # Export.
 
+pack_padded: Callable[..., tuple[Tensor, Tensor]] = _function("_pack_padded_sequence")
 pad_packed: Callable[..., tuple[Tensor, Tensor]] = _function("_pad_packed_sequence")
-_tensor_type, optional_tensor_type = _function("_C.TensorType.get"), _function("_C.OptionalType.ofTensor")
-
-
-def float_type(sizes: list[int | None]) -> Any:
-    return _tensor_type().with_dtype(torch.float32).with_sizes(sizes)
 
 
 def pytree() -> Any:
+    return _imported("utils", "_pytree")
+
+
+def _imported(module: str, name: str) -> Any:
+    """These modules take seconds to import, so none is before it is needed."""
     try:
-        return importlib.import_module("torch.utils._pytree")
-    except ImportError:
-        raise UnsupportedTorchError("torch.utils._pytree") from None
+        return getattr(importlib.import_module(f"torch.{module}"), name)
+    except (ImportError, AttributeError):
+        raise UnsupportedTorchError(f"torch.{module}.{name}") from None
+
+
+@contextmanager
+def overridden(owner: object, **attributes: Any) -> Iterator[None]:
+    earlier = {name: vars(owner)[name] for name in attributes if name in vars(owner)}
+    for name, value in attributes.items():
+        setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        for name in attributes:
+            delattr(owner, name)
+        for name, value in earlier.items():
+            setattr(owner, name, value)
+
+
+def proxy_mode() -> Any:
+    """The mode that makes a node of each operator, in the capture that is under way."""
+    return _imported("fx.experimental.proxy_tensor", "get_proxy_mode")()
+
+
+def dispatching(mode: Any, dispatch: Callable[..., Any]) -> Any:
+    """Inside, `dispatch` gets the mode's operators. PyTorch demands a method of the mode."""
+    return overridden(mode, __torch_dispatch__=MethodType(lambda _, *args, **named: dispatch(*args, **named), mode))
+
+
+def shape_environment() -> Any:
+    return _imported("_guards", "detect_fake_mode")().shape_env
+
+
+def sizes_of_one_stay_open() -> Any:
+    """Otherwise an axis of 1 is fixed, and code that asks whether an open one is 1 is told no, with nothing noted."""
+    return importlib.import_module("torch.fx.experimental._config").patch(backed_size_oblivious=True)
+
+
+@contextmanager
+def outside_capture() -> Iterator[None]:
+    with _imported("utils._python_dispatch", "_disable_current_modes")(), _function("_C.DisableTorchFunction")():
+        yield
+
+
+def depends_on_values(expr: Any) -> bool:
+    return bool(_imported("fx.experimental.symbolic_shapes", "free_unbacked_symbols")(expr))
+
+
+def evident(environment: Any, expr: Any) -> Any:
+    """Its value, if that follows from what the environment knows already."""
+    return _attribute("_maybe_evaluate_static")(environment)(expr)
+
+
+def first_expression(number: Any) -> Any:
+    """A symbolic number as it was made, before anything was learnt of it. None for a plain one."""
+    return getattr(getattr(number, "node", None), "_expr", None)
+
+
+def is_fake(tensor: Tensor) -> bool:
+    return type(tensor).__name__ == "FakeTensor"
+
+
+def mutates(operator: Any) -> bool:
+    return _attribute("_schema")(operator).is_mutable
+
+
+def core_decompositions() -> dict[Any, Callable[..., Any]]:
+    return _imported("_decomp", "_core_aten_decompositions_post_autograd")()
+
+
+def node_of(tensor: Tensor, tracer: Any) -> Any:
+    """The node that gives a tensor now. One that no operator has made becomes a constant."""
+    slot = _imported("fx.experimental.proxy_tensor", "get_proxy_slot")(tensor, tracer, None)
+    return tracer.create_arg(tensor) if slot is None else slot.proxy.node

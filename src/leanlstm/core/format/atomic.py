@@ -9,6 +9,16 @@ from pathlib import Path
 from typing import TypeAlias
 
 PathLike: TypeAlias = str | os.PathLike[str]
+LONGEST_PATH = 4096  # as on Linux
+
+
+def check_path(path: object) -> None:
+    """A file's content in place of its path would be quoted whole in the system's error."""
+    if not isinstance(path, str | os.PathLike):
+        remedy = "; write them to a file first" if isinstance(path, bytes | bytearray | memoryview) else ""
+        raise TypeError(f"the path must be a string or a Path, not {type(path).__name__}{remedy}")
+    if len(text := os.fspath(path)) > LONGEST_PATH:
+        raise ValueError(f"this is no path, but {len(text):,} characters of text; write them to a file first")
 
 
 def write_atomically(path: PathLike, content: bytes) -> None:
@@ -16,6 +26,7 @@ def write_atomically(path: PathLike, content: bytes) -> None:
 
     As with `open`, a symbolic link is followed, an existing file keeps its permissions and a new one obeys the umask.
     """
+    check_path(path)
     target = Path(os.path.realpath(path))
     # Renaming onto a device or a pipe would replace it, where the caller meant to write into it.
     if target.exists() and not target.is_file():

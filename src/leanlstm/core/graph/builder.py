@@ -52,23 +52,24 @@ class GraphBuilder:
             if found[0].size <= max(SMALL, sum(each.size for each in given if each is not None)):
                 return list(map(self.constant, found))
         real = op == "to_float" or (op not in WHOLE and inputs[op in ("concatenate", "where")] in self._real)
-        made = [self.unknown(real=real and not (op == "top_k" and index)) for index in range(outputs)]
-        self._nodes.append(Node(op, tuple(inputs), tuple(made), self.label))
+        reals = [real and not (op == "top_k" and index) for index in range(outputs)]
+        return self.add_node(Node(op, tuple(inputs), (), self.label), reals)
+
+    def add_node(self, node: Node, reals: Sequence[bool]) -> list[int]:
+        """Gives it an output for each of `reals`, which says whether that is float32."""
+        made = [self.unknown(real=real) for real in reals]
+        self._nodes.append(node._replace(outputs=tuple(made)))
         return made
 
     def require(self, x: int, checked: int, reason: str, shown: int | None = None) -> int:
         """x, in a call where none of `checked` is negative. `shown`, or else the negative number, ends the reason."""
         if checked in self.constants and (self.constants[checked] >= 0).all():
             return x
-        made = self.unknown(real=self.is_real(x))
-        self._nodes.append(Node("require", (x, checked, shown), (made,), reason))
-        return made
+        return self.add_node(Node("require", (x, checked, shown), (), reason), [self.is_real(x)])[0]
 
     def add_layer(self, op: str, name: str, inputs: Sequence[int | None], outputs: int) -> list[int]:
         """`name` is one of `parts`."""
-        made = [self.unknown(real=True) for _ in range(outputs)]
-        self._nodes.append(Node(op, tuple(inputs), tuple(made), name, name))
-        return made
+        return self.add_node(Node(op, tuple(inputs), (), name, name), [True] * outputs)
 
     def branch(self, condition: int, then: Callable[[], list[int]], otherwise: Callable[[], list[int]]) -> list[int]:
         """Each function adds its nodes, and returns its results."""
@@ -79,9 +80,8 @@ class GraphBuilder:
             self._nodes = []
             results = tuple(build())
             blocks.append(Block(tuple(self._nodes), results))
-        made = [self.unknown(real=self.is_real(value)) for value in blocks[0].results]
-        self._nodes = [*outer, Node("if", (condition,), tuple(made), label, None, tuple(blocks))]
-        return made
+        self._nodes, node = outer, Node("if", (condition,), (), label, None, tuple(blocks))
+        return self.add_node(node, list(map(self.is_real, blocks[0].results)))
 
     def finish(self, outputs: Sequence[Port], results: Sequence[int]) -> Graph:
         needed: set[int | None] = set()

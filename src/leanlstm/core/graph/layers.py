@@ -12,6 +12,7 @@ from leanlstm.core.arrays import Array
 from leanlstm.core.graph.builder import GraphBuilder
 
 LAST = 2**63 - 1  # an end beyond any axis
+MOST_PLANAR_WEIGHTS = 1024  # of a convolution over two axes; a host runs larger ones better than we would
 Linear: TypeAlias = Callable[[int, Array, Array | None], int]
 """Adds a linear layer: of x, its matrix and its bias."""
 
@@ -47,6 +48,12 @@ def convolution(
         return linear(g("concatenate", g.constant(-1), *_taps(g, padded, windows)), matrix, bias)
     overlapping = g("windows", padded, list(windows[0][:3]))  # these need no copy
     return linear(g("reshape", overlapping, [0, 0, matrix.shape[1]], None), matrix, bias)
+
+
+def require_small(weights: Array) -> None:
+    """Of a convolution, with the outputs and the features first."""
+    if weights.ndim > 3 and min(weights.shape[2:]) > 1 and weights.size > MOST_PLANAR_WEIGHTS:
+        raise ValueError(f"the engine leaves a 2-D convolution of over {MOST_PLANAR_WEIGHTS} weights to its host")
 
 
 def max_pooling(g: GraphBuilder, x: int, windows: Sequence[Window]) -> int:
@@ -139,6 +146,67 @@ def hard_sigmoid(g: GraphBuilder, x: int, slope: float, offset: float) -> int:
 def log_softmax(g: GraphBuilder, x: int, axis: int) -> int:
     shifted = g("subtract", x, g("largest", x, [axis]))
     return g("subtract", shifted, g("log", g("sum", g("exp", shifted), [axis])))
+
+
+def remainder(g: GraphBuilder, a: int, b: int) -> int:
+    """Of whole numbers, with the sign of a."""
+    return g("subtract", a, g("multiply", g("divide", a, b), b))
+
+
+def modulo(g: GraphBuilder, a: int, b: int) -> int:
+    """With the sign of b."""
+    return remainder(g, g("add", remainder(g, a, b), b), b)
+
+
+def floor_divide(g: GraphBuilder, a: int, b: int) -> int:
+    return g("floor", g("divide", a, b)) if g.is_real(a) else g("divide", g("subtract", a, modulo(g, a, b)), b)
+
+
+def ceiling(g: GraphBuilder, x: int) -> int:
+    return g("multiply", g("floor", g("multiply", x, -1.0)), -1.0)
+
+
+def negative(g: GraphBuilder, x: int) -> int:
+    return g("multiply", x, g.like(x, -1))
+
+
+def absolute(g: GraphBuilder, x: int) -> int:
+    return g("add", g("maximum", x, negative(g, x)), g.like(x, 0))  # the sum mends -0
+
+
+def count_between(g: GraphBuilder, start: int, end: int, step: int) -> int:
+    """As Python's range, of three scalars of one type."""
+    span = g("subtract", end, start)
+    if g.is_real(start):
+        counted = g("to_float", g("count_to", g("to_int64", ceiling(g, g("divide", span, step)))))
+    else:
+        direction = g("maximum", g("minimum", step, g.constant(1)), g.constant(-1))
+        counted = g("count_to", g("divide", g("add", span, g("subtract", step, direction)), step))
+    return g("add", g("multiply", counted, step), start)
+
+
+def cast(g: GraphBuilder, x: int, dtype: str) -> int:
+    if dtype == "bool":
+        return is_unequal(g, x, g.like(x, 0))
+    if dtype == "float32":
+        return x if g.is_real(x) else g("to_float", x)
+    whole = g("to_int64", x) if g.is_real(x) else x
+    return g("to_int32", whole) if dtype == "int32" else whole
+
+
+def tile(g: GraphBuilder, x: int, repeats: int) -> int:
+    """A new axis of 1 before each, expanded to its repeats."""
+    shape, counts = (g("unsqueeze", each, [1]) for each in (g("shape", x), repeats))
+
+    def between(sizes: int) -> int:
+        return g("reshape", g("concatenate", g.constant(1), sizes, shape), [-1], None)
+
+    spread = g("expand", g("reshape", x, between(g("expand", [1], g("shape", shape))), [1]), between(counts))
+    return g("reshape", spread, g("multiply", g("shape", x), repeats), [1])
+
+
+def is_at_most(g: GraphBuilder, a: int, b: int) -> int:
+    return g("maximum", g("less", a, b), g("equal", a, b))
 
 
 def is_unequal(g: GraphBuilder, a: int, b: int) -> int:

@@ -19,8 +19,10 @@ Layers: TypeAlias = Mapping[str, Callable[..., Any]]
 """For each part, a function: of x for an affine map, and of x, (h, c) and a mask for a network."""
 
 
-def run(graph: Graph, feeds: Mapping[str, Array], layers: Layers | None = None) -> list[Array]:
-    """`layers` stand in for the parts' own reference."""
+def run(
+    graph: Graph, feeds: Mapping[str, Array], layers: Layers | None = None, nudge: Callable[[Array], Array] = np.asarray
+) -> list[Array]:
+    """`layers` stand in for the parts' own reference. `nudge` disturbs their outputs, and values about to be ranked."""
     if layers is None:
         layers = {
             name: partial(reference.apply_affine, part) if isinstance(part, Affine) else partial(_network, part)
@@ -30,8 +32,9 @@ def run(graph: Graph, feeds: Mapping[str, Array], layers: Layers | None = None) 
 
     def follow(block: Block) -> list[Array]:
         for node in block.nodes:
-            inputs = [None if value is None else values[value] for value in node.inputs]
-            values.update(zip(node.outputs, outputs_of(node, inputs), strict=True))
+            inputs: list[Any] = [None if value is None else values[value] for value in node.inputs]
+            made = outputs_of(node, [nudge(inputs[0]), *inputs[1:]] if node.op == "top_k" else inputs)
+            values.update(zip(node.outputs, made if node.part is None else map(nudge, made), strict=True))
         return [values[value] for value in block.results]
 
     def outputs_of(node: Node, inputs: list[Any]) -> Sequence[Array]:

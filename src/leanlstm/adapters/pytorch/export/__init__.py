@@ -1,1 +1,1 @@
-"""A PyTorch model as standard ONNX. Importing `tracing` imports onnx."""
+"""A PyTorch model as a graph, by torch.export. `whole.py` is the way in, and only `to_onnx.py` imports onnx."""

@@ -1,0 +1,337 @@
+"""Runs torch.export on a function of tensors. It takes apart each operator that we do not know, where it can."""
+
+import builtins
+import io
+import logging
+import sys
+import threading
+import traceback
+import warnings
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
+from dis import opname
+from functools import cache
+from itertools import takewhile
+from typing import Any, NamedTuple, NoReturn
+
+import sympy
+import torch
+from torch import Tensor, fx, nn
+from torch.overrides import TorchFunctionMode
+
+from leanlstm.adapters.pytorch import compat
+from leanlstm.adapters.pytorch.export import operators
+from leanlstm.adapters.pytorch.export.assumptions import (
+    LIBRARIES,
+    Assumption,
+    Assumptions,
+    Kind,
+    expression,
+    is_question,
+    new_symbol,
+    user_frame,
+    user_line,
+)
+
+aten = torch.ops.aten
+
+LOCK = threading.Lock()  # torch.export keeps its settings in globals
+NOTE = "_leanlstm_note"
+SIZE_QUERIES = {Tensor.size, Tensor.dim, Tensor.numel, Tensor.__len__, Tensor.shape.__get__, Tensor.ndim.__get__}  # type: ignore[attr-defined]
+STAND_INS: dict[Any, Any] = {  # for what torch.export cannot follow
+    compat.pack_padded: operators.pack_padded,
+    compat.pad_packed: operators.pad_packed,
+    Tensor.data.__get__: Tensor.detach,  # type: ignore[attr-defined]
+    Tensor.data.__set__: Tensor.copy_,  # type: ignore[attr-defined]
+}
+BROADCASTING = ("matmul", "masked_fill", "copy_", "where", "scaled_dot_product_attention")
+CONDITIONAL = (
+    "slice",
+    "expand",
+    "index",
+    "cat",
+    "take_along_dim",
+    *BROADCASTING,
+)  # the formula of their result's shape has cases
+COUNTING = ("split", "split_with_sizes", "chunk", "unbind")  # what these ask decides how many results they have
+
+
+class Note:
+    """What we know of a node beyond what torch.export does.
+
+    Attributes:
+        origin: the operator that the model called, of which this one may be a part.
+        doubtful: whether the shape of its result may differ from the captured one at other sizes.
+        measured: whether Python asked for that shape.
+    """
+
+    def __init__(self, origin: str, where: str, *, doubtful: bool) -> None:
+        self.origin, self.where, self.doubtful, self.measured = origin, where, doubtful, False
+
+
+class Program(NamedTuple):
+    """One way through the model.
+
+    Attributes:
+        nodes: in order, the inputs first.
+        constants: the real tensor of each node that reads one.
+        symbols: for each axis of each input, its symbol, or None if it was fixed from the start.
+        choices: the way that each branch on a value took.
+        example: gives the value of a symbolic expression for the sample.
+        failure: what the model raised, if it did. The nodes are then all that came before.
+    """
+
+    nodes: list[fx.Node]
+    constants: dict[fx.Node, Tensor]
+    symbols: list[list[sympy.Symbol | None]]
+    results: list[fx.Node]
+    assumptions: list[Assumption]
+    choices: list[bool]
+    example: Callable[[Any], Any]
+    failure: Exception | None
+
+
+class Settings(NamedTuple):
+    """
+    Attributes:
+        known: names of the operators that need not be taken apart.
+        decomposes: whether the others are. If not, only those that make a view or change a tensor are.
+        most_operators: a capture that gets any longer fails.
+        callers_of_len: the globals of code that takes a tensor's `len`, by id. A capture adds those that it meets.
+    """
+
+    known: Collection[str]
+    decomposes: bool
+    most_operators: float
+    callers_of_len: dict[int, dict[str, Any]]
+
+
+def record(
+    function: Callable[[list[Tensor]], list[Tensor]],
+    examples: Sequence[Tensor],
+    open_axes: Sequence[Any],
+    choices: Sequence[bool],
+    settings: Settings,
+) -> Program:
+    """The function's weights are constants to torch.export, which so neither swaps nor watches them.
+
+    It is stopped once it has the graph. All that it would go on to do serves a program that PyTorch itself runs.
+    """
+
+    class Root(nn.Module):
+        def forward(self, tensors: list[Tensor]) -> NoReturn:
+            assumptions, tracer = Assumptions(tensors, spare, choices), compat.proxy_mode().tracer
+            symbols = [list(map(new_symbol, each.shape)) for each in tensors]
+            assumptions.made += _shared_sizes(open_axes, symbols)
+            results, failure = [], None
+            with _Recorder(assumptions, settings).recording():
+                try:
+                    results = [compat.node_of(each, tracer) for each in function(tensors)]
+                except Exception as error:  # a model may refuse in any way
+                    failure = error
+            nodes = list(tracer.graph.nodes)
+            constants = {node: getattr(tracer.root, node.target) for node in nodes if node.op == "get_attr"}
+            made = assumptions.made, assumptions.choices, assumptions.example
+            raise _Recorded(Program(nodes, constants, symbols, results, *made, failure))
+
+    real, spare = ([each.detach().clone(memory_format=torch.contiguous_format) for each in examples] for _ in range(2))
+    with LOCK, quietly(), compat.sizes_of_one_stay_open(), torch.inference_mode(False), torch.no_grad():
+        try:
+            torch.export.export(Root(), (real,), dynamic_shapes=(list(open_axes),), strict=False)
+        except _Recorded as stop:
+            return stop.args[0]
+        except Exception as error:
+            raise ValueError(f"torch.export does not take it: {str(error).partition('The error above')[0]}") from error
+    raise AssertionError("torch.export has not called the model")
+
+
+class _Recorded(Exception):
+    pass
+
+
+def is_deliberate(error: Exception) -> bool:
+    """Whether a `raise` or an `assert` of the model's made it, and not something that cannot be captured."""
+    last = error.__traceback__
+    while last is not None and last.tb_next is not None:
+        last = last.tb_next
+    if last is None or opname[last.tb_frame.f_code.co_code[last.tb_lasti]] != "RAISE_VARARGS":
+        return False
+    module = last.tb_frame.f_globals.get("__name__", "")
+    is_library = last.tb_frame.f_code.co_filename.startswith(LIBRARIES)
+    return not is_library or module == "torch" or module.startswith(("torch.nn.", "torch.distributions."))
+
+
+def line_of(error: Exception) -> str:
+    return user_line(reversed(list(traceback.walk_tb(error.__traceback__))))
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    earlier = logging.root.manager.disable
+    logging.disable()
+    try:
+        with warnings.catch_warnings(action="ignore"), redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
+            yield
+    finally:
+        logging.disable(earlier)
+
+
+def name_of(operator: Any) -> str:
+    """Without its overload. Ours begin with "leanlstm."."""
+    return str(getattr(operator, "overloadpacket", None) or operator.__name__).removeprefix("aten.")
+
+
+def tensors_in(value: Any) -> list[Tensor]:
+    if isinstance(value, tuple | list):
+        return [tensor for each in value for tensor in tensors_in(each)]
+    return [value] if isinstance(value, Tensor) else []
+
+
+class _Recorder(TorchFunctionMode):
+    """Sees each function that the model calls, and then each operator that the function calls."""
+
+    def __init__(self, assumptions: Assumptions, settings: Settings) -> None:
+        super().__init__()
+        self._assumptions, self._settings, self._mode = assumptions, settings, compat.proxy_mode()
+        self._dispatch, self._origin, self._count = self._mode.__torch_dispatch__, "", 0
+
+    @contextmanager
+    def recording(self) -> Iterator[None]:
+        with ExitStack() as stack:
+            stack.enter_context(self._assumptions.answering())
+            stack.enter_context(compat.dispatching(self._mode, self._operator))
+            stack.enter_context(compat.overridden(torch, cond=_cond))
+            stack.enter_context(compat.overridden(Tensor, contiguous=_contiguous))
+            for names in self._settings.callers_of_len.values():
+                names["len"] = _open_length
+                stack.callback(names.pop, "len")
+            stack.enter_context(self)
+            yield
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func in SIZE_QUERIES and (note := getattr(args[0], NOTE, None)) is not None:
+            note.measured |= not sys._getframe(1).f_code.co_filename.startswith(LIBRARIES[0])
+        if func is Tensor.__len__ and (frame := user_frame()) is not None and "len" not in frame.f_globals:
+            self._settings.callers_of_len[id(frame.f_globals)] = frame.f_globals
+        if func is Tensor.new and args[1:] and all(isinstance(each, int | torch.SymInt) for each in args[1:]):
+            func = Tensor.new_empty  # the older constructor would fix its sizes
+        self._assumptions.assigning = func is Tensor.__setitem__
+        try:
+            return STAND_INS.get(func, func)(*args, **(kwargs or {}))
+        finally:
+            self._assumptions.assigning = False
+
+    def _operator(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name, kwargs, outer = name_of(func), kwargs or {}, self._origin
+        if func.namespace == "prim" or name.startswith("sym_"):
+            return self._dispatch(func, types, args, kwargs)
+        self._origin = outer or name
+        try:
+            if name in QUESTIONS:
+                with self._mode:
+                    return bool(QUESTIONS[name](*args, **kwargs).item())
+            if (decomposition := self._decomposition(func, name)) is not None:
+                with self._mode, self._assumptions.within(operator=False):
+                    if (result := decomposition(*args, **kwargs)) is not NotImplemented:
+                        return result
+            return self._node(func, name, types, args, kwargs)
+        finally:
+            self._origin = outer
+
+    def _decomposition(self, func: Any, name: str) -> Callable[..., Any] | None:
+        if name in self._settings.known or torch.Tag.inplace_view in func.tags:
+            return None
+        if name.endswith("_") and (pure := _without_mutation(func, name)) is not None:
+            return lambda x, *rest, **options: x.copy_(pure(x, *rest, **options))
+        if not (self._settings.decomposes or func.is_view or compat.mutates(func)):
+            return None
+        return _decompositions().get(func, func.decompose)
+
+    def _node(self, func: Any, name: str, types: Any, args: Any, kwargs: Any) -> Any:
+        self._count += 1
+        if self._count > self._settings.most_operators:
+            raise ValueError(f"a call has more than {self._settings.most_operators} operators")
+        inputs = tensors_in([*args, *kwargs.values()])
+        is_pointwise = torch.Tag.pointwise in func.tags
+        if name in BROADCASTING or is_pointwise:
+            _fix_broadcast_sizes([each.shape[: -2 if name == "matmul" else None] for each in inputs])
+        if name == "slice":
+            args = _within_bounds(*args)
+        last = next(iter(reversed(self._mode.tracer.graph.nodes)))
+        with self._assumptions.within(operator=name not in COUNTING) as answered:
+            result = self._dispatch(func, types, args, kwargs)
+        shapes = {tuple(map(expression, each.shape)) for each in (*inputs, *tensors_in(result)) if each.ndim}
+        has_cases = name in CONDITIONAL or is_pointwise or name not in self._settings.known
+        doubtful = len(shapes) > 1 and any(has_cases or not is_question(each) for each in answered)
+        doubtful |= name.startswith("squeeze") and _may_squeeze_others(*args, **kwargs)
+        note = Note(self._origin, user_line(), doubtful=doubtful)
+        for node in takewhile(lambda node: node is not last, reversed(self._mode.tracer.graph.nodes)):
+            node.meta[NOTE] = note
+        note.doubtful |= is_pointwise and any(getattr(each, NOTE, note).doubtful for each in inputs)
+        for each in tensors_in(result):
+            if name != "copy_" and compat.is_fake(each):
+                setattr(each, NOTE, note)
+        return result
+
+
+# Operators that give Python an answer about values.
+QUESTIONS: dict[str, Callable[..., Tensor]] = {
+    "is_nonzero": lambda x: x.ne(0),
+    "equal": lambda a, b: (a == b).all() if a.shape == b.shape else a.new_zeros((), dtype=torch.bool),
+    "allclose": lambda *args, **options: torch.isclose(*args, **options).all(),
+}
+
+
+@cache
+def _decompositions() -> dict[Any, Callable[..., Any]]:
+    return compat.core_decompositions()
+
+
+def _without_mutation(func: Any, name: str) -> Any:
+    """The operator that gives what this one writes into its first argument."""
+    pure = getattr(aten, f"__{name[3:]}" if name.startswith("__i") else name[:-1], None)
+    return pure if compat.mutates(func) else None
+
+
+def _fix_broadcast_sizes(shapes: Sequence[Sequence[Any]]) -> None:
+    """A size that the sample has as 1, against a larger one, is meant to be 1."""
+    for axis in range(-max(map(len, shapes), default=0), 0):
+        sizes = [shape[axis] for shape in shapes if len(shape) >= -axis]
+        hints = [size.node.hint if isinstance(size, torch.SymInt) else size for size in sizes]
+        for size, hint in zip(sizes, hints, strict=True):
+            if hint == 1 and any(other != 1 for other in hints):
+                int(size)
+
+
+def _within_bounds(x: Tensor, axis: int = 0, start: Any = None, end: Any = None, step: Any = 1) -> tuple[Any, ...]:
+    """A slice whose size has one formula, also for an axis shorter than what is counted from its end."""
+    size = x.shape[axis]
+    start, end = (torch.sym_max(size + at, 0) if type(at) is int and at < -1 else at for at in (start, end))
+    return x, axis, start, end, step
+
+
+def _may_squeeze_others(x: Tensor, dim: Any = None) -> bool:
+    axes = range(x.ndim) if dim is None else dim if isinstance(dim, list) else [dim]
+    return x.ndim > 0 and any(not isinstance(expression(x.shape[axis]), int) for axis in axes)
+
+
+def _shared_sizes(open_axes: Iterable[Any], symbols: Iterable[Sequence[Any]]) -> Iterator[Assumption]:
+    """Axes that dynamic_shapes= gives one name are equal."""
+    first: dict[str, Any] = {}
+    for axes, own in zip(open_axes, symbols, strict=True):
+        for axis, size in axes.items() if isinstance(axes, dict) else enumerate(axes or ()):
+            if (name := getattr(size, "__name__", None)) and first.setdefault(name, own[axis]) != own[axis]:
+                yield Assumption(sympy.Eq(first[name], own[axis]), Kind.SIZE, "dynamic_shapes=")
+
+
+def _contiguous(x: Tensor, **options: Any) -> Tensor:
+    """As an operator, whose questions about strides are not kept. PyTorch's own functions call the method too."""
+    return aten.contiguous(x, **options)
+
+
+def _open_length(value: Any) -> Any:
+    return value.shape[0] if isinstance(value, Tensor) and value.ndim else builtins.len(value)
+
+
+def _cond(pred: Any, true_fn: Callable[..., Any], false_fn: Callable[..., Any], operands: Sequence[Any] = ()) -> Any:
+    return (true_fn if pred else false_fn)(*operands)
