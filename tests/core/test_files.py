@@ -9,6 +9,7 @@ import safetensors.numpy
 from fresh_process import run_python
 from random_networks import BOTH, assert_same_part, normal, random_map, random_network
 
+import leanlstm
 from leanlstm.core import PRECISIONS, Affine, maps_of, reference
 from leanlstm.core.files import MODEL, Archive, read_archive, write_archive
 from leanlstm.core.format.container import FormatError, checksum
@@ -264,3 +265,11 @@ def test_what_cannot_be_saved_leaves_the_old_file(small, path, archive, message)
     with pytest.raises(TypeError, match=message):
         write_archive(archive, path)
     assert_same_archive(read_archive(path), small)
+
+
+@pytest.mark.parametrize("content", [b"\0" * 100_000, "{ }" * 100_000, 3])
+def test_content_in_place_of_a_path_is_refused_briefly(content):
+    readers = leanlstm.load, leanlstm.Plan.load, leanlstm.Plan({}).save
+    for function in readers:
+        with pytest.raises((TypeError, ValueError), match=r"^[^\n]{1,40}path[^\n]{1,100}$"):
+            function(content)

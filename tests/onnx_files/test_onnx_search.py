@@ -60,6 +60,7 @@ def test_a_plan_is_checked_on_clips_that_are_held_back(tmp_path):
     )
     warnings.filterwarnings("ignore", "leanlstm: The check had too few")  # only if the plan wins the race
     result = leanlstm.optimize(path, clips, state=STATE, plan=plan, max_error=0.05, minutes=0.05)
+    assert leanlstm.Model(result).state == STATE
     assert result.plan.measured["held_back"]["samples"] == 2
     assert 0 < result.plan.measured["trials"][-1]["error"] < 0.05
 

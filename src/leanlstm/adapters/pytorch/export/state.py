@@ -151,8 +151,10 @@ def with_rows_of_inputs(
 
     def spread() -> list[int]:
         reason = f"the state {name!r} does not fit the sizes of this call; reset the stream first. Its shape is"
-        checked = t("subtract", t("equal", given, t.like(given, 0)), 1)
-        return [t.number(t("expand", t.require(given, checked, reason, t("shape", given)), wanted))]
+        first, found = [1 if axis in followed else size for axis, size in enumerate(shape)], given
+        for holds in t("equal", t("shape", given), first), t("equal", given, t.like(given, 0)):
+            found = t.require(found, t("subtract", holds, 1), reason, t("shape", given))
+        return [t.number(t("expand", found, wanted))]
 
     fits = t.reshaped(t("product", t("equal", t("shape", given), wanted), [0]), [])
     return builder.branch(t.number(fits), lambda: [state], spread)[0]
