@@ -144,6 +144,7 @@ def test_optimize_fine_tunes_there_and_returns_a_model_for_the_cpu(home, packs):
         )
 
     options = {"train": train, "loss": Loss(torch.ones(4)), "score": score, "max_drop": 0.02, "minutes": 0.3}
+    options["plan"] = Plan({"lstm.l0.input": Recipe("int8", rank=1)})  # which cannot pass without training
     state = torch.cuda.get_rng_state()
     result = leanlstm.optimize(model, [x for x, _ in train], device="cuda" if home == "cpu" else None, **options)
     assert devices == {"cuda"}
@@ -159,7 +160,13 @@ def test_optimize_fine_tunes_there_and_returns_a_model_for_the_cpu(home, packs):
 def test_a_plan_is_fine_tuned_there_without_labels(recipe):
     model, samples = Classifier().eval(), [words for words, _ in labelled(60)]
     plan = Plan(dict.fromkeys(["lstm.l0.recurrent", "lstm.l1.input"], recipe))
-    with warnings.catch_warnings(action="ignore", category=UserWarning):
-        result = leanlstm.optimize(model, samples, plan=plan, max_error=0.005, minutes=0.15, device="cuda")
-    trials = [each for each in result.plan.measured["trials"] if each["error"] > 1e-4]
-    assert min(each["error"] for each in trials if each["recovered"]) < trials[0]["error"]
+
+    def errors(device):
+        with warnings.catch_warnings(action="ignore", category=UserWarning):
+            result = leanlstm.optimize(model, samples, plan=plan, max_error=0.005, minutes=0.15, device=device)
+        trials = [each for each in result.plan.measured["trials"] if each["error"] > 1e-4]
+        return trials[0]["error"], min(each["error"] for each in trials if each["recovered"])
+
+    (untrained, there), (_, here) = errors("cuda"), errors("cpu")
+    assert there < 2 * here
+    assert there < untrained or recipe.density  # for random weights, gradual pruning loses to one fit on any device

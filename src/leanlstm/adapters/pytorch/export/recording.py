@@ -256,7 +256,8 @@ class _Recorder(TorchFunctionMode):
         if name in BROADCASTING or is_pointwise:
             _fix_broadcast_sizes([each.shape[: -2 if name == "matmul" else None] for each in inputs])
         if name == "slice":
-            args = _within_bounds(*args)
+            with self._mode:  # before PyTorch 2.13, a size that is computed outside it cannot be an argument
+                args = _within_bounds(*args)
         last = next(iter(reversed(self._mode.tracer.graph.nodes)))
         with self._assumptions.within(operator=name not in COUNTING) as answered:
             result = self._dispatch(func, types, args, kwargs)
