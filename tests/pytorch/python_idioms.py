@@ -103,6 +103,27 @@ def returns_early(m, y, ids):
     return m.lstm(y)[0]
 
 
+@functools.lru_cache
+def ramp(steps):
+    return torch.arange(steps)[:, None] / 9
+
+
+def kept_for_a_plot(m, y, ids):
+    m.last = y.detach().cpu().numpy()
+    return f"{y.mean():.3f} {y.max().item():.1f} {len(y):d}" and y
+
+
+def clipped(m, y, ids):
+    m.linear.weight.data.clamp_(-0.1, 0.1)
+    return m.linear(y)
+
+
+def guarded(m, y, ids):
+    for _ in range(6):
+        y = y.nan_to_num() if y.isnan().any() else y.tanh()
+    return y
+
+
 # A Model of these is right for every input.
 OPEN = {
     "unpacked shape": lambda m, y, ids: y.reshape(y.shape[0] * y.shape[1], -1).view(*y.size()),
@@ -139,6 +160,15 @@ OPEN = {
     "early returns": returns_early,
     "an item as a factor": lambda m, y, ids: y / (y.abs().max().item() + 1),
     "max of items": lambda m, y, ids: y / max(y.abs().max().item(), 1.0),
+    "pooling over all steps": lambda m, y, ids: functional.max_pool1d(y.mT, y.size(1)).mT,
+    "the root of a size": lambda m, y, ids: y / math.sqrt(y.size(1)),
+    "the type of a size": lambda m, y, ids: y[:, -2:] if isinstance(y.size(1), int) else y,
+    "values for a log": kept_for_a_plot,
+    "a weight through NumPy": lambda m, y, ids: y * float(np.abs(m.linear.bias.detach().numpy()).max()),
+    "clipped weights": clipped,
+    "many guards": guarded,
+    "no teacher forcing": lambda m, y, ids: -y if torch.rand(1).item() < 0.0 else y,
+    "a distribution": lambda m, y, ids: torch.distributions.Normal(y, y.exp()).log_prob(y / 2),
     "trimming to the longest": lambda m, y, ids: y[:, : lengths_of(y, ids).max()],
 }
 
@@ -185,11 +215,14 @@ BOUNDED = {
     "a while loop on a size": halved,
     "int of a size": lambda m, y, ids: y[:, int(y.shape[1] * 0.3) :],
     "a size through math": lambda m, y, ids: y * math.log(y.shape[1] + 1),
-    "a size through NumPy": lambda m, y, ids: y / float(np.sqrt(int(y.shape[1]))),
+    "a size through NumPy": lambda m, y, ids: y / np.sqrt(y.shape[1]),
     "a list as long as a size": lambda m, y, ids: y * torch.tensor([2.0] * len(y))[:, None, None],
     "a size rounded up": lambda m, y, ids: y[:, : math.ceil(y.shape[1] * 0.7)],
     "squeeze": lambda m, y, ids: y.mean(1).squeeze().softmax(0).reshape(-1, 1, 6),
     "a table of positions": lambda m, y, ids: y + m.positions[: y.size(1)],
+    "a shape that squeeze decides": lambda m, y, ids: y * torch.ones_like(y[:, 0].squeeze()).sum(0).mean(),
+    "a squeezed state": lambda m, y, ids: m.linear(m.lstm(y)[1][0].squeeze()).reshape(-1, 1, 6),
+    "lru_cache": lambda m, y, ids: y + ramp(y.size(1)),
     "a cache by length": by_length,
     "a cache that grows": grown,
 }
@@ -231,6 +264,31 @@ def late_change(m, y, ids):
     return -y if m.calls > 4 else y
 
 
+def decaying(m, y, ids):
+    m.gain *= 0.5
+    return y * m.gain
+
+
+def first_call_differs(m, y, ids):
+    was_warm, m.warm = m.warm, True
+    return y if was_warm else y * 0
+
+
+def started_from_the_input(m, y, ids):
+    m.last = y.mean() if m.last is None else 0.9 * m.last + 0.1 * y.mean()
+    return y - m.last
+
+
+def sliding_window(m, y, ids):
+    m.last = torch.cat([y.new_zeros(len(y), 3, 6) if m.last is None else m.last, y], 1)[:, -3:]
+    return m.last
+
+
+def onset(m, y, ids):
+    earlier, m.last = m.last, y.mean((1, 2), keepdim=True)
+    return y * (1 + (m.last - (m.last if earlier is None else earlier) > 1))
+
+
 # A stream of these is right.
 STATEFUL = {
     "a hidden state on self": hidden_on_self,
@@ -240,6 +298,11 @@ STATEFUL = {
     "the last frame": overlap,
     "a state in a dict": in_a_dict,
     "a change after some calls": late_change,
+    "a buffer that starts at one": decaying,
+    "a first call that differs": first_call_differs,
+    "a state that starts from the input": started_from_the_input,
+    "a sliding window": sliding_window,
+    "a first call that seldom differs": onset,
 }
 
 
@@ -259,30 +322,41 @@ def window(m, y, ids):
     return y + sum(m.recent)
 
 
-def decaying(m, y, ids):
-    m.gain *= 0.5
-    return y * m.gain
-
-
 def in_an_array(m, y, ids):
     m.array += 1
     return y + torch.from_numpy(m.array.copy())
-
-
-def first_call_differs(m, y, ids):
-    was_warm, m.warm = m.warm, True
-    return y if was_warm else y * 0
-
-
-def started_from_the_input(m, y, ids):
-    m.last = y.mean() if m.last is None else 0.9 * m.last + 0.1 * y.mean()
-    return y - m.last
 
 
 def rarely_changed(m, y, ids):
     if y.mean() > 3:
         m.scale = 0.25
     return y * m.scale
+
+
+def gated(m, y, ids):
+    m.gain[0] = (y.mean() < 3).float()
+    return y * m.gain
+
+
+def longest(m, y, ids):
+    m.peak = max(m.peak, 8 * (y.size(1) > 7) + y.size(1) // 8)
+    return y * (1 + m.peak)
+
+
+def counted_in_an_array(m, y, ids):
+    m.array += 1
+    return -y if m.array[0] > 5 else y
+
+
+def with_fallback(m, y, ids):
+    try:
+        return y.unfold(1, 9, 1).mean(-1)
+    except RuntimeError:
+        return y
+
+
+def maybe_a_view(m, y, ids):
+    return y.transpose(0, 1).contiguous().relu_().transpose(0, 1) + y
 
 
 # Whether these are taken is not promised, only that none is wrong.
@@ -306,10 +380,12 @@ HARD = {
     "a rare draw": lambda m, y, ids: -y if random.random() < 0.1 else y,
     "a history": history,
     "a window": window,
-    "a buffer that starts at one": decaying,
     "a state in an array": in_an_array,
-    "a first call that differs": first_call_differs,
-    "a state that starts from the input": started_from_the_input,
+    "a rare write through an index": gated,
+    "the longest so far": longest,
+    "a count in an array": counted_in_an_array,
+    "a fallback after an error": with_fallback,
+    "a copy that may be a view": maybe_a_view,
     "a rare change": rarely_changed,
 }
 IDIOMS = OPEN | BOUNDED | STATEFUL | HARD

@@ -1,7 +1,10 @@
 """What a capture keeps of a module's inputs, limits and state, and what it says when it refuses."""
 
+import logging
 import pickle
 import re
+import sys
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -59,6 +62,14 @@ def test_what_was_assumed_about_a_size_is_saved_and_named(tmp_path):
         model(noise(1, 100))
 
 
+@pytest.mark.parametrize("batch", [1, 3])
+def test_squeeze_follows_the_batch_whatever_the_sample_has(batch):
+    head = nn.Linear(8, 2)
+    model = Model(module := Wrapped(lambda m, x: head(m.lstm(x)[1][0].squeeze()).tanh()), noise(batch, 5))
+    for x in noise(1, 7), noise(4, 2):
+        assert_close(model(x), module(x))
+
+
 def test_a_loop_over_chunks_drops_no_row():
     module = Wrapped(lambda m, x: torch.cat([plain(m, x[at : at + 32]) for at in range(0, len(x), 32)]))
     with pytest.raises(ValueError, match=r"'x' must have shape \(4, -1, 4\).*not \(100, 5, 4\)"):
@@ -72,6 +83,15 @@ def test_dynamic_shapes_say_which_axes_are_open(form):
     assert_close(model(x := noise(2, 30)), module(x))
     with pytest.raises(ValueError, match=r"x.shape\[1\] <= 30, by dynamic_shapes=, but x.shape\[1\] is 31"):
         model(noise(2, 31))
+
+
+@pytest.mark.parametrize("steps", [Dim.DYNAMIC(min=3, max=8), 2 * Dim("pairs", min=2, max=4)])
+def test_the_bounds_of_dynamic_shapes_hold(steps):
+    model = Model(Wrapped(plain), noise(2, 6), dynamic_shapes=({1: steps},))
+    assert model(noise(2, 8)).shape == (2, 8, 8)
+    for wrong in 2, 9:
+        with pytest.raises(ValueError, match=f"by dynamic_shapes=, but x.shape.1. is {wrong}"):
+            model(noise(2, wrong))
 
 
 def test_dynamic_shapes_that_cannot_hold_are_refused():
@@ -99,8 +119,36 @@ def test_a_state_on_self_is_carried_by_a_stream(tmp_path):
         assert_close(stream(x), module(x))
     with pytest.raises(ValueError, match="the state 'hidden_0' does not fit the sizes of this call"):
         stream(noise(2, 4))
-    with pytest.raises(ValueError, match=r"'hidden.0', 'hidden.1' must start as zeros or None"):
-        Model(module, noise(3, 4))
+    x = noise(3, 4)
+    assert_close(Model(module, x).stream()(x), module(x))  # it goes on from where the module is
+
+
+def test_a_state_outside_the_module_is_followed_and_left_as_it_was():
+    class Counting(Wrapped):
+        calls = 0
+
+    def counting(m, x):
+        type(m).calls += 1
+        return plain(m, x) * (1 + (m.calls > 25))
+
+    module, outputs = Counting(counting), []
+    module.register_forward_hook(lambda _, __, y: outputs.append(y))
+    stream, x = Model(module, noise(2, 5)).stream(), noise(1, 3)
+    assert (outputs, Counting.calls) == ([], 0)
+    for _ in range(30):
+        assert_close(stream(x), module(x))
+
+
+def test_threads_may_capture_at_once_and_logging_goes_on(caplog):
+    def body(m, x):
+        logging.getLogger("server").error("still here")
+        return plain(m, x)
+
+    streams = sys.stdout, sys.stderr
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(lambda module: Model(module, noise(2, 5)), [Wrapped(body) for _ in range(4)]))
+    assert ((sys.stdout, sys.stderr), logging.root.manager.disable) == (streams, 0)
+    assert "still here" in caplog.text
 
 
 @dataclass

@@ -63,7 +63,7 @@ def test_what_is_hard_to_capture_is_right_or_refused_with_its_cause(name, capfd)
     try:
         refused_sizes([name], sample_for(name))
     except ValueError as error:
-        assert any(each in str(error) for each in ("python_idioms.py:", "state", "changes", "random"))  # noqa: PT017
+        assert any(each in str(error) for each in ("python_idioms.py:", "state", "changes", "other answers"))  # noqa: PT017
     assert capfd.readouterr() == ("", "")
 
 

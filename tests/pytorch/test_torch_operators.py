@@ -46,7 +46,9 @@ def test_an_operator_in_the_engine_and_in_onnx(name):
     assert_right(module, PackedGraph.of(graph).run)
     if all(node.op != "windows" for node in graph.body.walk()):  # a file gets ONNX's own convolution
         session = onnxruntime.InferenceSession(model_of(graph, standard_layer).SerializeToString())
-        assert_right(module, lambda feeds: session.run(None, feeds))
+        assert_right(
+            module, lambda feeds: session.run(None, {each.name: feeds[each.name] for each in session.get_inputs()})
+        )
 
 
 def test_what_the_engine_lacks_is_exported_by_pytorch(tmp_path, capfd):

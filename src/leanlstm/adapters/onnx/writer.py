@@ -8,7 +8,7 @@ import numpy as np
 from onnx import ModelProto, ValueInfoProto, helper
 
 from leanlstm.adapters.onnx.builder import IR_VERSION, OPSET, Builder, float_value
-from leanlstm.adapters.onnx.graphs import drop_unused, walk
+from leanlstm.adapters.onnx.graphs import drop_unused, reads, walk
 from leanlstm.adapters.onnx.layers import side_by_side, write_network
 from leanlstm.adapters.onnx.products import write_affine
 from leanlstm.core import Affine, Part
@@ -90,6 +90,8 @@ def model_of(graph: Graph, layer: Layer, foreign: ForeignNodes | None = None) ->
     nodes, constants = [*shared.graph.node, *builder.nodes], [*shared.graph.initializer, *builder.constants]
     body = helper.make_graph(nodes, "leanlstm", inputs, outputs, constants)
     drop_unused(body)
+    for each in [each for each in body.input if not any(each.name in reads(node) for node in body.node)]:
+        body.input.remove(each)  # ONNX Runtime would demand it
     versions = {"": OPSET} | {each.domain: each.version for each in shared.opset_import}
     for placed in [each for each in walk(body) if each.node.domain == DOMAIN]:
         versions[DOMAIN] = 1

@@ -244,9 +244,9 @@ def shape_environment() -> Any:
     return _imported("_guards", "detect_fake_mode")().shape_env
 
 
-def sizes_of_one_stay_open() -> Any:
+def sizes_of_one_stay_open(wanted: bool = True) -> Any:
     """Otherwise an axis of 1 is fixed, and code that asks whether an open one is 1 is told no, with nothing noted."""
-    return importlib.import_module("torch.fx.experimental._config").patch(backed_size_oblivious=True)
+    return importlib.import_module("torch.fx.experimental._config").patch(backed_size_oblivious=wanted)
 
 
 @contextmanager

@@ -21,7 +21,7 @@ from torch import Tensor, fx
 
 from leanlstm.adapters.pytorch import compat
 
-LIBRARIES = tuple(os.path.dirname(sys.modules[name].__file__ or "") + os.sep for name in ("leanlstm", "torch", "sympy"))
+LIBRARIES = ("leanlstm", "torch", "sympy", "numpy")
 LONGEST_LINE = 60  # of the user's code, in a message
 MOST_CHOICES = 256  # in one call; a loop that is sent the other way might never end
 
@@ -49,12 +49,14 @@ class Assumptions:
     Attributes:
         made: in order.
         choices: the way that each branch on a value took.
+        draws: the symbols of random numbers from 0 to 1.
         assigning: whether the questions come from `x[...] = value`.
     """
 
     def __init__(self, inputs: Sequence[Tensor], examples: Sequence[Tensor], choices: Sequence[bool]) -> None:
         self.made: list[Assumption] = []
         self.choices: list[bool] = []
+        self.draws: set[sympy.Symbol] = set()
         self._unkept: list[Any] = []
         self._hints: dict[sympy.Basic, sympy.Basic] = {}
         self._note_hints(inputs, examples)
@@ -64,10 +66,6 @@ class Assumptions:
         placeholders = self._tracer.graph.find_nodes(op="placeholder")
         self._real = fx.Interpreter(self._tracer.root, garbage_collect_values=False, graph=self._tracer.graph)
         self._real.env = dict(zip(placeholders, examples, strict=True))
-        for symbol in self._hints:  # as dynamic_shapes= bounds them
-            bounds = self._environment.var_to_range[symbol]
-            limits = [symbol >= bounds.lower] + ([symbol <= bounds.upper] if bounds.upper.is_Integer else [])
-            self.made += [Assumption(each, Kind.SIZE, "dynamic_shapes=") for each in limits if each != sympy.true]
 
     @contextmanager
     def answering(self) -> Iterator[None]:
@@ -89,12 +87,25 @@ class Assumptions:
     def example(self, expr: Any) -> Any:
         """Its value for the examples. One that depends on their values takes a real run of what is captured so far."""
         if not expr.free_symbols <= self._hints.keys():
-            with compat.outside_capture():
-                for node in self._tracer.graph.nodes:
-                    if node not in self._real.env and "val" in node.meta:
-                        self._real.env[node] = self._real.run_node(node)
-                        self._note_hints(node.meta["val"], self._real.env[node])
+            self._catch_up()
         return expr.xreplace(self._hints)
+
+    def constant(self, tensor: Tensor) -> Tensor | None:
+        """Its real values, if they follow from the weights alone."""
+        sources = [node := compat.node_of(tensor, self._tracer)]
+        for each in sources:
+            if each.op == "placeholder":
+                return None
+            sources += [source for source in each.all_input_nodes if source not in sources]
+        self._catch_up()
+        return self._real.env[node]
+
+    def _catch_up(self) -> None:
+        with compat.outside_capture():
+            for node in self._tracer.graph.nodes:
+                if node not in self._real.env and ("val" in node.meta or node.op == "get_attr"):
+                    self._real.env[node] = self._real.run_node(node)
+                    self._note_hints(node.meta.get("val"), self._real.env[node])
 
     def _answer(self, expr: Any, *args: Any, **options: Any) -> Any:
         if not expr.free_symbols:
@@ -114,6 +125,10 @@ class Assumptions:
             return answer
         if (answer := compat.evident(self._environment, expr)) is not None:
             return answer
+        if expr.is_Relational and expr.rel_op not in ("==", "!=") and {expr.lhs, expr.rhs} & self.draws:
+            ends = {expr.xreplace(dict.fromkeys(self.draws, sympy.Float(end))) for end in (0, 1 - 2**-24)}
+            if ends in ({sympy.true}, {sympy.false}):  # as for teacher forcing at a ratio of 0
+                return ends.pop()
         if not is_question(expr) or self._in_library:
             answer, kind = self.example(expr), Kind.CHECK if self._in_library else Kind.NUMBER
         elif len(self.choices) == MOST_CHOICES:
@@ -121,7 +136,7 @@ class Assumptions:
         else:
             self.choices.append(self._forced.pop(0) if self._forced else bool(self.example(expr)))
             answer, kind = sympy.sympify(self.choices[-1]), Kind.CHOICE
-        holds = sympy.Eq(expr, answer) if not is_question(expr) else expr if answer else sympy.Not(expr)
+        holds = sympy.Eq(expr, answer) if not is_question(expr) else expr if answer else negated(expr)
         self.made.append(Assumption(holds, kind, user_line()))
         return answer
 
@@ -152,6 +167,11 @@ def expression(number: Any) -> Any:
     return int(expr) if expr.is_Integer else expr
 
 
+def negated(expr: Any) -> Any:
+    """Unlike sympy's own, which takes "not more" for "at most", it holds for NaN."""
+    return expr.args[0] if isinstance(expr, sympy.Not) else sympy.Not(expr, evaluate=False)
+
+
 def is_question(expr: Any) -> bool:
     """Whether it is true or false, and no number."""
     return bool(expr.is_Boolean or expr.is_Relational)
@@ -166,23 +186,24 @@ def new_symbol(number: Any) -> sympy.Symbol | None:
 
 def user_line(frames: Iterable[tuple[FrameType, int]] | None = None) -> str:
     """The innermost line of the model's own code, among those frames or else on the stack."""
-    for frame, number in _of_the_model(_stack() if frames is None else frames):
-        file = frame.f_code.co_filename
-        code = textwrap.shorten(linecache.getline(file, number).replace('"', "'"), LONGEST_LINE, placeholder=" ...")
-        return f"{os.path.basename(file)}:{number}" + f" ({code})" * bool(code)
+    for frame, number in _stack() if frames is None else frames:
+        if frame.f_globals.get("__name__") == "leanlstm.adapters.pytorch.export.signature":
+            break
+        if is_the_models(frame):
+            file = frame.f_code.co_filename
+            code = textwrap.shorten(linecache.getline(file, number).replace('"', "'"), LONGEST_LINE, placeholder=" ...")
+            return f"{os.path.basename(file)}:{number}" + f" ({code})" * bool(code)
     return "PyTorch's own code"
 
 
-def user_frame() -> FrameType | None:
-    return next((frame for frame, _ in _of_the_model(_stack())), None)
+def is_the_models(frame: FrameType) -> bool:
+    return is_users(frame.f_globals.get("__name__") or "builtins")
 
 
-def _of_the_model(frames: Iterable[tuple[FrameType, int]]) -> Iterator[tuple[FrameType, int]]:
-    for frame, number in frames:
-        if (module := frame.f_globals.get("__name__")) == "leanlstm.adapters.pytorch.export.signature":
-            return
-        if not frame.f_code.co_filename.startswith(LIBRARIES) and module not in sys.stdlib_module_names:
-            yield frame, number
+def is_users(module: str) -> bool:
+    """Whether that Python module belongs to no library that we know."""
+    package = module.partition(".")[0]
+    return package not in LIBRARIES and package not in sys.stdlib_module_names
 
 
 def _stack() -> Iterator[tuple[FrameType, int]]:

@@ -6,13 +6,14 @@ from functools import partial
 import sympy
 from torch import Tensor
 
-from leanlstm.adapters.pytorch.export.assumptions import Assumption, Kind
+from leanlstm.adapters.pytorch.export.assumptions import Assumption, Kind, negated
 from leanlstm.adapters.pytorch.export.reader import Context, Reader
-from leanlstm.adapters.pytorch.export.recording import Program, is_deliberate, line_of
+from leanlstm.adapters.pytorch.export.recording import Program, is_deliberate, obstacle_of
 from leanlstm.adapters.pytorch.export.values import Value
 from leanlstm.adapters.pytorch.obstacles import dtype_name
 
-MOST_WAYS = 12  # through the branches on values, each of which takes a capture of its own
+MOST_WAYS = 16  # through the branches on values, each of which takes a capture of its own
+MOST_BRANCHES = 8  # on one way
 
 Choices = tuple[bool, ...]
 
@@ -26,17 +27,19 @@ class Importer:
 
     Attributes:
         programs: the ways that lead to a result.
+        has_every_way: or else the graph refuses a call that takes one of the others.
     """
 
     def __init__(
         self, record: Callable[[Choices], Program], context: Context, labels: Sequence[str], expected: Sequence[Tensor]
     ) -> None:
         self.programs: list[Program] = []
+        self.has_every_way = True
         self._record, self._context, self._labels, self._expected = record, context, labels, expected
         self._recorded: list[Program] = []
         self._raising: set[tuple[str, bool]] = set()
 
-    def results(self, inputs: list[Value], choices: Choices = ()) -> list[int]:
+    def results(self, inputs: list[Value], choices: Choices = (), depth: int = 0) -> list[int]:
         """Adds the way that begins with those choices, from the last of them on, and all that branch off it."""
         program, g = self._program(choices), self._context.builder
         reader, seen = Reader(program, self._context, inputs), 0
@@ -61,18 +64,19 @@ class Importer:
                     f"{assumption.where} makes a Python number of a tensor's value; {advice}"
                 )
             elif is_choice and self._only_raises(taken, assumption):
-                reader.checks.append(self._check(reader, program, assumption._replace(holds=~assumption.holds)))
-                return _after(reader, self.results(inputs, other))
+                reader.checks.append(self._check(reader, program, assumption._replace(holds=negated(assumption.holds))))
+                return _after(reader, self.results(inputs, other, depth))
             elif not is_choice or self._only_raises(other, assumption):
                 if choices or not _fixed_sizes(program, [assumption]):  # or else an input's shape says it
                     reader.checks.append(self._check(reader, program, assumption))
-            elif len(self._recorded) < MOST_WAYS:
-                return _after(reader, g.branch(holds, *(partial(self.results, inputs, way) for way in (taken, other))))
+            elif len(self._recorded) < MOST_WAYS and depth < MOST_BRANCHES:
+                ways = (partial(self.results, inputs, way, depth + 1) for way in (taken, other))
+                return _after(reader, g.branch(holds, *ways))
             else:
-                self._context.obstacles.append(
-                    f"the branch on a value at {assumption.where} makes more than {MOST_WAYS} ways through the model; "
-                    "use tensor operations such as torch.where"
-                )
+                checked, self.has_every_way = reader.t("subtract", Value(holds), 1), False
+                reason = f"the branch on a value at {assumption.where} makes too many ways through the model, and the "
+                reason += "other one was not captured; use tensor operations such as torch.where:"
+                reader.checks.append(reader.t.require(checked, checked, reason, []))
         return _after(reader, self._end(program, reader))
 
     def shapes(self) -> list[tuple[int | None, ...]]:
@@ -137,8 +141,7 @@ class Importer:
             kinds = ", ".join(dtype_name(each.like) for each in found)
             self._context.obstacles.append(f"for some values it gives outputs of {kinds}, unlike those for the sample")
         else:
-            cause = str(error).strip().partition("\n")[0]
-            self._context.obstacles.append(f"{line_of(error)} cannot be captured: {type(error).__name__}: {cause}")
+            self._context.obstacles.append(obstacle_of(error))
         nodes = [Value(each) for each in self._context.foreign]
         reader.checks += nodes  # so that they are listed too
         return [reader.t.number(0.0 if each.is_floating_point() else 0) for each in self._expected]

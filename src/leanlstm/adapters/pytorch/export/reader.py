@@ -11,9 +11,9 @@ from torch import Tensor, fx
 
 from leanlstm.adapters.pytorch import compat
 from leanlstm.adapters.pytorch.export.assumptions import Assumption, expression, new_symbol
-from leanlstm.adapters.pytorch.export.aten import ELEMENTWISE, ROWWISE, TRANSLATIONS
+from leanlstm.adapters.pytorch.export.aten import ELEMENTWISE, READS_ONLY_SHAPES, ROWWISE, TRANSLATIONS
 from leanlstm.adapters.pytorch.export.aten.movement import places, put
-from leanlstm.adapters.pytorch.export.recording import NOTE, Program, name_of, tensors_in
+from leanlstm.adapters.pytorch.export.recording import NOTE, ON_LAST_AXIS, Program, name_of, tensors_in
 from leanlstm.adapters.pytorch.export.values import DTYPES, SharingBuilder, Translation, Value
 from leanlstm.adapters.pytorch.obstacles import dtype_name
 from leanlstm.core.graph import Node
@@ -154,11 +154,13 @@ class Reader:
             if (value := whole[node.args[1]]) is not None:
                 return replace(value, like=result)
             return self._foreign(node, ((), {}), "the engine gives only its first result")
-        any_shape = name in ELEMENTWISE and note.doubtful
+        any_shape = (name in ELEMENTWISE or name in ON_LAST_AXIS) and note.doubtful
         given = node.args[first is not None :], node.kwargs
         args, kwargs = fx.node.map_arg(given, lambda each: self._operand(each, any_shape=any_shape))
         args = args if first is None else (first, *args)
         values = [each for each in inputs_among((args, kwargs)) if isinstance(each, Value)]
+        if name in READS_ONLY_SHAPES:  # nothing else would wait for their checks
+            self.checks += [self._values[each] for each in node.all_input_nodes if each in self._sure]
         if not inputs_among((args, kwargs)) and _can_be_folded(node.target, name):
             return _folded(node.target, args, kwargs, result)
         self.t.result, self.t.builder.label = result, note.where
@@ -170,6 +172,8 @@ class Reader:
                     raise ValueError(f"it works on {dtype_name(each)}, and the engine has {', '.join(DTYPES.values())}")
             lengths = self._packing(name, values, node)
             made = TRANSLATIONS[name](self.t, *args, **kwargs)
+            if name in ("add", "sub", "mul", "pow") and result.dtype == torch.int32:
+                made = self.t("to_int32", made)  # it wraps around
         except (ValueError, TypeError) as error:
             reason = str(error) if isinstance(error, ValueError) else "the engine lacks it with these arguments"
             return self._foreign(node, (args, kwargs), reason)
@@ -207,6 +211,9 @@ class Reader:
         values = [Value(number, like=like) for number, like in zip(made, tensors, strict=True)]
         return values[0] if isinstance(result, Tensor) else values
 
+    def _is_to_come(self, node: fx.Node) -> bool:
+        return node not in self._values and bool(tensors_in(node.meta.get("val")))
+
     def _viewed(self, node: fx.Node, source: Value) -> Any:
         return (
             replace(source, like=node.meta["val"]) if name_of(node.target) == "copy_" else self._computed(node, source)
@@ -216,8 +223,11 @@ class Reader:
         """Through any chain of views, by putting the places of their owner's values through the same chain."""
         root, t = _owner(target), self.t
         whole = self._value(root)
-        if root.op == "get_attr":
-            self._context.obstacles.append(f"a call changes {whole.name or 'a tensor that it keeps'!r} in place")
+        if _may_be_a_view(root) and any(self._is_to_come(each) for each in root.all_input_nodes[0].users):
+            note = root.meta[NOTE]
+            self._context.obstacles.append(
+                f"it writes to what {note.origin} at {note.where} gives, which is a copy or a view as the sizes are"
+            )
 
         def followed(node: fx.Node) -> Value:
             return every if node is root else self._viewed(node, followed(_source(node)))
@@ -228,7 +238,9 @@ class Reader:
             if t.number(at := followed(target)) != every.number:
                 written = Value(t.number(put(t, whole, t.cast(at, real=False), value)))
         if (kept := t.builder.constants.get(t.number(written))) is not None:
-            written = Value(None, torch.tensor(kept, dtype=whole.like.dtype))
+            written = Value(None, torch.tensor(kept, dtype=whole.like.dtype), name=whole.name)
+        if root.op == "get_attr" and (written.constant is None or not written.constant.equal(whole.constant)):
+            self._context.obstacles.append(f"a call changes {whole.name or 'a tensor that it keeps'!r} in place")
         for view in self._views.get(root, ()):
             self._values.pop(view, None)
         self._values |= {root: replace(written, like=whole.like), target: value}
@@ -238,12 +250,16 @@ def _is_padded(value: Value) -> bool:
     return value.lengths is not None
 
 
+def _may_be_a_view(node: Any) -> bool:
+    return node.op == "call_function" and name_of(node.target) in ("contiguous", "reshape", "flatten")
+
+
 def _has_effects(target: Any) -> bool:
     return target is not operator.getitem and compat.mutates(target)
 
 
 def _can_be_folded(target: Any, name: str) -> bool:
-    is_pure = not compat.mutates(target) and torch.Tag.nondeterministic_seeded not in target.tags
+    is_pure = (name == "detach_" or not compat.mutates(target)) and torch.Tag.nondeterministic_seeded not in target.tags
     return is_pure and not name.startswith("leanlstm.") and "empty" not in name
 
 
@@ -268,12 +284,14 @@ def _folded(target: Any, args: Any, kwargs: Any, result: Any) -> Any:
 def _source(node: Any) -> Any:
     """The node of which this one is a view, if it is one."""
     call = node.args[0] if node.target is operator.getitem else node
-    first, own = next(iter(call.args), None), node.meta.get("val")
+    first: Any = next(iter(call.args), None)
+    own = node.meta.get("val")
     theirs = first.meta.get("val") if isinstance(first, fx.Node) else None
-    shares = (
-        isinstance(own, Tensor) and isinstance(theirs, Tensor) and compat.storage_id(own) == compat.storage_id(theirs)
-    )
-    return first if shares else None
+    if not (isinstance(own, Tensor) and isinstance(theirs, Tensor)):
+        return None
+    # Each use of a weight has a stand-in of its own, so memory tells nothing there.
+    is_of_a_weight = first.op == "get_attr" and call.target.is_view
+    return first if is_of_a_weight or compat.storage_id(own) == compat.storage_id(theirs) else None
 
 
 def _owner(node: fx.Node) -> fx.Node:

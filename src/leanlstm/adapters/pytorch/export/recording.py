@@ -1,14 +1,12 @@
 """Runs torch.export on a function of tensors. It takes apart each operator that we do not know, where it can."""
 
-import builtins
-import io
 import logging
 import sys
 import threading
 import traceback
 import warnings
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
+from contextlib import ExitStack, contextmanager
 from dis import opname
 from functools import cache
 from itertools import takewhile
@@ -22,29 +20,23 @@ from torch.overrides import TorchFunctionMode
 from leanlstm.adapters.pytorch import compat
 from leanlstm.adapters.pytorch.export import operators
 from leanlstm.adapters.pytorch.export.assumptions import (
-    LIBRARIES,
     Assumption,
     Assumptions,
     Kind,
     expression,
     is_question,
+    is_the_models,
     new_symbol,
-    user_frame,
     user_line,
 )
+from leanlstm.adapters.pytorch.export.stand_ins import FUNCTIONS, WriteOnly, standing_in
 
 aten = torch.ops.aten
 
-LOCK = threading.Lock()  # torch.export keeps its settings in globals
+LOCK = threading.RLock()
 NOTE = "_leanlstm_note"
 SIZE_QUERIES = {Tensor.size, Tensor.dim, Tensor.numel, Tensor.__len__, Tensor.shape.__get__, Tensor.ndim.__get__}  # type: ignore[attr-defined]
-STAND_INS: dict[Any, Any] = {  # for what torch.export cannot follow
-    compat.pack_padded: operators.pack_padded,
-    compat.pad_packed: operators.pad_packed,
-    Tensor.data.__get__: Tensor.detach,  # type: ignore[attr-defined]
-    Tensor.data.__set__: Tensor.copy_,  # type: ignore[attr-defined]
-}
-BROADCASTING = ("matmul", "masked_fill", "copy_", "where", "scaled_dot_product_attention")
+BROADCASTING = ("matmul", "broadcast_tensors", "masked_fill", "copy_", "where", "scaled_dot_product_attention")
 CONDITIONAL = (
     "slice",
     "expand",
@@ -53,6 +45,7 @@ CONDITIONAL = (
     "take_along_dim",
     *BROADCASTING,
 )  # the formula of their result's shape has cases
+ON_LAST_AXIS = ("linear", "leanlstm.affine")  # these take any axes before it
 COUNTING = ("split", "split_with_sizes", "chunk", "unbind")  # what these ask decides how many results they have
 
 
@@ -97,13 +90,13 @@ class Settings(NamedTuple):
         known: names of the operators that need not be taken apart.
         decomposes: whether the others are. If not, only those that make a view or change a tensor are.
         most_operators: a capture that gets any longer fails.
-        callers_of_len: the globals of code that takes a tensor's `len`, by id. A capture adds those that it meets.
+        namespaces: the globals of the model's own code.
     """
 
     known: Collection[str]
     decomposes: bool
     most_operators: float
-    callers_of_len: dict[int, dict[str, Any]]
+    namespaces: Sequence[dict[str, Any]]
 
 
 def record(
@@ -122,20 +115,22 @@ def record(
         def forward(self, tensors: list[Tensor]) -> NoReturn:
             assumptions, tracer = Assumptions(tensors, spare, choices), compat.proxy_mode().tracer
             symbols = [list(map(new_symbol, each.shape)) for each in tensors]
-            assumptions.made += _shared_sizes(open_axes, symbols)
+            assumptions.made += _demanded_sizes(open_axes, symbols)
             results, failure = [], None
-            with _Recorder(assumptions, settings).recording():
+            with (recorder := _Recorder(assumptions, settings)).recording():
                 try:
                     results = [compat.node_of(each, tracer) for each in function(tensors)]
                 except Exception as error:  # a model may refuse in any way
                     failure = error
+            if failure is None and (caught := recorder.errors + WriteOnly.reads):
+                failure = CaughtError(caught[0])
             nodes = list(tracer.graph.nodes)
             constants = {node: getattr(tracer.root, node.target) for node in nodes if node.op == "get_attr"}
             made = assumptions.made, assumptions.choices, assumptions.example
             raise _Recorded(Program(nodes, constants, symbols, results, *made, failure))
 
     real, spare = ([each.detach().clone(memory_format=torch.contiguous_format) for each in examples] for _ in range(2))
-    with LOCK, quietly(), compat.sizes_of_one_stay_open(), torch.inference_mode(False), torch.no_grad():
+    with quietly(), compat.sizes_of_one_stay_open(), torch.inference_mode(False), torch.no_grad():
         try:
             torch.export.export(Root(), (real,), dynamic_shapes=(list(open_axes),), strict=False)
         except _Recorded as stop:
@@ -143,6 +138,10 @@ def record(
         except Exception as error:
             raise ValueError(f"torch.export does not take it: {str(error).partition('The error above')[0]}") from error
     raise AssertionError("torch.export has not called the model")
+
+
+class CaughtError(Exception):
+    """Where the model went on after an error, which other inputs might not raise."""
 
 
 class _Recorded(Exception):
@@ -157,23 +156,25 @@ def is_deliberate(error: Exception) -> bool:
     if last is None or opname[last.tb_frame.f_code.co_code[last.tb_lasti]] != "RAISE_VARARGS":
         return False
     module = last.tb_frame.f_globals.get("__name__", "")
-    is_library = last.tb_frame.f_code.co_filename.startswith(LIBRARIES)
-    return not is_library or module == "torch" or module.startswith(("torch.nn.", "torch.distributions."))
+    return is_the_models(last.tb_frame) or module == "torch" or module.startswith(("torch.nn.", "torch.distributions."))
 
 
-def line_of(error: Exception) -> str:
-    return user_line(reversed(list(traceback.walk_tb(error.__traceback__))))
+def obstacle_of(error: Exception) -> str:
+    if isinstance(error, CaughtError):
+        return f"the model catches an error of {error}, so its way depends on more than can be captured"
+    cause = str(error).strip().partition("\n")[0]
+    where = user_line(reversed(list(traceback.walk_tb(error.__traceback__))))
+    return f"{where} cannot be captured: {type(error).__name__}: {cause}"
 
 
 @contextmanager
 def quietly() -> Iterator[None]:
-    earlier = logging.root.manager.disable
-    logging.disable()
-    try:
-        with warnings.catch_warnings(action="ignore"), redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
-            yield
-    finally:
-        logging.disable(earlier)
+    """Without warnings, or the logs of PyTorch's exporters. Their settings are global, so threads take turns."""
+    with LOCK, warnings.catch_warnings(action="ignore"), ExitStack() as stack:
+        for name, logger in list(logging.root.manager.loggerDict.items()):
+            if name.startswith(("torch.", "onnxscript", "onnx_ir")) and isinstance(logger, logging.Logger):
+                stack.enter_context(compat.overridden(logger, disabled=True))
+        yield
 
 
 def name_of(operator: Any) -> str:
@@ -194,30 +195,32 @@ class _Recorder(TorchFunctionMode):
         super().__init__()
         self._assumptions, self._settings, self._mode = assumptions, settings, compat.proxy_mode()
         self._dispatch, self._origin, self._count = self._mode.__torch_dispatch__, "", 0
+        self.errors: list[str] = []  # where PyTorch's functions raised
 
     @contextmanager
     def recording(self) -> Iterator[None]:
-        with ExitStack() as stack:
-            stack.enter_context(self._assumptions.answering())
-            stack.enter_context(compat.dispatching(self._mode, self._operator))
-            stack.enter_context(compat.overridden(torch, cond=_cond))
-            stack.enter_context(compat.overridden(Tensor, contiguous=_contiguous))
-            for names in self._settings.callers_of_len.values():
-                names["len"] = _open_length
-                stack.callback(names.pop, "len")
-            stack.enter_context(self)
+        with (
+            self._assumptions.answering(),
+            compat.dispatching(self._mode, self._operator),
+            standing_in(self._settings.namespaces),
+            self,
+        ):
             yield
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func in SIZE_QUERIES and (note := getattr(args[0], NOTE, None)) is not None:
-            note.measured |= not sys._getframe(1).f_code.co_filename.startswith(LIBRARIES[0])
-        if func is Tensor.__len__ and (frame := user_frame()) is not None and "len" not in frame.f_globals:
-            self._settings.callers_of_len[id(frame.f_globals)] = frame.f_globals
-        if func is Tensor.new and args[1:] and all(isinstance(each, int | torch.SymInt) for each in args[1:]):
-            func = Tensor.new_empty  # the older constructor would fix its sizes
+            note.measured |= sys._getframe(1).f_globals.get("__name__") != operators.__name__
+        if func in (Tensor.numpy, Tensor.__array__):
+            if (constant := self._assumptions.constant(args[0])) is None:
+                return WriteOnly("it computes in NumPy with a tensor that depends on the inputs; use tensor operations")
+            with compat.outside_capture():
+                return func(constant, *args[1:], **(kwargs or {}))
         self._assumptions.assigning = func is Tensor.__setitem__
         try:
-            return STAND_INS.get(func, func)(*args, **(kwargs or {}))
+            return FUNCTIONS.get(func, func)(*args, **(kwargs or {}))
+        except (RuntimeError, IndexError, ValueError, AssertionError):
+            self.errors.append(user_line())
+            raise
         finally:
             self._assumptions.assigning = False
 
@@ -259,8 +262,13 @@ class _Recorder(TorchFunctionMode):
             with self._mode:  # before PyTorch 2.13, a size that is computed outside it cannot be an argument
                 args = _within_bounds(*args)
         last = next(iter(reversed(self._mode.tracer.graph.nodes)))
-        with self._assumptions.within(operator=name not in COUNTING) as answered:
+        with (
+            self._assumptions.within(operator=name not in COUNTING) as answered,
+            compat.sizes_of_one_stay_open(not name.startswith("squeeze")),  # or it would keep an open axis of 1
+        ):
             result = self._dispatch(func, types, args, kwargs)
+        if isinstance(result, torch.SymFloat) and getattr(getattr(args[0], NOTE, None), "origin", None) == "rand":
+            self._assumptions.draws.add(expression(result))
         shapes = {tuple(map(expression, each.shape)) for each in (*inputs, *tensors_in(result)) if each.ndim}
         has_cases = name in CONDITIONAL or is_pointwise or name not in self._settings.known
         doubtful = len(shapes) > 1 and any(has_cases or not is_question(each) for each in answered)
@@ -268,7 +276,9 @@ class _Recorder(TorchFunctionMode):
         note = Note(self._origin, user_line(), doubtful=doubtful)
         for node in takewhile(lambda node: node is not last, reversed(self._mode.tracer.graph.nodes)):
             node.meta[NOTE] = note
-        note.doubtful |= is_pointwise and any(getattr(each, NOTE, note).doubtful for each in inputs)
+        note.doubtful |= (is_pointwise or name in ON_LAST_AXIS) and any(
+            getattr(each, NOTE, note).doubtful for each in inputs
+        )
         for each in tensors_in(result):
             if name != "copy_" and compat.is_fake(each):
                 setattr(each, NOTE, note)
@@ -316,23 +326,19 @@ def _may_squeeze_others(x: Tensor, dim: Any = None) -> bool:
     return x.ndim > 0 and any(not isinstance(expression(x.shape[axis]), int) for axis in axes)
 
 
-def _shared_sizes(open_axes: Iterable[Any], symbols: Iterable[Sequence[Any]]) -> Iterator[Assumption]:
-    """Axes that dynamic_shapes= gives one name are equal."""
-    first: dict[str, Any] = {}
+def _demanded_sizes(open_axes: Iterable[Any], symbols: Iterable[Sequence[Any]]) -> Iterator[Assumption]:
+    """What dynamic_shapes= says of each axis: its bounds, and how it follows from another of the same name."""
+    roots: dict[str, tuple[Any, Any]] = {}
     for axes, own in zip(open_axes, symbols, strict=True):
         for axis, size in axes.items() if isinstance(axes, dict) else enumerate(axes or ()):
-            if (name := getattr(size, "__name__", None)) and first.setdefault(name, own[axis]) != own[axis]:
-                yield Assumption(sympy.Eq(first[name], own[axis]), Kind.SIZE, "dynamic_shapes=")
-
-
-def _contiguous(x: Tensor, **options: Any) -> Tensor:
-    """As an operator, whose questions about strides are not kept. PyTorch's own functions call the method too."""
-    return aten.contiguous(x, **options)
-
-
-def _open_length(value: Any) -> Any:
-    return value.shape[0] if isinstance(value, Tensor) and value.ndim else builtins.len(value)
-
-
-def _cond(pred: Any, true_fn: Callable[..., Any], false_fn: Callable[..., Any], operands: Sequence[Any] = ()) -> Any:
-    return (true_fn if pred else false_fn)(*operands)
+            if own[axis] is None:
+                continue
+            least, most = (getattr(size, bound, None) for bound in ("min", "max"))
+            found = [own[axis] >= least] if isinstance(least, int) else []
+            found += [own[axis] <= most] if isinstance(most, int) and most < sys.maxsize - 1 else []
+            if name := getattr(getattr(size, "root", size), "__name__", None):
+                derived = getattr(size, "fn", lambda root: root)
+                step, root = derived(1) - derived(0), own[axis] - derived(0)
+                other, other_step = roots.setdefault(name, (root, step))
+                found += [sympy.Eq(sympy.Mod(root, step), 0), sympy.Eq(root * other_step, other * step)]
+            yield from (Assumption(each, Kind.SIZE, "dynamic_shapes=") for each in found if each != sympy.true)

@@ -1,5 +1,6 @@
 """A model as a function of plain tensors, with a name for each input and each output."""
 
+import copy
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -24,6 +25,7 @@ class Signature:
         found = flattened(self._arguments)
         _refuse_packed(found.values(), "take padded inputs and lengths, and pack them in forward")
         self._paths = [path for path, value in found.items() if isinstance(value, Tensor)]
+        self._empty = {path: each for path, each in found.items() if isinstance(each, list | dict) and not each}
         if not self._paths:
             raise ValueError("the sample holds no tensor; give a tensor, a tuple (positional) or a dict (keywords)")
         names = distinct(dotted((self._parameter(path) or "input", *path[2:])) for path in self._paths)
@@ -31,7 +33,8 @@ class Signature:
 
     def __call__(self, tensors: Sequence[Tensor]) -> dict[str, Tensor]:
         """The tensors in the model's output, by name."""
-        positional, named = replaced(self._arguments, dict(zip(self._paths, tensors, strict=True)))
+        fresh = {path: copy.copy(each) for path, each in self._empty.items()}  # the model may fill them
+        positional, named = replaced(self._arguments, dict(zip(self._paths, tensors, strict=True)) | fresh)
         output = self.model(*positional, **named)
         _refuse_packed(flattened(output).values(), "pad the one that the model returns")
         found = {f"output{path}": leaf for path, leaf in leaves(output) if isinstance(leaf, Tensor)}

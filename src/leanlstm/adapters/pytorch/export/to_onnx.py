@@ -15,7 +15,7 @@ from leanlstm.adapters.onnx.graphs import reads
 from leanlstm.adapters.onnx.writer import model_of, standard_layer
 from leanlstm.adapters.pytorch import compat
 from leanlstm.adapters.pytorch.export.reader import Foreign, inputs_among
-from leanlstm.adapters.pytorch.export.recording import LOCK, quietly, tensors_in
+from leanlstm.adapters.pytorch.export.recording import quietly, tensors_in
 from leanlstm.adapters.pytorch.export.values import Value
 from leanlstm.adapters.pytorch.export.whole import Capture, refuse
 from leanlstm.core.format.atomic import PathLike, write_atomically
@@ -152,11 +152,11 @@ def _exported(calls: Mapping[int, Foreign]) -> ModelProto:
     axes = [[None if isinstance(size, int) else torch.export.Dim.AUTO for size in shape] for shape in shapes]
     outputs = [_name(key, "output", at) for key, call in calls.items() for at in range(len(tensors_in(call.result)))]
     try:
-        with LOCK, quietly(), compat.sizes_of_one_stay_open(), torch.inference_mode(False), torch.no_grad():
+        with quietly(), compat.sizes_of_one_stay_open(), torch.inference_mode(False), torch.no_grad():
             program = torch.export.export(Calls(), (examples,), dynamic_shapes=(axes,), strict=False)
             names = [_name(key, "input", at) for key, at, _ in inputs]
             found = torch.onnx.export(
-                program, input_names=names, output_names=outputs, opset_version=OPSET, dynamo=True
+                program, input_names=names, output_names=outputs, opset_version=OPSET, dynamo=True, verbose=False
             )
     except Exception as error:
         while error.__cause__ is not None:

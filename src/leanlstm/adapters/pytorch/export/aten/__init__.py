@@ -19,5 +19,9 @@ TRANSLATIONS: dict[str, Callable[..., Any]] = {
 ELEMENTWISE = frozenset({*arithmetic.TRANSLATIONS, *movement.UNCHANGED})
 # And these every row, so they may work on the data of a packed sequence.
 ROWWISE = ELEMENTWISE | {"copy_", "embedding", "layer_norm", "linear", "leanlstm.affine"}
+# These may take nothing but its shape from a tensor.
+READS_ONLY_SHAPES = frozenset(
+    {"copy", "copy_", "fill", "zero", *(n for n in TRANSLATIONS if n.endswith(("_like", "_as")))}
+)
 # ONNX has an operator for each of these, which its runtimes run better than what we compose.
 IN_ONNX = frozenset(name for name in TRANSLATIONS if name.startswith("conv") or "_pool" in name)

@@ -91,6 +91,11 @@ def _split(t: Translation, x: Value, _: Any, dim: int = 0) -> list[Value]:
     return [_slice(t, x, dim, start, end) for start, end in zip(edges, edges[1:], strict=False)]  # noqa: RUF007
 
 
+def _broadcast(t: Translation, tensors: Sequence[Value]) -> list[Value]:
+    spread = reduce(lambda total, each: t("expand", total, t("shape", each)), tensors[1:], tensors[0])
+    return [t("expand", each, t("shape", spread)) for each in tensors]
+
+
 def _concatenate(t: Translation, pieces: Sequence[Value], dim: int = 0) -> Value:
     kept = [each for each in pieces if each.ndim == t.result.ndim]  # an empty vector goes with anything
     return t("concatenate", dim, *(converted(t, each) for each in kept))
@@ -180,6 +185,7 @@ TRANSLATIONS: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(["view", "reshape", "_unsafe_view"], lambda t, x, shape: t.reshaped(x, list(shape))),
     **dict.fromkeys(["flatten", "unflatten", "view_as", "reshape_as"], _as_captured),
     **dict.fromkeys(["expand", "expand_as"], lambda t, x, *_, **__: t("expand", x, t.shape)),
+    "broadcast_tensors": _broadcast,
     **dict.fromkeys(["squeeze", "squeeze_"], _squeeze),
     **dict.fromkeys(["unsqueeze", "unsqueeze_"], lambda t, x, dim: t("unsqueeze", x, [dim])),
     **dict.fromkeys(["transpose", "transpose_", "t", "t_"], _transpose),

@@ -49,9 +49,10 @@ def _sort(t: Translation, x: Value, dim: int = -1, descending: bool = False, **o
 
 
 def _arg_extreme(op: str, t: Translation, x: Value, dim: int | None = None, keepdim: bool = False) -> Value:
+    x = x if op == "largest" else t.layer(layers.negative, x)  # so that a NaN wins either way
     if dim is None:
-        return t.reshaped(_top(t, t.reshaped(x, [-1]), 1, 0, op == "largest")[1], t.shape)
-    return _kept(t, _top(t, x, 1, dim, op == "largest")[1], [dim], keepdim)
+        return t.reshaped(_top(t, t.reshaped(x, [-1]), 1, 0)[1], t.shape)
+    return _kept(t, _top(t, x, 1, dim)[1], [dim], keepdim)
 
 
 def _extreme(op: str, t: Translation, x: Value, dim: Any = None, keepdim: bool = False) -> Value | list[Value]:
@@ -179,8 +180,8 @@ TRANSLATIONS: dict[str, Callable[..., Any]] = {
     "sum": partial(_reduce, "sum"),
     "mean": partial(_reduce, "mean"),
     "prod": partial(_reduce, "product"),
-    **dict.fromkeys(["amax", "any"], partial(_reduce, "largest")),
-    **dict.fromkeys(["amin", "all"], partial(_reduce, "smallest")),
+    **dict.fromkeys(["amax", "any", "_is_any_true"], partial(_reduce, "largest")),
+    **dict.fromkeys(["amin", "all", "_is_all_true"], partial(_reduce, "smallest")),
     "max": partial(_extreme, "largest"),
     "min": partial(_extreme, "smallest"),
     "argmax": partial(_arg_extreme, "largest"),

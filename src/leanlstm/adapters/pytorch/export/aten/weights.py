@@ -119,7 +119,7 @@ def _adaptive_pool(op: str, t: Translation, x: Value, wanted: Sequence[Any]) -> 
         if size == 1:
             y = t(op, y, [axis])
         elif size != shape[axis]:
-            if not isinstance(shape[axis], int) and not isinstance(size, int):
+            if shape[axis] % size if isinstance(shape[axis], int) else not isinstance(size, int):
                 raise ValueError("the engine has it only for windows of one size")
             y = t(
                 "squeeze", t(op, t.reshaped(y, [*shape[:axis], size, -1, *shape[axis + 1 :]]), [axis + 1]), [axis + 1]
