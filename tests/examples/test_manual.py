@@ -154,6 +154,7 @@ CHECKS = {
     **dict.fromkeys(["c.md", "export.md"], check_export),
     **dict.fromkeys(["model.md", "your-own-model.md"], lambda names, expected: assert_near(names["y"], expected)),
     "pytorch.md": lambda names, expected: assert_near(names["fast"](names["sample"]), expected),
+    "capture.md": lambda names, expected: assert_near(names["whole"](names["sample"]), expected),
     "README.md": check_readme,
     "engine.md": check_engine,
     "file-format.md": check_file_format,

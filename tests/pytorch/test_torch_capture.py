@@ -1,5 +1,6 @@
 """What a capture keeps of a module's inputs, limits and state, and what it says when it refuses."""
 
+import functools
 import logging
 import pickle
 import re
@@ -137,6 +138,12 @@ def test_a_state_outside_the_module_is_followed_and_left_as_it_was():
     assert (outputs, Counting.calls) == ([], 0)
     for _ in range(30):
         assert_close(stream(x), module(x))
+
+
+def test_a_cache_keeps_nothing_of_the_capture():
+    window = functools.cache(lambda size: torch.hann_window(size))
+    Model(Wrapped(lambda m, x: plain(m, x) * (window(8) if x.mean() > 3 else 1)), noise(2, 5))
+    assert type(window(8)) is torch.Tensor
 
 
 def test_threads_may_capture_at_once_and_logging_goes_on(caplog):

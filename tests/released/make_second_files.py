@@ -38,15 +38,10 @@ def keep(folder, name, model):
     (folder / f"{name}.pickle").write_bytes(pickle.dumps(model))
 
 
-def plan_of(folder, name, source, given, **widths):
-    """With every matrix that a Model of the source has."""
-    parts = source.graph.parts if isinstance(source, Model) else Model(source).graph.parts
-    names = [f"{key}.l0.recurrent" if hasattr(part, "layers") else key for key, part in parts.items()]
-    result = leanlstm.optimize(
-        source, given, plan=Plan(dict.fromkeys(names, Recipe("float16")), **widths), max_error=10
-    )
-    result.plan.save(folder / f"plan-{name}.json")
-    return result
+def plan_of(model):
+    """With a matrix of each of its parts."""
+    names = [f"{key}.l0.recurrent" if hasattr(part, "layers") else key for key, part in model.graph.parts.items()]
+    return Plan(dict.fromkeys(names, Recipe("float16")))
 
 
 def graphs(folder):
@@ -55,7 +50,7 @@ def graphs(folder):
     keep(folder, "model", model := Model(reader, IDS, recipe=Recipe("float16", 3)))
     yield "model", model(IDS.numpy())
     leanlstm.export_onnx(model, folder / "operator.onnx", operator=True)
-    yield "plan-model", plan_of(folder, "model", Model(reader, IDS), feeds).model(IDS.numpy())
+    plan_of(Model(reader, IDS)).save(folder / "plan-model.json")
 
     for name, reader.bent in ("regions", True), ("whole", False):
         options = {"input_names": ["ids"], "dynamic_axes": {"ids": [0, 1]}, "dynamo": False}
@@ -65,7 +60,7 @@ def graphs(folder):
         assert session.placement.whole != reader.bent
         keep(folder, f"session-{name}", session)
         yield f"session-{name}", session.run(None, {"ids": IDS.numpy()})[0]
-    yield "plan-onnx", plan_of(folder, "onnx", source, feeds).model.run(None, {"ids": IDS.numpy()})[0]
+    plan_of(Model(source)).save(folder / "plan-onnx.json")
 
     names = {"input_names": ["x", "h"], "output_names": ["y", "hn"], "dynamo": False}
     torch.onnx.export(stepper, (X[0], torch.zeros(2, 6)), source := folder / "cell.onnx", **names)

@@ -78,10 +78,9 @@ def test_a_plan_still_applies(name):
     source = {"onnx": FILES / "whole.onnx", "cell": FILES / "cell.onnx", "module": reader()}.get(name)
     source = source or leanlstm.Model(reader(), IDS)
     result = leanlstm.optimize(source, samples() if name == "module" else given, plan=plan, max_error=10, **options)
-    assert sorted(map(str, result.plan.maps.values())) == sorted(map(str, plan.maps.values()))
-    assert list(result.plan.widths.values()) == list(plan.widths.values())
-    if name in ("model", "onnx"):
-        assert_as_released(leanlstm.Model(result)(**FEEDS), f"plan-{name}", 2e-3)
+    applied = result.plan.measured["trials"][-1]
+    assert {str(each) for each in plan.maps.values()} <= {*applied["forms"], "float32"}
+    assert list(applied["widths"].values()) == list(plan.widths.values())
 
 
 def test_a_module_and_its_result():

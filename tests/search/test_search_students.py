@@ -20,6 +20,7 @@ from leanlstm import Plan, Recipe
 from leanlstm.nn.train.distillation import Teacher
 from leanlstm.nn.train.lessons import Lessons
 from leanlstm.nn.train.mixing import Mixer
+from leanlstm.search import candidates
 from leanlstm.search.hosts.pytorch import TorchHost
 from leanlstm.search.judge import Judge
 from leanlstm.search.stages.students import Contest
@@ -162,7 +163,9 @@ def test_a_machine_that_slows_down_does_not_hide_a_faster_student(monkeypatch):
     assert taught(model, techniques=["width"], **options).plan.widths["lstm.l0"] <= 32
 
 
-def test_an_output_layer_gets_bands_and_keeps_its_frequent_words():
+def test_an_output_layer_gets_bands_and_keeps_its_frequent_words(monkeypatch):
+    monkeypatch.setattr(candidates, "EXACT_OUTPUTS", ())  # a preview is a near tie, which the clock would decide
+
     class Words(nn.Module):
         def __init__(self):
             super().__init__()

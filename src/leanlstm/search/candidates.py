@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from itertools import pairwise
 
 from leanlstm.compress import shrinks
 from leanlstm.core import LSTM, PRECISIONS, Plan
@@ -91,7 +92,7 @@ def planned(
 
     What cannot be done is an error. `tables` says whether the sites know their embeddings yet.
     """
-    given = {name: Choice.of(recipe) for name, recipe in plan.maps.items()}
+    given = {_current_name(name, sites): Choice.of(recipe) for name, recipe in plan.maps.items()}
     for name, choice in given.items():
         if name not in sites:
             raise ValueError(f"the plan names a matrix {name!r} that the model lacks; {hint(name, sites, 'matrices')}")
@@ -99,6 +100,16 @@ def planned(
             raise ValueError(f"the plan cannot make {name} {choice}: {problem}")
     parts = {sites[name].part for name in given} | set(narrowed)
     return {name: given.get(name, EXACT) for name, site in sites.items() if site.part in parts}
+
+
+def _current_name(name: str, sites: Mapping[str, Site]) -> str:
+    """A plan of the second release calls the layer head.0 of a captured module "/held.0/head/head.0/MatMul"."""
+    if name in sites or not name.startswith("/held.0/"):
+        return name
+    scopes = name.split("/")[2:-1]
+    path = ".".join(scope for scope, inner in pairwise([*scopes, ""]) if not inner.startswith(f"{scope}."))
+    found = [each for each in sites if each == path] or [each for each in sites if each.endswith(f".{path}")]
+    return found[0] if len(found) == 1 else name
 
 
 def _problem(site: Site, choice: Choice, given: Mapping[str, Choice], tables: bool) -> str | None:

@@ -69,12 +69,15 @@ class State:
         found = self._held() if paths else {}
         return [_as_tensor(found.get(path), self.candidates[path], path) for path in paths]
 
-    def starts_as_zeros(self, paths: Collection[Path], first_call: Program, later_call: Program) -> bool:
-        """Whether the first call is a later one with a state of zeros. For None, both must compute alike."""
+    def starts_as_zeros(self, paths: Collection[Path], calls: tuple[Program, Program], places: Sequence[int]) -> bool:
+        """Whether the first of the `calls` is the later one with a state of zeros.
+
+        If the state starts as None, both must compute their results at those `places` alike.
+        """
         given = {path: torch.as_tensor(first) for path in paths if (first := self._first.get(path)) is not None}
         if any(each.any() or each.shape != self.candidates[path].shape for path, each in given.items()):
             return False
-        return len(given) == len(paths) or _are_alike(first_call, later_call)
+        return len(given) == len(paths) or _are_alike(*calls, places)
 
     def add_flag(self) -> Path:
         """A further state, by which the graph tells a first call from later ones."""
@@ -210,7 +213,7 @@ class _Snapshot:
         return list(filter(has_changed, self._leaves | later._leaves))
 
 
-def _are_alike(first_call: Program, later_call: Program) -> bool:
+def _are_alike(first_call: Program, later_call: Program, places: Sequence[int]) -> bool:
     """Whether their results come about in the same way, if the state that the later one is given is zeros."""
     numbers: dict[str, int] = {}
 
@@ -229,7 +232,7 @@ def _are_alike(first_call: Program, later_call: Program) -> bool:
                 if name == "leanlstm.recurrent" and set(arguments[3]) <= {"zeros"}:
                     arguments[3] = []
                 found[node] = -1 - numbers.setdefault(repr((name, arguments)), len(numbers))
-        return [found[node] for node in program.results]
+        return [found[program.results[at]] for at in places]
 
     return first_call.failure is None and results(first_call) == results(later_call)
 

@@ -4,14 +4,16 @@ import gc
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
+from functools import cache, partial
 from types import CellType, CodeType, FrameType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
+from leanlstm.adapters.pytorch import compat
 from leanlstm.adapters.pytorch.export.assumptions import is_the_models, is_users
 from leanlstm.adapters.pytorch.side_effects import Memory
 
 MODEL, STARTED = "self", "started"  # the second is kept free for a flag
+CACHED = type(cache(int))
 NO_DATA = (ModuleType, property, classmethod)
 
 
@@ -31,6 +33,7 @@ class Variables:
     def __init__(self, model: Any, call: Callable[[], object]) -> None:
         self.values: dict[str, Any] = {MODEL: model}
         self._variables: dict[str, Variable] = {}
+        self._caches: set[Any] = set()
         ran: dict[CodeType, dict[str, Any]] = {}
         known: set[object] = set()
         memories = [Memory(model)]
@@ -40,19 +43,24 @@ class Variables:
                 return
             ran[frame.f_code] = frame.f_globals
             for key, name, variable in _shared(frame):
-                if key not in known and not (callable(value := variable.get()) or isinstance(value, NO_DATA)):
+                if type(value := variable.get()) is CACHED:
+                    self._caches.add(value)
+                if key not in known and not (callable(value) or isinstance(value, NO_DATA)):
                     while name in (*self.values, STARTED):
                         name += "_"
                     self.values[name], self._variables[name] = value, variable
                     memories.append(Memory(value))
                 known.add(key)
 
-        earlier = sys.gettrace()
+        earlier, collects = sys.gettrace(), gc.isenabled()
+        gc.disable()  # a finaliser or a callback that it ran would pass for the model's code
         sys.settrace(note)
         try:
             call()
         finally:
             sys.settrace(earlier)
+            if collects:
+                gc.enable()
             self._assign(self.values)
             for memory in reversed(memories):
                 memory.recall(thorough=True)
@@ -68,6 +76,8 @@ class Variables:
         finally:
             self.values |= {name: each.get() for name, each in self._variables.items()}
             self._assign(earlier)
+            for cached in self._caches if compat.in_export() else ():
+                cached.cache_clear()  # it would keep the capture's stand-ins for tensors
 
     def _assign(self, values: dict[str, Any]) -> None:
         for name, variable in self._variables.items():

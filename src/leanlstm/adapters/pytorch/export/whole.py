@@ -206,7 +206,8 @@ class Capture:
                 break
             live = found
         self._carried = [path for at, path in enumerate(self._carried, inputs) if at in live]
-        if later_calls and not self._state.starts_as_zeros(self._carried, first_call, later_calls[0]):
+        places = [*range(outputs), *(outputs + at - inputs for at in live)]
+        if later_calls and not self._state.starts_as_zeros(self._carried, (first_call, later_calls[0]), places):
             self._carried.append(self._state.add_flag())
 
     def _import(self, *, final: bool) -> tuple[list[int], Mapping[int, frozenset[int]], list[Program]]:
