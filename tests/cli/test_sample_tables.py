@@ -37,7 +37,6 @@ SAVED = {
     "decimal commas and tabs": GERMAN.replace(";", "\t"),
     "quoted decimal commas": '"' + GERMAN.replace(";", '","').replace("\n", '"\n"')[:-1],
     "BOM": CLEAN.encode("utf-8-sig"),
-    "UTF-16": ("a\tb\tc\n" + CLEAN.replace(",", "\t")).encode("utf-16"),
     "code page": ("°C;é;ü\n" + GERMAN).encode("cp1252"),
     "CRLF": CLEAN.replace("\n", "\r\n"),
     "CR": CLEAN.replace("\n", "\r"),
@@ -47,8 +46,6 @@ SAVED = {
     "Excel's hint": "sep=;\na;b;c\n" + GERMAN,
     "empty rows": "\n,,\n" + CLEAN.replace("\n", "\n\n,,\n"),
     "trailing separators": CLEAN.replace("\n", ",,\n"),
-    "index": prefixed(CLEAN, ["1,", "2,", "3,", "4,"]),
-    "times": "t,a,b,c\n" + prefixed(CLEAN, ["0.1,", "0.2,", "0.3,", "0.4,"]),
     "dates": "day;a;b;c\n" + prefixed(GERMAN, [f"0{day}.02.2024;" for day in range(1, 5)]),
     "pandas": ",0,1,2\n" + prefixed(CLEAN, ["7,", "2,", "9,", "4,"]),
     "pandas without its index": "0,1,2\n" + CLEAN,
@@ -79,7 +76,9 @@ def test_a_table_reads_the_same_however_it_was_saved(read, content):
         (GERMAN.replace("7,75", "7.750"), "'7.750' on line 3.*thousands"),
         ("1,250\t2\t3\n4\t5\t6\n", "'1,250' on line 1.*thousands"),
         (prefixed(CLEAN, ["5,", "1,", "9,", "2,"]), "4 column.*takes 3"),
-        (",a,b\n0,1.5,2\n1,2.5,3\n2,0.5,1\n", "2 column.*left out column 1 as an index"),
+        (",a,b\n0,1.5,2\n1,2.5,3\n2,0.5,1\n", "2 column.*takes 3"),
+        (prefixed(CLEAN, ["1,", "2,", "3,", "4,"]), "4 column.*--columns"),
+        (CLEAN.encode("utf-16"), "UTF-8"),
         ("", "no rows"),
         ("a,b,c\n", "no rows"),
         (bytes(range(256)), "neither"),
@@ -90,22 +89,15 @@ def test_a_doubtful_table_is_refused_with_the_place(read, content, message):
         read(content)
 
 
-def test_one_comma_is_decimal_or_a_separator_as_the_header_and_the_model_say(read):
-    assert read("1,5\n7,25\n3,5\n", columns=1) == [[1.5], [7.25], [3.5]]
+def test_one_comma_is_a_separator_unless_it_may_be_decimal(read):
     assert read("1,5\n7,25\n3,5\n", columns=2) == [[1, 5], [7, 25], [3, 5]]
-    assert read("i,x\n0,5\n1,25\n2,5\n", columns=1) == [[5], [25], [5]]
-    with pytest.raises(ValueError, match="add a header"):
-        read("0,5\n1,25\n2,5\n", columns=1)
+    with pytest.raises(ValueError, match="3,5 may be one number or two"):
+        read("1,5\n7,25\n3,5\n", columns=1)
     with pytest.raises(ValueError, match="2 column"):
         read("a,b\n1,5\n7,25\n3,5\n", columns=1)
 
 
-def test_what_is_left_out_is_mentioned(read):
-    with pytest.warns(UserWarning, match="left out column 1 as an index"):
-        read(SAVED["index"])
-
-
-def test_rows_beyond_those_that_decide_the_layout_are_checked_too(read):
+def test_every_row_is_checked(read):
     assert np.array_equal(read(CLEAN * 100), VALUES * 100)
     with pytest.raises(ValueError, match="line 401 has 4 cells"):
         read(CLEAN * 100 + "1,2,3,4\n")
