@@ -7,10 +7,10 @@ from typing import Any
 from leanlstm.core.arrays import Array
 from leanlstm.core.graph import reference
 from leanlstm.core.graph.structure import Block, Graph, Node, Port
+from leanlstm.core.graph.values import real_outputs
 from leanlstm.core.network import Part
 
 SMALL = 4096  # values; folding may make a constant this large, or else as large as its inputs together
-WHOLE = ("shape", "size", "equal", "less", "to_int64", "to_int32")
 
 
 class GraphBuilder:
@@ -51,8 +51,7 @@ class GraphBuilder:
             found = reference.apply(op, given, outputs)
             if found[0].size <= max(SMALL, sum(each.size for each in given if each is not None)):
                 return list(map(self.constant, found))
-        real = op == "to_float" or (op not in WHOLE and inputs[op in ("concatenate", "where")] in self._real)
-        reals = [real and not (op == "top_k" and index) for index in range(outputs)]
+        reals = real_outputs(op, [value in self._real for value in inputs], outputs)
         return self.add_node(Node(op, tuple(inputs), (), self.label), reals)
 
     def add_node(self, node: Node, reals: Sequence[bool]) -> list[int]:
