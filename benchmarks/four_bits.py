@@ -26,6 +26,7 @@ from report import heading, joules, microseconds, table
 from torch import Tensor, nn
 
 from leanlstm import Engine, Recipe
+from leanlstm.adapters.observer import Observer
 from leanlstm.compress import quantise_map
 from leanlstm.core import LinearMap, Network, with_maps
 from leanlstm.core.maps.detector import WIDE_STEPS, Detector, share_at_four_bits
@@ -35,7 +36,7 @@ from leanlstm.search import Clock
 from leanlstm.search.detectors import calibrate_detector, with_detector
 from leanlstm.search.hosts.pytorch import TorchHost
 from leanlstm.search.sites import find_sites
-from leanlstm.search.stages.calibration import Observer, calibrate
+from leanlstm.search.stages.calibration import calibrate
 
 LARGE = ("tagger", "decoder-step", "lm-medium", "lm-large")
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from typing import Literal, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -12,6 +13,9 @@ from leanlstm.compress.svd import Spectrum
 from leanlstm.core import LSTM, Affine, Dense, Factor, LinearMap, Network, Part, Recipe, maps_of, with_maps
 from leanlstm.core.arrays import Array
 from leanlstm.core.network import PartT, gates_of, with_fast_activations
+
+RecipeT = TypeVar("RecipeT", bound=Recipe)
+Rewrite: TypeAlias = Literal["factorise", "prune", "quantise"]
 
 
 def is_split(part: Part, name: str) -> bool:
@@ -43,17 +47,30 @@ def check_rank(parts: Iterable[Part], recipe: Recipe) -> None:
     raise ValueError(f"rank {recipe.rank} makes no map of this model smaller; {remedy}")
 
 
+def last_rewrite(recipe: RecipeT) -> tuple[Rewrite, RecipeT]:
+    """And the recipe for what comes before it. So a map is factorised, then pruned, and then quantised."""
+    if recipe.precision != "float32":
+        return "quantise", replace(recipe, precision="float32")
+    return ("prune", replace(recipe, density=None)) if recipe.prunes else ("factorise", recipe)
+
+
 def rewrite_map(linear_map: LinearMap, recipe: Recipe, gram: Array | None = None, *, gates: int = 0) -> LinearMap:
     """`gram` is the mean of x xᵀ over sample inputs; with it, the rewrite minimises the error on such inputs."""
-    if recipe.rank is not None and shrinks(linear_map, recipe, gates):
-        if gates > 1 and recipe.decomposition == "cp":
-            factored = fit_cp(linear_map.dense(), recipe.rank, gram, gates=gates)
-        else:
-            factored = Spectrum(linear_map.dense(), gram).truncated(recipe.rank)
-        linear_map = replace(factored, table=linear_map.table)
-    if recipe.density is not None and recipe.prunes:
-        linear_map = prune_map(linear_map, recipe.density, gram, gates=gates)
-    return quantise_map(linear_map, recipe.precision, gram)
+
+    def made(wanted: Recipe) -> LinearMap:
+        rewrite, earlier = last_rewrite(wanted)
+        if rewrite == "quantise":
+            return quantise_map(made(earlier), wanted.precision, gram)
+        if rewrite == "prune":
+            return prune_map(made(earlier), wanted.density or 1, gram, gates=gates)
+        if wanted.rank is None or not shrinks(linear_map, wanted, gates):
+            return linear_map
+        if gates > 1 and wanted.decomposition == "cp":
+            return replace(fit_cp(linear_map.dense(), wanted.rank, gram, gates=gates), table=linear_map.table)
+        return replace(Spectrum(linear_map.dense(), gram).truncated(wanted.rank), table=linear_map.table)
+
+    # A map that was rounded before goes back to float32 too.
+    return quantise_map(made(recipe), "float32") if recipe.precision == "float32" else made(recipe)
 
 
 def prune_map(

@@ -10,6 +10,7 @@ from leanlstm.adapters.calls import Call
 from leanlstm.compress import prune_map, quantise_map
 from leanlstm.compress.bands import fit_bands
 from leanlstm.compress.cp import fit_cp
+from leanlstm.compress.rewrite import last_rewrite
 from leanlstm.compress.svd import Spectrum
 from leanlstm.core import Affine, Dense, LinearMap, Network, Part, Preview, maps_of, qualified, with_maps
 from leanlstm.core.network import with_fast_activations
@@ -86,8 +87,9 @@ class Fitter:
             return self._slow[site.name, choice]
         readers, inputs = self._readers(site, choice), site.original.inputs
         gram = readers[0].gram  # the same for both readers, so that a shared factor is rounded alike
-        if choice.precision != "float32":
-            exact = self._fitted(site, replace(choice, precision="float32"))
+        rewrite, earlier = last_rewrite(choice)
+        if rewrite == "quantise":
+            exact = self._fitted(site, earlier)
             compensated = gram is not None and not choice.precision.startswith("float")
             try:
                 with self._step("compensating" if compensated else "rounding", site):
@@ -97,10 +99,10 @@ class Fitter:
             if choice.precision == "dynamic" and site.watched is not None:
                 with self._clock.step("detector", guess=DETECTOR_SECONDS):
                     found = self._calibrated(site, choice, found, site.watched)
-        elif choice.density is not None and choice.prunes:
-            whole = self._fitted(site, replace(choice, density=None))
-            with self._step("pruning", site, 1 + choice.density**3 * inputs**2 / 20_000):
-                found = prune_map(whole, choice.density, gram, site.importance, gates=site.gates)
+        elif rewrite == "prune":
+            whole, density = self._fitted(site, earlier), choice.density or 1
+            with self._step("pruning", site, 1 + density**3 * inputs**2 / 20_000):
+                found = prune_map(whole, density, gram, site.importance, gates=site.gates)
         elif choice.rank is None:
             return self._sources[site.name]
         elif choice.bands:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from leanlstm.adapters.calls import Call
+from leanlstm.adapters.observer import Observer
 from leanlstm.core import Network, Part, qualified
 from leanlstm.core.embedded import EmbeddedNetwork
 from leanlstm.machine import Machine
@@ -10,7 +11,6 @@ from leanlstm.search.clock import Clock
 from leanlstm.search.costs import Costs
 from leanlstm.search.fitting import Fitter
 from leanlstm.search.sites import EXACT, Selection, find_sites
-from leanlstm.search.stages.calibration import Observer
 from leanlstm.search.stages.sensitivity import Sensitivities
 
 

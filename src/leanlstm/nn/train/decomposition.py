@@ -1,25 +1,21 @@
 """The switch from dense matrices to factors: watches their inputs, chooses their ranks, and truncates them."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import torch
 from torch import Tensor, nn
-from torch.nn.utils.rnn import pack_padded_sequence
 
-from leanlstm.adapters.calls import Call
+from leanlstm.adapters.observer import Observer
 from leanlstm.adapters.patterns import Patterns
 from leanlstm.adapters.pytorch import compat
 from leanlstm.adapters.pytorch.capture import tapped
 from leanlstm.adapters.pytorch.factored import DOWN, UP, has_factors, is_factored, matrices_of, shape_of
-from leanlstm.adapters.pytorch.stock import zero_state
-from leanlstm.adapters.pytorch.weights import cell_suffixes, live_weights
+from leanlstm.adapters.pytorch.weights import effective_weights, matrix_names, read_whole
 from leanlstm.compress.svd import Spectrum
 from leanlstm.core import qualified
-from leanlstm.nn.backends.operators import layers_of
 from leanlstm.nn.distributed.workers import Team
 from leanlstm.nn.layers.conversion import check_factorable, extend_layers, factorise, finite_values
-from leanlstm.nn.layers.forward import run_layers
 from leanlstm.nn.layers.ranks import Claim, share_budget
 from leanlstm.nn.train.factor_steps import Factors
 
@@ -51,9 +47,15 @@ class Decomposition:
         with tapped(self._layers) as calls:
             yield
         for name, layer in self._layers.items():
-            for call in calls[name]:
-                for matrix, rows in _inputs_of_matrices(layer, call):
-                    self.grams[name, matrix] = self.grams.get((name, matrix), 0) + rows.T @ rows
+            with suppress(ValueError):  # weights that are not finite are named where training meets them
+                observer, matrices = (
+                    Observer({"": read_whole(layer, effective_weights(layer), name)}),
+                    matrix_names(layer),
+                )
+                for key, gram, _ in observer.grams({"": calls[name]}):
+                    self.grams[name, matrices[key]] = (
+                        self.grams.get((name, matrices[key]), 0) + torch.tensor(gram).float()
+                    )
 
     def apply(self, team: Team) -> str:
         """Makes the switch, at the leader's ranks, and says what it did."""
@@ -81,21 +83,3 @@ def _trainable_dense(layer: nn.RNNBase) -> list[str]:
         return []
     weights = {matrix: compat.parameters(layer).get(matrix) for matrix in matrices_of(layer)}
     return [matrix for matrix, weight in weights.items() if weight is None or weight.requires_grad]
-
-
-@torch.no_grad()
-def _inputs_of_matrices(layer: nn.RNNBase, call: Call) -> Iterator[tuple[str, Tensor]]:
-    """Repeats `call` a layer at a time, for the rows that each input and recurrent matrix reads."""
-    x = torch.from_numpy(call.x)
-    lengths = torch.full(x.shape[1:2], len(x)) if call.lengths is None else torch.from_numpy(call.lengths)
-    rows, batch_sizes, order, _ = pack_padded_sequence(x, lengths, enforce_sorted=False)
-    directions, width = 1 + layer.bidirectional, layer.proj_size or layer.hidden_size
-    states = [torch.from_numpy(each)[:, order] for each in call.state or ()] or zero_state(layer, x, len(lengths))
-    stack = layers_of(layer, [weight.to("cpu", torch.float32) for weight in live_weights(layer).values()])
-    for index, suffixes in enumerate(cell_suffixes(layer)):
-        cells = slice(index * directions, (index + 1) * directions)
-        outputs, *_ = run_layers(stack[index : index + 1], rows, batch_sizes, [each[cells] for each in states])
-        for suffix, own in zip(suffixes.values(), outputs.split(width, 1), strict=True):
-            yield f"weight_ih{suffix}", rows
-            yield f"weight_hh{suffix}", own
-        rows = outputs
