@@ -5,7 +5,6 @@ import sys
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
-from functools import cache
 from pathlib import Path
 from time import perf_counter
 from types import ModuleType
@@ -14,9 +13,11 @@ from typing import TYPE_CHECKING, Any, TypeVar, overload
 from leanlstm.adapters.file_kinds import kind_of_file, refuse_foreign
 from leanlstm.adapters.patterns import Patterns
 from leanlstm.compress import check_rank, rewrite_part
+from leanlstm.compress.graphs import recipe_targets, rewrite_parts
 from leanlstm.core import LSTM, Network, Plan, Recipe
 from leanlstm.core.files import Archive, ModelFile, read_archive, write_archive
 from leanlstm.core.format.atomic import PathLike, check_path
+from leanlstm.core.graph.passes import simplified
 from leanlstm.runtime import PackedGraph, PackedNetwork, model_file
 from leanlstm.runtime.model import PackedModel
 
@@ -76,7 +77,7 @@ class Model(PackedModel):
             `optimize` gave; or another Model. Its matrices stay as they are stored.
         sample: the input of one call, on which a PyTorch model is captured. The result is compared with its source on
             that and on other inputs.
-        recipe: how to compress every matrix, unchecked. By default they stay as they are.
+        recipe: how to compress the recurrent and the wide linear layers, unchecked. By default they stay as they are.
         state: the input that each state output feeds in the next call of a `stream`. What a PyTorch model keeps
             between calls is added to it.
         threads: the most threads that one call may use.
@@ -121,10 +122,9 @@ class Model(PackedModel):
 
             graph, kept = checked_graph(source, sample, dynamic_shapes)
             state = {**state, **kept} if isinstance(state, Mapping) else kept if state is None else state
+        graph = graph if isinstance(source, PackedModel) else simplified(graph)
         if recipe is not None:
-            check_rank(graph.parts.values(), recipe)
-            rewritten = cache(lambda part: rewrite_part(part, recipe))  # nodes may share a network
-            graph = graph.with_parts({name: rewritten(part) for name, part in graph.parts.items()})
+            graph = graph.with_parts(rewrite_parts(recipe_targets(graph), recipe))
         super().__init__(PackedGraph.of(graph, threads=threads), state, threads)
 
 
@@ -167,8 +167,7 @@ def accelerate(
     Args:
         model: a recurrent layer or cell of PyTorch, or any object that holds some; or an ONNX model, as its
             path, its bytes or a ModelProto.
-        recipe: how to compress the weights. By default they stay as they are. Beside an LSTM, it changes a GRU or an
-            RNN only if a pattern of `include` names that and no LSTM.
+        recipe: how to compress the weights. By default they stay as they are.
         threads: the most threads that one call of a module may use.
         include: shell-style patterns of module names. Only these modules, and those inside them, are converted.
             The ONNX nodes that it names are converted even where the engine measures slower.
@@ -429,8 +428,7 @@ def load(
         path: the file.
         like: a model of the saved structure, or its ONNX file. Its weights do not matter, and may be on the meta
             device.
-        name: without `like`, the module name of the layer to load. By default it is the one LSTM or, in a file
-            with none, the one GRU or RNN.
+        name: without `like`, the module name of the recurrent layer to load, if the file has several.
         threads: the most threads that one call may use.
         inplace: fill `like` itself and not a copy. A failure leaves it as it was.
         session_options: as for `accelerate`. With them, a file saved from a session loads as one without `like`.
@@ -462,8 +460,8 @@ def load(
     if name is None and model_file.holds_model(file):
         return _load_model(file, threads)
     kinds = file.kinds
-    if name is None and len(usual := [key for key, kind in kinds.items() if kind is LSTM] or list(kinds)) == 1:
-        (name,) = usual
+    if name is None and len(kinds) == 1:
+        (name,) = kinds
     if name not in kinds:
         problem = "pass name= to pick one" if name is None else f"none is called {name!r}"
         layers = "LSTMs" if set(kinds.values()) == {LSTM} else "recurrent layers"

@@ -7,6 +7,7 @@ from leanlstm.core.maps.factors import PRECISIONS
 
 DECOMPOSITIONS = ("svd", "cp")
 ACTIVATIONS = ("exact", "fast")
+WIDE_LINEAR = 16_384  # weights; below this, the engine saves a linear layer too little to be worth rounding it
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,6 @@
 """Builds a network from a layer's weights and settings."""
 
 import re
-import warnings
 
 import numpy as np
 
@@ -9,7 +8,7 @@ from leanlstm.adapters.keras.hdf5 import Hdf5, Place
 from leanlstm.adapters.keras.kinds import GATE_ORDERS, is_cudnn, kind_of, shapes_of, stored_kind
 from leanlstm.adapters.keras.layouts import Held
 from leanlstm.adapters.keras.settings import CellSettings, Direction, UnsupportedError
-from leanlstm.core import LSTM, Cell, LinearMap, Network
+from leanlstm.core import Cell, LinearMap, Network
 from leanlstm.core.cells import GRU_RESET_FIRST
 
 
@@ -20,12 +19,8 @@ def check_weights(file: Hdf5, held: Held) -> None:
     if held.extra:
         raise UnsupportedError(f"it has the weight {held.extra[0]!r}, which {kinds[0].with_article} lacks")
     classes = {re.sub(r"_\d+$", "", first[-3]) for first, *_ in held.forward if first[-4:-3] == ("cells",)}
-    doubt = "its stacked cells are of different classes, whose order the weights do not show"
-    if len(classes) > 1 and kinds[0] is not LSTM:
-        raise UnsupportedError(doubt)
-    if len(classes) > 1:  # programs rely on reading such a stack
-        place = "/".join(held.forward[0][0][:-4])
-        warnings.warn(f"leanlstm: check the LSTM at {place} against Keras: {doubt}", stacklevel=2)
+    if len(classes) > 1:
+        raise UnsupportedError("its stacked cells are of different classes, whose order the weights do not show")
 
 
 def network_of(file: Hdf5, held: Held, directions: list[Direction]) -> Network:

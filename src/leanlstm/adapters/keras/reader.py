@@ -12,13 +12,13 @@ from typing import Any
 from leanlstm.adapters.file_kinds import refuse_foreign
 from leanlstm.adapters.keras.assumptions import NEWEST, Assumptions
 from leanlstm.adapters.keras.config import first_uses, layers_of
-from leanlstm.adapters.keras.kinds import plain_kind, shapes_of
+from leanlstm.adapters.keras.kinds import shapes_of
 from leanlstm.adapters.keras.layouts import Held, find_layers
 from leanlstm.adapters.keras.networks import check_weights, network_of
-from leanlstm.adapters.keras.settings import LAYERS, UnsupportedError, directions_of
+from leanlstm.adapters.keras.settings import UnsupportedError, directions_of
 from leanlstm.adapters.keras.shards import doubt_of_whole
 from leanlstm.adapters.keras.source import Source, check_is_file, opened
-from leanlstm.core import LSTM, Network
+from leanlstm.core import Network
 from leanlstm.core.format.atomic import PathLike, check_path
 from leanlstm.core.format.container import FormatError
 from leanlstm.core.text import escaped
@@ -31,7 +31,7 @@ ZIP_DAMAGE = zipfile.BadZipFile, zlib.error
 
 
 class KerasNetworks(dict[str, Network]):
-    """A network for each recurrent layer by name, the LSTMs first. `skipped` says why each other layer was left out."""
+    """A network for each recurrent layer by name, in order. `skipped` says why each other layer was left out."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -100,9 +100,8 @@ def convert(source: Source, assumptions: Assumptions, subclasses: Collection[str
     described = layers_of(source.config)
     found, others = find_layers(source.weights, described)
     order = {"/".join(each.names): index for index, each in enumerate(described)}
-    networks, lost, faults = KerasNetworks(), [], []
-    # LSTMs go first, and a fault in a layer of another kind does not cost a file its LSTMs.
-    for held in sorted(found, key=lambda held: (_is_other_kind(source, held), order.get(held.name, len(order)))):
+    networks, lost = KerasNetworks(), []
+    for held in sorted(found, key=lambda held: order.get(held.name, len(order))):
         if held.name in networks or held.name in networks.skipped:
             raise ValueError(f"two of its recurrent layers are called {held.name!r}")
         try:
@@ -110,16 +109,8 @@ def convert(source: Source, assumptions: Assumptions, subclasses: Collection[str
         except UnsupportedError as reason:
             networks.skipped[held.name] = str(reason)
             lost.append(held.name)
-        except (ValueError, *DAMAGE) as error:
-            faults.append(
-                ValueError(f"in the layer {held.name!r}, {error}") if isinstance(error, ValueError) else error
-            )
-            if not _is_other_kind(source, held):
-                raise faults[-1] from None
-            networks.skipped[held.name] = f"it cannot be read ({error})"
-            lost.append(held.name)
-    if faults and not networks:
-        raise faults[0]
+        except ValueError as error:
+            raise ValueError(f"in the layer {held.name!r}, {error}") from None
     shared = {names: "/".join(first.names) for names, first in first_uses(described).items()}
     for each in described:
         if (name := "/".join(each.names)) in networks or name in networks.skipped:
@@ -134,14 +125,6 @@ def convert(source: Source, assumptions: Assumptions, subclasses: Collection[str
     if not described:
         networks.skipped |= {name: "it has no recurrent weights" for name in others if name not in networks}
     return networks, lost
-
-
-def _is_other_kind(source: Source, held: Held) -> bool:
-    """Whether its class or its weights show a GRU or a SimpleRNN, however damaged it is otherwise."""
-    file, cells = source.weights, (*held.forward, *held.backward)
-    kinds = {plain_kind(file.shape(each)) for weights in cells for each in weights[1:2] if each in file.datasets}
-    named = LAYERS.get(held.described.entry.kind) if held.described else None
-    return bool({named, *kinds} - {LSTM, None})
 
 
 def _network(source: Source, held: Held, assumptions: Assumptions, subclasses: Collection[str]) -> Network:

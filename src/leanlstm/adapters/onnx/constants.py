@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 
+import onnxruntime
 from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto, helper
 
 from leanlstm.adapters.onnx.graphs import Scope, alone, subgraphs
-from leanlstm.adapters.onnx.session import Session
 from leanlstm.core.arrays import Array
 
 RANDOM = ("Random", "Bernoulli", "Multinomial", "Dropout")
+FATAL_ONLY = 4  # ONNX Runtime would also print every error that it raises
 
 
 def evaluate(model: ModelProto, scope: Scope, names: Sequence[str]) -> tuple[list[Array], set[str]]:
@@ -29,4 +30,12 @@ def evaluate(model: ModelProto, scope: Scope, names: Sequence[str]) -> tuple[lis
             waiting += filter(None, source.input)
     outputs = [ValueInfoProto(name=name) for name in dict.fromkeys(names)]
     graph = helper.make_graph(list(nodes.values()), "weights", [], outputs, list(tensors.values()))
-    return Session(alone(model, graph), optimised=False).call({}, list(names)), set(tensors)
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, FATAL_ONLY
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    try:
+        content = alone(model, graph).SerializeToString()
+        session = onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"], enable_fallback=False)
+        return session.run(list(names), {}), set(tensors)
+    except Exception as error:  # its own kinds share no narrower base
+        raise ValueError(f"ONNX Runtime cannot compute its weights: {error}") from None

@@ -1,7 +1,7 @@
 """`accelerate` and `inspect` for an ONNX file."""
 
 import warnings
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 from leanlstm.adapters.inspection import Entry, Inspection, dense_bytes, inspect_packed, kind_of
@@ -12,11 +12,11 @@ from leanlstm.adapters.onnx.long_inputs import long_inputs
 from leanlstm.adapters.onnx.nodes import is_quantised
 from leanlstm.adapters.onnx.placement import best_session
 from leanlstm.adapters.onnx.reading import Source
-from leanlstm.adapters.onnx.session import NODES, Placement, Session
+from leanlstm.adapters.onnx.session import Session
 from leanlstm.adapters.onnx.survey import Survey, survey
-from leanlstm.adapters.patterns import Patterns, listed, lossy_choice
-from leanlstm.compress import check_rank, rewrite_part
-from leanlstm.core import Recipe
+from leanlstm.adapters.patterns import Patterns
+from leanlstm.compress.graphs import recipe_targets, rewrite_parts
+from leanlstm.core import Affine, Network, Part, Recipe
 
 QUANTISED = (
     "was quantised by ONNX Runtime. The engine rounds in a way of its own, so the numbers will differ a little; "
@@ -28,19 +28,19 @@ LEAST_SPEED_UP = 0.97
 def accelerate(
     source: Source, recipe: Recipe | None, *, threads: int, include: Patterns, exclude: Patterns, options: Any
 ) -> Session:
-    """Nodes that `include` names go into the engine untimed. The recipe is for the recurrent nodes alone."""
-    include = None if include is None else listed(include)  # it is read twice, and may be an iterator
+    """Nodes that `include` names go into the engine untimed."""
     found = survey(source, include, exclude, options)
     found.require_lstm()
     networks, skipped = found.networks, dict(found.skipped)
-    rewritten = cache(partial(rewrite_part, recipe=recipe or Recipe("int8")))  # nodes may share a network
-    chosen = [name for name, target in found.targets.items() if is_quantised(target.node)]
-    if chosen:
-        warnings.warn(f"leanlstm: {chosen[0]} {QUANTISED}", stacklevel=3)
-    if recipe is not None:
-        chosen = lossy_choice({name: each.kind for name, each in networks.items()}, include, found.named_by)
-        check_rank([networks[name] for name in chosen], recipe)
-    networks |= {name: rewritten(networks[name]) for name in chosen}
+    quantised = {name: target.network for name, target in found.targets.items() if is_quantised(target.node)}
+    if quantised:
+        warnings.warn(f"leanlstm: {next(iter(quantised))} {QUANTISED}", stacklevel=3)
+    wider = _wider_session(found, threads, recipe) if include is exclude is None else None
+    linear = {} if wider is None or recipe is None else _wide_linear(wider)
+    parts = rewrite_parts(quantised, Recipe("int8")) if recipe is None else rewrite_parts(networks | linear, recipe)
+    networks |= {name: part for name, part in parts.items() if isinstance(part, Network)}
+    if wider is not None and linear:  # it may be the linear layers that gain
+        return found.session(parts, threads, wider.placement)
     sizes = fixed_sizes(found.model) if include is None else {}
     for name, target in found.targets.items() if include is None else ():
         speed = node_timing.speed_up(found.model, target, networks[name], sizes.get(target.node.input[0], []), threads)
@@ -52,18 +52,27 @@ def accelerate(
     if left := [f"{name} {reason}" for name, reason in skipped.items() if name not in found.unwanted]:
         more = f" (and {len(left) - 1} more; see leanlstm.inspect)" if left[1:] else ""
         warnings.warn(f"leanlstm: {left[0]}{more}", stacklevel=3)
-    if include is exclude is None and networks.keys() == found.targets.keys():
-        return found.session(networks, threads, _placement(found, threads))
+    if wider is not None and networks.keys() == found.targets.keys():
+        return found.session(networks, threads, wider.placement)
     return Session(found.with_operators(networks), networks, skipped, threads=threads, options=options)
 
 
-def _placement(found: Survey, threads: int) -> Placement:
-    """Without samples, the engine can be compared with ONNX Runtime only where the graph takes made-up inputs."""
+def _wider_session(found: Survey, threads: int, recipe: Recipe | None) -> Session | None:
+    """With more than the recurrent nodes in the engine. That can be checked only if the graph takes made-up inputs."""
     nodes = found.session(found.networks, threads)
-    calls = [trial.feeds for trial in made_up_trials(nodes)]
-    if not calls:
-        return NODES
-    return best_session(found, nodes, calls, rounds=False, long=list(long_inputs(nodes, calls[0]))).placement
+    if not (calls := [trial.feeds for trial in made_up_trials(nodes)]):
+        return None
+    best = partial(best_session, found, nodes, calls, long=list(long_inputs(nodes, calls[0])))
+    # A recipe reaches the same layers on every machine, so no timing may decide whether they are in the engine.
+    if recipe is not None and _wide_linear(untimed := best(timed=False)):
+        return untimed
+    return best(timed=True)
+
+
+def _wide_linear(session: Session) -> dict[str, Part]:
+    graphs = [session.engine] if session.engine else [slot.engine for slot in session.region_slots]
+    found = {name: part for each in graphs for name, part in recipe_targets(each.graph).items()}
+    return {name: part for name, part in found.items() if isinstance(part, Affine)}
 
 
 def inspect(model: Source | Session) -> Inspection:

@@ -2,13 +2,15 @@
 
 from collections import ChainMap, Counter
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from itertools import count
 from typing import Any
 
 import numpy as np
-from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, numpy_helper
 
+from leanlstm.adapters.onnx.constants import evaluate
 from leanlstm.adapters.onnx.graphs import STANDARD_DOMAINS, attributes, opset_of, padded, walk
 from leanlstm.adapters.onnx.translations import DTYPES, TRANSLATIONS, Translation, array_of, dtype_of
 from leanlstm.core import Affine, LinearMap, Network, Part
@@ -47,6 +49,7 @@ class Importer:
         self._layers: dict[object, str] = {}
         self.linear_nodes: dict[str, tuple[str, tuple[int, ...]]] = {}
         placed = list(walk(model.graph))
+        self._scopes = {name: each.scope for each in placed for name in each.node.output}
         self._reads = Counter(name for each in placed for name in each.node.input)
         graphs = {id(each.graph): each.graph for each in placed}
         self._reads.update(each.name for graph in graphs.values() for each in graph.output)
@@ -68,7 +71,8 @@ class Importer:
         for place, node in enumerate(graph.node):
             try:
                 scope.update(self._outputs(node, scope, {}))
-                if not all(scope[name] in builder.constants for name in node.output if name):
+                made = [value for name in node.output if name and isinstance(value := scope[name], int)]
+                if not all(value in builder.constants for value in made):
                     found[place] = None
             except ValueError as error:
                 found[place] = str(error)
@@ -87,7 +91,7 @@ class Importer:
             scope.update(self._outputs(node, scope, sums))
         return [self._value(each.name, scope) for each in graph.output]
 
-    def _outputs(self, node: NodeProto, scope: Scope, sums: Mapping[str, NodeProto]) -> dict[str, int]:
+    def _outputs(self, node: NodeProto, scope: Scope, sums: Mapping[str, NodeProto]) -> Mapping[str, int | TensorProto]:
         self._builder.label = label = str(node.name or next(iter(node.output), ""))
         try:
             names, values = self._node(node, scope, sums)
@@ -96,8 +100,16 @@ class Importer:
         except RefusalError:
             raise
         except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError) as error:
+            with suppress(ValueError, TypeError, LookupError, AttributeError):
+                return self._folded(node)
             raise RefusalError(f"the {node.op_type} node {label!r} cannot run in the engine: {error}") from None
         return {name: value for name, value in zip(names, values, strict=False) if name}
+
+    def _folded(self, node: NodeProto) -> dict[str, int | TensorProto]:
+        """Any operator on constants, of any type, is left to ONNX Runtime."""
+        names = list(filter(None, node.output))
+        arrays, _ = evaluate(self._model, self._scopes[names[0]], names)
+        return {name: numpy_helper.from_array(array, name) for name, array in zip(names, arrays, strict=True)}
 
     def _node(self, node: NodeProto, scope: Scope, sums: Mapping[str, NodeProto]) -> tuple[Sequence[str], list[int]]:
         """The names and the values of its outputs."""

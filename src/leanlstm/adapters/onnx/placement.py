@@ -31,7 +31,13 @@ class NotWholeError(ValueError):
 
 
 def best_session(
-    found: Survey, nodes: Session, calls: list[Feeds], *, rounds: bool, long: Sequence[Feeds] = ()
+    found: Survey,
+    nodes: Session,
+    calls: list[Feeds],
+    *,
+    rounds: bool = False,
+    timed: bool = True,
+    long: Sequence[Feeds] = (),
 ) -> Session:
     """The whole graph or else some regions, for a request of these calls. It must keep up on each `long` input."""
 
@@ -39,9 +45,9 @@ def best_session(
         return named_arrays(leaves(list(map(session.call, calls))))
 
     with suppress(NotWholeError):
-        if _keeps_up(whole := whole_session(found, nodes, request, rounds=rounds), nodes, long):
+        if _keeps_up(whole := whole_session(found, nodes, request, rounds=rounds, timed=timed), nodes, long):
             return whole
-    regions = region_session(found, nodes, request, rounds=rounds)
+    regions = region_session(found, nodes, request, rounds=rounds, timed=timed)
     return regions if regions is nodes or _keeps_up(regions, nodes, long) else nodes
 
 

@@ -10,9 +10,10 @@ from statistics import median
 import onnxruntime
 
 from leanlstm.adapters import verdict
+from leanlstm.adapters.onnx.constants import FATAL_ONLY
 from leanlstm.adapters.onnx.graphs import subgraphs, walk
 from leanlstm.adapters.onnx.regions import Cutter
-from leanlstm.adapters.onnx.session import FATAL_ONLY, Session
+from leanlstm.adapters.onnx.session import Session
 from leanlstm.adapters.onnx.survey import Survey
 from leanlstm.adapters.verdict import Cost
 

@@ -11,20 +11,19 @@ import numpy as np
 import onnxruntime
 from onnx import ModelProto, NodeProto, helper
 
+from leanlstm.adapters.onnx.constants import FATAL_ONLY
 from leanlstm.adapters.onnx.graphs import walk
 from leanlstm.adapters.onnx.importer import Importer
 from leanlstm.adapters.onnx.narrowed import write_narrowed
 from leanlstm.adapters.onnx.regions import Cutter, Region, with_nodes
 from leanlstm.adapters.onnx.spill import Spilled
-from leanlstm.core import Network, Part
+from leanlstm.core import Affine, Dense, Network, Part
 from leanlstm.core.arrays import Array
 from leanlstm.runtime import PackedGraph, PackedNetwork
 from leanlstm.runtime.cores import usable_threads
 from leanlstm.runtime.graph import PackedPart
 from leanlstm.runtime.libraries import EXTENSION, OPERATOR_LIBRARY
 from leanlstm.runtime.onnx_slot import DOMAIN, MODEL, REGION, NodeSlot, RegionSlot
-
-FATAL_ONLY = 4  # it would also print every error that it raises
 
 # A caller's options may serve many sessions, and ONNX Runtime refuses a library that is registered twice.
 _registered: WeakKeyDictionary[Any, set[Path]] = WeakKeyDictionary()
@@ -49,6 +48,7 @@ class Session(onnxruntime.InferenceSession):  # type: ignore[misc]
         engine: None, or the whole graph, to which `run` goes straight.
         region_slots: the graph of each region.
         options: None, or the caller's own SessionOptions.
+        as_read: the linear layers that were made with the graph's own weights, and so need not be saved again.
     """
 
     def __init__(
@@ -58,12 +58,11 @@ class Session(onnxruntime.InferenceSession):  # type: ignore[misc]
         skipped: Mapping[str, str] | None = None,
         *,
         threads: int = 1,
-        optimised: bool = True,
         placement: Placement = NODES,
         options: Any = None,
     ) -> None:
         self.threads, self.skipped, self.placement = threads, dict(skipped or {}), placement
-        self.options = options
+        self.options, self.as_read = options, set[str]()
         self._fallback: Session | None = None
         pack = cache(self.pack)  # nodes may share a network
         parts = dict(parts or {})
@@ -76,7 +75,9 @@ class Session(onnxruntime.InferenceSession):  # type: ignore[misc]
             node.ClearField("attribute")
         self.engine = self._packed_graph(model, model, parts) if placement.whole else None
         cutter = Cutter(model, parts) if placement.regions else None
-        cuts, self._frozen = (list(map(cutter.cut_out, placement.regions)), cutter.frozen) if cutter else ([], set())
+        # A saved region may list nodes that are now known to be constant.
+        regions = [tuple(at for at in each if at in cutter.variable_nodes) for each in placement.regions if cutter]
+        cuts, self._frozen = (list(map(cutter.cut_out, regions)), cutter.frozen) if cutter else ([], set())
         self.region_slots = [RegionSlot(self._packed_graph(cut, model, parts)) for cut in cuts]
         if unused := [name for name in parts if name not in self.packed]:
             raise ValueError(f"its graph has no linear layer {unused[0]!r}")
@@ -88,13 +89,13 @@ class Session(onnxruntime.InferenceSession):  # type: ignore[misc]
         if self._whole_slot is not None:
             content = _as_one_node(model, self._whole_slot).SerializeToString()
         elif cuts:
-            joined = zip(placement.regions, cuts, map(_region_node, self.region_slots), strict=True)
+            joined = zip(regions, cuts, map(_region_node, self.region_slots), strict=True)
             content = with_nodes(model, list(joined)).SerializeToString()
         else:
             content = model.SerializeToString()
         try:
             libraries = {EXTENSION} if nodes or cuts or self.engine else {OPERATOR_LIBRARY} if own else set()
-            options = self._options(libraries, optimised=optimised)
+            options = self._options(libraries)
             super().__init__(content, options, ["CPUExecutionProvider"], enable_fallback=False)
         except Exception as error:  # its own kinds share no narrower base
             raise ValueError(f"ONNX Runtime cannot load the graph: {error}") from None
@@ -188,18 +189,18 @@ class Session(onnxruntime.InferenceSession):  # type: ignore[misc]
     def _packed_graph(self, cut: ModelProto, model: ModelProto, parts: Mapping[str, Part]) -> PackedGraph:
         """Of `cut`, which is `model` or a region of it."""
         importer = Importer(cut, parts)
-        graph = importer.graph().with_parts(parts)
+        read = importer.graph()
+        graph = read.with_parts(parts)
+        self.as_read |= {name for name, part in read.parts.items() if _is_same_layer(part, graph.parts[name])}
         write_narrowed(model, importer.linear_nodes, parts)
         return PackedGraph.of(graph, {name: slot.engine for name, slot in self.slots.items()}, threads=self.threads)
 
-    def _options(self, libraries: set[Path], *, optimised: bool) -> Any:
+    def _options(self, libraries: set[Path]) -> Any:
         if (options := self.options) is None:
             options = onnxruntime.SessionOptions()
             options.intra_op_num_threads, options.log_severity_level = usable_threads(self.threads), FATAL_ONLY
             if libraries:
                 options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # the engine needs those cores
-            if not optimised:
-                options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         for library in libraries - _registered.setdefault(options, set()):
             options.register_custom_ops_library(str(library))
             _registered[options].add(library)
@@ -223,6 +224,14 @@ class Session(onnxruntime.InferenceSession):  # type: ignore[misc]
 def check_options(options: object) -> None:
     if options is not None and not isinstance(options, onnxruntime.SessionOptions):
         raise TypeError(f"session_options= must be an onnxruntime.SessionOptions, not {type(options).__name__}")
+
+
+def _is_same_layer(read: Part, given: Part) -> bool:
+    if not (isinstance(read, Affine) and isinstance(given, Affine)) or given.preview or given.units:
+        return False
+    forms = [(type(each), each.precision) for each in given.map.factors]
+    pairs: Any = (read.map.dense(), given.map.dense()), (read.bias, given.bias)
+    return forms == [(Dense, "float32")] and all(np.array_equal(*each) for each in pairs)
 
 
 def _as_one_node(model: ModelProto, slot: RegionSlot) -> ModelProto:

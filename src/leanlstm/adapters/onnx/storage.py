@@ -16,7 +16,8 @@ GRAPH = "onnx/graph"
 
 def to_archive(session: Session) -> Archive:
     notes = {"skipped": session.skipped} | {key: value for key, value in session.placement._asdict().items() if value}
-    return Archive(session.parts, {GRAPH: np.frombuffer(session.graph, np.uint8)}, {"onnx": notes})
+    parts = {name: part for name, part in session.parts.items() if name not in session.as_read}
+    return Archive(parts, {GRAPH: np.frombuffer(session.graph, np.uint8)}, {"onnx": notes})
 
 
 def from_archive(archive: Archive, like: Source | Session | None, *, threads: int, options: Any = None) -> Session:

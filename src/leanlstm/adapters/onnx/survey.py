@@ -64,9 +64,6 @@ class Survey:
     def networks(self) -> dict[str, Network]:
         return {name: target.network for name, target in self.targets.items()}
 
-    def named_by(self, pattern: str) -> set[str]:
-        return matching([*self.targets, *self.skipped], pattern, "include")
-
     @property
     def spelled_out(self) -> list[str]:
         """The cells that are written as products and gates, and run in the engine if the whole graph does."""

@@ -6,9 +6,11 @@ from contextlib import contextmanager
 from itertools import chain
 from typing import Any
 
+import onnxruntime
 from onnx import ModelProto
 
 from leanlstm.adapters.agreement import Trial, require_agreement, unrounded
+from leanlstm.adapters.onnx.constants import FATAL_ONLY
 from leanlstm.adapters.onnx.export import trials_with, varied_trials
 from leanlstm.adapters.onnx.importer import import_graph
 from leanlstm.adapters.onnx.nodes import is_quantised
@@ -45,7 +47,10 @@ def checked_graph(source: Source | Session, sample: Any) -> Graph:
         graph = graph_of_survey(found)
     # The engine does not round as a quantised node does, so it runs those on both sides.
     quantised = {name: each.network for name, each in found.targets.items() if is_quantised(each.node)}
-    trials = _trials(Session(found.with_operators(quantised), found.converted | quantised), sample)
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, FATAL_ONLY
+    options.add_session_config_entry("session.disable_quant_qdq", "1")  # or it would round the inputs of int8 weights
+    trials = _trials(Session(found.with_operators(quantised), found.converted | quantised, options=options), sample)
     with _refusing():
         require_agreement(graph, trials)
     return graph.with_parts(parts)

@@ -17,8 +17,7 @@ from leanlstm.adapters.pytorch.stock import RECURRENT
 from leanlstm.adapters.pytorch.traversal import find_modules, find_ties
 from leanlstm.adapters.pytorch.weights import effective_weights, label, matrix_names
 from leanlstm.core import qualified
-
-WIDE_LINEAR = 16_384  # weights; below this, the engine saves a linear layer too little to be worth rounding it
+from leanlstm.core.recipe import WIDE_LINEAR
 
 
 @dataclass(frozen=True)
@@ -33,9 +32,6 @@ class Survey:
     @property
     def by_name(self) -> dict[str, nn.Module]:
         return {names[0]: module for module, names in self.modules.items()}
-
-    def named_by(self, pattern: str) -> set[str]:
-        return {self.modules[module][0] for module in matching(self.modules, pattern, "include")}
 
     def require_lstm(self) -> None:
         if not any(isinstance(module, RECURRENT) for module in self.targets.values()):

@@ -62,8 +62,7 @@ class Describer:
         for role, linear_map in cell.maps().items():
             known = shared if role == "input" else []
             maps[role] = known + self.chain(linear_map.factors[len(known) :], f"{prefix}/{role}")
-        # An LSTM names no kind, so that earlier releases read it.
-        entry: Entry = ({} if cell.kind is LSTM else {"kind": cell.kind.name}) | maps
+        entry: Entry = {"kind": cell.kind.name, **maps}
         entry |= self.store(prefix, bias=cell.bias, recurrent_bias=cell.recurrent_bias)
         entry |= self.store(prefix, table=cell.input.table, gate_bias=cell.gate_bias)
         entry |= {} if cell.variant is None else {"variant": self.variant(cell.variant, prefix)}

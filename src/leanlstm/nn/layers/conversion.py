@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from leanlstm.adapters.patterns import Patterns, lossy_choice
+from leanlstm.adapters.patterns import Patterns
 from leanlstm.adapters.pytorch import compat
 from leanlstm.adapters.pytorch.copying import copy_model
 from leanlstm.adapters.pytorch.factored import Factored, hold, stored_names
@@ -16,7 +16,6 @@ from leanlstm.adapters.pytorch.obstacles import PLAIN_TENSORS
 from leanlstm.adapters.pytorch.patching.classes import extend, own_class, reaches_stock_forward, retract
 from leanlstm.adapters.pytorch.patching.convert import uninstall
 from leanlstm.adapters.pytorch.patching.fast_modules import stock_class
-from leanlstm.adapters.pytorch.stock import kind_of
 from leanlstm.adapters.pytorch.survey import matching
 from leanlstm.adapters.pytorch.traversal import find_modules, find_ties
 from leanlstm.adapters.pytorch.weights import label, to_array, to_tensor
@@ -49,15 +48,13 @@ def convert(
         model: a torch.nn.LSTM or GRU, or any object that holds some.
         rank: every matrix that this rank makes smaller becomes the two factors of its truncated SVD.
         memory, budget, skip: as for `LSTM`. Each layer gets the whole budget.
-        include: shell-style patterns of module names; only these layers are converted. Without it, a GRU beside an
-            LSTM stays as it is if any of the options is not exact.
+        include: shell-style patterns of module names; only these layers are converted.
 
     Raises:
         ValueError: if there is no such layer, the rank makes nothing smaller, or a matrix cannot become factors.
     """
     converted = trainable_copy(model)
-    exact = rank is None and memory in ("full", "recompute") and not skip
-    layers = extend_layers(converted, include, exact=exact)
+    layers = extend_layers(converted, include, both_kinds=True)
     for layer in layers.values():
         vars(layer)["_keeping"] = MemoryMode(memory, budget, skip)
     if rank is not None:
@@ -78,22 +75,20 @@ def trainable_copy(model: Model) -> Model:
     return duplicate
 
 
-def chosen_layers(model: object, include: Patterns, *, exact: bool = False) -> dict[str, nn.RNNBase]:
-    """The LSTMs and GRUs that a change applies to, by name. See `lossy_choice` for one that is not `exact`."""
+def chosen_layers(model: object, include: Patterns, *, both_kinds: bool = False) -> dict[str, nn.RNNBase]:
+    """The LSTMs and GRUs that a change applies to, by name. `fit` takes one kind, as its saved checkpoints assume."""
     modules = find_modules(model)
     named = set(modules) if include is None else matching(modules, include, "include")
     layers: dict[str, Any] = {
         names[0]: module for module, names in modules.items() if module in named and stock_class(module) in TRAINABLE
     }
-    if include is not None or exact:
-        return layers
-    kinds = {name: kind_of(layer) for name, layer in layers.items()}
-    return {name: layers[name] for name in lossy_choice(kinds, None, lambda _: set())}
+    lstms: dict[str, Any] = {name: layer for name, layer in layers.items() if isinstance(layer, nn.LSTM)}
+    return lstms if lstms and include is None and not both_kinds else layers
 
 
-def extend_layers(model: object, include: Patterns = None, *, exact: bool = False) -> dict[str, nn.RNNBase]:
+def extend_layers(model: object, include: Patterns = None, *, both_kinds: bool = False) -> dict[str, nn.RNNBase]:
     """Converts those where they stand, and returns them by name."""
-    if not (layers := chosen_layers(model, include, exact=exact)):
+    if not (layers := chosen_layers(model, include, both_kinds=both_kinds)):
         raise ValueError(
             "found no nn.LSTM or nn.GRU to convert; cells, plain RNNs and scripted or quantized layers cannot be"
         )

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, nn
 
-from leanlstm.adapters.patterns import Patterns, listed, lossy_choice
+from leanlstm.adapters.patterns import Patterns
 from leanlstm.adapters.pytorch import compat
 from leanlstm.adapters.pytorch.copying import copy_model
 from leanlstm.adapters.pytorch.factored import Factored, hold, is_deep, ranks_of
@@ -18,7 +18,7 @@ from leanlstm.adapters.pytorch.patching.compiled import enrol
 from leanlstm.adapters.pytorch.patching.dropped_layers import remove_spare_layers
 from leanlstm.adapters.pytorch.patching.fast_modules import FRONTS, accelerator_of, stock_class
 from leanlstm.adapters.pytorch.patching.guard import unguard
-from leanlstm.adapters.pytorch.stock import RECURRENT, kind_of
+from leanlstm.adapters.pytorch.stock import RECURRENT
 from leanlstm.adapters.pytorch.survey import survey
 from leanlstm.adapters.pytorch.traversal import find_modules
 from leanlstm.adapters.pytorch.weights import (
@@ -171,21 +171,18 @@ def accelerate(
     model: T, recipe: Recipe | None, *, threads: int, include: Patterns, exclude: Patterns, inplace: bool
 ) -> T:
     target = model if inplace else copy_model(model)
-    include = None if include is None else listed(include)  # it is read twice, and may be an iterator
     found = survey(target, include, exclude)
     found.require_lstm()
     conversion = Conversion(threads)
     parts = {name: current_part(module, name) for name, module in found.targets.items()}
-    kinds = {names[0]: kind_of(module) for module, names in found.modules.items() if isinstance(module, RECURRENT)}
-    spared = kinds.keys() - lossy_choice(kinds, include, found.named_by)
     if recipe is not None:
-        check_rank([part for name, part in parts.items() if name not in spared], recipe)
+        check_rank(parts.values(), recipe)
     with all_or_nothing(found.targets.values()):
         for name, module in found.targets.items():
             part, earlier = parts[name], accelerator_of(module)
-            if recipe is not None and name not in spared:
+            if recipe is not None:
                 part = rewrite_part(part, recipe, name)
-            elif earlier is not None and recipe is None:
+            elif earlier is not None:
                 conversion.checked |= earlier.conversion.checked
             install(module, part, name, found.ties, conversion)
     return target
