@@ -26,7 +26,7 @@ from report import heading, joules, microseconds, table
 from torch import Tensor, nn
 
 from leanlstm import Engine, Recipe
-from leanlstm.adapters.observer import Observer
+from leanlstm.calls.observer import Observer
 from leanlstm.compress import quantise_map
 from leanlstm.core import LinearMap, Network, with_maps
 from leanlstm.core.maps.detector import WIDE_STEPS, Detector, share_at_four_bits

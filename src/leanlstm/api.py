@@ -10,25 +10,25 @@ from time import perf_counter
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
-from leanlstm.adapters.file_kinds import kind_of_file, refuse_foreign
-from leanlstm.adapters.patterns import Patterns
 from leanlstm.compress import check_rank, rewrite_part
 from leanlstm.compress.graphs import recipe_targets, rewrite_parts
 from leanlstm.core import LSTM, Network, Plan, Recipe
 from leanlstm.core.files import Archive, ModelFile, read_archive, write_archive
 from leanlstm.core.format.atomic import PathLike, check_path
-from leanlstm.core.graph.passes import simplified
+from leanlstm.core.patterns import Patterns
+from leanlstm.formats.file_kinds import kind_of_file, refuse_foreign
+from leanlstm.graph.passes import simplified
 from leanlstm.runtime import PackedGraph, PackedNetwork, model_file
 from leanlstm.runtime.model import PackedModel
 
 if TYPE_CHECKING:
     import torch
 
-    from leanlstm.adapters.inspection import Inspection
-    from leanlstm.adapters.keras import KerasNetworks
-    from leanlstm.adapters.onnx import Session
-    from leanlstm.adapters.onnx.reading import Source as OnnxSource
-    from leanlstm.adapters.verdict import Verdict
+    from leanlstm.formats.keras import KerasNetworks
+    from leanlstm.formats.onnx import Session
+    from leanlstm.formats.onnx.reading import Source as OnnxSource
+    from leanlstm.inspection.layers import Inspection
+    from leanlstm.inspection.verdict import Verdict
     from leanlstm.search import Result
 
 Host = TypeVar("Host")
@@ -111,14 +111,14 @@ class Model(PackedModel):
         if isinstance(source, PackedModel):
             graph, state = source.graph, source.state if state is None else state
         elif kind == "keras":
-            from leanlstm.adapters.keras.importer import import_graph
+            from leanlstm.formats.keras.importer import import_graph
 
             graph = import_graph(source)
         elif _is_onnx(source):
             graph = _onnx().checked_graph(source, sample)
         else:
             _pytorch(source, "a PyTorch model, the path of an ONNX or Keras file, or what leanlstm made of one")
-            from leanlstm.adapters.pytorch.export.whole import checked_graph
+            from leanlstm.pytorch.capture.whole import checked_graph
 
             graph, kept = checked_graph(source, sample, dynamic_shapes)
             state = {**state, **kept} if isinstance(state, Mapping) else kept if state is None else state
@@ -311,8 +311,8 @@ def inspect(model: Any, sample: Any = None) -> "Inspection":
 
     Given the input of one call, it also takes a few seconds to find where the time goes and what could be gained.
     """
-    from leanlstm.adapters.inspection import inspect_packed, inspect_parts
-    from leanlstm.adapters.sessions import ModelSession
+    from leanlstm.calls.sessions import ModelSession
+    from leanlstm.inspection.layers import inspect_packed, inspect_parts
 
     if (kind := _kind_of_file(model)) == "keras":
         model = Model(model)
@@ -378,7 +378,7 @@ def export_onnx(
         _onnx().export_session(source, path, sample)
     else:
         _pytorch(source, "an Engine, a PyTorch model or a session that leanlstm made")
-        from leanlstm.adapters.pytorch.export import to_onnx
+        from leanlstm.pytorch.capture import to_onnx
 
         (to_onnx.export_with_operator if operator else to_onnx.export_onnx)(source, path, sample, dynamic_shapes)
 
@@ -497,7 +497,7 @@ def read_keras(
         FormatError: if the file is damaged, too large or of another kind.
         ValueError: if it has no recurrent layer that can be used, or an argument applies to no layer.
     """
-    from leanlstm.adapters import keras
+    from leanlstm.formats import keras
 
     return keras.read_keras(
         path,
@@ -512,7 +512,7 @@ def read_keras(
 
 
 def _verdict(model: Any, sample: Any) -> "Verdict":
-    from leanlstm.adapters.sessions import ModelSession
+    from leanlstm.calls.sessions import ModelSession
     from leanlstm.search import verdicts
     from leanlstm.search.hosts.model import ModelHost
 
@@ -571,7 +571,7 @@ def _check_session_options(model: object, options: object) -> None:
 
 
 def _is_session(model: object) -> bool:
-    adapter = sys.modules.get("leanlstm.adapters.onnx")
+    adapter = sys.modules.get("leanlstm.formats.onnx")
     return adapter is not None and isinstance(model, adapter.Session)
 
 
@@ -581,7 +581,7 @@ def _onnx(file: object = "", *, inplace: bool = False) -> ModuleType:
         raise TypeError("this session is converted already; pass the path of its ONNX file")
     if inplace:
         raise ValueError("inplace=True is for PyTorch models; an ONNX file is never changed")
-    from leanlstm.adapters import onnx
+    from leanlstm.formats import onnx
 
     return onnx
 
@@ -592,6 +592,6 @@ def _pytorch(model: object, expected: str = "a torch.nn.Module or an object that
         raise TypeError(f"expected an ONNX model as its path, its bytes or a ModelProto, not {type(model).__name__}")
     if sys.modules.get("torch") is None or isinstance(model, PackedModel | PackedNetwork | Network) or _is_onnx(model):
         raise TypeError(f"expected {expected}, not {type(model).__name__}")
-    from leanlstm.adapters import pytorch
+    from leanlstm import pytorch
 
     return pytorch

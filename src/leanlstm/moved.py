@@ -8,33 +8,44 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-MODULES = {
-    "leanlstm.adapters.pytorch.accelerator": "leanlstm.adapters.pytorch.patching.accelerator",
-    "leanlstm.adapters.pytorch.classes": "leanlstm.adapters.pytorch.patching.classes",
-    "leanlstm.adapters.pytorch.fronts": "leanlstm.adapters.pytorch.patching.fast_modules",
-    "leanlstm.adapters.pytorch.idle": "leanlstm.adapters.pytorch.patching.no_ops",
+MODULES = {  # a package stands for all that it holds, unless a longer name is listed
+    "leanlstm.adapters": "leanlstm.formats",
+    "leanlstm.adapters.inspection": "leanlstm.inspection.layers",
+    "leanlstm.adapters.verdict": "leanlstm.inspection.verdict",
+    "leanlstm.adapters.pytorch": "leanlstm.pytorch",
+    "leanlstm.adapters.pytorch.accelerator": "leanlstm.pytorch.patching.accelerator",
+    "leanlstm.adapters.pytorch.classes": "leanlstm.pytorch.patching.classes",
+    "leanlstm.adapters.pytorch.fronts": "leanlstm.pytorch.patching.fast_modules",
+    "leanlstm.adapters.pytorch.idle": "leanlstm.pytorch.patching.no_ops",
     "leanlstm.adapters.pytorch.keeping": "leanlstm.nn.layers.memory_modes",
-    "leanlstm.adapters.pytorch.lookup": "leanlstm.adapters.pytorch.patching.embedding",
+    "leanlstm.adapters.pytorch.lookup": "leanlstm.pytorch.patching.embedding",
     "leanlstm.adapters.pytorch.skipping": "leanlstm.nn.layers.skipping",
-    "leanlstm.adapters.pytorch.watch": "leanlstm.adapters.pytorch.patching.watch",
+    "leanlstm.adapters.pytorch.watch": "leanlstm.pytorch.patching.watch",
     "leanlstm.core.container": "leanlstm.core.format.container",
     "leanlstm.core.detector": "leanlstm.core.maps.detector",
     "leanlstm.core.factors": "leanlstm.core.maps.factors",
+    "leanlstm.core.graph": "leanlstm.graph",
     "leanlstm.core.linear_map": "leanlstm.core.maps.linear_map",
     "leanlstm.nn.layer": "leanlstm.nn.layers.recurrent",
 }
-NAMES = {"Keeping": "MemoryMode"}
+NAMES = {"Keeping": "MemoryMode", "Front": "FastModule"}
 
 
 class MovedModules(MetaPathFinder, Loader):
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
-        return ModuleSpec(name, self) if name in MODULES else None
+        if not (known := [each for each in MODULES if f"{name}.".startswith(f"{each}.")]):
+            return None
+        old = max(known, key=len)
+        return ModuleSpec(name, self, loader_state=MODULES[old] + name.removeprefix(old), is_package=True)
 
     def exec_module(self, module: ModuleType) -> None:
-        moved = importlib.import_module(MODULES[module.__name__])
+        assert module.__spec__ is not None
+        place = module.__spec__.loader_state
 
         def find(name: str) -> Any:
-            return getattr(moved, NAMES.get(name, name))
+            if name.startswith("__"):  # tools ask every module for these
+                raise AttributeError(name)
+            return getattr(importlib.import_module(place), NAMES.get(name, name))
 
         vars(module)["__getattr__"] = find
 

@@ -8,8 +8,8 @@ import numpy as np
 
 import leanlstm
 from leanlstm.core import Affine, LinearMap
-from leanlstm.core.graph import Port
-from leanlstm.core.graph.builder import GraphBuilder
+from leanlstm.graph import Port
+from leanlstm.graph.builder import GraphBuilder
 from leanlstm.machine.shapes import Shape
 from leanlstm.runtime import PackedGraph
 

@@ -16,8 +16,8 @@ from fresh_process import run_python
 from small_graphs import write_model
 
 import leanlstm
-from leanlstm.adapters.onnx.session import WHOLE, Session
 from leanlstm.cli import main, measures
+from leanlstm.formats.onnx.session import WHOLE, Session
 
 FEEDS = {"x": np.random.default_rng(0).standard_normal((1, 20, 3)).astype("f")}
 

@@ -204,7 +204,7 @@ def test_bench_says_when_the_lstm_is_a_small_share(command, monkeypatch):
     monkeypatch.setattr(
         bench_model, "laps", lambda calls, **_: Laps({key: [1.0] for key in calls} | {"alone": [0.095]})
     )
-    monkeypatch.setattr("leanlstm.adapters.onnx.placement._is_faster", lambda *_, **__: False)
+    monkeypatch.setattr("leanlstm.formats.onnx.placement._is_faster", lambda *_, **__: False)
     assert "10% of the original's time. That is a small share" in command("bench", "model.onnx")[0]
 
 
@@ -239,8 +239,8 @@ def test_json_has_no_nan():
 
 
 def test_a_missing_package_is_one_line(command, monkeypatch):
-    monkeypatch.delitem(sys.modules, "leanlstm.adapters.onnx")
-    monkeypatch.delattr(leanlstm.adapters, "onnx")
+    monkeypatch.delitem(sys.modules, "leanlstm.formats.onnx")
+    monkeypatch.delattr(leanlstm.formats, "onnx")
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
     _, err = command("inspect", "model.onnx", code=1)
     assert err.count("\n") == 1

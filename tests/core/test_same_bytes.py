@@ -9,10 +9,10 @@ import hashlib, pathlib, random, sys
 import numpy, torch, leanlstm.nn
 sys.path.insert(0, sys.argv[2])
 from graph_cases import tagger
-from leanlstm.adapters.onnx.session import Placement
-from leanlstm.adapters.onnx.survey import survey
+from leanlstm.formats.onnx.session import Placement
+from leanlstm.formats.onnx.survey import survey
 from test_onnx_regions import recogniser
-from leanlstm.adapters.onnx.regions import Cutter
+from leanlstm.formats.onnx.regions import Cutter
 
 def sessions():
     whole, cut = survey(tagger()), survey(recogniser())

@@ -76,7 +76,7 @@ def checkpoint(rng, path):
 
 
 def samples(rng, path):
-    from leanlstm.adapters.feeds import Input
+    from leanlstm.calls.feeds import Input
     from leanlstm.cli.samples.columns import Columns
     from leanlstm.cli.samples.sources import Source
 

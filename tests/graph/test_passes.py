@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from leanlstm.core import Affine, LinearMap
-from leanlstm.core.graph import Port, layers, reference
-from leanlstm.core.graph.builder import GraphBuilder
-from leanlstm.core.graph.passes import PASSES, simplified
-from leanlstm.core.graph.values import values_of
+from leanlstm.graph import Port, layers, reference
+from leanlstm.graph.builder import GraphBuilder
+from leanlstm.graph.passes import PASSES, simplified
+from leanlstm.graph.values import values_of
 from leanlstm.runtime import PackedGraph
 
 SHAPE = (3, 4, 3)

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 from keras_two import h5py, layer, random_weights, scoped, write
 
-from leanlstm.adapters.keras import read_keras
 from leanlstm.core.format.container import FormatError
+from leanlstm.formats.keras import read_keras
 
 KERNEL = "model_weights/lstm/lstm/kernel:0"
 

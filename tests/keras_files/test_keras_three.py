@@ -9,8 +9,8 @@ from random_networks import assert_close
 
 import leanlstm
 from leanlstm import Engine, Recipe
-from leanlstm.adapters.keras import read_keras
 from leanlstm.core import reference
+from leanlstm.formats.keras import read_keras
 
 pytest.importorskip("h5py")
 pytestmark = pytest.mark.filterwarnings("ignore:.*(left out|were assumed)")

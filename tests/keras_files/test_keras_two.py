@@ -9,7 +9,7 @@ from keras_two import DEFAULTS, from_cudnn, h5py, hard_sigmoid, layer, random_we
 from random_networks import normal
 
 from leanlstm import Engine
-from leanlstm.adapters.keras import read_keras
+from leanlstm.formats.keras import read_keras
 
 MODELS = Path(__file__).parents[2].parent / "shared" / "models"
 needs_models = pytest.mark.skipif(not MODELS.is_dir(), reason="../shared/models is not beside the repository")

@@ -11,7 +11,7 @@ import pytest
 import leanlstm
 from leanlstm import Model
 from leanlstm.cli import main
-from leanlstm.core.graph import reference
+from leanlstm.graph import reference
 
 h5py = pytest.importorskip("h5py")
 

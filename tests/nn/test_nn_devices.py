@@ -10,11 +10,11 @@ from torch.nn.utils.rnn import pack_padded_sequence
 
 import leanlstm
 from leanlstm import Plan, Recipe
-from leanlstm.adapters.pytorch.patching.convert import current_part
-from leanlstm.adapters.pytorch.stock import in_one_buffer
 from leanlstm.compress import rewrite_part
-from leanlstm.nn.train.elsewhere import ModelOnDevice
+from leanlstm.nn.train.on_device import ModelOnDevice
 from leanlstm.nn.train.student import standing_in, student_of
+from leanlstm.pytorch.patching.convert import current_part
+from leanlstm.pytorch.stock import in_one_buffer
 
 cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
 META = torch.device("meta")

@@ -24,11 +24,11 @@ from random_networks import (
 
 import leanlstm
 from leanlstm import Engine, LinearMap, Network, Recipe
-from leanlstm.adapters.onnx.nodes import OPERATORS
 from leanlstm.compress.narrow import cut
 from leanlstm.core import LSTM, Affine, Preview
 from leanlstm.core.maps.linear_map import Units
 from leanlstm.core.variant import Activation
+from leanlstm.formats.onnx.nodes import OPERATORS
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 onnx = pytest.importorskip("onnx")
@@ -267,8 +267,8 @@ def test_sequences_may_be_packed_inside_the_model(path, layer):
 
 
 def test_narrow_layers_and_low_ranks_stay_and_a_preview_becomes_exact(rng, path):
-    from leanlstm.adapters.pytorch.patching.accelerator import Conversion
-    from leanlstm.adapters.pytorch.patching.convert import install
+    from leanlstm.pytorch.patching.accelerator import Conversion
+    from leanlstm.pytorch.patching.convert import install
 
     fast, places = Tagger().eval(), np.arange(0, 64, 4, dtype=np.int32)
     network = Engine(cut(Engine(fast.lstm).network, {"l0": places, "l1": places}), Recipe(rank=5)).network

@@ -151,7 +151,7 @@ def test_a_value_that_becomes_a_python_number_is_refused_with_its_line(path, num
 
 
 def test_a_session_is_checked_with_ragged_lengths(path, monkeypatch):
-    from leanlstm.adapters.onnx import export, standard
+    from leanlstm.formats.onnx import export, standard
 
     def without_lengths(graph, network, x, lengths, h, c):
         return write(graph, network, x, "", h, c)

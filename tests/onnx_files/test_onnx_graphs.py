@@ -26,7 +26,7 @@ from onnx_cases import (
 
 import leanlstm
 from leanlstm import FormatError, Recipe
-from leanlstm.adapters.onnx import node_timing
+from leanlstm.formats.onnx import node_timing
 
 X, Y, FEEDS = value("x", ["steps", "batch", INPUTS]), value("y", [None] * 4), {"x": noise(6, 2, INPUTS)}
 

@@ -5,8 +5,8 @@ from graph_cases import Drawn, matrix
 from onnx_cases import assert_same, noise, one_node, stock, value, weights
 
 import leanlstm
-from leanlstm.adapters.onnx import long_inputs, node_timing, placement
-from leanlstm.adapters.onnx.export import made_up_trials
+from leanlstm.formats.onnx import long_inputs, node_timing, placement
+from leanlstm.formats.onnx.export import made_up_trials
 
 
 @pytest.fixture(autouse=True)

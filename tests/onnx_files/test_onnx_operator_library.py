@@ -13,8 +13,8 @@ from test_onnx_regions import images, recogniser
 
 import leanlstm
 from leanlstm import Recipe
-from leanlstm.adapters.onnx import placement
 from leanlstm.cli import main
+from leanlstm.formats.onnx import placement
 from leanlstm.runtime.libraries import OPERATOR_LIBRARY
 
 ELSEWHERE = """
@@ -97,8 +97,8 @@ def test_an_engine_keeps_its_optional_state(layer, tmp_path):
 def test_regions_and_lone_nodes_become_a_node_each(include, nodes, tmp_path, monkeypatch):
     monkeypatch.setattr(placement, "_is_faster", lambda *_, **__: True)
     monkeypatch.setattr(placement, "_keeps_up", lambda *_: True)
-    monkeypatch.setattr(leanlstm.adapters.onnx.node_timing, "speed_up", lambda *_: 2.0)
-    monkeypatch.setattr(leanlstm.adapters.onnx.export, "SMALL_SIZES", ((9, 9),))
+    monkeypatch.setattr(leanlstm.formats.onnx.node_timing, "speed_up", lambda *_: 2.0)
+    monkeypatch.setattr(leanlstm.formats.onnx.export, "SMALL_SIZES", ((9, 9),))
     session, (feeds,) = leanlstm.accelerate(recogniser(), Recipe("int8"), include=include), images(1)
     leanlstm.export_onnx(session, path := tmp_path / "fast.onnx", feeds, operator=True)
     assert operators(path).count("Model") == nodes

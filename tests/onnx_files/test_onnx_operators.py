@@ -8,9 +8,9 @@ from onnx import TensorProto, helper, numpy_helper
 from onnx_cases import assert_same, noise, saved, stock, value
 
 import leanlstm
-from leanlstm.adapters.onnx.importer import import_graph
-from leanlstm.adapters.onnx.translations import TRANSLATIONS
-from leanlstm.core.graph import reference
+from leanlstm.formats.onnx.importer import import_graph
+from leanlstm.formats.onnx.translations import TRANSLATIONS
+from leanlstm.graph import reference
 from leanlstm.runtime import PackedGraph
 
 X, ROW = noise(2, 5, 37), noise(37)

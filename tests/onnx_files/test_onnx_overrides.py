@@ -10,7 +10,7 @@ from onnx import helper, numpy_helper
 from onnx_cases import HIDDEN, INPUTS, assert_same, model_of, noise, saved, stock, value, weights
 
 import leanlstm
-from leanlstm.adapters.onnx import node_timing, placement
+from leanlstm.formats.onnx import node_timing, placement
 
 FEEDS = {"x": noise(6, 1, INPUTS)}
 KEPT = []  # options do not keep their values alive

@@ -10,10 +10,10 @@ from onnx_cases import assert_same, noise, saved, stock, value, weights
 
 import leanlstm
 from leanlstm import Recipe
-from leanlstm.adapters.onnx import placement
-from leanlstm.adapters.onnx.regions import Cutter
-from leanlstm.adapters.onnx.session import Placement
-from leanlstm.adapters.onnx.survey import survey
+from leanlstm.formats.onnx import placement
+from leanlstm.formats.onnx.regions import Cutter
+from leanlstm.formats.onnx.session import Placement
+from leanlstm.formats.onnx.survey import survey
 
 
 def recogniser():
@@ -54,8 +54,8 @@ def test_a_region_that_is_no_faster_stays(path, monkeypatch):
     verdicts = iter([False, True])
     monkeypatch.setattr(placement, "_is_faster", lambda *_, **__: next(verdicts))
     monkeypatch.setattr(placement, "_keeps_up", lambda *_: True)
-    monkeypatch.setattr(leanlstm.adapters.onnx.node_timing, "speed_up", lambda *_: 2.0)
-    monkeypatch.setattr(leanlstm.adapters.onnx.export, "SMALL_SIZES", ((9, 9),))
+    monkeypatch.setattr(leanlstm.formats.onnx.node_timing, "speed_up", lambda *_: 2.0)
+    monkeypatch.setattr(leanlstm.formats.onnx.export, "SMALL_SIZES", ((9, 9),))
     session, (feeds,) = leanlstm.accelerate(path), images(1)
     assert list(session.parts) == ["v5", "v10"]
     assert_same(session.run(None, feeds), stock(path).run(None, feeds))

@@ -15,8 +15,8 @@ from onnxruntime import RunOptions
 
 import leanlstm
 from leanlstm import Model, Recipe
-from leanlstm.adapters.onnx.session import NODES
 from leanlstm.core.files import MODEL
+from leanlstm.formats.onnx.session import NODES
 
 STATE = {"hn": "h", "cn": "c"}
 FROZEN = Path(__file__).parents[1] / "data/graph-version-1.safetensors"
@@ -174,7 +174,7 @@ def test_a_damaged_graph_is_refused(tmp_path, change, reason):
 
 
 def test_a_graph_that_gives_other_answers_is_refused(path, monkeypatch):
-    monkeypatch.setitem(leanlstm.adapters.onnx.translations.TRANSLATIONS, "Relu", lambda t: t[0])
+    monkeypatch.setitem(leanlstm.formats.onnx.translations.TRANSLATIONS, "Relu", lambda t: t[0])
     with pytest.raises(ValueError, match="gives other answers there"):
         Model(path)
     result = leanlstm.optimize(path, [tagger_feeds(seed=seed) for seed in range(24)], techniques=[], minutes=0.2)

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 import leanlstm
-from leanlstm.adapters.pytorch import compat
+from leanlstm.pytorch import compat
 
 
 def test_no_other_module_uses_a_private_name_of_pytorch():

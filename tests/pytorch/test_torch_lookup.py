@@ -7,8 +7,8 @@ import torch
 from torch import nn
 
 import leanlstm
-from leanlstm.adapters.pytorch.patching.embedding import HAS_READ_ONLY_POINTER
-from leanlstm.adapters.pytorch.patching.no_ops import take_shortcuts
+from leanlstm.pytorch.patching.embedding import HAS_READ_ONLY_POINTER
+from leanlstm.pytorch.patching.no_ops import take_shortcuts
 
 IDS = torch.arange(24).view(4, 6) % 7
 

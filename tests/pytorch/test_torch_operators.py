@@ -7,7 +7,7 @@ from torch import nn
 from torch_operators import OPERATORS
 
 import leanlstm
-from leanlstm.adapters.pytorch.export.whole import Capture
+from leanlstm.pytorch.capture.whole import Capture
 from leanlstm.runtime import PackedGraph
 
 
@@ -38,7 +38,7 @@ def assert_right(module, run):
 @pytest.mark.parametrize("name", OPERATORS)
 def test_an_operator_in_the_engine_and_in_onnx(name):
     onnxruntime = pytest.importorskip("onnxruntime")
-    from leanlstm.adapters.onnx.writer import model_of, standard_layer
+    from leanlstm.formats.onnx.writer import model_of, standard_layer
 
     torch.manual_seed(0)
     module = Applying(OPERATORS[name]).eval()

@@ -10,9 +10,9 @@ from random_networks import assert_same_part, random_map, random_network, with_s
 from torch import nn
 
 import leanlstm
-from leanlstm.adapters.pytorch.patching.accelerator import Conversion
-from leanlstm.adapters.pytorch.patching.convert import current_part, install
 from leanlstm.core import Preview
+from leanlstm.pytorch.patching.accelerator import Conversion
+from leanlstm.pytorch.patching.convert import current_part, install
 
 
 class Model(nn.Module):

@@ -13,8 +13,8 @@ from torch import nn
 from torch_hosts import INT8, Tagger, assert_close, assert_same, run_fast, weights_of, words
 
 from leanlstm import Engine, Recipe, accelerate, inspect, restore
-from leanlstm.adapters.pytorch.patching import watch
 from leanlstm.core import Dense, LinearMap, with_maps
+from leanlstm.pytorch.patching import watch
 from leanlstm.search.hosts.pytorch import TorchHost
 
 

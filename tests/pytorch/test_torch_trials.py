@@ -13,8 +13,8 @@ from torch.nn.utils.rnn import pack_padded_sequence
 from torch_hosts import INT8, Pipeline, Scaled, Tagger, assert_same, engine_only, run_fast, weights_of, words
 
 from leanlstm import accelerate, inspect
-from leanlstm.adapters.pytorch.patching import accelerator
 from leanlstm.compress import rewrite_part
+from leanlstm.pytorch.patching import accelerator
 from leanlstm.search.hosts.pytorch import TorchHost
 
 legacy_random = vars(np.random)["random"]  # the global generator, on purpose

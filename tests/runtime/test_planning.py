@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from random_networks import normal, random_network
 
-from leanlstm.core.graph import Port, layers, reference
-from leanlstm.core.graph.builder import GraphBuilder
+from leanlstm.graph import Port, layers, reference
+from leanlstm.graph.builder import GraphBuilder
 from leanlstm.runtime import PackedGraph
 
 IDS, X = Port("ids", "int64", (None, None)), Port("x", "float32", None)

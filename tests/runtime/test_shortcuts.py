@@ -7,8 +7,8 @@ import pytest
 
 from leanlstm.compress.narrow import cut, cut_inputs, side_by_side
 from leanlstm.core import Affine, LinearMap, Network
-from leanlstm.core.graph import Port, reference
-from leanlstm.core.graph.builder import GraphBuilder
+from leanlstm.graph import Port, reference
+from leanlstm.graph.builder import GraphBuilder
 from leanlstm.machine.shapes import Shape
 from leanlstm.runtime import PackedGraph
 

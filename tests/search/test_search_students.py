@@ -18,8 +18,8 @@ from torch.nn.utils.rnn import pack_sequence
 import leanlstm
 from leanlstm import Plan, Recipe
 from leanlstm.nn.train.distillation import Teacher
-from leanlstm.nn.train.lessons import Lessons
 from leanlstm.nn.train.mixing import Mixer
+from leanlstm.nn.train.teacher_cache import TeacherCache
 from leanlstm.search import candidates
 from leanlstm.search.hosts.pytorch import TorchHost
 from leanlstm.search.judge import Judge
@@ -239,7 +239,7 @@ def test_a_mixture_that_the_teacher_cannot_answer_is_not_taught():
         return sample, Teacher((1 - sample.abs()).sqrt(), target, None)
 
     batches = SimpleNamespace(take=lambda: (2 * torch.rand(2, 9, 4) - 1, None))
-    lessons = Lessons(batches, answer, 0)
+    lessons = TeacherCache(batches, answer, 0)
     assert all(lessons.take(mixing="widely").teacher.outputs[0].isfinite().all() for _ in range(30))
 
 

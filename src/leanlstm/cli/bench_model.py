@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from leanlstm.adapters.feeds import Feeder, Feeds
-from leanlstm.adapters.sessions import ModelSession, Runnable
-from leanlstm.adapters.tapping import alone, tapped
 from leanlstm.api import Engine, Model
+from leanlstm.calls.feeds import Feeder, Feeds
+from leanlstm.calls.sessions import ModelSession, Runnable
+from leanlstm.calls.tapping import alone, tapped
 from leanlstm.cli import models, samples
 from leanlstm.cli.common import CommandError, Report
 from leanlstm.compress import rewrite_part
@@ -52,9 +52,9 @@ def run(args: argparse.Namespace) -> Report:
 
 
 def _time_onnx(args: argparse.Namespace) -> Report:
-    from leanlstm.adapters.onnx.placement import best_session
-    from leanlstm.adapters.onnx.quantised import quantised_session
-    from leanlstm.adapters.onnx.survey import survey
+    from leanlstm.formats.onnx.placement import best_session
+    from leanlstm.formats.onnx.quantised import quantised_session
+    from leanlstm.formats.onnx.survey import survey
 
     found = survey(args.model)
     models.require_lstm(args.model, found.targets, found.skipped)

@@ -9,8 +9,8 @@ import safetensors.numpy
 from leanlstm.api import Model
 from leanlstm.core import Affine, Cell, LinearMap, Network
 from leanlstm.core.arrays import Array
-from leanlstm.core.graph import Port
-from leanlstm.core.graph.builder import GraphBuilder
+from leanlstm.graph import Port
+from leanlstm.graph.builder import GraphBuilder
 from leanlstm.runtime import PackedGraph
 
 DATA = Path(__file__).with_name("demo_data")

@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from leanlstm import api
-from leanlstm.adapters.feeds import Feeder
-from leanlstm.adapters.inspection import inspect_parts
-from leanlstm.adapters.sessions import ModelSession
+from leanlstm.calls.feeds import Feeder
+from leanlstm.calls.sessions import ModelSession
 from leanlstm.cli import models, samples
 from leanlstm.cli.common import NOTHING_DONE, CommandError, Report
+from leanlstm.inspection.layers import inspect_parts
 
 SUMMARY = "list the layers of a model that can be converted and, given samples, what could be gained"
 
@@ -50,7 +50,7 @@ def _sample(args: argparse.Namespace, model: Any) -> Any:
     if isinstance(model, str):
         raise CommandError(f"--samples needs a whole model, and {model}")
     if isinstance(model, Path):
-        from leanlstm.adapters.onnx.survey import survey
+        from leanlstm.formats.onnx.survey import survey
 
         model = (found := survey(model)).session(found.networks, 1)
     session = ModelSession(model) if isinstance(model, api.Model) else model

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from leanlstm.adapters.outputs import Outputs
+from leanlstm.calls.outputs import Outputs
 from leanlstm.core.arrays import Array
 
 RELATIVE = "relative"

@@ -5,14 +5,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from leanlstm import api
-from leanlstm.adapters.file_kinds import Kind, kind_of_file
 from leanlstm.cli.common import NOTHING_DONE, CommandError
 from leanlstm.core import Network, Part
 from leanlstm.core.files import ModelFile
 from leanlstm.core.format.container import FormatError
+from leanlstm.formats.file_kinds import Kind, kind_of_file
 
 if TYPE_CHECKING:
-    from leanlstm.adapters.onnx import Session
+    from leanlstm.formats.onnx import Session
 
 
 def kind_of(path: Path) -> Kind:
@@ -41,7 +41,7 @@ def whole_keras(path: Path, threads: int = 1) -> api.Model | str:
 
 def open_keras(path: Path) -> tuple[dict[str, Network], dict[str, str]]:
     """Its recurrent layers, and the reasons for those left out."""
-    from leanlstm.adapters.keras import read_keras
+    from leanlstm.formats.keras import read_keras
 
     networks = read_keras(path)
     return dict(networks), dict(networks.skipped)

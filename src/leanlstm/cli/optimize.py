@@ -9,7 +9,7 @@ from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
 from leanlstm import api
-from leanlstm.adapters.sessions import ModelSession
+from leanlstm.calls.sessions import ModelSession
 from leanlstm.cli import measures, models, samples
 from leanlstm.cli.common import (
     INTERRUPTED,
@@ -189,8 +189,8 @@ def _write(args: argparse.Namespace, result: "Result", *, faster: bool, exported
 
 def _onnx_samples(args: argparse.Namespace) -> list[Any]:
     """The session that reading needs is gone again before the search makes its own."""
-    from leanlstm.adapters.onnx.survey import survey
-    from leanlstm.adapters.onnx.whole import require_whole
+    from leanlstm.formats.onnx.survey import survey
+    from leanlstm.formats.onnx.whole import require_whole
 
     found = survey(args.model, args.include, args.exclude)
     models.require_lstm(args.model, found.targets | dict.fromkeys(found.spelled_out), found.skipped)

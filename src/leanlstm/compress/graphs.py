@@ -5,9 +5,9 @@ from functools import cache, partial
 
 from leanlstm.compress.rewrite import check_rank, rewrite_part
 from leanlstm.core import Affine, Part, Recipe
-from leanlstm.core.graph import Graph
-from leanlstm.core.graph.values import Value, values_of
 from leanlstm.core.recipe import WIDE_LINEAR
+from leanlstm.graph import Graph
+from leanlstm.graph.values import Value, values_of
 
 
 def rewrite_parts(parts: Mapping[str, Part], recipe: Recipe) -> dict[str, Part]:

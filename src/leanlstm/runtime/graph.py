@@ -10,8 +10,8 @@ from leanlstm import _native
 from leanlstm.core import Affine, Part
 from leanlstm.core.arrays import Array
 from leanlstm.core.format.container import from_buffers, to_buffers
-from leanlstm.core.graph import Graph
-from leanlstm.core.graph.structure import ports_of
+from leanlstm.graph import Graph
+from leanlstm.graph.structure import ports_of
 from leanlstm.runtime.affine import PackedAffine
 from leanlstm.runtime.isa import active_instruction_set
 from leanlstm.runtime.network import PackedNetwork

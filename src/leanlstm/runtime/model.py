@@ -7,8 +7,8 @@ from typing import Any, Self
 import numpy as np
 
 from leanlstm.core.arrays import Array
-from leanlstm.core.graph import Graph, Port
 from leanlstm.core.text import escaped
+from leanlstm.graph import Graph, Port
 from leanlstm.runtime.graph import PackedGraph
 
 MOST_AXES = 8

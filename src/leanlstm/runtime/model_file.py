@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from leanlstm.core.files import Archive, ModelFile
-from leanlstm.core.graph import Graph
+from leanlstm.graph import Graph
 from leanlstm.runtime.affine import PackedAffine
 from leanlstm.runtime.cores import usable_threads
 from leanlstm.runtime.graph import PackedGraph, PackedPart

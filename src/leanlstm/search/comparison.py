@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from leanlstm.adapters.outputs import Outputs
+from leanlstm.calls.outputs import Outputs
 from leanlstm.search.clock import OutOfTimeError, within
 from leanlstm.search.errors import Error, Tally, largest_of
 from leanlstm.search.hosts.protocol import Host

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
-from leanlstm.adapters.calls import Call
+from leanlstm.calls.call import Call
 from leanlstm.core import Dense, Sparse
 from leanlstm.core.plan import Choice
 from leanlstm.machine import Machine, cost_model

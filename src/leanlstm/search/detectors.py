@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from leanlstm.adapters.calls import Call
+from leanlstm.calls.call import Call
 from leanlstm.core import Cell, Dynamic, LinearMap, Network
 from leanlstm.core.arrays import Array
 from leanlstm.core.maps.detector import Detector, share_at_four_bits

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from leanlstm.adapters.outputs import Outputs
+from leanlstm.calls.outputs import Outputs
 from leanlstm.core.arrays import Array
 from leanlstm.core.confidence import student_factor
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from leanlstm.adapters.calls import Call
+from leanlstm.calls.call import Call
 from leanlstm.compress import prune_map, quantise_map
 from leanlstm.compress.bands import fit_bands
 from leanlstm.compress.cp import fit_cp

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any
 
-from leanlstm.adapters.errors import refuse_class
 from leanlstm.core import Plan
+from leanlstm.core.errors import refuse_class
 from leanlstm.machine import Machine
 
 TECHNIQUES = ("precision", "svd", "cp", "width", "depth", "sparsity", "activations")

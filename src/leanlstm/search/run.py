@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
-from leanlstm.adapters.errors import RecoveryError
 from leanlstm.core import Network, Plan
+from leanlstm.core.errors import RecoveryError
 from leanlstm.core.plan import Choice
 from leanlstm.search.candidates import TABLE, candidates, has_table, planned
 from leanlstm.search.clock import Clock, OutOfTimeError

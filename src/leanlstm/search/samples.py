@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from leanlstm.adapters.outputs import first_non_finite, non_finite_error
+from leanlstm.calls.outputs import first_non_finite, non_finite_error
 from leanlstm.search.clock import within
 from leanlstm.search.hosts.protocol import Host
 from leanlstm.search.job import Job

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import TypeAlias
 
-from leanlstm.adapters.calls import Call
+from leanlstm.calls.call import Call
 from leanlstm.core import LSTM, Affine, Kind, LinearMap, Part, qualified
 from leanlstm.core.arrays import Array
 from leanlstm.core.plan import Choice

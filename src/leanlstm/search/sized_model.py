@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 
-from leanlstm.adapters.calls import Call
-from leanlstm.adapters.observer import Observer
+from leanlstm.calls.call import Call
+from leanlstm.calls.observer import Observer
 from leanlstm.core import Network, Part, qualified
 from leanlstm.core.embedded import EmbeddedNetwork
 from leanlstm.machine import Machine

@@ -6,13 +6,13 @@ from contextlib import suppress
 from functools import cached_property
 from typing import TypeVar, cast
 
-from leanlstm.adapters.calls import Call
+from leanlstm.calls.call import Call
 from leanlstm.core import Network, Part
 from leanlstm.machine import Machine, probe, race
 from leanlstm.search import samples
 from leanlstm.search.clock import Clock, OutOfTimeError
 from leanlstm.search.comparison import Comparison
-from leanlstm.search.hosts.paced import PacedHost, seconds_to_pack
+from leanlstm.search.hosts.deadline import HostWithDeadline, seconds_to_pack
 from leanlstm.search.hosts.protocol import Host
 from leanlstm.search.job import Job
 from leanlstm.search.judge import REQUEST, VARIED_LIMIT, Judge, Trial
@@ -55,8 +55,8 @@ class SearchState:
     """
 
     def __init__(self, host: Host, job: Job, clock: Clock, announce: Callable[[str], None]) -> None:
-        self._unpaced = host
-        self.host = host = cast(Host, PacedHost(host, clock))
+        self._without_deadline = host
+        self.host = host = cast(Host, HostWithDeadline(host, clock))
         self.job, self.clock, self.announce = job, clock, announce
         self.notes: list[str] = []
         self.planned: list[Trial] = []
@@ -69,7 +69,7 @@ class SearchState:
         self.width_reasons: dict[str, str] = {}
         self.race_seconds = min(RACE_SHARE * clock.total, LONGEST_RACE)
         self.calibrated, self._rest_is_timed, self._copying = 0, False, clock.elapsed
-        self._given, request = samples.read(self._unpaced, job, READING_SHARE * clock.total)
+        self._given, request = samples.read(self._without_deadline, job, READING_SHARE * clock.total)
 
         announce("running the original model")
         self.captured = captured = host.first_call(request)
@@ -129,7 +129,7 @@ class SearchState:
         with suppress(OutOfTimeError), clock.at_most(VARYING_SHARE):
             self.host.use(self.original.parts)
             with clock.step("varying", guess=LEAST_CALLS * max(held_back.seconds)):
-                self._variations = Variations(self._unpaced, self._given, seconds)
+                self._variations = Variations(self._without_deadline, self._given, seconds)
             for name, varied in (found := self._variations.of(held_back.samples)).items():
                 with suppress(Exception), clock.step("variation"):  # the model may refuse it, or `error` may
                     self._check_on(name, varied, seconds * share_of(name, found))
@@ -141,7 +141,7 @@ class SearchState:
         """
         host, held_back = self.host, self.judge.held_back
         host.use(self.original.parts)
-        comparison = Comparison(self._unpaced, varied, seconds, self.job.error)
+        comparison = Comparison(self._without_deadline, varied, seconds, self.job.error)
         times = host.size(comparison.samples[0]) / (host.size(held_back.samples[0]) or 1)
         host.use({})
         if times * held_back.seconds[0] > self.clock.left / 2 or comparison.error(1).value <= self.job.max_error:
@@ -204,7 +204,7 @@ class SearchState:
         )
         with self.clock.at_most(CALIBRATION_SHARE):
             varied = self._varied(self.samples.calibration)
-            calibration.widen(self._unpaced, sized.observer, sized.sites, varied, self.clock)
+            calibration.widen(self._without_deadline, sized.observer, sized.sites, varied, self.clock)
         sized.refit()
 
     def comparison(self, seconds: float, most: int | None = None) -> Comparison:
@@ -225,7 +225,7 @@ class SearchState:
         # All would take too long. Between the extremes, only those take part that have turned a plan down.
         others = self._varied(self.samples.calibration) | {REQUEST: [self.samples.request]}
         for name in others.keys() & {*EXTREMES, *map(judge.failed_on, judge.trials)}:
-            comparison = Comparison(self._unpaced, others[name], seconds, parts[0][1].measure)
+            comparison = Comparison(self._without_deadline, others[name], seconds, parts[0][1].measure)
             comparison.magnified = judge.held_back.magnified
             parts.append((1.0 if name == REQUEST else VARIED_LIMIT, comparison))
         return lambda: max(comparison.distance() / limit**2 for limit, comparison in parts)

@@ -5,13 +5,13 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from leanlstm.adapters import verdict
-from leanlstm.adapters.feeds import Feeder
-from leanlstm.adapters.sessions import Runnable
-from leanlstm.adapters.tapping import alone, tapped
-from leanlstm.adapters.verdict import Cost, Verdict
+from leanlstm.calls.feeds import Feeder
+from leanlstm.calls.sessions import Runnable
+from leanlstm.calls.tapping import alone, tapped
 from leanlstm.compress import rewrite_part
 from leanlstm.core import Recipe
+from leanlstm.inspection import verdict
+from leanlstm.inspection.verdict import Cost, Verdict
 from leanlstm.machine import changing, laps, race
 from leanlstm.runtime import PackedAffine, PackedNetwork
 from leanlstm.search.hosts.protocol import Host
@@ -22,8 +22,8 @@ INT8 = Recipe("int8")
 
 
 def of_onnx(path: Any, sample: Any) -> Verdict:
-    from leanlstm.adapters.onnx.profiling import costs_of
-    from leanlstm.adapters.onnx.survey import survey
+    from leanlstm.formats.onnx.profiling import costs_of
+    from leanlstm.formats.onnx.survey import survey
     from leanlstm.search.hosts.onnx import OnnxHost
 
     found = survey(path)
@@ -44,7 +44,7 @@ def of_onnx(path: Any, sample: Any) -> Verdict:
 
 def of_pytorch(model: Any, sample: Any, whole: Callable[[Any, Recipe], Callable[..., Any]]) -> Verdict:
     """`whole` makes a Model of it."""
-    from leanlstm.adapters.pytorch.profiling import costs_of
+    from leanlstm.pytorch.profiling import costs_of
     from leanlstm.search.hosts.pytorch import TorchHost
 
     with TorchHost(model) as host, host.threads():

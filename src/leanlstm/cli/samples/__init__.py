@@ -15,7 +15,7 @@ from leanlstm.core.arrays import Array
 from leanlstm.core.text import escaped
 
 if TYPE_CHECKING:
-    from leanlstm.adapters.sessions import Runnable
+    from leanlstm.calls.sessions import Runnable
 
 SUFFIXES = (".npy", ".npz", ".csv", ".tsv")  # of the files that count in a folder
 

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from leanlstm.adapters.feeds import Feeder, Feeds, Input, inputs_of
-from leanlstm.adapters.sessions import Runnable
+from leanlstm.calls.feeds import Feeder, Feeds, Input, inputs_of
+from leanlstm.calls.sessions import Runnable
 from leanlstm.cli.samples.probe import oddness
 from leanlstm.core.arrays import Array
 

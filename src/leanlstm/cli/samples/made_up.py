@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from leanlstm.adapters.feeds import Feeds, Input, inputs_of
-from leanlstm.adapters.sessions import Runnable
+from leanlstm.calls.feeds import Feeds, Input, inputs_of
+from leanlstm.calls.sessions import Runnable
 from leanlstm.cli.common import CommandError
 from leanlstm.cli.samples.arrays import MOST_BYTES
 from leanlstm.cli.samples.probe import oddness

@@ -1,8 +1,8 @@
 """Runs a model to see what its LSTMs are given. A graph does not say which axis is the batch, but this shows it."""
 
-from leanlstm.adapters.feeds import Feeds
-from leanlstm.adapters.sessions import Runnable
-from leanlstm.adapters.tapping import tapped
+from leanlstm.calls.feeds import Feeds
+from leanlstm.calls.sessions import Runnable
+from leanlstm.calls.tapping import tapped
 
 
 def oddness(session: Runnable, feeds: Feeds) -> tuple[int, int]:

@@ -4,7 +4,7 @@ import math
 import warnings
 from dataclasses import dataclass
 
-from leanlstm.adapters.feeds import Input
+from leanlstm.calls.feeds import Input
 from leanlstm.core.arrays import Array
 
 

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
-from leanlstm.adapters.feeds import Input
+from leanlstm.calls.feeds import Input
 from leanlstm.cli.samples.arrays import MOST_BYTES, ZIP_ERRORS, members, read_member, read_npy
 from leanlstm.cli.samples.columns import Columns
 from leanlstm.cli.samples.rows import Rows, windows

@@ -9,13 +9,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from leanlstm.adapters.pytorch import compat
-from leanlstm.adapters.pytorch.factored import product
-from leanlstm.adapters.pytorch.patching.replay import gradients_by_replay
-from leanlstm.adapters.pytorch.samples import lent
-from leanlstm.adapters.pytorch.stock import States
 from leanlstm.core import GRU, LSTM, Kind
 from leanlstm.nn.backends.operators import CellTensors, Steps, operator_cell
+from leanlstm.pytorch import compat
+from leanlstm.pytorch.factored import product
+from leanlstm.pytorch.patching.replay import gradients_by_replay
+from leanlstm.pytorch.samples import lent
+from leanlstm.pytorch.stock import States
 from leanlstm.runtime.training import CellPasses, Record, Weights, view_rows
 
 FUSED_KINDS = (LSTM, GRU)

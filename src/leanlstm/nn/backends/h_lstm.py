@@ -11,11 +11,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from leanlstm.adapters.pytorch import compat
-from leanlstm.adapters.pytorch.patching.replay import gradients_by_replay
-from leanlstm.adapters.pytorch.stock import States
 from leanlstm.core import LSTM
 from leanlstm.nn.backends.operators import CellTensors, Steps, resumed
+from leanlstm.pytorch import compat
+from leanlstm.pytorch.patching.replay import gradients_by_replay
+from leanlstm.pytorch.stock import States
 
 GATES = LSTM.gate_count
 

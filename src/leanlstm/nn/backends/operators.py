@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from leanlstm.adapters.pytorch import compat
-from leanlstm.adapters.pytorch.factored import DOWN, UP, product
-from leanlstm.adapters.pytorch.stock import States, kind_of, layer_operator
 from leanlstm.core import LSTM, Kind
+from leanlstm.pytorch import compat
+from leanlstm.pytorch.factored import DOWN, UP, product
+from leanlstm.pytorch.stock import States, kind_of, layer_operator
 
 
 class CellTensors(NamedTuple):

@@ -8,23 +8,23 @@ import numpy as np
 import torch
 from torch import nn
 
-from leanlstm.adapters.patterns import Patterns
-from leanlstm.adapters.pytorch import compat
-from leanlstm.adapters.pytorch.copying import copy_model
-from leanlstm.adapters.pytorch.factored import Factored, hold, stored_names
-from leanlstm.adapters.pytorch.obstacles import PLAIN_TENSORS
-from leanlstm.adapters.pytorch.patching.classes import extend, own_class, reaches_stock_forward, retract
-from leanlstm.adapters.pytorch.patching.convert import uninstall
-from leanlstm.adapters.pytorch.patching.fast_modules import stock_class
-from leanlstm.adapters.pytorch.survey import matching
-from leanlstm.adapters.pytorch.traversal import find_modules, find_ties
-from leanlstm.adapters.pytorch.weights import label, to_array, to_tensor
 from leanlstm.compress.svd import Spectrum
 from leanlstm.core import qualified
 from leanlstm.core.arrays import Array
+from leanlstm.core.patterns import Patterns
 from leanlstm.nn.layers.memory_modes import MemoryMode
 from leanlstm.nn.layers.ranks import check_rank, shrunk_by
 from leanlstm.nn.layers.recurrent import GRU, LSTM
+from leanlstm.pytorch import compat
+from leanlstm.pytorch.copying import copy_model
+from leanlstm.pytorch.factored import Factored, hold, stored_names
+from leanlstm.pytorch.obstacles import PLAIN_TENSORS
+from leanlstm.pytorch.patching.classes import extend, own_class, reaches_stock_forward, retract
+from leanlstm.pytorch.patching.convert import uninstall
+from leanlstm.pytorch.patching.fast_modules import stock_class
+from leanlstm.pytorch.survey import matching
+from leanlstm.pytorch.traversal import find_modules, find_ties
+from leanlstm.pytorch.weights import label, to_array, to_tensor
 
 Model = TypeVar("Model")
 

@@ -7,13 +7,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
-from leanlstm.adapters.pytorch.obstacles import kernel_obstacle
-from leanlstm.adapters.pytorch.stock import States, as_hx, cell_operator, states_of, zero_state
 from leanlstm.core import LSTM
 from leanlstm.nn.backends.fused import FUSED_KINDS
 from leanlstm.nn.backends.operators import CellTensors, Steps
 from leanlstm.nn.layers.memory_modes import Call, MemoryMode
 from leanlstm.nn.layers.stacks import Level, Mask, Stack
+from leanlstm.pytorch.obstacles import kernel_obstacle
+from leanlstm.pytorch.stock import States, as_hx, cell_operator, states_of, zero_state
 
 Layers = Sequence[Sequence[CellTensors]]
 

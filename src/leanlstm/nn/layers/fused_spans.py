@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from leanlstm.adapters.pytorch.patching.replay import gradients_by_replay
 from leanlstm.nn.backends.fused import INPUTS, FusedCall, as_rows, in_operators, kernel_weights, refuse_batched
 from leanlstm.nn.layers.stacks import Mask, Stack
+from leanlstm.pytorch.patching.replay import gradients_by_replay
 from leanlstm.runtime import training_spans
 from leanlstm.runtime.training import CellPasses, Weights, aligned
 

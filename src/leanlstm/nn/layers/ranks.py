@@ -5,9 +5,9 @@ from typing import NamedTuple, TypeVar
 
 from torch import nn
 
-from leanlstm.adapters.pytorch.factored import matrices_of, ranks_of, shape_of
 from leanlstm.core import Recipe
 from leanlstm.core.arrays import Array
+from leanlstm.pytorch.factored import matrices_of, ranks_of, shape_of
 
 Key = TypeVar("Key")
 

@@ -10,14 +10,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
-from leanlstm.adapters.pytorch import compat
-from leanlstm.adapters.pytorch.factored import FactoredGRU, FactoredLSTM, is_deep, is_factored, reshape, shape_of
-from leanlstm.adapters.pytorch.obstacles import kernel_obstacle, tensor_obstacle, transform_obstacle
-from leanlstm.adapters.pytorch.stock import States, kind_of
 from leanlstm.nn.backends.operators import layers_of
 from leanlstm.nn.layers.forward import PLAIN, call_as_layer, run_layers
 from leanlstm.nn.layers.memory_modes import MemoryMode
 from leanlstm.nn.layers.ranks import check_rank, shrunk_by
+from leanlstm.pytorch import compat
+from leanlstm.pytorch.factored import FactoredGRU, FactoredLSTM, is_deep, is_factored, reshape, shape_of
+from leanlstm.pytorch.obstacles import kernel_obstacle, tensor_obstacle, transform_obstacle
+from leanlstm.pytorch.stock import States, kind_of
 
 
 class Trainable(nn.RNNBase):

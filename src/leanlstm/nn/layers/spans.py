@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from leanlstm.adapters.pytorch.patching.replay import gradients_by_replay
 from leanlstm.nn.backends.operators import resumed
 from leanlstm.nn.layers.stacks import Stack
+from leanlstm.pytorch.patching.replay import gradients_by_replay
 
 Runner = Callable[[Stack, Tensor, Sequence[Tensor]], Sequence[Tensor]]
 """As `Stack.run`."""

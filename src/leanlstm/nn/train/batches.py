@@ -13,10 +13,10 @@ from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence
 from torch.utils.data import DataLoader, IterableDataset, TensorDataset
 
-from leanlstm.adapters.errors import RecoveryError
-from leanlstm.adapters.pytorch.side_effects import seeded
+from leanlstm.core.errors import RecoveryError
 from leanlstm.nn.train.fingerprints import digest
 from leanlstm.nn.train.worker_state import random_state, set_random_state
+from leanlstm.pytorch.side_effects import seeded
 
 RE_ITERABLE = "pass a list, a DataLoader, or an object whose __iter__ starts afresh"
 ENDLESS = "if it has no end, give it one for each epoch, and a __len__ to spare this pass"

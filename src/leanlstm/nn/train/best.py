@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from leanlstm.adapters.pytorch.traversal import find_modules, find_slots
 from leanlstm.nn.distributed.workers import Team
 from leanlstm.nn.train.optimizer import trainable
+from leanlstm.pytorch.traversal import find_modules, find_slots
 
 
 class Best:

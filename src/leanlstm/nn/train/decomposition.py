@@ -6,18 +6,18 @@ from contextlib import contextmanager, suppress
 import torch
 from torch import Tensor, nn
 
-from leanlstm.adapters.observer import Observer
-from leanlstm.adapters.patterns import Patterns
-from leanlstm.adapters.pytorch import compat
-from leanlstm.adapters.pytorch.capture import tapped
-from leanlstm.adapters.pytorch.factored import DOWN, UP, has_factors, is_factored, matrices_of, shape_of
-from leanlstm.adapters.pytorch.weights import effective_weights, matrix_names, read_whole
+from leanlstm.calls.observer import Observer
 from leanlstm.compress.svd import Spectrum
 from leanlstm.core import qualified
+from leanlstm.core.patterns import Patterns
 from leanlstm.nn.distributed.workers import Team
 from leanlstm.nn.layers.conversion import check_factorable, extend_layers, factorise, finite_values
 from leanlstm.nn.layers.ranks import Claim, share_budget
 from leanlstm.nn.train.factor_steps import Factors
+from leanlstm.pytorch import compat
+from leanlstm.pytorch.factored import DOWN, UP, has_factors, is_factored, matrices_of, shape_of
+from leanlstm.pytorch.tapping import tapped
+from leanlstm.pytorch.weights import effective_weights, matrix_names, read_whole
 
 SAVING = 3  # the factors take at most a third of the multiply-adds of the matrices that they replace
 

@@ -13,8 +13,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from leanlstm.adapters.errors import RecoveryError
-from leanlstm.adapters.pytorch.samples import floating_tensors, private_copy
+from leanlstm.core.errors import RecoveryError
+from leanlstm.pytorch.samples import floating_tensors, private_copy
 
 # The plain distance between the outputs pulls too, this hard beside the loss. It still teaches where the loss is flat.
 PLAIN_PULL = 0.3

@@ -12,22 +12,22 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from leanlstm.adapters.errors import RecoveryError
-from leanlstm.adapters.pytorch.copying import CPU, copy_model
-from leanlstm.adapters.pytorch.samples import floating_tensors, moved, private_copy
-from leanlstm.adapters.pytorch.weights import to_array
 from leanlstm.compress.prune import blocks_at
 from leanlstm.core import Affine, Network, Part, Sparse, maps_of, qualified
 from leanlstm.core.arrays import Array
+from leanlstm.core.errors import RecoveryError
 from leanlstm.nn.train.adam import Adam
 from leanlstm.nn.train.batches import EndlessBatches
 from leanlstm.nn.train.distillation import Distribution, Teacher, output_gradients, teacher_of_logits
-from leanlstm.nn.train.elsewhere import ModelOnDevice
-from leanlstm.nn.train.lessons import Lessons, Mixing
 from leanlstm.nn.train.loop import Diverged, train_steps
+from leanlstm.nn.train.on_device import ModelOnDevice
 from leanlstm.nn.train.pruning import Masked, Matrix, Pruner, prune_gradually
 from leanlstm.nn.train.student import AffineStudent, NetworkStudent, Student, standing_in, student_of
+from leanlstm.nn.train.teacher_cache import Mixing, TeacherCache
 from leanlstm.nn.train.trained_maps import TrainedMap
+from leanlstm.pytorch.copying import CPU, copy_model
+from leanlstm.pytorch.samples import floating_tensors, moved, private_copy
+from leanlstm.pytorch.weights import to_array
 
 MOST_STEPS, MOST_PASSES = 50_000, 40  # in one round; beyond either, more time brings little but overfitting
 MOST_PROBES = 64  # batches on which importance and divergence are measured
@@ -67,7 +67,7 @@ class Trainer:
     The model stays in eval mode, and its other weights fixed.
 
     Unless the result is to be `scored`, its budget is a distance from the original, which the labels could only add to.
-    Training runs in the search's `host` or, if there is a copy of the model `elsewhere`, in that. So does the loss.
+    Training runs in the search's `host` or, if there is a copy of the model `on_device`, in that. So does the loss.
 
     Attributes:
         teacher: the parts whose outputs are the target: the originals, or faster ones that are as good.
@@ -80,23 +80,23 @@ class Trainer:
         batches: EndlessBatches,
         loss: Callable[[Any, Any], Any] | None,
         scored: bool,
-        elsewhere: ModelOnDevice | None = None,
+        on_device: ModelOnDevice | None = None,
     ) -> None:
         self._label_share, self._batches = LABEL_SHARE if scored else 0.0, batches
         self._measured: WorkingModel = host
-        self._host: WorkingModel = elsewhere or host
-        self._device = CPU if elsewhere is None else elsewhere.device
-        self._named = modules if elsewhere is None else {name: elsewhere.modules[name] for name in modules}
+        self._host: WorkingModel = on_device or host
+        self._device = CPU if on_device is None else on_device.device
+        self._named = modules if on_device is None else {name: on_device.modules[name] for name in modules}
         is_module = isinstance(loss, nn.Module) and any(
             each.device != self._device for each in loss.state_dict().values()
         )
         self._loss = copy_model(loss, remedy="pass a function", device=self._device) if is_module else loss
         self.teacher: Mapping[str, Part] = host.parts
         self._other_ways = host.other_ways
-        self._lessons = Lessons(batches, self._answer, batches.seed)
+        self._answered = TeacherCache(batches, self._answer, batches.seed)
         self._generator = torch.Generator().manual_seed(0)
         if loss is not None:
-            self._first_lesson()
+            self._try_the_loss()
 
     def importance(self, parts: Mapping[str, Part], seconds: float) -> dict[str, Array]:
         """By map, how much the loss depends on each output; or else how much random sums of the model's outputs do.
@@ -148,14 +148,14 @@ class Trainer:
             return None
         self._host.use(parts)
         with _training():
-            lessons = [self._answer(*self._batches.take()) for _ in _steps(seconds, lambda: MOST_PROBES)]
+            answered = [self._answer(*self._batches.take()) for _ in _steps(seconds, lambda: MOST_PROBES)]
 
         def measure() -> float:
             total = 0.0
-            for sample, teacher in lessons:
+            for sample, teacher in answered:
                 with torch.no_grad(), self._measured.calling(sample) as output:
                     total += teacher.divergence(moved(output, self._device))
-            return total / len(lessons)
+            return total / len(answered)
 
         return measure
 
@@ -177,9 +177,9 @@ class Trainer:
         rate = min(max(RATE_PER_ERROR * error, RATES[0]), RATES[1]) / caution
         return self._round(parts, seconds, rate, densities, fixed=fixed | self._other_ways.exposed.keys())
 
-    def distil(self, parts: Mapping[str, Part], seconds: float, *, vigour: float) -> dict[str, Part]:
-        """Likewise for float32 parts of another size, on mixed inputs too. `vigour` scales the rate."""
-        return self._round(parts, seconds, vigour * STUDENT_RATE, {}, resized=True)
+    def distil(self, parts: Mapping[str, Part], seconds: float, *, rate_scale: float) -> dict[str, Part]:
+        """Likewise for float32 parts of another size, on mixed inputs too. `rate_scale` scales the rate."""
+        return self._round(parts, seconds, rate_scale * STUDENT_RATE, {}, resized=True)
 
     @property
     def reads_logits(self) -> bool:
@@ -234,7 +234,7 @@ class Trainer:
                         sizes[tensor] = max(_size(tensor), least)
             pruner = _pruner(self._maps(students), densities)
             task = _Round(Adam(sizes), pruner, rate, partial(self._gradients, students, mixing=mixing))
-            self._lessons.begin()
+            self._answered.begin()
             try:
                 for _ in train_steps(task, _steps(seconds - (perf_counter() - start), self._most_steps)):
                     pass
@@ -254,7 +254,7 @@ class Trainer:
             return None
         return "widely" if values else "between"
 
-    def _first_lesson(self) -> None:
+    def _try_the_loss(self) -> None:
         """Shows a mistake in `train` or `loss` at once, and not after minutes of search."""
         with _training():
             sample, target = self._batches.take()
@@ -326,7 +326,7 @@ class Trainer:
     def _gradients(
         self, students: Mapping[nn.Module, Student], tensors: list[Tensor], *, mixing: Mixing = None
     ) -> tuple[Tensor, ...]:
-        sample, teacher, mixed = self._lessons.take(mixing=mixing)
+        sample, teacher, mixed = self._answered.take(mixing=mixing)
         label_share = 0.0 if mixed else self._label_share
         softened = mixing is not None and self._reading == LossReading("loss", logits=True)
         with self._calling(students, sample) as output:

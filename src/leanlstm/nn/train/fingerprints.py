@@ -13,8 +13,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from leanlstm.adapters.pytorch import compat
 from leanlstm.nn.train.serialisation import is_storable
+from leanlstm.pytorch import compat
 
 DEPTH = 8  # containers, or wrappers of a function, that are looked through
 PYTHON = f"Python {sys.version_info.major}.{sys.version_info.minor}"  # bytecode changes with it

@@ -12,10 +12,9 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, nn
 
-from leanlstm.adapters.errors import refuse_class
-from leanlstm.adapters.patterns import Patterns, listed
-from leanlstm.adapters.pytorch.patching.convert import refresh_hooked_weights
+from leanlstm.core.errors import refuse_class
 from leanlstm.core.format.atomic import PathLike
+from leanlstm.core.patterns import Patterns, listed
 from leanlstm.nn.distributed.workers import joined
 from leanlstm.nn.layers.conversion import on_our_kernels, trainable_copy
 from leanlstm.nn.train.batches import Batches
@@ -28,6 +27,7 @@ from leanlstm.nn.train.loop import Diverged
 from leanlstm.nn.train.optimizer import OptimizerFactory, Phase, ScheduleFactory
 from leanlstm.nn.train.progress import Display
 from leanlstm.nn.train.run import Run
+from leanlstm.pytorch.patching.convert import refresh_hooked_weights
 
 Model = TypeVar("Model", bound=nn.Module)
 

@@ -11,18 +11,18 @@ import numpy as np
 import torch
 from torch import nn
 
-from leanlstm.adapters.patterns import Patterns
-from leanlstm.adapters.pytorch import compat
-from leanlstm.adapters.pytorch.factored import has_factors
-from leanlstm.adapters.pytorch.weights import label
 from leanlstm.compress.prune import blocks_at, largest
 from leanlstm.core.arrays import Array
 from leanlstm.core.maps.blocks import BLOCK_INPUTS, BLOCK_OUTPUTS
+from leanlstm.core.patterns import Patterns
 from leanlstm.machine.widths import next_good_width
 from leanlstm.nn.distributed.workers import Team
 from leanlstm.nn.layers.conversion import check_factorable, extend_layers
 from leanlstm.nn.train.masks import LayerMasks
 from leanlstm.nn.train.pruning import Matrix, Plan, Pruner, prune_gradually
+from leanlstm.pytorch import compat
+from leanlstm.pytorch.factored import has_factors
+from leanlstm.pytorch.weights import label
 
 T = TypeVar("T")
 

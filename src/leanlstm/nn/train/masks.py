@@ -5,13 +5,13 @@ from collections.abc import Iterator
 import numpy as np
 from torch import Tensor, nn
 
-from leanlstm.adapters.pytorch import compat
-from leanlstm.adapters.pytorch.stock import kind_of
-from leanlstm.adapters.pytorch.weights import cell_suffixes, to_array
 from leanlstm.compress.narrow import closing_rows, gate_rows, side_by_side
 from leanlstm.compress.units import Reader, drop_units, regrow_units
 from leanlstm.core.arrays import Array
 from leanlstm.nn.train.pruning import Masked, Matrix
+from leanlstm.pytorch import compat
+from leanlstm.pytorch.stock import kind_of
+from leanlstm.pytorch.weights import cell_suffixes, to_array
 
 
 class LayerMasks:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence
 
-from leanlstm.adapters.pytorch import compat
+from leanlstm.pytorch import compat
 
 pytree = compat.pytree()
 

@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from leanlstm.adapters.pytorch.weights import to_array
 from leanlstm.compress.narrow import CLOSED
 from leanlstm.compress.prune import cubic, rewire
 from leanlstm.core.arrays import Array
 from leanlstm.core.maps.blocks import block_sums, per_weight
+from leanlstm.pytorch.weights import to_array
 
 Plan = Iterator[float]
 """Makes a change, and then gives the share of the steps at which to make the next."""

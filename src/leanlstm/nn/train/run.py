@@ -11,8 +11,6 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from leanlstm.adapters.pytorch.factored import DOWN, Factored, ranks_of, reshape
-from leanlstm.adapters.pytorch.samples import bind
 from leanlstm.core import qualified
 from leanlstm.nn.distributed import bandwidth
 from leanlstm.nn.distributed.bandwidth import Compression
@@ -29,6 +27,8 @@ from leanlstm.nn.train.loop import Diverged, train_steps
 from leanlstm.nn.train.optimizer import Phase, trainable
 from leanlstm.nn.train.plateau import Plateau
 from leanlstm.nn.train.progress import Display
+from leanlstm.pytorch.factored import DOWN, Factored, ranks_of, reshape
+from leanlstm.pytorch.samples import bind
 
 WARM_UP = 0.25  # the share of all steps that is taken at full rank
 WATCHED_STEPS = 16  # the last of the warm-up, whose inputs guide the truncation

@@ -9,12 +9,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from leanlstm.adapters.pytorch.copying import CPU
-from leanlstm.adapters.pytorch.embeddings import holding
-from leanlstm.adapters.pytorch.factored import product
-from leanlstm.adapters.pytorch.patching.fast_modules import Front, fronts_with, temporary_fronts
-from leanlstm.adapters.pytorch.stock import LAYERS
-from leanlstm.adapters.pytorch.weights import to_array, to_tensor
 from leanlstm.core import (
     Affine,
     Cell,
@@ -27,6 +21,12 @@ from leanlstm.core.embedded import EmbeddedNetwork
 from leanlstm.nn.backends.operators import CellTensors
 from leanlstm.nn.layers.forward import call_as_cell, call_as_layer
 from leanlstm.nn.train.trained_maps import TrainedBands, TrainedMap
+from leanlstm.pytorch.copying import CPU
+from leanlstm.pytorch.embeddings import holding
+from leanlstm.pytorch.factored import product
+from leanlstm.pytorch.patching.fast_modules import FastModule, mixins_with, temporary_mixins
+from leanlstm.pytorch.stock import LAYERS
+from leanlstm.pytorch.weights import to_array, to_tensor
 
 STUDENT = "_leanlstm_student"
 
@@ -150,12 +150,12 @@ def student_of(part: Part, name: str, modules: Mapping[str, nn.Module], device: 
     return NetworkStudent(part, modules[name], device, embedding)
 
 
-class Taught(Front):
+class Taught(FastModule):
     def forward(self, *inputs: Any, **named: Any) -> Any:
         return vars(self)[STUDENT](*inputs, **named)
 
 
-TAUGHT = fronts_with(Taught, Taught, Taught)
+TAUGHT = mixins_with(Taught, Taught, Taught)
 
 
 @contextmanager
@@ -167,5 +167,5 @@ def standing_in(students: Mapping[nn.Module, Student]) -> Iterator[None]:
                 student.begin()
                 if student.embedding is not None and student.rows is not None:
                     stack.enter_context(holding(student.embedding, student.rows))
-        stack.enter_context(temporary_fronts(TAUGHT, STUDENT, students))
+        stack.enter_context(temporary_mixins(TAUGHT, STUDENT, students))
         yield

@@ -9,11 +9,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from leanlstm.adapters.pytorch.weights import to_array, to_tensor
 from leanlstm.compress.quantise import quantise_like
 from leanlstm.core import Dense, Diagonal, Factor, LinearMap
 from leanlstm.core.arrays import Array
 from leanlstm.nn.train.quantisation import as_rounded
+from leanlstm.pytorch.weights import to_array, to_tensor
 
 
 class TrainedMap:

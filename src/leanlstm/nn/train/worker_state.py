@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from leanlstm.adapters.pytorch import compat
-from leanlstm.adapters.pytorch.factored import FactoredLSTM
 from leanlstm.nn.layers.skipping import Horizon
 from leanlstm.nn.train.serialisation import is_storable
+from leanlstm.pytorch import compat
+from leanlstm.pytorch.factored import FactoredLSTM
 
 BOOKKEEPING = {*vars(nn.Module()), *compat.FLAT_WEIGHTS}
 STATE_DEPTH = 4

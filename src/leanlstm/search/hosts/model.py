@@ -3,8 +3,8 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from leanlstm.adapters.calls import LARGEST_EMBEDDING, Call
-from leanlstm.adapters.sessions import ModelSession
+from leanlstm.calls.call import LARGEST_EMBEDDING, Call
+from leanlstm.calls.sessions import ModelSession
 from leanlstm.core import Part
 from leanlstm.core.arrays import Array
 from leanlstm.runtime import PackedGraph

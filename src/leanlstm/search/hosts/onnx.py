@@ -7,18 +7,18 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto, numpy_helper
 
-from leanlstm.adapters.calls import KEPT_PACKED, LARGEST_EMBEDDING, Call
-from leanlstm.adapters.onnx.graphs import walk
-from leanlstm.adapters.onnx.operator_export import operator_graph
-from leanlstm.adapters.onnx.placement import NotWholeError, region_session, whole_session
-from leanlstm.adapters.onnx.reading import Source
-from leanlstm.adapters.onnx.session import NODES, Session
-from leanlstm.adapters.onnx.standard import restore
-from leanlstm.adapters.onnx.survey import survey
-from leanlstm.adapters.outputs import Outputs
-from leanlstm.adapters.patterns import Patterns
+from leanlstm.calls.call import KEPT_PACKED, LARGEST_EMBEDDING, Call
+from leanlstm.calls.outputs import Outputs
 from leanlstm.core import Part
 from leanlstm.core.arrays import Array
+from leanlstm.core.patterns import Patterns
+from leanlstm.formats.onnx.graphs import walk
+from leanlstm.formats.onnx.operator_export import operator_graph
+from leanlstm.formats.onnx.placement import NotWholeError, region_session, whole_session
+from leanlstm.formats.onnx.reading import Source
+from leanlstm.formats.onnx.session import NODES, Session
+from leanlstm.formats.onnx.standard import restore
+from leanlstm.formats.onnx.survey import survey
 from leanlstm.search.hosts.session import SessionHost, name_of
 
 STATE_NOT_CARRIED = (

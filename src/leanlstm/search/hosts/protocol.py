@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
-from leanlstm.adapters.calls import Call
-from leanlstm.adapters.outputs import Outputs
-from leanlstm.adapters.ways import OtherWays
+from leanlstm.calls.call import Call
+from leanlstm.calls.outputs import Outputs
+from leanlstm.calls.ways import OtherWays
 from leanlstm.core import Part
 from leanlstm.core.arrays import Array
 
@@ -31,7 +31,7 @@ class Trainer(Protocol):
         densities: Mapping[str, float],
         caution: float = 1.0,
     ) -> dict[str, Part]: ...
-    def distil(self, parts: Mapping[str, Part], seconds: float, *, vigour: float) -> dict[str, Part]: ...
+    def distil(self, parts: Mapping[str, Part], seconds: float, *, rate_scale: float) -> dict[str, Part]: ...
 
 
 class Host(Protocol):

@@ -10,35 +10,35 @@ import numpy as np
 import torch
 from torch import nn
 
-from leanlstm.adapters.calls import KEPT_PACKED, LARGEST_EMBEDDING, Call
-from leanlstm.adapters.outputs import Outputs
-from leanlstm.adapters.patterns import Patterns, listed
-from leanlstm.adapters.pytorch import compat, samples
-from leanlstm.adapters.pytorch.capture import overheard, tapped
-from leanlstm.adapters.pytorch.copying import CPU, copy_model, detached_copy, device_of
-from leanlstm.adapters.pytorch.embeddings import Embeddings, give_rows, rows_of
-from leanlstm.adapters.pytorch.entry_points import EntryPoints
-from leanlstm.adapters.pytorch.factored import Factored
-from leanlstm.adapters.pytorch.obstacles import tensor_obstacle
-from leanlstm.adapters.pytorch.patching.accelerator import Conversion
-from leanlstm.adapters.pytorch.patching.classes import slip_in
-from leanlstm.adapters.pytorch.patching.convert import Snapshot, all_or_nothing, install, restore, uninstall
-from leanlstm.adapters.pytorch.patching.dropped_layers import spare_layers
-from leanlstm.adapters.pytorch.patching.no_ops import SHORTCUTS, take_shortcuts
-from leanlstm.adapters.pytorch.readings import FORMS, Reading, SampleError, readings, with_batch_axis
-from leanlstm.adapters.pytorch.side_effects import Memory, global_generators, seeded
-from leanlstm.adapters.pytorch.stock import RECURRENT
-from leanlstm.adapters.pytorch.survey import Survey, survey
-from leanlstm.adapters.pytorch.traversal import find_modules
-from leanlstm.adapters.pytorch.weights import effective_weights, label, read_part, to_array
-from leanlstm.adapters.ways import OtherWays
+from leanlstm.calls.call import KEPT_PACKED, LARGEST_EMBEDDING, Call
+from leanlstm.calls.outputs import Outputs
+from leanlstm.calls.ways import OtherWays
 from leanlstm.core import Part
 from leanlstm.core.arrays import Array
 from leanlstm.core.embedded import EmbeddedNetwork, without_embedding
+from leanlstm.core.patterns import Patterns, listed
 from leanlstm.machine import changing
 from leanlstm.nn.train.batches import EndlessBatches
-from leanlstm.nn.train.elsewhere import ModelOnDevice, usable_device
 from leanlstm.nn.train.fine_tuning import Trainer
+from leanlstm.nn.train.on_device import ModelOnDevice, usable_device
+from leanlstm.pytorch import compat, samples
+from leanlstm.pytorch.copying import CPU, copy_model, detached_copy, device_of
+from leanlstm.pytorch.embeddings import Embeddings, give_rows, rows_of
+from leanlstm.pytorch.entry_points import EntryPoints
+from leanlstm.pytorch.factored import Factored
+from leanlstm.pytorch.obstacles import tensor_obstacle
+from leanlstm.pytorch.patching.accelerator import Conversion
+from leanlstm.pytorch.patching.classes import slip_in
+from leanlstm.pytorch.patching.convert import Snapshot, all_or_nothing, install, restore, uninstall
+from leanlstm.pytorch.patching.dropped_layers import spare_layers
+from leanlstm.pytorch.patching.no_ops import SHORTCUTS, take_shortcuts
+from leanlstm.pytorch.readings import FORMS, Reading, SampleError, readings, with_batch_axis
+from leanlstm.pytorch.side_effects import Memory, global_generators, seeded
+from leanlstm.pytorch.stock import RECURRENT
+from leanlstm.pytorch.survey import Survey, survey
+from leanlstm.pytorch.tapping import recording_outputs, tapped
+from leanlstm.pytorch.traversal import find_modules
+from leanlstm.pytorch.weights import effective_weights, label, read_part, to_array
 from leanlstm.search.hosts.whole_model import WholeModel
 
 T = TypeVar("T")
@@ -226,7 +226,7 @@ class TorchHost:
         """`function(model)`, under those same conditions."""
         watching = nullcontext() if self._evaluated else self._entry_points.watching()
         self.answers, self._evaluated = (), True
-        with self._equal_conditions(thorough=True), overheard(self.model) as answers, watching:
+        with self._equal_conditions(thorough=True), recording_outputs(self.model) as answers, watching:
             result = function(self.model)
         self.answers = answers
         return result
@@ -345,11 +345,11 @@ class TorchHost:
         scored: bool,
     ) -> Trainer:
         """Fine-tunes parts on `train` or, without it, on the unlabelled `inputs`."""
-        batches, elsewhere = EndlessBatches(inputs, train, seed), None
+        batches, on_device = EndlessBatches(inputs, train, seed), None
         if self._device != CPU and (inputs or train is not None):
             self.use({})
-            elsewhere = ModelOnDevice(self.model, self._call, self._device, batches.take()[0])
-        return Trainer(self, self._survey.targets | self._embeddings.modules, batches, loss, scored, elsewhere)
+            on_device = ModelOnDevice(self.model, self._call, self._device, batches.take()[0])
+        return Trainer(self, self._survey.targets | self._embeddings.modules, batches, loss, scored, on_device)
 
     def size(self, sample: Any) -> int:
         """How many elements the sample holds."""

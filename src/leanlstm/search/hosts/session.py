@@ -8,15 +8,15 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from leanlstm.adapters.calls import KEPT_PACKED, Call
-from leanlstm.adapters.errors import RecoveryError
-from leanlstm.adapters.feeds import Feeder, leaves
-from leanlstm.adapters.outputs import Outputs, named_arrays
-from leanlstm.adapters.sessions import Runnable
-from leanlstm.adapters.tapping import tapped
-from leanlstm.adapters.ways import OtherWays
+from leanlstm.calls.call import KEPT_PACKED, Call
+from leanlstm.calls.feeds import Feeder, leaves
+from leanlstm.calls.outputs import Outputs, named_arrays
+from leanlstm.calls.sessions import Runnable
+from leanlstm.calls.tapping import tapped
+from leanlstm.calls.ways import OtherWays
 from leanlstm.core import Part
 from leanlstm.core.arrays import Array
+from leanlstm.core.errors import RecoveryError
 from leanlstm.machine import changing
 from leanlstm.runtime import pack
 

@@ -19,7 +19,7 @@ class WholeModel:
     @classmethod
     def captured(cls, model: Any, sample: Any, threads: int) -> Self | None:
         """None if it cannot be. It is only timed, and so is compared with its source on the sample alone."""
-        from leanlstm.adapters.pytorch.export.whole import Capture  # which takes seconds to import
+        from leanlstm.pytorch.capture.whole import Capture  # which takes seconds to import
 
         try:
             capture = Capture(model, sample, most_operators=MOST_OPERATORS)

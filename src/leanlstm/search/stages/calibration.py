@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from leanlstm.adapters.calls import Call
-from leanlstm.adapters.observer import Observer
+from leanlstm.calls.call import Call
+from leanlstm.calls.observer import Observer
 from leanlstm.core import LSTM
 from leanlstm.core.arrays import Array
 from leanlstm.search.clock import Clock, OutOfTimeError, within

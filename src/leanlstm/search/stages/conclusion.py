@@ -10,7 +10,7 @@ from leanlstm.search.judge import REQUEST, Trial
 from leanlstm.search.result import Result
 from leanlstm.search.stages.evidence import weigh_evidence
 from leanlstm.search.stages.final_race import LEAST_GAIN, Standings, final_race, is_a_gain
-from leanlstm.search.stages.findings import Details, add_details, findings
+from leanlstm.search.stages.measurements import Details, add_details, measurements
 from leanlstm.search.stages.recurrent_share import estimated_share, timed_share
 from leanlstm.search.state import SearchState
 from leanlstm.search.wording import (
@@ -65,7 +65,7 @@ def conclude(search: SearchState) -> Result:
     except KeyboardInterrupt:  # all is decided by now, and a second one still ends it
         search.note_once(INTERRUPTION)
         model = search.host.finish(parts)
-    measured = findings(search, winner, standings, details, share)
+    measured = measurements(search, winner, standings, details, share)
     return Result(
         model,
         Plan(

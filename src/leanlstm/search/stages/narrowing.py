@@ -144,7 +144,7 @@ def follow_sizes(
         parts = fresh(search, narrowed(search, widths, trainer), depths)
         changed = {name: part for name, part in parts.items() if part is not search.sized.parts[name]}
         changed = with_embeddings(search.host, changed, search.embeddings)
-        sized = search.derive(parts | trainer.distil(changed, seconds, vigour=1.0), trained=True)
+        sized = search.derive(parts | trainer.distil(changed, seconds, rate_scale=1.0), trained=True)
         sized.from_scratch = bool(depths)
         best = min(best, search.check(sized.exact, sized=sized), key=search.judge.harm)
     search.adopt(best.sized)

@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from leanlstm.core.plan import Choice
 from leanlstm.search.clock import OutOfTimeError
-from leanlstm.search.hosts.paced import seconds_to_pack
+from leanlstm.search.hosts.deadline import seconds_to_pack
 from leanlstm.search.judge import Trial
 from leanlstm.search.sites import EXACT, Site
 from leanlstm.search.stages.visibility import knock_out_all, knock_out_each

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from leanlstm.core import Part
 from leanlstm.search.frontier import Option
-from leanlstm.search.hosts.paced import seconds_to_pack
+from leanlstm.search.hosts.deadline import seconds_to_pack
 from leanlstm.search.hosts.protocol import Trainer
 from leanlstm.search.judge import Trial
 from leanlstm.search.sites import Selection

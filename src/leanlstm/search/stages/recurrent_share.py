@@ -6,7 +6,7 @@ from leanlstm.core import Network
 from leanlstm.machine import laps
 from leanlstm.runtime import PackedNetwork
 from leanlstm.search.clock import OutOfTimeError
-from leanlstm.search.hosts.paced import seconds_to_pack
+from leanlstm.search.hosts.deadline import seconds_to_pack
 from leanlstm.search.judge import Trial
 from leanlstm.search.sites import EXACT
 from leanlstm.search.stages.final_race import Timing

@@ -31,7 +31,7 @@ WORTHWHILE = 1.15  # times as fast as the best so far; a smaller model risks mor
 CUT_POWER, FRESH_POWER, POWERS = 0.25, 0.4, (0.05, 0.6)  # at which the distance falls with time
 LONG_SHOT = 10.0  # times the time that is left, which a near miss may seem to need
 SETTLED = 0.97  # a round that leaves more of the distance than this has gained nothing
-CUT_VIGOUR = 0.6  # of the rate at which a fresh student starts
+CUT_RATE_SCALE = 0.6  # of the rate at which a fresh student starts
 
 Start = tuple[dict[str, Part], bool]
 """Parts, and whether their weights are random."""
@@ -206,8 +206,10 @@ class Contest:
         search, start = self._search, self._search.clock.elapsed
         search.announce(f"training {described(layer_widths(student.parts))}")
         seconds = self._left if self._left < 1.3 * seconds else seconds
-        vigour = 1.0 if student.is_fresh and student.spent < 4 * FIRST_ROUND * search.clock.total else CUT_VIGOUR
-        student.parts = self._trainer.distil(student.parts, seconds, vigour=vigour)
+        rate_scale = (
+            1.0 if student.is_fresh and student.spent < 4 * FIRST_ROUND * search.clock.total else CUT_RATE_SCALE
+        )
+        student.parts = self._trainer.distil(student.parts, seconds, rate_scale=rate_scale)
         spent = student.spent + search.clock.elapsed - start
         sized = search.derive(student.parts, trained=True)
         sized.from_scratch = student.from_scratch

@@ -1,5 +1,0 @@
-"""A whole model: plain operators, and those that run a network or an affine map."""
-
-from leanlstm.core.graph.structure import Block, Graph, Node, Port
-
-__all__ = ["Block", "Graph", "Node", "Port"]

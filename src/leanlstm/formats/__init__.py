@@ -1,0 +1,1 @@
+"""The files of other frameworks: ONNX in and out, and Keras in."""

@@ -1,0 +1,130 @@
+"""Reads an ONNX file, and its external data from its own folder."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import onnx
+import onnx.inliner
+from google.protobuf.message import DecodeError, Message
+from onnx import ModelProto, TensorProto
+
+from leanlstm.core.format.atomic import PathLike
+from leanlstm.core.format.container import PICKLE_MAGIC, SIZE_BYTES, FormatError, is_safetensors
+from leanlstm.formats.file_kinds import SEARCHED_BYTES, foreign_format, refuse_foreign
+from leanlstm.formats.onnx.graphs import walk
+from leanlstm.runtime.onnx_slot import DOMAIN
+
+MOST_BYTES = 2**31 - 1  # protobuf's limit, which here counts the external data too
+HDF5_MAGIC = b"\x89HDF"
+
+
+Source: TypeAlias = PathLike | bytes | ModelProto
+
+
+def read_model(source: Source) -> ModelProto:
+    """A copy with all its data, and its functions inlined. A missing file is an `OSError`."""
+    refuse_foreign(source)
+    try:
+        if isinstance(source, bytes) and (found := foreign_format(source[:SEARCHED_BYTES], source[-SEARCHED_BYTES:])):
+            raise ValueError(f"it is {found}")
+        if isinstance(source, str | os.PathLike):
+            model = parse(_content(Path(source)))
+            room = MOST_BYTES - os.path.getsize(source)
+            for tensor in external_tensors(model):
+                room -= _load_data(tensor, Path(source), room)
+        else:
+            model = parse(source if isinstance(source, bytes) else source.SerializeToString())
+            if (external := next(external_tensors(model), None)) is not None:
+                raise ValueError(f"the data of {external.name!r} lies in another file; pass the model's path")
+        model = _inlined(model)
+        if any(each.node.domain == DOMAIN for each in walk(model.graph)):
+            raise ValueError("it holds leanlstm's own operator already; start from the original model")
+        # ONNX Runtime lists every domain that its process knows in the files that it saves.
+        for unused in [each for each in model.opset_import if each.domain == DOMAIN]:
+            model.opset_import.remove(unused)
+        return model
+    except ValueError as error:
+        raise FormatError(f"cannot read {name_of(source)}: {error}") from None
+
+
+def name_of(source: Source) -> str:
+    return os.fspath(source) if isinstance(source, str | os.PathLike) else "the ONNX model"
+
+
+def parse(content: bytes) -> ModelProto:
+    model = ModelProto()
+    try:
+        model.ParseFromString(content)
+    except (DecodeError, UnicodeDecodeError):
+        raise ValueError("it is not an ONNX file, or is damaged or cut short") from None
+    if not (model.graph.output and model.opset_import):
+        raise ValueError("it is not an ONNX file, or is cut short: it lacks a graph or an operator set")
+    return model
+
+
+def external_tensors(message: Message) -> Iterator[TensorProto]:
+    """Wherever they are: initializers, sparse ones, attributes, subgraphs and functions."""
+    if isinstance(message, TensorProto):
+        if message.data_location == TensorProto.EXTERNAL:
+            yield message
+        return
+    for field, value in message.ListFields():
+        if field.message_type is not None and not field.message_type.name.startswith("ValueInfo"):
+            for inner in [value] if isinstance(value, Message) else value:
+                yield from external_tensors(inner)
+
+
+def _content(path: Path) -> bytes:
+    if path.exists() and not path.is_file():
+        raise ValueError(f"it is {'a directory' if path.is_dir() else 'not a regular file'}; give an ONNX file")
+    if (size := path.stat().st_size) > MOST_BYTES:
+        raise ValueError(f"it has {size:,} bytes, and an ONNX file can have 2 GiB")
+    with open(path, "rb") as file:
+        head = file.read(SIZE_BYTES + 1)
+        if not head:
+            raise ValueError("it is empty")
+        if head.startswith(HDF5_MAGIC) or path.suffix == ".keras":
+            raise ValueError(
+                "it is a Keras file; pass it to leanlstm.Model, or read its recurrent layers with leanlstm.read_keras"
+            )
+        if head.startswith(PICKLE_MAGIC):
+            raise ValueError(
+                "it is a pickle or a zip archive, as torch.save writes, and to open one can run code; "
+                "load the model in Python and pass that, or export it to ONNX"
+            )
+        if is_safetensors(path):
+            raise ValueError("it is a safetensors file; if leanlstm.save wrote it, open it with leanlstm.load")
+        return head + file.read()
+
+
+def _load_data(tensor: TensorProto, model: Path, room: int) -> int:
+    entries = {entry.key: entry.value for entry in tensor.external_data}
+    location, subject = str(entries.get("location", "")), f"the external data of {tensor.name!r}"
+    source, home = Path(os.path.realpath(model.parent / location)), Path(os.path.realpath(model.parent))
+    # In Hugging Face's cache, the model and its data are both links into one folder.
+    is_beside = ".." not in Path(location).parts and source.parent == Path(os.path.realpath(model)).parent
+    if os.path.isabs(location) or not (source.is_relative_to(home) or is_beside):
+        raise ValueError(f"{subject}, {location!r}, lies outside the model's folder; copy it there")
+    if not source.is_file():
+        raise ValueError(f"{subject}, {location!r}, is missing from the model's folder")
+    size, offset = source.stat().st_size, int(entries.get("offset", 0))
+    length = int(entries.get("length", size - offset))
+    if offset < 0 or length < 0 or offset + length > size:
+        raise ValueError(f"{subject}, {location!r}, is cut short: it has {size:,} bytes of {offset + length:,}")
+    if length > room:
+        raise ValueError("with its external data it is too large: the limit is 2 GiB")
+    with open(source, "rb") as file:
+        file.seek(offset)
+        tensor.raw_data = file.read(length)
+    tensor.data_location = TensorProto.DEFAULT
+    tensor.ClearField("external_data")
+    return length
+
+
+def _inlined(model: ModelProto) -> Any:
+    try:
+        return onnx.inliner.inline_local_functions(model) if model.functions else model
+    except (RuntimeError, onnx.checker.ValidationError) as error:
+        raise ValueError(f"its functions cannot be inlined ({error})") from None

@@ -1,0 +1,262 @@
+"""A session of ONNX Runtime in which the engine runs the recurrent nodes, larger regions, or the whole graph."""
+
+import threading
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import onnxruntime
+from onnx import ModelProto, NodeProto, helper
+
+from leanlstm.core import Affine, Dense, Network, Part
+from leanlstm.core.arrays import Array
+from leanlstm.formats.onnx.constants import FATAL_ONLY
+from leanlstm.formats.onnx.graphs import walk
+from leanlstm.formats.onnx.importer import Importer
+from leanlstm.formats.onnx.narrowed import write_narrowed
+from leanlstm.formats.onnx.on_disk import BytesOnDisk
+from leanlstm.formats.onnx.regions import Cutter, Region, with_nodes
+from leanlstm.runtime import PackedGraph, PackedNetwork
+from leanlstm.runtime.cores import usable_threads
+from leanlstm.runtime.graph import PackedPart
+from leanlstm.runtime.libraries import EXTENSION, OPERATOR_LIBRARY
+from leanlstm.runtime.onnx_slot import DOMAIN, MODEL, REGION, NodeSlot, RegionSlot
+
+# A caller's options may serve many sessions, and ONNX Runtime refuses a library that is registered twice.
+_registered: WeakKeyDictionary[Any, set[Path]] = WeakKeyDictionary()
+
+
+class Placement(NamedTuple):
+    """What the engine runs beside the recurrent nodes: the whole graph, or else these regions."""
+
+    whole: bool = False
+    regions: tuple[Region, ...] = ()
+
+
+NODES, WHOLE = Placement(), Placement(whole=True)
+
+
+class Session(onnxruntime.InferenceSession):  # type: ignore[misc]
+    """Used as any InferenceSession, from any number of threads.
+
+    Attributes:
+        skipped: what is left to ONNX Runtime, with the reason.
+        placement: what else the engine runs. `parts` may replace the linear layers in that too.
+        engine: None, or the whole graph, to which `run` goes straight.
+        region_slots: the graph of each region.
+        options: None, or the caller's own SessionOptions.
+        as_read: the linear layers that were made with the graph's own weights, and so need not be saved again.
+    """
+
+    def __init__(
+        self,
+        model: ModelProto,
+        parts: Mapping[str, Part] | None = None,
+        skipped: Mapping[str, str] | None = None,
+        *,
+        threads: int = 1,
+        placement: Placement = NODES,
+        options: Any = None,
+    ) -> None:
+        self.threads, self.skipped, self.placement = threads, dict(skipped or {}), placement
+        self.options, self.as_read = options, set[str]()
+        self._fallback: Session | None = None
+        pack = cache(self.pack)  # nodes may share a network
+        parts = dict(parts or {})
+        self.slots = {n: NodeSlot(pack(p)) for n, p in parts.items() if isinstance(p, Network) or placement == NODES}
+        own = [placed.node for placed in walk(model.graph) if placed.node.domain == DOMAIN]
+        nodes = [node for node in own if node.op_type != MODEL]
+        if sorted(node.name for node in nodes) != sorted(self.slots):
+            raise ValueError(f"its graph has the nodes {[node.name for node in nodes]}, for the parts {[*self.slots]}")
+        for node in nodes:
+            node.ClearField("attribute")
+        self.engine = self._packed_graph(model, model, parts) if placement.whole else None
+        cutter = Cutter(model, parts) if placement.regions else None
+        # A saved region may list nodes that are now known to be constant.
+        regions = [tuple(at for at in each if at in cutter.variable_nodes) for each in placement.regions if cutter]
+        cuts, self._frozen = (list(map(cutter.cut_out, regions)), cutter.frozen) if cutter else ([], set())
+        self.region_slots = [RegionSlot(self._packed_graph(cut, model, parts)) for cut in cuts]
+        if unused := [name for name in parts if name not in self.packed]:
+            raise ValueError(f"its graph has no linear layer {unused[0]!r}")
+        self._graph = BytesOnDisk(model.SerializeToString())
+        for node in nodes:  # not in `graph`, which is saved, as the numbers differ from one session to the next
+            node.attribute.append(helper.make_attribute("port", self.slots[node.name].number))
+        self._places = {each.name: place for place, each in enumerate(model.graph.output)}
+        self._whole_slot = None if self.engine is None else RegionSlot(self.engine)
+        if self._whole_slot is not None:
+            content = _as_one_node(model, self._whole_slot).SerializeToString()
+        elif cuts:
+            joined = zip(regions, cuts, map(_region_node, self.region_slots), strict=True)
+            content = with_nodes(model, list(joined)).SerializeToString()
+        else:
+            content = model.SerializeToString()
+        try:
+            libraries = {EXTENSION} if nodes or cuts or self.engine else {OPERATOR_LIBRARY} if own else set()
+            options = self._options(libraries)
+            super().__init__(content, options, ["CPUExecutionProvider"], enable_fallback=False)
+        except Exception as error:  # its own kinds share no narrower base
+            raise ValueError(f"ONNX Runtime cannot load the graph: {error}") from None
+        # The base class keeps these bytes only for `set_providers`.
+        self._loaded, self._model_bytes = BytesOnDisk(content) if nodes or placement != NODES else self._graph, b""
+
+    @property
+    def graph(self) -> bytes:
+        """The serialised model, whose nodes of our domain are named after their `slots`."""
+        return self._graph.read()
+
+    @property
+    def parts(self) -> dict[str, Part]:
+        unpack = cache(lambda engine: engine._unpack())
+        return {name: unpack(engine) for name, engine in self.packed.items()}
+
+    @property
+    def packed(self) -> dict[str, PackedPart]:
+        graphs = [self.engine] if self.engine else [slot.engine for slot in self.region_slots]
+        found: dict[str, PackedPart] = {name: slot.engine for name, slot in self.slots.items()}
+        return found | {name: part for graph in graphs for name, part in graph.parts.items()}
+
+    def run(self, output_names: Any, input_feed: Any, run_options: Any = None) -> Any:
+        """A call that the engine does not take goes to ONNX Runtime's operators, which also word its error."""
+        if self.engine is not None:
+            try:
+                if run_options is not None:
+                    return super().run(output_names, input_feed, run_options)
+                if (outputs := self.engine.run(input_feed) or self._run_on_copies(input_feed)) is not None:
+                    return [outputs[self._places[name]] for name in output_names] if output_names else outputs
+            except Exception:  # ONNX Runtime's own kinds share no narrower base
+                pass
+        elif not self._frozen or self._frozen.isdisjoint(input_feed):
+            return super().run(output_names, input_feed, run_options)
+        return self._in_standard_operators().run(output_names, input_feed, run_options)
+
+    def run_async(
+        self, output_names: Any, input_feed: Any, callback: Any, user_data: Any, run_options: Any = None
+    ) -> None:
+        """On a thread of Python's, since ONNX Runtime refuses unless the session has several of its own."""
+
+        def answer() -> None:
+            try:
+                outputs, problem = self.run(output_names, input_feed, run_options), ""
+            except Exception as error:
+                outputs, problem = [], str(error)
+            callback(outputs, user_data, problem)
+
+        threading.Thread(target=answer).start()
+
+    def set_providers(self, *arguments: Any, **options: Any) -> None:
+        self._model_bytes = self._loaded.read()
+        try:
+            super().set_providers(*arguments, **options)
+        finally:
+            self._model_bytes = b""
+
+    def _in_standard_operators(self) -> "Session":
+        """It is made when first needed, since it holds a second copy of the weights."""
+        if self._fallback is None:
+            networks = {name: slot.engine.network for name, slot in self.slots.items()}
+            self._fallback = Session(
+                ModelProto.FromString(self.graph), networks, threads=self.threads, options=self.options
+            )
+        return self._fallback
+
+    def pack(self, part: Part) -> PackedNetwork:
+        if not isinstance(part, Network) or part.repeats_output or part.processing_order:
+            raise ValueError("only a network with ONNX's order of outputs, and zeros on masked steps, can be a node")
+        return PackedNetwork(part, threads=self.threads)
+
+    def plug(self, parts: Mapping[str, PackedPart]) -> None:
+        """Exchanges some parts. The session must be idle."""
+        for name, part in parts.items():
+            if isinstance(part, PackedNetwork) and name in self.slots:
+                self.slots[name].plug(part)
+        for slot in self.region_slots:
+            slot.plug(slot.engine.with_parts(parts))
+        self._fallback = None
+        if self.engine is not None and self._whole_slot is not None:
+            self.engine = self.engine.with_parts(parts)
+            self._whole_slot.plug(self.engine)
+
+    def call(self, feeds: Mapping[str, Any], outputs: list[str] | None = None) -> list[Array]:
+        """`run`, with a ValueError for whatever goes wrong."""
+        try:
+            return self.run(outputs, feeds)
+        except Exception as error:
+            raise ValueError(f"ONNX Runtime cannot run the graph: {error}") from None
+
+    def _packed_graph(self, cut: ModelProto, model: ModelProto, parts: Mapping[str, Part]) -> PackedGraph:
+        """Of `cut`, which is `model` or a region of it."""
+        importer = Importer(cut, parts)
+        read = importer.graph()
+        graph = read.with_parts(parts)
+        self.as_read |= {name for name, part in read.parts.items() if _is_same_layer(part, graph.parts[name])}
+        write_narrowed(model, importer.linear_nodes, parts)
+        return PackedGraph.of(graph, {name: slot.engine for name, slot in self.slots.items()}, threads=self.threads)
+
+    def _options(self, libraries: set[Path]) -> Any:
+        if (options := self.options) is None:
+            options = onnxruntime.SessionOptions()
+            options.intra_op_num_threads, options.log_severity_level = usable_threads(self.threads), FATAL_ONLY
+            if libraries:
+                options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # the engine needs those cores
+        for library in libraries - _registered.setdefault(options, set()):
+            options.register_custom_ops_library(str(library))
+            _registered[options].add(library)
+        return options
+
+    def _run_on_copies(self, feeds: Any) -> list[Array] | None:
+        """For arrays that are not contiguous."""
+        assert self.engine is not None
+        if not isinstance(feeds, Mapping) or not all(isinstance(each, np.ndarray) for each in feeds.values()):
+            return None
+        return self.engine.run({name: np.array(each, order="C") for name, each in feeds.items()})
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickled, (self.graph, self.parts, self.skipped, self.threads, *self.placement)
+
+    def __repr__(self) -> str:
+        inside = f"{len(self.region_slots)} region(s)" if self.region_slots else f"{len(self.slots)} node(s)"
+        return f"<Session: {'the whole graph' if self.engine else inside} in the engine, {self.threads} thread(s)>"
+
+
+def check_options(options: object) -> None:
+    if options is not None and not isinstance(options, onnxruntime.SessionOptions):
+        raise TypeError(f"session_options= must be an onnxruntime.SessionOptions, not {type(options).__name__}")
+
+
+def _is_same_layer(read: Part, given: Part) -> bool:
+    if not (isinstance(read, Affine) and isinstance(given, Affine)) or given.preview or given.units:
+        return False
+    forms = [(type(each), each.precision) for each in given.map.factors]
+    pairs: Any = (read.map.dense(), given.map.dense()), (read.bias, given.bias)
+    return forms == [(Dense, "float32")] and all(np.array_equal(*each) for each in pairs)
+
+
+def _as_one_node(model: ModelProto, slot: RegionSlot) -> ModelProto:
+    """With the inputs, outputs and metadata of `model`, and none of its weights."""
+    node, graph, described = _region_node(slot), model.graph, {each.name: each for each in model.graph.input}
+    inputs = [described[port.name] for port in slot.engine.inputs]
+    node.input.extend(each.name for each in inputs)
+    node.output.extend(each.name for each in graph.output)
+    imports = [each for each in model.opset_import if each.domain != DOMAIN] + [helper.make_opsetid(DOMAIN, 1)]
+    fields = (
+        "ir_version",
+        "producer_name",
+        "producer_version",
+        "domain",
+        "model_version",
+        "doc_string",
+        "metadata_props",
+    )
+    whole = helper.make_graph([node], graph.name, inputs, graph.output, doc_string=graph.doc_string)
+    return ModelProto(graph=whole, opset_import=imports, **{name: getattr(model, name) for name in fields})
+
+
+def _region_node(slot: RegionSlot) -> NodeProto:
+    return helper.make_node(REGION, [], [], f"leanlstm/region_{slot.number}", domain=DOMAIN, port=slot.number)
+
+
+def _unpickled(graph: bytes, parts: dict[str, Part], skipped: dict[str, str], threads: int, *placement: Any) -> Session:
+    return Session(ModelProto.FromString(graph), parts, skipped, threads=threads, placement=Placement(*placement))

@@ -1,0 +1,222 @@
+"""Finds a graph's recurrent nodes, and says why whatever else looks like one is left alone."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from itertools import count
+from typing import Any, NamedTuple
+
+import numpy as np
+from onnx import ModelProto, NodeProto, TensorProto, helper
+
+from leanlstm.core import Network, Part
+from leanlstm.core.arrays import Array
+from leanlstm.core.format.container import FormatError
+from leanlstm.core.patterns import Patterns, listed
+from leanlstm.formats.onnx.constants import evaluate
+from leanlstm.formats.onnx.graphs import Placed, copied, drop_unused, padded, walk
+from leanlstm.formats.onnx.nodes import WEIGHTS, inputs_of, is_recurrent, network_of, put_steps_first
+from leanlstm.formats.onnx.overrides import EXTERNAL, apply_overrides, digests, initializers, record_dropped
+from leanlstm.formats.onnx.reading import Source, name_of, read_model
+from leanlstm.formats.onnx.session import NODES, Placement, Session
+from leanlstm.formats.onnx.spelled_out import find_cells, fuse
+from leanlstm.runtime.onnx_slot import DOMAIN, OPERATOR
+
+SPELLED_OUT = (
+    "is an LSTM cell spelled out in a way that leanlstm cannot read as one layer, so it runs in the engine only as "
+    "products and gates; export the model with an LSTM node (torch.nn.LSTM, or a Keras LSTM that is not unrolled)"
+)
+IN_A_LOOP = (
+    "is an LSTM cell spelled out inside a {}, as converters write a masked Keras LSTM; give the Keras file "
+    "to leanlstm.Model or leanlstm.read_keras, or export the model without masking"
+)
+OTHERS = {"AttnLSTM": "is an LSTM with attention inside, which the engine lacks; it runs as before"}
+
+
+class Target(NamedTuple):
+    """`sources` are the initializers that its weights come from."""
+
+    node: NodeProto
+    weights: dict[str, Array]
+    network: Network
+    sources: set[str]
+    inside: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Survey:
+    """In `model`, every recurrent node has layout 0 and a name of its own. Cells that were spelled out are nodes."""
+
+    model: ModelProto
+    targets: dict[str, Target]
+    skipped: dict[str, str]
+    unwanted: frozenset[str] = frozenset()  # those of `skipped` that the caller's patterns left out
+    converted: dict[str, Part] = field(default_factory=dict)  # the nodes that are our operator already
+    unfused: ModelProto | None = None  # with its cells spelled out, if it had such
+    options: Any = None  # the caller's SessionOptions, for every session
+    digests: dict[str, str] = field(default_factory=dict)  # of the source's initializers
+
+    @property
+    def original(self) -> ModelProto:
+        return self.model if self.unfused is None else self.unfused
+
+    @property
+    def networks(self) -> dict[str, Network]:
+        return {name: target.network for name, target in self.targets.items()}
+
+    @property
+    def spelled_out(self) -> list[str]:
+        """The cells that are written as products and gates, and run in the engine if the whole graph does."""
+        return [name for name, reason in self.skipped.items() if reason == SPELLED_OUT]
+
+    def require_lstm(self, remark: str = "") -> None:
+        if not self.targets:
+            reasons = "".join(f"\n  {name}: {reason}" for name, reason in self.skipped.items())
+            ending = f"{remark}. Skipped:{reasons}" if reasons else " in the graph"
+            raise ValueError(f"found no LSTM node, nor a GRU or RNN node, to convert{ending}")
+
+    def session(self, parts: Mapping[str, Part], threads: int, placement: Placement = NODES) -> Session:
+        """With these nodes in the engine, faster or not. With more in it, all nodes are, and `parts` replace some."""
+        if placement == NODES:
+            return Session(self.with_operators(parts), parts, self.skipped, threads=threads, options=self.options)
+        model, skipped = self.with_operators(self.targets), {} if placement.whole else self.skipped
+        return Session(
+            model, self.networks | dict(parts), skipped, threads=threads, placement=placement, options=self.options
+        )
+
+    def with_operators(self, names: Iterable[str]) -> ModelProto:
+        """A copy in which these nodes are our operator, and what only they needed is gone."""
+        chosen = set(names)
+        model = copied(self.model if chosen else self.original)
+        for placed in list(walk(model.graph)):
+            if is_recurrent(placed) and placed.node.name in chosen:
+                make_operator(placed, self.targets[placed.node.name].network)
+        if chosen:
+            if not self.converted:
+                model.opset_import.append(helper.make_opsetid(DOMAIN, 1))
+            # A weight that is also an input could be fed another value, which the engine would not see.
+            frozen = set().union(*(self.targets[name].sources for name in chosen))
+            for each in [each for each in model.graph.input if each.name in frozen and model.ir_version >= 4]:
+                model.graph.input.remove(each)
+            drop_unused(model.graph)
+            record_dropped(model, self.digests)
+        return model
+
+
+def survey(source: Source, include: Patterns = None, exclude: Patterns = None, options: Any = None) -> Survey:
+    try:
+        model = read_model(source)
+    except FormatError as error:
+        if options is not None and "data of" in str(error):
+            raise FormatError(f"{error}. {EXTERNAL}") from None
+        raise
+    try:
+        apply_overrides(model, options)
+        unfused, held = None, digests(initializers(model))
+        if cells := find_cells(model):
+            _look(unfused := copied(model))
+            fuse(model, cells)
+        targets, skipped = _look(model)
+    except (TypeError, AttributeError, RecursionError) as error:  # protobuf lets any field hold any bytes
+        raise FormatError(f"cannot read {name_of(source)}: its graph is damaged ({error})") from None
+    known = [*targets, *skipped]
+    included = set(known) if include is None else matching(known, include, "include")
+    excluded = set() if exclude is None else matching(known, exclude, "exclude")
+    unwanted = [name for name in targets if name in excluded or name not in included]
+    for name in unwanted:
+        skipped[name] = f"is left out by {'exclude' if name in excluded else 'include'}="
+        del targets[name]
+    return Survey(model, targets, skipped, frozenset(unwanted), unfused=unfused, options=options, digests=held)
+
+
+def survey_of(model: ModelProto, converted: dict[str, Part]) -> Survey:
+    """Of a session's graph."""
+    return Survey(model, *_look(model), converted=converted)
+
+
+def matching(names: list[str], patterns: Patterns, option: str) -> set[str]:
+    found: set[str] = set()
+    for pattern in listed(patterns):
+        if not isinstance(pattern, str):
+            raise TypeError(f"{option}= takes patterns of node names, such as '*encoder*', not {pattern!r}")
+        if not (own := {name for name in names if name == pattern or fnmatchcase(name, pattern)}) and names:
+            raise ValueError(f"{option}={pattern!r} matches no recurrent node; they are {', '.join(names)}")
+        found |= own
+    return found
+
+
+def make_operator(placed: Placed, network: Network) -> None:
+    node, given = placed.node, inputs_of(placed.node)
+    outputs = [name or f"{node.name}/unused_{index}" for index, name in enumerate(padded(node.output, 3))]
+    for key in ("input", "output", "attribute"):
+        node.ClearField(key)
+    node.domain, node.op_type = DOMAIN, OPERATOR
+    node.input.extend(given.get(role, "") for role in ("X", "sequence_lens", "initial_h", "initial_c"))
+    node.output.extend(outputs)
+    # ONNX Runtime cannot infer these for an operator that it does not know, and simplifies less without them.
+    cells, _, hidden = network.state_shapes(1)[0]
+    described = {each.name for each in (*placed.graph.value_info, *placed.graph.output)}
+    c_width = hidden * (len(network.kind.state) > 1)
+    for name, steps, width in zip(outputs, ([None], [], []), (hidden, hidden, c_width), strict=False):
+        if name not in described:
+            shape = [*steps, cells, None, width]
+            placed.graph.value_info.append(helper.make_tensor_value_info(name, TensorProto.FLOAT, shape))
+
+
+def _look(model: ModelProto) -> tuple[dict[str, Target], dict[str, str]]:
+    targets: dict[str, Target] = {}
+    skipped: dict[str, str] = {}
+    nodes = list(walk(model.graph))
+    taken = {placed.node.name for placed in nodes}
+
+    def name_of(node: NodeProto) -> str:
+        if isinstance(node.name, str) and node.name and node.name not in targets and node.name not in skipped:
+            return node.name
+        stem = node.name if isinstance(node.name, str) and node.name else node.op_type
+        return next(name for index in count() if (name := f"{stem}_{index}") not in {*taken, *targets, *skipped})
+
+    for placed in nodes:
+        node = placed.node
+        if is_recurrent(placed):
+            node.name = name = name_of(node)
+            put_steps_first(placed, f"leanlstm/{name}")
+            try:
+                targets[name] = _target(model, placed, targets.values())
+            except ValueError as error:
+                skipped[name] = f"is left as it is: {error}"
+        elif node.op_type in OTHERS:
+            skipped[name_of(node)] = OTHERS[node.op_type]
+        elif _updates_a_cell(placed):
+            loops = [each for each in placed.inside if each != "If"]
+            skipped[name_of(node)] = IN_A_LOOP.format(loops[-1]) if loops else SPELLED_OUT
+    return targets, skipped
+
+
+def _target(model: ModelProto, placed: Placed, earlier: Iterable[Target]) -> Target:
+    """Nodes that are alike, as in an unrolled decoder, share one network."""
+    names = {role: name for role, name in inputs_of(placed.node).items() if role in WEIGHTS}
+    values, sources = evaluate(model, placed.scope, list(names.values())) if names else ([], set[str]())
+    weights = dict(zip(names, values, strict=True))
+    for other in earlier:
+        alike = (other.node.op_type, other.node.attribute) == (placed.node.op_type, placed.node.attribute)
+        if (
+            alike
+            and other.weights.keys() == weights.keys()
+            and all(np.array_equal(other.weights[role], weights[role]) for role in weights)
+        ):
+            return Target(placed.node, other.weights, other.network, sources, placed.inside)
+    return Target(placed.node, weights, network_of(placed.node, weights), sources, placed.inside)
+
+
+def _updates_a_cell(placed: Placed) -> bool:
+    """Whether it is f * c + i * tanh(g), with two gates of their own. A GRU has one, and 1 less that."""
+    if not placed.is_standard("Add"):
+        return False
+    terms = [{each.op_type for each in _makers(term, placed.scope)} for term in _makers(placed.node, placed.scope)]
+    products = all(term.op_type == "Mul" for term in _makers(placed.node, placed.scope))
+    gated = all(term & {"Sigmoid", "HardSigmoid", "Clip"} for term in terms)
+    return len(terms) == 2 and products and gated and any("Tanh" in term for term in terms)
+
+
+def _makers(node: NodeProto, scope: Mapping[str, object]) -> Iterator[NodeProto]:
+    return (maker for name in node.input if isinstance(maker := scope.get(name), NodeProto))

@@ -1,0 +1,122 @@
+"""The shapes of an operator's outputs, as far as they follow from those of its inputs.
+
+An operator needs no rule here. Without one its shapes are unknown, and the passes leave alone what rests on them.
+"""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from itertools import zip_longest
+from typing import Any, TypeAlias
+
+from leanlstm.core.network import Part
+from leanlstm.graph.structure import Node
+
+Size: TypeAlias = int | str | None
+"""A number, the name of an open size, or None where nothing is known."""
+Shape: TypeAlias = tuple[Size, ...] | None
+
+
+def shapes_of(node: Node, inputs: Sequence[Any], part: Part | None) -> list[Shape]:
+    """Each of `inputs` is None, or has a `shape` and a `constant`."""
+    # A rule fails on a shape or a constant that is unknown, and on a node that no call could run.
+    with suppress(TypeError, AttributeError, LookupError, ValueError, ZeroDivisionError):
+        if part is not None:
+            y = (*inputs[0].shape[:-1], part.map.outputs if node.op == "linear" else part.outputs)  # type: ignore[union-attr]
+            return [y, *[(None, y[1], None)] * 2] if node.op == "recurrent" else [y]
+        return [tuple(RULES[node.op](*inputs))] * len(node.outputs)
+    return [None] * len(node.outputs)
+
+
+def common(first: Shape, second: Shape) -> Shape:
+    if first is None or second is None or len(first) != len(second):
+        return None
+    return tuple(a if a == b else None for a, b in zip(first, second, strict=True))
+
+
+def order_of(x: Any, order: Any) -> list[int]:
+    """Of a transposition. Raises one of the errors above if it is not known."""
+    return list(range(len(x.shape)))[::-1] if order is None else _axes(order, len(order.constant))
+
+
+def _axes(given: Any, rank: int) -> list[int]:
+    return [axis % rank for axis in given.constant.ravel().tolist()]
+
+
+def _with(x: Any, axes: Sequence[int], size: Size) -> list[Size]:
+    return [size if axis in axes else each for axis, each in enumerate(x.shape)]
+
+
+def _broadcast(*shapes: Sequence[Size]) -> list[Size]:
+    """An open size may be 1, and so gives way to any other."""
+    columns = [set(sizes) - {1} or {1} for sizes in zip_longest(*(shape[::-1] for shape in shapes), fillvalue=1)]
+    fixed = [{size for size in sizes if isinstance(size, int)} or sizes for sizes in columns]
+    return [sizes.pop() if len(sizes) == 1 else None for sizes in fixed][::-1]
+
+
+def _sizes(vector: Any) -> list[Size]:
+    return [None] * vector.shape[0] if vector.constant is None else vector.constant.tolist()
+
+
+def _reshape(x: Any, shape: Any, literal: Any) -> list[Size]:
+    own = dict(enumerate(x.shape or ()))
+    return [own.get(at) if n == 0 and not literal else None if n == -1 else n for at, n in enumerate(_sizes(shape))]
+
+
+def _unsqueeze(x: Any, axes: Any) -> list[Size]:
+    rank, sizes = len(x.shape) + axes.constant.size, iter(x.shape)
+    return [1 if axis in _axes(axes, rank) else next(sizes, None) for axis in range(rank)]
+
+
+def _slice(x: Any, starts: Any, ends: Any, axes: Any, steps: Any) -> list[Size]:
+    return _with(x, range(starts.shape[0]) if axes is None else _axes(axes, len(x.shape)), None)
+
+
+def _concatenate(axis: Any, *pieces: Any) -> list[Size]:
+    (at,) = _axes(axis, len(pieces[0].shape))
+    sizes = [each.shape[at] for each in pieces]
+    return _with(pieces[0], [at], sum(sizes) if all(isinstance(size, int) for size in sizes) else None)
+
+
+def _pad(x: Any, pads: Any, *_: Any) -> list[Size]:
+    changed = range(len(x.shape)) if pads.constant is None else pads.constant.reshape(2, -1).any(0).nonzero()[0]
+    return _with(x, list(changed), None)
+
+
+def _gather(x: Any, ids: Any, axis: Any) -> list[Size]:
+    (at,) = _axes(axis, len(x.shape))
+    return [*x.shape[:at], *ids.shape, *x.shape[at + 1 :]]
+
+
+def _reduced(x: Any, axes: Any) -> list[Size]:
+    return _with(x, range(len(x.shape)) if axes is None else _axes(axes, len(x.shape)), 1)
+
+
+def _matmul(a: Any, b: Any) -> list[Size]:
+    return [*_broadcast(a.shape[:-2], b.shape[:-2]), *a.shape[-2:-1], *b.shape[1:][-1:]]
+
+
+UNCHANGED = "sigmoid tanh exp sqrt log erf sin cos floor to_float to_int64 to_int32 softmax hold put_along require"
+BROADCAST = "add subtract multiply divide maximum minimum power equal less where"
+RULES: dict[str, Callable[..., Sequence[Size]]] = {
+    **dict.fromkeys(UNCHANGED.split(), lambda x, *_: x.shape),
+    **dict.fromkeys(BROADCAST.split(), lambda *given: _broadcast(*(each.shape for each in given))),
+    **dict.fromkeys(["sum", "mean", "largest", "product"], _reduced),
+    **dict.fromkeys(["pad", "pad_reflect", "pad_edge"], _pad),
+    "shape": lambda x: [None if x.shape is None else len(x.shape)],
+    "size": lambda x: [],
+    "count_to": lambda count: [None],
+    "reshape": _reshape,
+    "flatten": lambda x, axis: [None, None],
+    "squeeze": lambda x, axes: [size for at, size in enumerate(x.shape) if at not in _axes(axes, len(x.shape))],
+    "unsqueeze": _unsqueeze,
+    "transpose": lambda x, order: [x.shape[axis] if x.shape else None for axis in order_of(x, order)],
+    "expand": lambda x, shape: _broadcast(x.shape, _sizes(shape)),
+    "slice": _slice,
+    "split": lambda x, axis, sizes: _with(x, _axes(axis, len(x.shape)), None),
+    "top_k": lambda x, count, axis, largest: _with(x, _axes(axis, len(x.shape)), None),
+    "concatenate": _concatenate,
+    "windows": lambda x, window: [x.shape[0], None, int(window.constant[0]), x.shape[2]],
+    "gather": _gather,
+    "take_along": lambda x, ids, axis: ids.shape,
+    "matmul": _matmul,
+}

@@ -1,0 +1,11 @@
+"""PyTorch models in and out. Importing this package imports torch.
+
+A module is accelerated where it stands: it keeps its weights, gains an `Accelerator` with a packed copy of
+them, and has a class from `patching.fast_modules` slipped in above its stock class, whose `forward` runs that copy.
+"""
+
+from leanlstm.pytorch.inspection import inspect
+from leanlstm.pytorch.patching.convert import accelerate, network_of, restore
+from leanlstm.pytorch.storage import from_archive, to_archive
+
+__all__ = ["accelerate", "from_archive", "inspect", "network_of", "restore", "to_archive"]

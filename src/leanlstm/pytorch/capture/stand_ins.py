@@ -1,0 +1,138 @@
+"""What a model's code finds during a capture, in place of things that would fix a size or hide a state."""
+
+import builtins
+import math
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import partial, partialmethod
+from typing import Any, ClassVar, NoReturn, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from leanlstm.pytorch import compat
+from leanlstm.pytorch.capture import operators
+from leanlstm.pytorch.capture.assumptions import expression, is_the_models, user_line
+
+SYMBOLIC: dict[type, type] = {torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool}
+READING = "getattr getitem iter next len contains bool index float array eq ne lt le gt ge neg abs"
+ARITHMETIC = "add sub mul truediv floordiv mod pow matmul"
+
+
+class WriteOnly:
+    """Stands for something that the graph cannot hold. As long as it is only a log, it can be left out.
+
+    `reads` gathers the lines that have tried to read one, since the model might catch the error.
+    """
+
+    reads: ClassVar[list[str]] = []
+
+    def __init__(self, reason: str) -> None:
+        self._reason = reason
+
+    def append(self, *_: Any) -> None:
+        pass
+
+    def __iadd__(self, _: Any) -> Self:
+        return self
+
+    def _read(self, *_: Any, **__: Any) -> NoReturn:
+        if is_the_models(sys._getframe(1)):
+            self.reads.append(user_line())
+        raise TypeError(self._reason)
+
+    add = extend = appendleft = update = __setitem__ = append
+
+
+for _name in (*READING.split(), *(side + name for name in ARITHMETIC.split() for side in ("", "r"))):
+    setattr(WriteOnly, f"__{_name}__", WriteOnly._read)
+
+
+@contextmanager
+def standing_in(namespaces: Iterable[dict[str, Any]]) -> Iterator[None]:
+    """For what a mode of PyTorch's cannot intercept. `namespaces` are the globals of the model's code."""
+    with ExitStack() as stack:
+        WriteOnly.reads.clear()
+        stack.enter_context(compat.overridden(torch, cond=_cond))
+        stack.enter_context(compat.overridden(math, sqrt=partial(_square_root, math.sqrt)))
+        stack.enter_context(compat.overridden(Tensor, contiguous=_contiguous))
+        for_numpy = {name: partialmethod(_fixed_for, getattr(np, name)) for name in ("sqrt", "log", "log2", "log10")}
+        stack.enter_context(compat.overridden(torch.SymInt, __hash__=_hash(torch.SymInt.__hash__), **for_numpy))
+        for symbolic in SYMBOLIC:
+            stack.enter_context(compat.overridden(symbolic, __format__=lambda number, _: str(number)))
+        for names in namespaces:
+            for name, function in {"len": _length, "isinstance": _is_instance}.items():
+                if name not in names:
+                    names[name] = function
+                    stack.callback(names.pop, name)
+        yield
+
+
+def _contiguous(x: Tensor, **options: Any) -> Tensor:
+    """As an operator, whose questions about strides are not kept. PyTorch's own functions call the method too."""
+    return torch.ops.aten.contiguous(x, **options)
+
+
+def _length(value: Any) -> Any:
+    return value.shape[0] if isinstance(value, Tensor) and value.ndim else builtins.len(value)
+
+
+def _is_instance(value: Any, classes: Any) -> bool:
+    return builtins.isinstance(SYMBOLIC[type(value)]() if type(value) in SYMBOLIC else value, classes)
+
+
+def _square_root(plain: Callable[[Any], float], number: Any) -> Any:
+    return torch.sym_sqrt(number) if type(number) in SYMBOLIC else plain(number)
+
+
+def _fixed_for(size: Any, function: Callable[[int], Any]) -> Any:
+    return function(int(size))
+
+
+def _hash(usual: Callable[[Any], int]) -> Callable[[Any], int]:
+    """A size that is a key is fixed. PyTorch's own code counts on the error."""
+    return lambda size: hash(int(size)) if is_the_models(sys._getframe(1)) else usual(size)
+
+
+def _cond(pred: Any, true_fn: Callable[..., Any], false_fn: Callable[..., Any], operands: Sequence[Any] = ()) -> Any:
+    return (true_fn if pred else false_fn)(*operands)
+
+
+def _new(x: Tensor, *given: Any, **options: Any) -> Tensor:
+    """The older constructor would fix its sizes."""
+    are_sizes = given and all(isinstance(each, int | torch.SymInt) for each in given)
+    return (x.new_empty if are_sizes else x.new)(*given, **options)
+
+
+def _pool(pool: Callable[..., Any], reduce: Callable[..., Tensor], x: Tensor, *given: Any, **options: Any) -> Any:
+    """A window as long as the input is the usual way to pool over time, and would fix that length."""
+    named = dict(zip(("kernel_size", "stride", "padding", "dilation"), given, strict=False)) | options
+    size = named.get("kernel_size")
+    size = size[0] if isinstance(size, tuple | list) else size
+    is_plain = len(given) < 4 and not named.get("padding") and named.get("dilation", 1) == 1
+    if is_plain and expression(size) == expression(x.shape[-1]):
+        return reduce(x, -1, True)
+    return pool(x, *given, **options)
+
+
+def _selected(x: Tensor, mask: Tensor) -> Tensor:
+    x, mask = torch.broadcast_tensors(x, mask)
+    return x[mask]
+
+
+_functional: Any = torch.nn.functional
+_data: Any = Tensor.data
+FUNCTIONS: dict[Any, Any] = {
+    compat.pack_padded: operators.pack_padded,
+    compat.pad_packed: operators.pad_packed,
+    _data.__get__: Tensor.detach,
+    _data.__set__: Tensor.copy_,
+    Tensor.new: _new,
+    Tensor.__format__: lambda *_: "tensor",
+    **dict.fromkeys([torch.masked_select, Tensor.masked_select], _selected),
+    _functional.max_pool1d: partial(_pool, _functional.max_pool1d, torch.amax),
+    _functional.avg_pool1d: partial(_pool, _functional.avg_pool1d, torch.mean),
+}
+"""For PyTorch's functions."""
