@@ -1,5 +1,8 @@
 """Small models, and a search whose decisions do not depend on the speed of the machine that runs the tests."""
 
+from functools import partial
+from unittest.mock import patch
+
 import torch
 from torch import nn
 
@@ -7,6 +10,7 @@ from leanlstm import search
 from leanlstm.machine import Machine
 from leanlstm.machine.description import Level
 from leanlstm.search.hosts.pytorch import TorchHost
+from leanlstm.search.stages import final_race
 
 
 def machine(cache_bytes=1 << 20, memory_rate=1e10, rate=5e10, int8_gain=4):
@@ -18,8 +22,14 @@ def machine(cache_bytes=1 << 20, memory_rate=1e10, rate=5e10, int8_gain=4):
 def optimize(model, samples, *, call=None, inplace=False, exclude=None, minutes=1, **options):
     """`leanlstm.optimize`, with the cost model of a fixed machine in place of timing."""
     job = search.Job(samples=samples, minutes=minutes, **{"machine": machine(), **options})
-    with TorchHost(model, call=call, inplace=inplace, exclude=exclude) as host:
+    race = final_race.laps if job.machine is None else partial(briefly, final_race.laps)
+    with TorchHost(model, call=call, inplace=inplace, exclude=exclude) as host, patch.object(final_race, "laps", race):
         return search.optimize(host, job, search.Clock(minutes))
+
+
+def briefly(laps, calls, *, seconds, **options):
+    """With a fixed machine, the final race decides nothing."""
+    return laps(calls, seconds=min(seconds, 0.1), **options)
 
 
 class Tagger(nn.Module):
