@@ -50,8 +50,9 @@ def test_plain_layers_have_their_kind_and_no_variant(networks):
         assert (networks[name].kind, networks[name].layers[0][0].variant) == (kind, None)
 
 
-def test_lstms_come_first_and_the_rest_is_left_out_by_name(networks):
-    assert list(networks) == ["lstm", *GRUS, *RNNS]
+def test_every_kind_is_read_and_the_rest_is_left_out_by_name(networks):
+    assert [name for name in networks if name != "lstm"] == [*GRUS, *RNNS]
+    assert next(iter(networks)) != "lstm" in networks
     assert set(networks.skipped) == {"mixed", "summed"}
     assert "GRU and LSTM" in networks.skipped["mixed"]
     assert "'sum'" in networks.skipped["summed"]

@@ -54,7 +54,8 @@ def test_what_is_left_out_is_named(folder, file):
     with pytest.warns(UserWarning, match="left out.*'gelu'") as caught:
         found = read_keras(folder / file)
     assert "dense" not in str(caught[0].message)
-    assert list(found) == [*(name for name in USABLE if name != "mine"), "gru"]
+    assert [name for name in found if name != "gru"] == [name for name in USABLE if name != "mine"]
+    assert "gru" in found
     reasons = {"mine": "subclasses=['Mine']", "gelu": "'gelu'", "summed": "'sum'", "unequal": "widths"}
     assert set(found.skipped) == {*reasons, "dense"}
     for name, reason in reasons.items():

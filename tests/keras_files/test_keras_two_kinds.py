@@ -101,11 +101,15 @@ def test_simple_rnn(rng, path, layers):
         (layer("LSTM", "other"), np.ones(FIRST), "not those of its class"),
     ],
 )
-def test_a_fault_in_a_gru_leaves_the_lstm_usable(rng, path, config, bias, message):
+def test_an_unsupported_layer_is_left_out_and_a_damaged_one_is_an_error(rng, path, config, bias, message):
     lstm, gru = random_weights(rng), [*drawn(rng, AFTER)[:2], bias]
     write(path, {"other": scoped("other", gru), "lstm": scoped("lstm", lstm)}, [config, layer("LSTM", "lstm")])
-    with pytest.warns(UserWarning, match=f"left out.*'other'.*{message}"):
-        assert_computes(read_keras(path)["lstm"], run_lstm(X, lstm))
+    if message in ("damaged", "finite", "do not fit a GRU"):
+        with pytest.raises(FormatError, match=f"'other'.*{message}"):
+            read_keras(path)
+    else:
+        with pytest.warns(UserWarning, match=f"left out.*'other'.*{message}"):
+            assert_computes(read_keras(path)["lstm"], run_lstm(X, lstm))
 
 
 def test_a_damaged_gru_alone_is_a_format_error(rng, path):

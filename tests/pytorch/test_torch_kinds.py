@@ -159,29 +159,29 @@ def test_a_plan_narrows_factorises_and_fine_tunes(make, monkeypatch):
     assert 0 < (result.model(samples[0]) - model(samples[0])).norm() < 0.5 * model(samples[0]).norm()
 
 
-@pytest.mark.parametrize(("include", "changed"), [(None, False), ("*", False), (["lstm", "gru"], True), ("g*", True)])
-def test_beside_an_lstm_a_lossy_recipe_changes_a_gru_only_on_request(include, changed):
+@pytest.mark.parametrize(("include", "changed"), [(None, True), ("*", True), ("lstm", False), ("g*", True)])
+def test_a_recipe_changes_a_gru_beside_an_lstm(include, changed):
     model, x = Mixed(), torch.randn(5, 2, 6)
     fast = leanlstm.accelerate(model, Recipe("int4"), include=include)
     assert torch.allclose(fast(x)[1], model(x)[1], atol=1e-5) != changed
     assert torch.equal(fast.gru.weight_hh_l0, model.gru.weight_hh_l0) != changed
 
 
-def test_beside_an_lstm_convert_and_fit_change_a_gru_only_on_request():
+def test_convert_changes_both_kinds_and_fit_the_lstms_unless_asked():
     model, x = Mixed(), torch.randn(5, 2, 6)
 
     def fitted(**options):
         return leanlstm.nn.fit(copy.deepcopy(model), [(x, None)] * 4, lambda y, _: sum(y).sum(), epochs=2, **options)
 
-    for change in fitted, lambda **options: leanlstm.nn.convert(model, rank=2, **options):
-        usual, asked = change(), change(include="*")
-        assert type(usual.gru) is nn.GRU
-        assert "lstm.weight_hh_l0_up" in usual.state_dict()
-        assert {"lstm.weight_hh_l0_up", "gru.weight_hh_l0_up"} <= asked.state_dict().keys()
-    assert isinstance(leanlstm.nn.convert(model, memory="recompute").gru, leanlstm.nn.GRU)
+    usual, both = fitted(), {"lstm.weight_hh_l0_up", "gru.weight_hh_l0_up"}
+    assert type(usual.gru) is nn.GRU
+    assert "lstm.weight_hh_l0_up" in usual.state_dict()
+    for changed in fitted(include="*"), leanlstm.nn.convert(model, rank=2):
+        assert both <= changed.state_dict().keys()
 
 
-def test_a_file_with_one_lstm_beside_a_gru_loads_as_that_lstm(tmp_path):
+def test_a_file_with_two_recurrent_layers_needs_a_name(tmp_path):
     leanlstm.save(leanlstm.accelerate(Mixed()), tmp_path / "model")
-    assert leanlstm.load(tmp_path / "model").network.kind.family == "LSTM"
+    with pytest.raises(ValueError, match=r"\['lstm', 'gru'\]; pass name="):
+        leanlstm.load(tmp_path / "model")
     assert leanlstm.load(tmp_path / "model", name="gru").network.kind.family == "GRU"
