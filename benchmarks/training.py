@@ -1,6 +1,6 @@
 """A forward and a backward pass in each `memory` setting, beside PyTorch's layer and torch.utils.checkpoint.
 
-    python benchmarks/training.py [--cell gru] [--threads 2] [--grid | --lengths | --traffic | --write]
+    python benchmarks/training.py [--cell gru] [--threads 2] [--grid | --packed | --lengths | --traffic | --write]
 
 Each figure comes from a fresh process: the best of three times, and the rise in peak resident size after a tiny call.
 With --grid, the layers take turns in one process, on shapes from the smallest to the widest.
@@ -22,6 +22,7 @@ import peers
 import torch
 from report import heading, joules, table, write_into
 from torch import Tensor, nn
+from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence
 from torch.utils.checkpoint import checkpoint
 
 import leanlstm
@@ -150,6 +151,24 @@ def grid(shapes: list[Shape]) -> str:
     return table(["shape", "torch, ms", *names], rows)
 
 
+def packed(shapes: list[Shape]) -> str:
+    """The lengths lie between half of the steps and all of them."""
+
+    def step(layer: nn.RNNBase, x: PackedSequence, g: Tensor) -> None:
+        layer.zero_grad()
+        layer(x)[0].data.backward(g)
+
+    rows, gains = [], []
+    for shape in shapes:
+        built = {name: build(shape, name) for name in ("torch", "full")}
+        lengths = torch.linspace(shape.steps, shape.steps // 2, shape.batch).long()
+        x, g = (pack_padded_sequence(each, lengths) for each in built["torch"][2:])
+        times = peers.race({name: partial(step, each[0], x, g.data) for name, each in built.items()}, rounds=3)
+        gains.append(times["torch"] / times["full"])
+        rows.append([", ".join(map(str, shape[:5])), f"{times['torch'] * 1e3:,.0f}", f"{gains[-1]:.1f}x"])
+    return table(["shape", "torch, ms", "full"], [*rows, ["geometric mean", "", f"**{geometric_mean(gains):.1f}x**"]])
+
+
 def traffic(shapes: list[Shape]) -> str:
     rows = []
     for shape in shapes:
@@ -177,12 +196,15 @@ def main() -> None:
     parser.add_argument("--cell", choices=["lstm", "gru"], default="lstm")
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--grid", action="store_true", help="time many shapes")
+    parser.add_argument("--packed", action="store_true", help="time packed sequences of unequal lengths")
     parser.add_argument("--lengths", action="store_true", help="compare 20,000 steps with 2,000")
     parser.add_argument("--traffic", action="store_true", help="count the bytes moved, and check the gradients")
     parser.add_argument("--write", action="store_true")
     parser.add_argument("--one", type=json.loads, help=argparse.SUPPRESS)
     args = parser.parse_args()
-    if args.write and (args.cell != "lstm" or args.threads != 1 or args.grid or args.lengths or args.traffic):
+    if args.write and (
+        args.cell != "lstm" or args.threads != 1 or args.grid or args.packed or args.lengths or args.traffic
+    ):
         parser.error("--write takes no other option")
     torch.set_num_threads(args.threads)
     if args.one:
@@ -191,6 +213,10 @@ def main() -> None:
     shapes = [shape._replace(cell=args.cell.upper()) for shape in (GRID if args.grid else SHAPES)]
     if args.grid or args.traffic:
         found = (grid if args.grid else traffic)(shapes)
+    elif args.packed:
+        found = packed(
+            [shape._replace(cell=args.cell.upper()) for shape in GRID if shape.batch > 1 and shape.steps <= 200]
+        )
     elif args.lengths:
         found = lengths(shapes, args.threads)
     else:
