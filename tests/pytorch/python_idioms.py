@@ -161,6 +161,10 @@ OPEN = {
     "an item as a factor": lambda m, y, ids: y / (y.abs().max().item() + 1),
     "max of items": lambda m, y, ids: y / max(y.abs().max().item(), 1.0),
     "pooling over all steps": lambda m, y, ids: functional.max_pool1d(y.mT, y.size(1)).mT,
+    "int of a value": lambda m, y, ids: y * int(ids.max()),
+    "float of a value": lambda m, y, ids: y - float(y.mean()),
+    "float of a size": lambda m, y, ids: y / float(y.size(1)),
+    "int as a length": lambda m, y, ids: y[:, : int(lengths_of(y, ids).max())],
     "the root of a size": lambda m, y, ids: y / math.sqrt(y.size(1)),
     "the type of a size": lambda m, y, ids: y[:, -2:] if isinstance(y.size(1), int) else y,
     "values for a log": kept_for_a_plot,
@@ -361,9 +365,8 @@ def maybe_a_view(m, y, ids):
 
 # Whether these are taken is not promised, only that none is wrong.
 HARD = {
-    "int of a value": lambda m, y, ids: y * int(ids.max()),
-    "float of a value": lambda m, y, ids: y - float(y.mean()),
     "a size in a string": lambda m, y, ids: y * len(f"{y.shape[1]:d}"),
+    "int as a type": lambda m, y, ids: y * int(ids.to(int).max()),
     "tolist": lambda m, y, ids: packed(m, y, ids, lambda y, ids: lengths_of(y, ids).tolist()),
     "through NumPy": lambda m, y, ids: torch.from_numpy(np.tanh(y.detach().numpy())),
     "an item through math": lambda m, y, ids: y * math.exp(y.mean().item()),

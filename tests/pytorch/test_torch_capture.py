@@ -2,6 +2,7 @@
 
 import functools
 import logging
+import math
 import pickle
 import re
 import sys
@@ -178,7 +179,7 @@ def test_dataclasses_and_dicts_go_in_and_out():
 def test_a_refusal_lists_every_obstacle_and_prints_nothing(capfd):
     def body(m, x):
         y = plain(m, x)
-        return y.asin(), torch.special.i0(y), y.reshape(-1, 2, 2).det() * float(y.sum())
+        return y.asin(), torch.special.i0(y), y.reshape(-1, 2, 2).det() * math.exp(y.sum())
 
     with pytest.raises(ValueError, match="cannot run wholly") as refusal:
         Model(Wrapped(body), noise(2, 5))

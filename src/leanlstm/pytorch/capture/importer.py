@@ -59,7 +59,7 @@ class Importer:
             if g.constants.get(holds):
                 continue
             if assumption.kind is Kind.NUMBER and g.sources.get(holds):
-                advice = "use tensor operations, or .item(), which stays open"
+                advice = "use tensor operations, or arithmetic on its .item()"
                 self._context.obstacles.append(
                     f"{assumption.where} makes a Python number of a tensor's value; {advice}"
                 )

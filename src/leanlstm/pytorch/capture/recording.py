@@ -5,11 +5,12 @@ import sys
 import threading
 import traceback
 import warnings
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dis import opname
 from functools import cache
 from itertools import takewhile
+from types import CodeType
 from typing import Any, NamedTuple, NoReturn
 
 import sympy
@@ -90,13 +91,13 @@ class Settings(NamedTuple):
         known: names of the operators that need not be taken apart.
         decomposes: whether the others are. If not, only those that make a view or change a tensor are.
         most_operators: a capture that gets any longer fails.
-        namespaces: the globals of the model's own code.
+        code: the model's own, each with its globals.
     """
 
     known: Collection[str]
     decomposes: bool
     most_operators: float
-    namespaces: Sequence[dict[str, Any]]
+    code: Mapping[CodeType, dict[str, Any]]
 
 
 def record(
@@ -202,7 +203,7 @@ class _Recorder(TorchFunctionMode):
         with (
             self._assumptions.answering(),
             compat.dispatching(self._mode, self._operator),
-            standing_in(self._settings.namespaces),
+            standing_in(self._settings.code),
             self,
         ):
             yield

@@ -1,11 +1,13 @@
 """What a model's code finds during a capture, in place of things that would fix a size or hide a state."""
 
 import builtins
+import dis
 import math
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial, partialmethod
+from types import CodeType
 from typing import Any, ClassVar, NoReturn, Self
 
 import numpy as np
@@ -51,23 +53,52 @@ for _name in (*READING.split(), *(side + name for name in ARITHMETIC.split() for
 
 
 @contextmanager
-def standing_in(namespaces: Iterable[dict[str, Any]]) -> Iterator[None]:
-    """For what a mode of PyTorch's cannot intercept. `namespaces` are the globals of the model's code."""
+def standing_in(code: Mapping[CodeType, dict[str, Any]]) -> Iterator[None]:
+    """For what a mode of PyTorch's cannot intercept. `code` is the model's own, each with its globals."""
     with ExitStack() as stack:
         WriteOnly.reads.clear()
         stack.enter_context(compat.overridden(torch, cond=_cond))
         stack.enter_context(compat.overridden(math, sqrt=partial(_square_root, math.sqrt)))
         stack.enter_context(compat.overridden(Tensor, contiguous=_contiguous))
+        stack.enter_context(compat.overridden(torch.SymInt, __hash__=_hash(torch.SymInt.__hash__)))
         for_numpy = {name: partialmethod(_fixed_for, getattr(np, name)) for name in ("sqrt", "log", "log2", "log10")}
-        stack.enter_context(compat.overridden(torch.SymInt, __hash__=_hash(torch.SymInt.__hash__), **for_numpy))
         for symbolic in SYMBOLIC:
-            stack.enter_context(compat.overridden(symbolic, __format__=lambda number, _: str(number)))
-        for names in namespaces:
-            for name, function in {"len": _length, "isinstance": _is_instance}.items():
-                if name not in names:
+            stack.enter_context(compat.overridden(symbolic, __format__=lambda number, _: str(number), **for_numpy))
+        as_types = {(id(names), name) for each, names in code.items() for name in _not_only_called(each)}
+        for names in code.values():
+            for name, function in {"len": _length, "isinstance": _is_instance, "int": _Int, "float": _Float}.items():
+                if name not in names and (id(names), name) not in as_types:
                     names[name] = function
                     stack.callback(names.pop, name)
         yield
+
+
+def _not_only_called(code: CodeType) -> Iterator[str]:
+    """Which of `int` and `float` it passes on, such as for a dtype, where only the real one would do."""
+    for each in dis.get_instructions(code) if {"int", "float"} & {*code.co_names} else ():
+        if each.opname == "LOAD_GLOBAL" and each.argval in ("int", "float") and not (each.arg or 0) & 1:
+            yield each.argval
+
+
+class _Builtin(type):
+    """Other threads may run the same code meanwhile, so its classes also pass for their bases."""
+
+    def __instancecheck__(cls, value: object) -> bool:
+        return isinstance(value, cls.__bases__)
+
+
+class _Int(int, metaclass=_Builtin):
+    def __new__(cls, value: Any = 0, *more: Any, **named: Any) -> Any:
+        if not (isinstance(value, Tensor) and compat.is_fake(value)):
+            return int(value, *more, **named)
+        return value.long().item()
+
+
+class _Float(float, metaclass=_Builtin):
+    def __new__(cls, value: Any = 0.0) -> Any:
+        if isinstance(value, Tensor) and compat.is_fake(value):
+            return value.float().item()
+        return torch.sym_float(value) if isinstance(value, torch.SymInt | torch.SymFloat) else float(value)
 
 
 def _contiguous(x: Tensor, **options: Any) -> Tensor:
@@ -88,7 +119,7 @@ def _square_root(plain: Callable[[Any], float], number: Any) -> Any:
 
 
 def _fixed_for(size: Any, function: Callable[[int], Any]) -> Any:
-    return function(int(size))
+    return function(SYMBOLIC[type(size)](size))
 
 
 def _hash(usual: Callable[[Any], int]) -> Callable[[Any], int]:

@@ -26,7 +26,7 @@ class Variables:
     """Globals, the variables of closures and the attributes of classes. Making one calls the model, and undoes that.
 
     Attributes:
-        namespaces: the globals of the model's own code.
+        code: the model's own, each with its globals.
         values: by name, and the model itself as `MODEL`. They are a view, which a call sees only within `in_place`.
     """
 
@@ -64,7 +64,7 @@ class Variables:
             self._assign(self.values)
             for memory in reversed(memories):
                 memory.recall(thorough=True)
-        self.namespaces = list({id(each): each for each in ran.values()}.values())
+        self.code = ran
 
     @contextmanager
     def in_place(self) -> Iterator[None]:

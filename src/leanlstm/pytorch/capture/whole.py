@@ -95,7 +95,7 @@ class Capture:
             slip_in(module, CAPTURED[stock_class(module)])
             vars(module)["_leanlstm"] = Accelerator(module, self._exact[name], name, Conversion(threads=1))
 
-        self._settings = Settings({*TRANSLATIONS, *ITEMS}, not for_onnx, most_operators, self._variables.namespaces)
+        self._settings = Settings({*TRANSLATIONS, *ITEMS}, not for_onnx, most_operators, self._variables.code)
         self._leaves_out = IN_ONNX if for_onnx else frozenset()
         self._outputs: dict[str, Tensor] = {}
         self.obstacles: list[str] = []
