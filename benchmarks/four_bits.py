@@ -36,7 +36,7 @@ from leanlstm.search import Clock
 from leanlstm.search.detectors import calibrate_detector, with_detector
 from leanlstm.search.hosts.pytorch import TorchHost
 from leanlstm.search.sites import find_sites
-from leanlstm.search.stages.calibration import calibrate
+from leanlstm.search.stages.calibration import grams
 
 LARGE = ("tagger", "decoder-step", "lm-medium", "lm-large")
 
@@ -104,7 +104,8 @@ def shapes() -> str:
 def contestants(host: TorchHost, samples: list[Tensor], unseen: np.ndarray) -> dict[str, Network]:
     """The random choice gets, cell by cell, the share that the detector reaches on the `unseen` input."""
     network, sites = host.parts["lstm"], find_sites(host.parts)
-    calibrate(host, Observer(host.parts), sites, samples, 60, Clock(10))
+    for name, gram in grams(host, Observer(host.parts), samples, 60, Clock(10))[0].items():
+        sites[name].gram = gram
     maps: dict[str, dict[str, LinearMap]] = {key: {} for key in ("int8", "int4", "dynamic")}
     for name, cell in network.cells():
         site = sites[f"lstm.{name}.recurrent"]

@@ -1,7 +1,6 @@
 """Small models, and a search whose decisions do not depend on the speed of the machine that runs the tests."""
 
 from functools import partial
-from unittest.mock import patch
 
 import torch
 from torch import nn
@@ -9,8 +8,9 @@ from torch import nn
 from leanlstm import search
 from leanlstm.machine import Machine
 from leanlstm.machine.description import Level
+from leanlstm.machine.timing import Laps
 from leanlstm.search.hosts.pytorch import TorchHost
-from leanlstm.search.stages import final_race
+from leanlstm.search.timer import Timer
 
 
 def machine(cache_bytes=1 << 20, memory_rate=1e10, rate=5e10, int8_gain=4):
@@ -19,17 +19,37 @@ def machine(cache_bytes=1 << 20, memory_rate=1e10, rate=5e10, int8_gain=4):
     return Machine("a made-up CPU", "portable", 1, 1, {}, levels, rates, 1e-9, 2e-8, 1e-6)
 
 
-def optimize(model, samples, *, call=None, inplace=False, exclude=None, minutes=1, **options):
-    """`leanlstm.optimize`, with the cost model of a fixed machine in place of timing."""
-    job = search.Job(samples=samples, minutes=minutes, **{"machine": machine(), **options})
-    race = final_race.laps if job.machine is None else partial(briefly, final_race.laps)
-    with TorchHost(model, call=call, inplace=inplace, exclude=exclude) as host, patch.object(final_race, "laps", race):
-        return search.optimize(host, job, search.Clock(minutes))
+USUAL = machine()
 
 
-def briefly(laps, calls, *, seconds, **options):
-    """With a fixed machine, the final race decides nothing."""
-    return laps(calls, seconds=min(seconds, 0.1), **options)
+class ModelledTimer(Timer):
+    """The cost model of a fixed machine, in place of all timing."""
+
+    def __init__(self, machine, evaluator, clock):
+        self.machine = machine
+        super().__init__(evaluator, clock)
+
+    def _probe(self, threads):
+        return self.machine
+
+    def requests(self, models):
+        return Laps({index: [sized.seconds(selection)] for index, (sized, selection) in enumerate(models)})
+
+    def race(self, sample, trials, seconds, rounds):
+        slowest = max((trial.seconds for trial in trials), default=1e-3)
+        return Laps({None: [2 * slowest] * 7} | {trial: [trial.seconds] * 7 for trial in trials})
+
+    def laps(self, calls, seconds, *given, **named):
+        return super().laps(calls, min(seconds, 0.05), *given, **named)
+
+    take_graph = good_width = time_forms = time_the_rest = lambda *_: None
+
+
+def optimize(model, samples, *, call=None, inplace=False, exclude=None, minutes=1, machine=USUAL, **options):
+    """`leanlstm.optimize` on that machine, or with None on this one."""
+    job = search.Job(samples=samples, minutes=minutes, **options)
+    with TorchHost(model, call=call, inplace=inplace, exclude=exclude) as host:
+        return search.optimize(host, job, search.Clock(minutes), partial(ModelledTimer, machine) if machine else Timer)
 
 
 class Tagger(nn.Module):

@@ -10,7 +10,7 @@ from torch import nn
 from torch.nn.functional import mse_loss
 
 import leanlstm
-from leanlstm.search.judge import Judge
+from leanlstm.search.evaluator import Evaluator
 
 
 def batches(model):
@@ -73,8 +73,8 @@ def test_a_model_without_an_lstm_or_with_nan_is_refused():
 
 def failing_after(checks, fails, monkeypatch):
     """A score that is sound until so many plans have been checked."""
-    model, samples, trials, check = Tagger(), sequences(), [], Judge.check
-    monkeypatch.setattr(Judge, "check", lambda *given, **named: trials.append(check(*given, **named)) or trials[-1])
+    model, samples, trials, check = Tagger(), sequences(), [], Evaluator.check
+    monkeypatch.setattr(Evaluator, "check", lambda *given, **named: trials.append(check(*given, **named)) or trials[-1])
     return model, samples, lambda each: fails() if len(trials) >= checks else -error_on(samples, each, model)
 
 

@@ -7,12 +7,13 @@ import pytest
 
 from leanlstm.core.plan import Choice
 from leanlstm.search.errors import Error
+from leanlstm.search.evaluator import root_probabilities
 from leanlstm.search.job import Job
-from leanlstm.search.judge import Judge, Trial, root_probabilities
+from leanlstm.search.judge import Judge, Trial
 
 
 def judged(*errors_and_drops, resized=False, from_scratch=()):
-    judge = Judge(SimpleNamespace(answers=[]), Job(samples=[], score=len, max_drop=1), SimpleNamespace(seconds=[]))
+    judge = Judge(Job(samples=[], score=len, max_drop=1))
     judge.original_score = 0.0
     for index, (error, drop) in enumerate(errors_and_drops):
         sized = SimpleNamespace(is_resized=resized, trained=True, from_scratch=index in from_scratch)
@@ -45,8 +46,7 @@ def test_a_model_that_learnt_from_scratch_is_not_judged_by_the_cuts():
 def of_real_values(*errors_and_drops, predicts_values=True):
     """Without its matrices, at a distance of 1, the model loses 100 budgets."""
     judge = judged(*errors_and_drops, resized=True)
-    judge.predicts_values = predicts_values
-    judge.note_ruin(-100.0)
+    judge.drop_per_square = 100.0 * predicts_values
     return judge
 
 
@@ -55,7 +55,6 @@ def test_a_good_score_far_from_the_original_is_believed_of_classes_and_not_of_re
     judge = of_real_values((0.1, 0.3), (0.35, -0.5), predicts_values=predicts_values)
     near, far = judge.trials
     assert (judge.passes(near), judge.passes(far)) == (True, not predicts_values)
-    assert (judge.hopeful_excess(far) > 1) == predicts_values
 
 
 def test_many_lucky_rounds_of_one_model_do_not_vouch_for_each_other():
@@ -70,7 +69,7 @@ def test_real_values_far_from_the_original_pass_if_they_beat_it_by_far():
 
 @pytest.mark.parametrize(("rank", "passes"), [(None, True), (8, False)])
 def test_what_is_fitted_to_a_few_samples_takes_the_error_margin_twice(rank, passes):
-    judge = Judge(None, Job(samples=[], max_error=0.02), SimpleNamespace(seconds=[]))
+    judge = Judge(Job(samples=[], max_error=0.02))
     sized = SimpleNamespace(is_resized=False, trained=False)
     few, many = (
         Trial(sized, {"map": Choice("int8", rank)}, {}, Error(0.013, 0.013, 0.013 * margin), None, False)
@@ -79,14 +78,14 @@ def test_what_is_fitted_to_a_few_samples_takes_the_error_margin_twice(rank, pass
     assert (judge.passes(few), judge.passes(many)) == (passes, True)
 
 
-def test_noisy_scores_cost_a_smaller_model_a_wider_margin():
-    noisy = (0.10, 2.0), (0.11, -1.6), (0.12, 0.3)
-    assert (verdicts(*noisy)[2], verdicts(*noisy, resized=True)[2]) == (True, False)
+def test_noisy_scores_cost_a_wider_margin():
+    steady, noisy = [(0.10, 0.4), (0.11, 0.5), (0.12, 0.6)], [(0.10, 2.0), (0.11, -1.6), (0.12, 0.6)]
+    assert (verdicts(*steady)[2], verdicts(*noisy)[2]) == (True, False)
 
 
-def test_one_bad_score_among_good_ones_leaves_more_hope_than_steady_bad_ones():
-    unlucky, poor = judged((0.10, 0.0), (0.11, 0.1), (0.12, 2.0)), judged((0.10, 1.6), (0.11, 1.8), (0.12, 2.0))
-    assert unlucky.hopeful_excess(unlucky.trials[2]) < poor.hopeful_excess(poor.trials[2]) / 2
+@pytest.mark.parametrize("drop", [np.nan, np.inf, -np.inf])
+def test_a_score_that_is_not_finite_never_passes(drop):
+    assert verdicts((0.1, 0.0), (0.1, drop)) == [True, False]
 
 
 def test_logits_are_compared_by_their_probabilities():

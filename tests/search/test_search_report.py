@@ -12,7 +12,7 @@ import pytest
 from search_cases import Tagger, optimize, sequences
 
 from leanlstm.core import Plan, Recipe
-from leanlstm.search import Result, state
+from leanlstm.search import Result, clock
 from leanlstm.search.stages import recurrent_share
 
 SCORE = {"before": 0.9, "after": 0.895, "max_drop": 0.01}
@@ -224,11 +224,11 @@ def test_a_search_states_the_share_of_the_lstm(report, monkeypatch, pause, timed
             time.sleep(pause)
         return model(x)
 
-    monkeypatch.setattr(state, "LONGEST_RACE", 0.08)
+    monkeypatch.setitem(clock.LONGEST, "race", 0.08)
     if not timed:
         monkeypatch.setattr(recurrent_share, "FEWEST_CALLS", math.inf)
     samples = sequences(3, steps=2 if pause else 200, batch=1)
-    result = optimize(Tagger(), samples, call=call, plan=Plan({"lstm.l0.input": Recipe()}))
+    result = optimize(Tagger(), samples, call=call, plan=Plan({"lstm.l0.input": Recipe()}), machine=None)
     found = result.plan.measured["lstm_share"]
     assert (found["of_request"] < 0.5, found["timed"]) == (bool(pause), timed)
     assert any("under half" in note for note in result.notes) == bool(pause)

@@ -1,15 +1,14 @@
-"""The contest of sizes, dropped layers, bands and fast activations, as a search chooses them."""
+"""Smaller sizes, dropped layers, bands and fast activations, as a search chooses them."""
 
 import copy
 import pickle
 import warnings
-from itertools import count
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
-from search_cases import Tagger, error_on, forms, optimize, sequences
+from search_cases import ModelledTimer, Tagger, error_on, forms, optimize, sequences
 from torch import nn
 from torch.nn import functional
 from torch.nn.functional import mse_loss
@@ -17,14 +16,14 @@ from torch.nn.utils.rnn import pack_sequence
 
 import leanlstm
 from leanlstm import Plan, Recipe
+from leanlstm.machine.timing import Laps
 from leanlstm.nn.train.distillation import Teacher
 from leanlstm.nn.train.mixing import Mixer
 from leanlstm.nn.train.teacher_cache import TeacherCache
 from leanlstm.search import candidates
+from leanlstm.search.evaluator import Evaluator
 from leanlstm.search.hosts.pytorch import TorchHost
 from leanlstm.search.judge import Judge
-from leanlstm.search.stages.students import Contest
-from leanlstm.search.state import SearchState
 
 
 def taught(model, **options):
@@ -100,7 +99,7 @@ def test_the_search_drops_layers_that_are_not_needed():
 
 
 def test_one_unlucky_score_stops_nothing(monkeypatch):
-    model, check, unlucky = Tagger(inputs=4, hidden=64), Judge.check, []
+    model, check, unlucky = Tagger(inputs=4, hidden=64), Evaluator.check, []
 
     def first_of_each_size_fails(self, sized, *arguments, **options):
         trial = check(self, sized, *arguments, **options)
@@ -109,7 +108,7 @@ def test_one_unlucky_score_stops_nothing(monkeypatch):
             trial.score -= 0.25
         return trial
 
-    monkeypatch.setattr(Judge, "check", first_of_each_size_fails)
+    monkeypatch.setattr(Evaluator, "check", first_of_each_size_fails)
     valid = sequences(4, inputs=4, steps=6)
     result = taught(model, score=lambda each: -error_on(valid, each, model), max_drop=0.25, techniques=["width"])
     assert len(unlucky) > 1
@@ -117,50 +116,22 @@ def test_one_unlucky_score_stops_nothing(monkeypatch):
 
 
 def test_a_near_miss_that_never_passes_leaves_a_wider_model(monkeypatch):
-    model, passes = Tagger(inputs=4, hidden=64), Judge.passes
+    model, excess = Tagger(inputs=4, hidden=64), Judge.excess
 
-    def only_trained_and_wide(self, trial, **options):
+    def only_trained_and_wide(self, trial, *share):
         too_small = trial.sized.narrowed and (not trial.was_trained or trial.sized.widths["lstm.l0"] < 32)
-        return not too_small and passes(self, trial, **options)
+        return 1.01 if too_small else excess(self, trial, *share)
 
-    monkeypatch.setattr(Judge, "passes", only_trained_and_wide)
-    monkeypatch.setattr(Contest, "_has_settled", lambda *_: False)  # so the narrow ones look hopeful to the end
+    monkeypatch.setattr(Judge, "excess", only_trained_and_wide)
     valid = sequences(4, inputs=4, steps=6)
     options = {"score": lambda each: -error_on(valid, each, model), "max_drop": 0.5, "minutes": 0.15}
     assert taught(model, techniques=["width"], **options).plan.widths == {"lstm.l0": 32}
 
 
-def test_a_fallback_that_misses_too_gets_no_wider_one(monkeypatch):
-    model, fallbacks, widened = Tagger(inputs=4, hidden=128), Contest._fallbacks, []
-
-    def noted(self, student):
-        for start in fallbacks(self, student):
-            widened.append(student.is_fallback)
-            yield start
-
-    def fresh_one_or_its_fallback(self, _):
-        return self._students[-1 if widened else 1]
-
-    monkeypatch.setattr(Judge, "passes", lambda self, trial, **_: not trial.sized.narrowed)
-    monkeypatch.setattr(Contest, "_fallbacks", noted)
-    monkeypatch.setattr(Contest, "_most_promising", fresh_one_or_its_fallback)
-    valid = sequences(4, inputs=4, steps=6)
-    taught(model, techniques=["width"], score=lambda each: -error_on(valid, each, model), max_drop=0.5, minutes=0.15)
-    assert widened == [False]
-
-
-def test_a_machine_that_slows_down_does_not_hide_a_faster_student(monkeypatch):
-    model, time_calls, slowdown = Tagger(inputs=4, hidden=128), SearchState.time_calls, count(1)
-
-    def ever_slower(self, calls):
-        factor = 2 ** next(slowdown)
-        return {key: factor * seconds for key, seconds in time_calls(self, calls).items()}
-
-    monkeypatch.setattr(SearchState, "time_calls", ever_slower)
-    monkeypatch.setattr(Judge, "passes", lambda self, trial, **_: trial.was_trained or not trial.sized.narrowed)
-    valid = sequences(4, inputs=4, steps=6)
-    options = {"score": lambda each: -error_on(valid, each, model), "max_drop": 2, "minutes": 0.15}
-    assert taught(model, techniques=["width"], **options).plan.widths["lstm.l0"] <= 32
+def test_a_student_that_is_no_faster_is_not_trained(monkeypatch):
+    monkeypatch.setattr(ModelledTimer, "requests", lambda self, models: Laps({0: [0.95], 1: [1.0]}))
+    result = taught(Tagger(inputs=4, hidden=64), techniques=["width"], max_error=0.01)
+    assert not any(trial["recovered"] for trial in result.plan.measured["trials"])
 
 
 def test_an_output_layer_gets_bands_and_keeps_its_frequent_words(monkeypatch):

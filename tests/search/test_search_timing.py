@@ -15,16 +15,18 @@ from leanlstm.nn.train.fine_tuning import Trainer
 from leanlstm.search import clock
 from leanlstm.search.hosts.pytorch import TorchHost
 from leanlstm.search.stages import conclusion, final_race
-from leanlstm.search.stages.recovery import SETBACKS
+from leanlstm.search.stages.forms import SETBACKS
+from leanlstm.search.stages.measurements import Measurements
+from leanlstm.search.timer import Timer
 
 
 def raced(monkeypatch, seconds, *, disturbed=False):
     """A search whose last race gives `seconds(trial)` for each round. The original takes 1."""
 
-    def laps(calls, **_):
-        return Laps({trial: [1.0] * 7 if trial is None else seconds(trial) for trial in calls}, disturbed)
+    def race(self, sample, trials, *_):
+        return Laps({None: [1.0] * 7} | {trial: seconds(trial) for trial in trials}, disturbed)
 
-    monkeypatch.setattr(final_race, "laps", laps)
+    monkeypatch.setattr(Timer, "race", race)
     return leanlstm.optimize(Tagger(), sequences(36), techniques=["precision"], minutes=0.5, max_error=0.05)
 
 
@@ -43,14 +45,16 @@ def test_a_lossy_plan_must_beat_float32_by_more_than_the_noise(monkeypatch):
 
 @pytest.mark.parametrize(("seconds", "drops"), [(0.47, False), (0.4, True)])
 def test_a_plan_that_drops_weights_must_lead_mere_rounding_by_a_tenth(monkeypatch, seconds, drops):
-    def race(search, _):
+    def conclude(original, evaluator, *others):
         finalists = [
-            search.check(dict.fromkeys(search.sized.sites, choice))
+            evaluator.check(original, dict.fromkeys(original.sites, choice))
             for choice in (Choice("int8", rank=2), Choice("int8"))
         ]
-        return final_race.Standings(Laps({None: [1.0] * 7, finalists[0]: [seconds] * 7, finalists[1]: [0.5] * 7}))
+        laps = Laps({None: [1.0] * 7, finalists[0]: [seconds] * 7, finalists[1]: [0.5] * 7})
+        monkeypatch.setattr(conclusion, "final_race", lambda *_: final_race.Standings(laps))
+        return conclusion.conclude(original, evaluator, *others)
 
-    monkeypatch.setattr(conclusion, "final_race", race)
+    monkeypatch.setattr("leanlstm.search.run.conclude", conclude)
     result = leanlstm.optimize(Tagger(), sequences(36), techniques=["precision"], minutes=0.5, max_error=10)
     assert {choice.rank for choice in result.plan.maps.values()} == {2 if drops else None}
 
@@ -83,7 +87,7 @@ def test_a_slow_model_overruns_by_no_more_than_a_tenth_and_one_call(call, minute
     """Time passes while the model runs, and a little at each look at the clock, or the engine would race for ever."""
     calls, ticks = [], itertools.count()
     warnings.filterwarnings("ignore", "leanlstm: The check had too few")
-    for module in "search.clock", "search.comparison", "machine.timing", "machine.stopwatch":
+    for module in "search.clock", "machine.timing", "machine.stopwatch":
         monkeypatch.setattr(f"leanlstm.{module}.perf_counter", lambda: call * len(calls) + 1e-3 * next(ticks))
     result = optimize(Tagger(), sequences(36), call=lambda model, x: calls.append(1) or model(x), minutes=minutes)
     assert call * len(calls) <= 66 * minutes + call
@@ -118,7 +122,7 @@ def test_training_that_does_harm_is_undone_and_stopped(monkeypatch):
 
 @pytest.mark.parametrize(
     ("owner", "name"),
-    [(final_race, "laps"), (conclusion, "add_details"), (conclusion, "timed_share"), (TorchHost, "finish")],
+    [(Timer, "race"), (Measurements, "add_details"), (conclusion, "timed_share"), (TorchHost, "finish")],
 )
 def test_ctrl_c_in_the_last_stage_keeps_the_result(owner, name, monkeypatch):
     calls, real = itertools.count(), getattr(owner, name)

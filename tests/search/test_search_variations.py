@@ -1,9 +1,11 @@
 """The budget holds on the request, and twice the budget at other levels and in longer runs than the samples show."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
-from search_cases import Tagger, error_on, forms, machine, optimize, sequences
+from search_cases import ModelledTimer, Tagger, error_on, forms, machine, optimize, sequences
 from torch import nn
 
 import leanlstm
@@ -136,7 +138,9 @@ def test_twice_the_budget_holds_once_the_memory_has_filled(way, untrained):
         outputs = [each.name for each in ModelHost(whole)._session.get_outputs()]
         host = ModelHost(whole, state=dict(zip(outputs[1:], "hc", strict=True)))
         clips = [[{"x": frame.numpy()} for frame in x.split(1, 1)] for x in short]
-        stepper = search.optimize(host, search.Job(samples=clips, machine=machine()), search.Clock(0.5)).model
+        stepper = search.optimize(
+            host, search.Job(samples=clips), search.Clock(0.5), partial(ModelledTimer, machine())
+        ).model
 
         def fast(x):
             stream = stepper.stream()

@@ -207,7 +207,7 @@ def test_new_weights_for_a_narrowed_layer_are_taken_only_if_they_fit():
 
 
 def test_a_winner_with_a_form_that_was_never_shortlisted_gets_a_reason(monkeypatch):
-    monkeypatch.setattr("leanlstm.search.stages.conclusion._finalists", lambda shop: shop.judge.trials[:1])
-    monkeypatch.setattr("leanlstm.search.run.shortlist", lambda site, choices, costs: choices[:1])
+    monkeypatch.setattr("leanlstm.search.stages.conclusion._finalists", lambda judge, *_: judge.trials[:1])
+    monkeypatch.setattr("leanlstm.search.stages.forms.shortlist", lambda site, choices, costs: choices[:1])
     plan = optimize(Tagger(), sequences(), techniques=["precision", "width"]).plan
     assert "int8 for all cells" in plan.measured["maps"]["lstm.l0.input"]["reason"]

@@ -4,13 +4,12 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import islice, tee
-from time import perf_counter
 from typing import Any
 
 import numpy as np
 
 from leanlstm.calls.outputs import Outputs
-from leanlstm.search.clock import OutOfTimeError, within
+from leanlstm.search.clock import OutOfTimeError, timed, within
 from leanlstm.search.errors import Error, Tally, largest_of
 from leanlstm.search.hosts.protocol import Host
 
@@ -103,9 +102,8 @@ class Comparison:
     def _run(self, samples: Iterable[Any]) -> Iterator[Any]:
         self.seconds = []
         for sample in samples:
-            start = perf_counter()
-            output = self._host.output(sample)
-            self.seconds.append(perf_counter() - start)
+            output, seconds = timed(self._host.output, sample)
+            self.seconds.append(seconds)
             yield output
 
     def _own_errors(self, error: Callable[[Any, Any], Any], count: int | None) -> list[float]:

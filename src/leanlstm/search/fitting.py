@@ -19,10 +19,6 @@ from leanlstm.search.clock import Clock
 from leanlstm.search.detectors import calibrate_detector, with_detector
 from leanlstm.search.sites import EXACT, Selection, Site
 
-# Generous guesses, which the clock goes by until it has timed a like step.
-SECONDS_PER_WORK = {"rounding": 4e-8, "compensating": 2e-7, "pruning": 2e-7, "cp": 2e-8, "spectrum": 5e-10}
-DETECTOR_SECONDS = 2.0
-
 
 class Fitter:
     """Rewrites the maps of `parts`, and remembers the work that is slow to repeat.
@@ -97,7 +93,7 @@ class Fitter:
             except ValueError as error:
                 raise ValueError(f"{site.name}: {error}") from None
             if choice.precision == "dynamic" and site.watched is not None:
-                with self._clock.step("detector", guess=DETECTOR_SECONDS):
+                with self._clock.step("detector"):
                     found = self._calibrated(site, choice, found, site.watched)
         elif rewrite == "prune":
             whole, density = self._fitted(site, earlier), choice.density or 1
@@ -119,7 +115,7 @@ class Fitter:
 
     def _step(self, kind: str, site: Site, work_per_weight: float = 1.0) -> AbstractContextManager[None]:
         work = site.original.inputs * site.original.outputs * work_per_weight
-        return self._clock.step(kind, work, SECONDS_PER_WORK[kind])
+        return self._clock.step(kind, work)
 
     def _calibrated(self, site: Site, choice: Choice, linear_map: LinearMap, call: Call) -> LinearMap:
         network = self._parts[site.part]

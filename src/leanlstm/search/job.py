@@ -8,17 +8,15 @@ from typing import Any
 
 from leanlstm.core import Plan
 from leanlstm.core.errors import refuse_class
-from leanlstm.machine import Machine
 
 TECHNIQUES = ("precision", "svd", "cp", "width", "depth", "sparsity", "activations")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Job:
-    """The arguments of `leanlstm.optimize`, and two more.
+    """The arguments of `leanlstm.optimize`, and one more.
 
     Attributes:
-        machine: one whose cost model stands in for all timing.
         standard_onnx: whether the result is to run in ONNX Runtime's own operators.
     """
 
@@ -35,7 +33,6 @@ class Job:
     minutes: float = 2
     seed: int = 0
     threads: int = 1
-    machine: Machine | None = None
     standard_onnx: bool = False
 
     def __post_init__(self) -> None:

@@ -1,6 +1,7 @@
 """The float32 parts whose maps a search rewrites: the model's own, or narrower ones."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 
 from leanlstm.calls.call import Call
 from leanlstm.calls.observer import Observer
@@ -10,45 +11,66 @@ from leanlstm.machine import Machine
 from leanlstm.search.clock import Clock
 from leanlstm.search.costs import Costs
 from leanlstm.search.fitting import Fitter
-from leanlstm.search.sites import EXACT, Selection, find_sites
+from leanlstm.search.sites import EXACT, Selection, Site, find_sites
 from leanlstm.search.stages.sensitivity import Sensitivities
 
 
-class SizedModel:
-    """`captured` is what reached each part during the request.
+@dataclass
+class Workload:
+    """A request on a machine, which is the same at every size.
 
     Attributes:
+        captured: what reached each part.
+        fixed_seconds: the part of it that no choice of a form changes: activations, other layers, Python.
+    """
+
+    machine: Machine
+    captured: Mapping[str, list[Call]]
+    fixed_seconds: float
+
+
+class SizedModel:
+    """
+    Attributes:
         exact: float32 for every map.
-        fixed_seconds: the part of a request that no choice of a form changes: activations, other layers, Python.
         narrowed: the width of each layer that is narrower than in the user's model.
         trained: whether the parts have been fine-tuned.
         from_scratch: whether they go back to random weights, and not to the original's.
+        calibrated: on how many samples, or None if it has not been.
     """
 
-    def __init__(
-        self, parts: Mapping[str, Part], machine: Machine, captured: Mapping[str, list[Call]], clock: Clock
-    ) -> None:
-        self.parts, self._clock = dict(parts), clock
-        self.sites = find_sites(parts)
-        self.exact: Selection = dict.fromkeys(self.sites, EXACT)
-        self.fitter, self.observer = Fitter(self.sites, parts, clock), Observer(parts)
-        self.costs = Costs(machine, self.sites, captured)
+    def __init__(self, parts: Mapping[str, Part], workload: Workload, clock: Clock) -> None:
+        self.workload, self._clock = workload, clock
+        self.parts: dict[str, Part] = {}
+        self.sites: dict[str, Site] = {}
         self.sensitivities: Sensitivities | None = None
-        self.fixed_seconds = machine.seconds_per_call
         self.narrowed: dict[str, int] = {}
+        self.calibrated: int | None = None
         self.trained = self.from_scratch = False
+        self.add(parts)
+
+    def add(self, parts: Mapping[str, Part]) -> None:
+        self.parts, self.sites = self.parts | dict(parts), self.sites | find_sites(parts)
+        self.exact: Selection = dict.fromkeys(self.sites, EXACT)
+        self.observer = Observer(self.parts)
+        self.costs = Costs(self.workload.machine, self.sites, self.workload.captured)
+        self.refit()
 
     def refit(self) -> None:
         """Forgets the maps that were fitted before the sites were calibrated."""
         self.fitter = Fitter(self.sites, self.parts, self._clock)
 
-    def inherit(self, other: "SizedModel") -> None:
-        """Takes over what is known of each map's place in the model."""
-        for name in self.sites.keys() & other.sites.keys():
-            own, known = self.sites[name], other.sites[name]
+    def resized(self, parts: Mapping[str, Part], *, trained: bool = False, fresh: bool = False) -> "SizedModel":
+        """One of smaller `parts`, which takes over what is known of each map's place in the model."""
+        sized, before = SizedModel(parts, self.workload, self._clock), self.widths
+        sized.narrowed = {n: width for n, width in sized.widths.items() if width < before[n] or n in self.narrowed}
+        sized.trained, sized.from_scratch = trained or self.trained, fresh or self.from_scratch
+        for name in sized.sites.keys() & self.sites.keys():
+            own, known = sized.sites[name], self.sites[name]
             own.table, own.reached, own.checked, own.exposed = known.table, known.reached, known.checked, known.exposed
-            if own.table is not None and isinstance(part := self.parts[own.part], EmbeddedNetwork):
+            if own.table is not None and isinstance(part := parts[own.part], EmbeddedNetwork):
                 own.table = part.rows
+        return sized
 
     @property
     def widths(self) -> dict[str, int]:
@@ -65,11 +87,18 @@ class SizedModel:
     def is_resized(self) -> bool:
         return bool(self.narrowed or self.depths)
 
+    @property
+    def stepped(self) -> list[str]:
+        """The networks that a request calls for a single step."""
+        networks = [name for name, part in self.parts.items() if isinstance(part, Network)]
+        return [name for name in networks if sum(len(call.x) for call in self.workload.captured[name]) == 1]
+
     def seconds(self, selection: Selection) -> float:
         """What a request is expected to take."""
         fast = [self.sites[name] for name, choice in selection.items() if choice.activations == "fast"]
         saved = sum(self.costs.saved_by_fast_activations(site) for site in fast if site.role == "recurrent")
-        return max(self.fixed_seconds - saved, self.fixed_seconds / 2) + self.map_seconds({**self.exact, **selection})
+        fixed = self.workload.fixed_seconds
+        return max(fixed - saved, fixed / 2) + self.map_seconds({**self.exact, **selection})
 
     def map_seconds(self, selection: Selection) -> float:
         return sum(self.costs.seconds(self.sites[name], choice) for name, choice in selection.items())

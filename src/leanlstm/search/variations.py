@@ -10,13 +10,12 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import cycle, islice
-from time import perf_counter
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from leanlstm.core.arrays import Array
-from leanlstm.search.clock import within
+from leanlstm.search.clock import timed, within
 from leanlstm.search.hosts.protocol import Host
 
 FRAME = 256  # values that have one level: 16 ms of a waveform, or about one row of its spectrum
@@ -128,9 +127,8 @@ class Variations:
                 if self._steps(self._joined(samples[:1], axis, 2)) > steps:
                     times = 2
                 while 1 < times < wanted and took < seconds / 2:
-                    longer, start = self._joined(samples, axis, more := min(2 * times, wanted)), perf_counter()
-                    self._host.output(longer)
-                    times, took = more, perf_counter() - start
+                    _, took = timed(self._host.output, self._joined(samples, axis, more := min(2 * times, wanted)))
+                    times = more
             if times > 1:
                 return axis, times
         return None, 1

@@ -8,8 +8,6 @@ from leanlstm.core import Part, maps_of
 from leanlstm.search.clock import Clock
 from leanlstm.search.hosts.protocol import Host
 
-SECONDS_PER_WEIGHT = 3e-8  # a guess at the time to put one in place, until that has been measured
-
 
 class HostWithDeadline:
     """Each method that can take long raises `OutOfTimeError` if it is not expected to end in time."""
@@ -22,7 +20,7 @@ class HostWithDeadline:
 
     def use(self, parts: Mapping[str, Part]) -> None:
         if work := weights_of(self._host.unprepared(parts)):
-            with self._clock.step("packing", work, SECONDS_PER_WEIGHT):
+            with self._clock.step("packing", work):
                 self._host.use(parts)
         else:
             self._host.use(parts)
@@ -55,4 +53,4 @@ def weights_of(parts: Mapping[str, Part]) -> int:
 
 
 def seconds_to_pack(clock: Clock, parts: Mapping[str, Part]) -> float:
-    return clock.expected("packing", weights_of(parts), SECONDS_PER_WEIGHT)
+    return clock.expected("packing", weights_of(parts))

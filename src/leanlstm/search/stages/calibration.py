@@ -1,58 +1,54 @@
 """Learns from the samples what each map is given."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from contextlib import suppress
 from itertools import chain
 from typing import Any
 
 import numpy as np
 
-from leanlstm.calls.call import Call
 from leanlstm.calls.observer import Observer
 from leanlstm.core import LSTM
 from leanlstm.core.arrays import Array
 from leanlstm.search.clock import Clock, OutOfTimeError, within
+from leanlstm.search.evaluator import Evaluator
 from leanlstm.search.hosts.protocol import Host
-from leanlstm.search.sites import Site
+from leanlstm.search.log import Log
+from leanlstm.search.sized_model import SizedModel
 from leanlstm.search.variations import share_of
 
 
-def calibrate(
-    host: Host, observer: Observer, sites: Mapping[str, Site], samples: list[Any], seconds: float, clock: Clock
-) -> int:
-    """Gives each site its Gram matrix. Returns how many of the samples there was time for."""
-    grams, used = _grams(host, observer, samples, seconds, clock)
-    for name, gram in grams.items():
-        sites[name].gram = gram
+def calibrate(sized: SizedModel, evaluator: Evaluator, clock: Clock, log: Log) -> None:
+    """Gives each site its Gram matrix. The variations add as much energy again, in fixed shares, or loud ones would
+    have all. A fit spends no accuracy on directions that the matrix lacks, and at another level other units are active.
+    """
+    log.announce("calibrating")
+    sites, observer, seconds = sized.sites, sized.observer, clock.allowance("calibration")
+    evaluator.host.use(sized.parts)
+    found, sized.calibrated = grams(evaluator.host, observer, evaluator.samples.calibration, seconds, clock)
+    energies = {name: np.trace(gram) for name, gram in found.items()}
     for name, call in observer.longest.items():
         # A host that carries the state hands back a bare pair, which would restart the detector at every call.
         site = sites[name]
         if site.kind is LSTM and site.gates and site.part not in observer.given_state and len(call.x) > 1:
             site.watched = call
-    return used
+    with clock.stage("calibration"):
+        for variation, samples in (varied := evaluator.varied_calibration()).items():
+            share = share_of(variation, varied)
+            with suppress(Exception):  # the model need not take every one
+                for name, gram in grams(evaluator.untimed, observer, samples, share * seconds / 2, clock)[0].items():
+                    if name in energies and 0 < (energy := np.trace(gram)) < np.inf:
+                        found[name] += share * energies[name] / energy * gram
+    for name, gram in found.items():
+        sites[name].gram = gram
+    sized.refit()
 
 
-def widen(
-    host: Host, observer: Observer, sites: Mapping[str, Site], varied: Mapping[str, Iterable[Any]], clock: Clock
-) -> None:
-    """Adds as much energy again to each Gram matrix from the variations, in fixed shares, or loud ones would have all.
-
-    A fit spends no accuracy on the directions that its Gram matrix lacks, and at another level other units are active.
-    """
-    seconds = clock.left / 2  # the rest is for the one sample that each takes in any case
-    energies = {name: np.trace(site.gram) for name, site in sites.items() if site.gram is not None}
-    for variation, samples in varied.items():
-        share = share_of(variation, varied)
-        with suppress(Exception):  # the model need not take every one
-            for name, gram in _grams(host, observer, samples, share * seconds, clock)[0].items():
-                if name in energies and 0 < (energy := np.trace(gram)) < np.inf:
-                    sites[name].gram += share * energies[name] / energy * gram
-
-
-def _grams(
+def grams(
     host: Host, observer: Observer, samples: Iterable[Any], seconds: float, clock: Clock
 ) -> tuple[dict[str, Array], int]:
+    """By map, and how many of the samples there was time for."""
     sums: dict[str, Array] = {}
     counts: dict[str, int] = defaultdict(int)
     used, guess = 0, 2 * clock.longest("packing", "call")
@@ -67,23 +63,22 @@ def _grams(
     return {name: total / max(counts[name], 1) for name, total in sums.items()}, used
 
 
-def find_tables(host: Host, sites: Mapping[str, Site], rows: Mapping[str, Array]) -> None:
-    """Gives a site the embedding that all its `rows` came from. The engine checks every row again as it runs."""
-    embeddings = host.embeddings()
-    for name, seen in rows.items():
-        site = sites[name]
-        for table in embeddings if site.role == "input" else ():
-            if np.isfinite(table).all() and set(map(bytes, seen)) <= set(map(bytes, table)):
-                site.table = table
+def find_tables(host: Host, sized: SizedModel, clock: Clock) -> None:
+    """Gives a site the embedding that all its inputs in the request came from. The engine checks each again."""
+    if not (embeddings := host.embeddings()):
+        return
+    with clock.step("observing", guess=2 * clock.longest("packing", "call")):
+        for name, seen in sized.observer.rows(sized.workload.captured).items():
+            site = sized.sites[name]
+            for table in embeddings if site.role == "input" else ():
+                if np.isfinite(table).all() and set(map(bytes, seen)) <= set(map(bytes, table)):
+                    site.table = table
 
 
-def mark_reached(
-    host: Host, sites: Mapping[str, Site], request: Mapping[str, list[Call]], held_back: list[Any]
-) -> None:
-    """`request` is what it captured."""
+def mark_reached(host: Host, sized: SizedModel, held_back: list[Any]) -> None:
     with suppress(OutOfTimeError):
-        for captured in chain([request], map(host.capture, held_back)):
-            for site in sites.values():
+        for captured in chain([sized.workload.captured], map(host.capture, held_back)):
+            for site in sized.sites.values():
                 site.reached |= bool(captured[site.part])
-            if all(site.reached for site in sites.values()):
+            if all(site.reached for site in sized.sites.values()):
                 return

@@ -4,15 +4,19 @@ import math
 from contextlib import suppress
 
 from leanlstm.core import Network, Plan
-from leanlstm.search.clock import OutOfTimeError
+from leanlstm.search.clock import Clock, OutOfTimeError
+from leanlstm.search.evaluator import Evaluator
 from leanlstm.search.frontier import WORTHWHILE
-from leanlstm.search.judge import REQUEST, Trial
+from leanlstm.search.job import Job
+from leanlstm.search.judge import ERROR, REQUEST, SCORE, Judge, Trial
+from leanlstm.search.log import Log
 from leanlstm.search.result import Result
+from leanlstm.search.sized_model import SizedModel
 from leanlstm.search.stages.evidence import weigh_evidence
 from leanlstm.search.stages.final_race import LEAST_GAIN, Standings, final_race, is_a_gain
-from leanlstm.search.stages.measurements import Details, add_details, measurements
+from leanlstm.search.stages.measurements import Measurements
 from leanlstm.search.stages.recurrent_share import estimated_share, timed_share
-from leanlstm.search.state import SearchState
+from leanlstm.search.timer import Timer
 from leanlstm.search.wording import (
     AS_A_MODEL,
     INTERRUPTION,
@@ -29,102 +33,87 @@ WITHIN_REACH = 1.3  # of the best expected time; sums of the maps' timings are n
 # What the samples do not use, other inputs may. So a plan that drops weights errs more on those than the check shows,
 # and is worth the risk only if it gains this much over one that only rounds them.
 WORTH_DROPPING = 0.1
-GRACE = 0.04  # of the whole time; the last timing is worth running this much over
 
 
-def conclude(search: SearchState) -> Result:
-    search.clock.reserved = search.finishing_seconds - GRACE * search.clock.total
-    finalists = _finalists(search)
-    if unscored := sum(trial.score is not None and math.isnan(trial.score) for trial in search.judge.trials):
-        search.notes.append(f"score returned NaN for {unscored} of the plans, which were turned down.")
-    standings = final_race(search, finalists)
-    winner = _winner(search, standings)
-    search.sized = search.original if winner is None else winner.sized
-    if not standings.timing(winner).gain.reliable:
-        search.notes.append(UNRELIABLE.format(standings.doubt))
+def conclude(original: SizedModel, evaluator: Evaluator, timer: Timer, clock: Clock, log: Log) -> Result:
+    host, job, judge = evaluator.host, evaluator.job, evaluator.judge
+    finalists = _finalists(judge, job, log)
+    if unscored := sum(trial.score is not None and math.isnan(trial.score) for trial in judge.trials):
+        log.note(f"score returned NaN for {unscored} of the plans, which were turned down.")
+    standings = final_race(finalists, evaluator.samples.request, timer, log)
+    winner = _winner(standings, judge, job, log)
+    timing = standings.timing(winner)
+    if not timing.gain.reliable:
+        log.note(UNRELIABLE.format(standings.doubt))
     if winner is not None and standings.whole is not None:
-        before, after = standings.timing(winner).before, standings.whole.median(winner)
-        search.notes.append(AS_A_MODEL.format(microseconds(after), before / after))
-    weigh_evidence(search, lossy=winner is not None and not winner.is_lossless)
+        after = standings.whole.median(winner)
+        log.note(AS_A_MODEL.format(microseconds(after), timing.before / after))
+    weigh_evidence(original, evaluator, log, lossy=winner is not None and not winner.is_lossless)
 
-    share, details = estimated_share(search, winner, standings.timing(winner)), Details()
+    share, measured = estimated_share(winner, timing, original), Measurements(winner, original, evaluator, log)
     try:
         with suppress(OutOfTimeError):
-            add_details(search, winner, details)
-            share = share if search.host.whole else timed_share(search, winner, standings.timing(winner))
+            measured.add_details(timer, clock)
+            share = share if host.whole else timed_share(winner, timing, evaluator, timer, clock)
     except KeyboardInterrupt:
-        search.note_once(INTERRUPTION)
-    families = {part.kind.family for part in search.host.parts.values() if isinstance(part, Network)}
-    share = share._replace(cells=families.pop() if len(families) == 1 else "recurrent", whole=search.host.whole)
+        log.note(INTERRUPTION)
+    families = {part.kind.family for part in host.parts.values() if isinstance(part, Network)}
+    share = share._replace(cells=families.pop() if len(families) == 1 else "recurrent", whole=host.whole)
     if is_small(share._asdict()):
-        search.notes.append(small_share_note(share._asdict()))
+        log.note(small_share_note(share._asdict()))
 
-    parts = {} if winner is None else winner.parts
     try:
-        model = search.host.finish(parts)
+        model = host.finish(measured.parts)
     except KeyboardInterrupt:  # all is decided by now, and a second one still ends it
-        search.note_once(INTERRUPTION)
-        model = search.host.finish(parts)
-    measured = measurements(search, winner, standings, details, share)
-    return Result(
-        model,
-        Plan(
-            {} if winner is None else dict(winner.selection),
-            measured,
-            dict(search.sized.narrowed),
-            depths=search.sized.depths,
-        ),
-    )
+        log.note(INTERRUPTION)
+        model = host.finish(measured.parts)
+    sized, figures = measured.sized, measured.as_json(standings, share, clock.elapsed)
+    return Result(model, Plan(dict(measured.selection), figures, dict(sized.narrowed), depths=sized.depths))
 
 
-def _finalists(search: SearchState) -> list[Trial]:
+def _finalists(judge: Judge, job: Job, log: Log) -> list[Trial]:
     """The likely fastest come first. Mere rounding and float32 are among them, since a plan must beat those too."""
-    judge = search.judge
     passing = [trial for trial in judge.trials if judge.passes(trial)]
-    if search.job.plan is not None:
-        if not search.planned:
-            search.warn("The plan was not used, as the search ended before it was checked")
-        elif (best := min(search.planned, key=judge.harm)) in passing:
+    if job.plan is not None:
+        if not judge.planned:
+            log.warn("The plan was not used, as the search ended before it was checked")
+        elif (best := min(judge.planned, key=judge.excess)) in passing:
             return [best]
         else:
-            search.warn(f"The plan was not used, as it is over budget: {_shortfall(search, best)}")
+            log.warn(f"The plan was not used, as it is over budget: {_shortfall(best, judge, job)}")
         return passing[:1]
     expected = {trial: trial.seconds for trial in passing}
-    passing.sort(key=lambda trial: (expected[trial], judge.harm(trial)))
-    if search.job.machine is not None:
-        return passing[:1]
+    passing.sort(key=lambda trial: (expected[trial], judge.excess(trial)))
     near = [trial for trial in passing if expected[trial] <= WITHIN_REACH * expected[passing[0]]]
     rounded, exact = [trial for trial in near if trial.only_rounds], [trial for trial in passing if trial.is_lossless]
     return list(dict.fromkeys([*near[:FINALISTS], *rounded[:1], *exact[:1]]))
 
 
-def _winner(search: SearchState, standings: Standings) -> Trial | None:
+def _winner(standings: Standings, judge: Judge, job: Job, log: Log) -> Trial | None:
     """The most accurate finalist that no other beats by more than the noise."""
-    finalists, trials = standings.finalists, search.judge.trials
+    finalists, trials = standings.finalists, judge.trials
     if not finalists:
         exact = next((trial for trial in trials if trial.is_lossless), None)
         if exact is None:
-            search.notes.append("This is the original model, as the search ended before any plan had passed.")
+            log.note("This is the original model, as the search ended before any plan had passed.")
         else:
-            reason = f"even in float32, {_shortfall(search, exact)}"
-            search.notes.append(f"This is the original model, as no plan kept to the budget: {reason}.")
+            reason = f"even in float32, {_shortfall(exact, judge, job)}"
+            log.note(f"This is the original model, as no plan kept to the budget: {reason}.")
         return None
-    if search.job.machine is not None:
-        return finalists[0]
     fastest = max(finalists, key=lambda trial: standings.gain(trial, None).ratio)
     faster = [trial for trial in finalists if is_a_gain(standings.gain(trial, None))]
     if not faster:
         ratio, noise, _ = standings.gain(fastest, None)
         within = f", which is within the noise of {noise:.0%}" if ratio > LEAST_GAIN else ""
-        search.notes.append(f"This is the original model, as the best plan ran at {ratio:.2f} times its speed{within}.")
+        log.note(f"This is the original model, as the best plan ran at {ratio:.2f} times its speed{within}.")
         return None
     # As a Model, since Python's own cost would hide most of a difference between small ones.
     laps = standings.whole if standings.whole is not None else standings.laps
     fastest = max(faster, key=lambda trial: laps.gain(trial, faster[0]).ratio)
     close = [trial for trial in faster if not laps.gain(fastest, trial).exceeds(_lead_needed(fastest, trial))]
     winner = min(close, key=lambda trial: (not trial.is_lossless, trial.error.guarded))
-    if search.job.plan is None:
-        _note_nearest_failure(search, winner, standings)
+    if job.plan is None:
+        _note_nearest_failure(winner, standings, judge, job, log)
     return winner
 
 
@@ -132,32 +121,30 @@ def _lead_needed(faster: Trial, slower: Trial) -> float:
     return 1 + (WORTH_DROPPING if slower.only_rounds and not faster.only_rounds else WORTHWHILE)
 
 
-def _note_nearest_failure(search: SearchState, winner: Trial, standings: Standings) -> None:
+def _note_nearest_failure(winner: Trial, standings: Standings, judge: Judge, job: Job, log: Log) -> None:
     own = standings.seconds(winner, winner)
-    gains = {trial: own / standings.seconds(trial, winner) - 1 for trial in search.judge.trials}
-    if rejected := [trial for trial, gain in gains.items() if gain > WORTHWHILE and not search.judge.passes(trial)]:
-        nearest = min(rejected, key=lambda trial: (round(gains[trial], 2), search.judge.harm(trial)))
-        search.notes.append(f"A plan about {gains[nearest]:.0%} faster was turned down: {_shortfall(search, nearest)}.")
+    gains = {trial: own / standings.seconds(trial, winner) - 1 for trial in judge.trials}
+    if rejected := [trial for trial, gain in gains.items() if gain > WORTHWHILE and not judge.passes(trial)]:
+        nearest = min(rejected, key=lambda trial: (round(gains[trial], 2), judge.excess(trial)))
+        log.note(f"A plan about {gains[nearest]:.0%} faster was turned down: {_shortfall(nearest, judge, job)}.")
 
 
-def _shortfall(search: SearchState, trial: Trial) -> str:
-    judge, job, error = search.judge, search.job, trial.error
-    within = judge.within_budget(trial)
-    if within and (unseen := judge.unseen_changes(trial)):
+def _shortfall(trial: Trial, judge: Judge, job: Job) -> str:
+    over, error = judge.over_budget(trial), trial.error
+    if over is None and (unseen := judge.unseen_changes(trial)):
         return f"it changed {listed(unseen)}, which the check cannot see"
     if trial.score is not None and math.isnan(trial.score):
         return "score returned NaN for it"
-    if name := judge.failed_on(trial):
-        subject = name if name == REQUEST else f"{name} samples"
-        return f"its error was {trial.beyond[name]:.3g} on {subject}, where {judge.limit(trial, name):.3g} is allowed"
-    if judge.holds_error and (within or trial.score is None or not error.guarded <= job.max_error):
+    name = over or (ERROR if judge.holds_error else SCORE)
+    if name == ERROR:
         found = f"its error was {error.value:.3g}"
         if error.value < error.guarded and not trial.is_lossless:
             found += f", but {error.guarded:.3g} in what can change of {output_name(error.output)}"
         found += f", against max_error={job.max_error:g}"
-    else:
-        assert judge.original_score is not None
-        assert trial.score is not None
-        drop = judge.original_score - trial.score
+    elif name == SCORE:
+        drop = judge.drop(trial)
         found = f"its score {'fell' if drop >= 0 else 'rose'} by {abs(drop):.3g}, against max_drop={job.max_drop:g}"
-    return f"{found}, which leaves too little margin for new data" if within else found
+    else:
+        subject = name if name == REQUEST else f"{name} samples"
+        found = f"its error was {trial.beyond[name]:.3g} on {subject}, where {judge.limit(trial, name):.3g} is allowed"
+    return found if over else f"{found}, which leaves too little margin for new data"

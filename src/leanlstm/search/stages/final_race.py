@@ -1,20 +1,18 @@
 """Times the finalists against the original, each just as it would be returned."""
 
-import statistics
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from leanlstm.machine import Gain, laps
+from leanlstm.machine import Gain
 from leanlstm.machine.timing import LONG_CALL, Laps
 from leanlstm.search.clock import OutOfTimeError
 from leanlstm.search.judge import Trial
-from leanlstm.search.state import SearchState
+from leanlstm.search.log import Log
+from leanlstm.search.timer import WANTED_ROUNDS, Timer
 from leanlstm.search.wording import INTERRUPTION
 
 LEAST_GAIN = 1.05  # two copies of one model can differ by nearly as much, in every round, by where their weights lie
-ROUNDS = 21
-WANTED_ROUNDS = 7  # slow calls get the time for these, if there is that much
 BRIEF_RACE = 0.2  # seconds, after Ctrl-C
 LEAST_TIME = 0.1  # of the winner's, for an estimate of another plan's
 
@@ -80,59 +78,15 @@ def is_a_gain(gain: Gain) -> bool:
     return gain.exceeds(LEAST_GAIN)
 
 
-def final_race(search: SearchState, finalists: list[Trial]) -> Standings:
+def final_race(finalists: list[Trial], request: object, timer: Timer, log: Log) -> Standings:
     with suppress(OutOfTimeError):
         try:
-            found = Standings(race_models(search, search.samples.request, finalists, 2 * search.race_seconds))
-            return replace(found, whole=_race_whole(search, found.finalists))
+            found = Standings(timer.race(request, finalists, 2 * timer.race_seconds, WANTED_ROUNDS))
+            return replace(found, whole=timer.race_as_models(found.finalists))
         except KeyboardInterrupt:
-            search.note_once(INTERRUPTION)
-        if _call_seconds(search) < LONG_CALL:
+            log.note(INTERRUPTION)
+        if timer.call_seconds < LONG_CALL:
             with suppress(KeyboardInterrupt):
-                return Standings(race_models(search, search.samples.request, finalists, BRIEF_RACE, rounds=1))
-    before = _call_seconds(search)
+                return Standings(timer.race(request, finalists, BRIEF_RACE, 1))
+    before = timer.call_seconds
     return Standings(Laps({None: [before]} | {trial: [before * trial.pace] for trial in finalists}), rough=True)
-
-
-def race_models(
-    search: SearchState, sample: object, trials: list[Trial], seconds: float, rounds: int = WANTED_ROUNDS
-) -> Laps[Trial | None]:
-    """It goes on beyond `seconds` if so many `rounds` need that, and leaves out the later `trials` if time is short."""
-    host, clock, call = search.host, search.clock, _call_seconds(search)
-    entrants: list[Trial | None] = [None]
-    one_round = call
-    with suppress(OutOfTimeError):
-        for trial in trials:
-            if clock.left < 1.5 * (call + one_round + call * trial.pace):
-                break
-            with clock.at_most(1 - 1.2 * (call + one_round + call * trial.pace) / clock.left):
-                host.use_as_result(trial.parts)
-            entrants.append(trial)
-            one_round += call * trial.pace
-    if (trials and not entrants[1:]) or clock.left < 1.2 * (call + one_round):
-        raise OutOfTimeError
-    with host.threads():
-        calls = dict.fromkeys(entrants, host.timed(sample))
-        seconds = min(max(seconds, rounds * one_round * (2 if call < LONG_CALL else 1)), max(clock.left / 2, 1e-3))
-        with clock.unlimited():
-            return laps(
-                calls,
-                seconds=seconds,
-                rounds=ROUNDS,
-                prepare=lambda trial: host.use_as_result(trial.parts if trial else {}),
-                warm=call >= LONG_CALL,
-            )
-
-
-def _race_whole(search: SearchState, trials: list[Trial]) -> Laps[Trial | None] | None:
-    if search.clock.left < search.race_seconds + len(trials) * search.clock.longest("packing"):
-        return None
-    calls: dict[Trial | None, Any] = {
-        trial: call for trial in trials if (call := search.host.timed_whole(trial.parts)) is not None
-    }
-    return laps(calls, seconds=search.race_seconds / 2, rounds=ROUNDS) if calls else None
-
-
-def _call_seconds(search: SearchState) -> float:
-    """Of the original, roughly."""
-    return statistics.median(search.judge.original_seconds or [search.clock.longest("first call")])

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,171 +12,175 @@ from leanlstm.core.arrays import Array
 from leanlstm.core.plan import Choice
 from leanlstm.machine import Gain
 from leanlstm.machine.cost_model import DYNAMIC_SHARE
-from leanlstm.search.clock import OutOfTimeError
+from leanlstm.search.clock import Clock, OutOfTimeError
 from leanlstm.search.comparison import Comparison
 from leanlstm.search.costs import Costs, sketch_of
-from leanlstm.search.frontier import pareto
+from leanlstm.search.errors import Error
+from leanlstm.search.evaluator import Evaluator
+from leanlstm.search.frontier import Option, pareto
 from leanlstm.search.judge import REQUEST, Trial
-from leanlstm.search.sites import EXACT, Selection, Site
-from leanlstm.search.stages.final_race import Standings, Timing, is_a_gain, race_models
+from leanlstm.search.log import Log
+from leanlstm.search.sites import EXACT, Site
+from leanlstm.search.sized_model import SizedModel
+from leanlstm.search.stages.final_race import Standings, Timing, is_a_gain
 from leanlstm.search.stages.recurrent_share import Share
-from leanlstm.search.state import SearchState
+from leanlstm.search.timer import Timer
 from leanlstm.search.wording import UNCHECKED, UNSEEN, finite
 
 SHOWN_ROWS = 32  # of a map's inputs, on which its own error is found
-SECONDS_PER_WEIGHT = 1e-7  # a guess at the time to find a map's own time and error
 
 
-@dataclass
-class Details:
-    """What is measured only to be shown, as far as time allows. All go by "request" or "largest", and then by map."""
+class Measurements:
+    """Of the `winner`, or else of the original. The details go by "request" or "largest", and then by map."""
 
-    timings: dict[str, Timing] = field(default_factory=dict)
-    errors: dict[str, float] = field(default_factory=dict)
-    costs: dict[str, Costs] = field(default_factory=dict)
-    map_errors: dict[str, dict[str, float | None]] = field(default_factory=dict)
+    def __init__(self, winner: Trial | None, original: SizedModel, evaluator: Evaluator, log: Log) -> None:
+        self._winner, self._original, self._evaluator, self._log = winner, original, evaluator, log
+        self._job, self._judge = evaluator.job, evaluator.judge
+        self.sized = original if winner is None else winner.sized
+        self.selection, self.parts = ({}, {}) if winner is None else (winner.selection, winner.parts)
+        self._shown = {} if self._job.standard_onnx else self.selection  # the engine's figures would not be the file's
+        self._timings: dict[str, Timing] = {}
+        self._errors: dict[str, float] = {}
+        self._costs = {"request": self.sized.costs}
+        self._map_errors: dict[str, dict[str, float | None]] = {"request": {}, "largest": {}}
 
+    def add_details(self, timer: Timer, clock: Clock) -> None:
+        """What is measured only to be shown, as far as time allows."""
+        host, samples, sized, winner = self._evaluator.host, self._evaluator.samples, self.sized, self._winner
+        inputs = {"request": samples.request} | (
+            {} if samples.largest is samples.request else {"largest": samples.largest}
+        )
+        for key, sample in inputs.items():
+            if key == "largest":
+                found = timer.race(sample, [] if winner is None else [winner], timer.race_seconds / 2, 1)
+                timing = self._timings[key] = Standings(found).timing(winner)
+                if is_a_gain(Gain(1 / timing.gain.ratio, timing.gain.noise)):
+                    self._log.note(
+                        "The largest sample is slower than before. If such inputs matter, give one as request=."
+                    )
+            host.use({})
+            if not (shown := Comparison(host, [sample], 0, self._job.error)).samples:
+                raise OutOfTimeError
+            host.use_as_result(self.parts)
+            self._errors[key] = shown.error().value
+        for key, sample in inputs.items() if self._shown else ():
+            host.use(sized.parts if sized.is_resized else {})
+            captured = host.capture(sample)
+            costs = self._costs.setdefault(key, Costs(timer.machine, sized.sites, captured))
+            with clock.step("observing", guess=2 * clock.longest("packing", "call")):
+                rows = sized.observer.rows(captured)
+            for name, choice in self._shown.items():
+                site = sized.sites[name]
+                with clock.step("showing", site.original.inputs * site.original.outputs):
+                    if not costs.is_timed(site):
+                        timer.time_forms(costs, {site: [EXACT, choice]}, timer.race_seconds / 4 / len(self._shown))
+                    self._map_errors[key][name] = _own_error(site, self.parts, rows.get(name))
 
-def add_details(search: SearchState, winner: Trial | None, details: Details) -> None:
-    host, sized, inputs = (
-        search.host,
-        search.sized,
-        dict(zip(("request", "largest"), search.timed_samples, strict=False)),
-    )
-    selection, parts = ({}, {}) if winner is None else (winner.selection, winner.parts)
-    for key, sample in inputs.items():
-        if key == "largest":
-            found = race_models(search, sample, [] if winner is None else [winner], search.race_seconds / 2, rounds=1)
-            timing = details.timings[key] = Standings(found).timing(winner)
-            if is_a_gain(Gain(1 / timing.gain.ratio, timing.gain.noise)):
-                search.notes.append(
-                    "The largest sample is slower than before. If such inputs matter, give one as request=."
-                )
-        host.use({})
-        if not (shown := Comparison(host, [sample], 0, search.job.error)).samples:
-            raise OutOfTimeError
-        host.use_as_result(parts)
-        details.errors[key] = shown.error().value
-    for key, sample in inputs.items() if selection and not search.job.standard_onnx else ():
-        host.use(sized.parts if sized.is_resized else {})
-        captured = host.capture(sample)
-        costs = sized.costs if key == "request" else Costs(search.machine, sized.sites, captured)
-        details.costs[key], errors = costs, details.map_errors.setdefault(key, {})
-        with search.clock.step("observing", guess=2 * search.clock.longest("packing", "call")):
-            rows = sized.observer.rows(captured)
-        for name, choice in selection.items():
-            site = sized.sites[name]
-            with search.clock.step("showing", site.original.inputs * site.original.outputs, SECONDS_PER_WEIGHT):
-                if search.job.machine is None and costs.is_used(site) and not costs.is_timed(site):
-                    costs.measure(site, [EXACT, choice], search.race_seconds / 4 / len(selection))
-                errors[name] = _own_error(site, parts, rows.get(name))
-
-
-def measurements(
-    search: SearchState, winner: Trial | None, standings: Standings, details: Details, share: Share
-) -> dict[str, Any]:
-    judge, job = search.judge, search.job
-    selection, parts = ({}, {}) if winner is None else (winner.selection, winner.parts)
-    shown = {} if job.standard_onnx else selection  # the engine's figures for a map would not be the file's
-    maps = {name: _map(search, search.sized.sites[name], choice) for name, choice in shown.items()}
-    whole: dict[str, Any] = {}
-    for key, timing in ({"request": standings.timing(winner)} | details.timings).items():
-        whole[key] = _cell(timing.before, timing.after, details.errors.get(key, None if winner else 0.0))
-        whole[key] |= {"noise": timing.gain.noise, "reliable": timing.gain.reliable}
-        if (costs := details.costs.get(key, search.sized.costs if key == "request" else None)) is not None:
-            for name, cell in _map_cells(search, shown, costs, timing, details.map_errors.get(key, {})).items():
+    def as_json(self, standings: Standings, share: Share, seconds: float) -> dict[str, Any]:
+        job, judge, evaluator, winner, original = self._job, self._judge, self._evaluator, self._winner, self._original
+        maps = {name: self._map(self.sized.sites[name], choice) for name, choice in self._shown.items()}
+        whole: dict[str, Any] = {}
+        for key, timing in ({"request": standings.timing(winner)} | self._timings).items():
+            whole[key] = _cell(timing.before, timing.after, self._errors.get(key, None if winner else 0.0))
+            whole[key] |= {"noise": timing.gain.noise, "reliable": timing.gain.reliable}
+            for name, cell in self._map_cells(key, timing).items() if key in self._costs else ():
                 maps[name][key] = cell
-    for entry in (whole, *maps.values()):
-        entry.setdefault("largest", entry["request"])
+        for entry in (whole, *maps.values()):
+            entry.setdefault("largest", entry["request"])
 
-    held_back = {"samples": len(judge.held_back.samples), "error": finite(winner.error.value if winner else 0.0)}
-    held_back["guarded_error"] = finite(winner.error.guarded if winner else 0.0)
-    beyond = {name: finite(winner.beyond.get(name, 0.0) if winner else 0.0) for name in judge.beyond if name != REQUEST}
-    score = {"before": judge.original_score, "after": winner.score if winner else judge.original_score}
-    return {
-        "model": search.host.name,
-        "machine": {key: getattr(search.machine, key) for key in ("cpu", "instruction_set", "threads")},
-        **whole,
-        "lstm_share": share._asdict(),
-        "held_back": held_back | {"max_error": job.max_error if judge.holds_error else None},
-        "variations": beyond,
-        "score": None if judge.original_score is None else score | {"max_drop": job.max_drop},
-        "calibration_samples": search.calibrated,
-        "recovered": bool(winner and winner.recovered),
-        "seconds": search.clock.elapsed,
-        "notes": list(search.notes),
-        "skipped": {name: why for name, why in search.host.skipped.items() if name not in parts},
-        "layers": {name: _layer(search, name) for name in search.original.widths},
-        "maps": maps,
-        "original_bytes_moved": _original_bytes_moved(search, {search.sized.sites[name].part for name in shown}),
-        "trials": [
-            _trial(search, trial, standings.seconds(trial, winner)) | {"won": trial is winner} for trial in judge.trials
-        ],
-    }
+        error, beyond = (Error.exactly(0.0), {}) if winner is None else (winner.error, winner.beyond)
+        score = {"before": judge.original_score, "after": winner.score if winner else judge.original_score}
+        # The maps' own figures start from the narrowed model, and lack the layers that were dropped.
+        parts = {self.sized.sites[name].part for name in self._shown}
+        moved = sum(original.costs.bytes_moved(site, EXACT) for site in original.sites.values() if site.part in parts)
+        return {
+            "model": evaluator.host.name,
+            "machine": {key: getattr(original.workload.machine, key) for key in ("cpu", "instruction_set", "threads")},
+            **whole,
+            "lstm_share": share._asdict(),
+            "held_back": {
+                "samples": len(evaluator.held_back.samples),
+                "error": finite(error.value),
+                "guarded_error": finite(error.guarded),
+                "max_error": job.max_error if judge.holds_error else None,
+            },
+            "variations": {name: finite(beyond.get(name, 0.0)) for name in evaluator.beyond if name != REQUEST},
+            "score": None if judge.original_score is None else score | {"max_drop": job.max_drop},
+            "calibration_samples": self.sized.calibrated or original.calibrated or 0,
+            "recovered": bool(winner and winner.recovered),
+            "seconds": seconds,
+            "notes": list(self._log.notes),
+            "skipped": {name: why for name, why in evaluator.host.skipped.items() if name not in self.parts},
+            "layers": {name: self._layer(name) for name in original.widths},
+            "maps": maps,
+            "original_bytes_moved": moved,
+            "trials": [self._trial(trial, standings.seconds(trial, winner)) for trial in judge.trials],
+        }
 
+    def _map_cells(self, key: str, whole: Timing) -> dict[str, dict[str, Any]]:
+        """Maps are timed apart from the model and at other moments, so their sum is scaled down to fit the whole."""
+        costs, errors, sites = self._costs[key], self._map_errors[key], self.sized.sites
+        times = {name: [costs.seconds(sites[name], each) for each in (EXACT, own)] for name, own in self._shown.items()}
+        scale = min(whole.after / (sum(after for _, after in times.values()) or 1), 1.0)
+        return {
+            name: _cell(scale * before, scale * after, errors.get(name)) | {"timed": costs.is_timed(sites[name])}
+            for name, (before, after) in times.items()
+        }
 
-def _original_bytes_moved(search: SearchState, parts: set[str]) -> int:
-    """The maps' own figures start from the narrowed model, and lack the layers that were dropped."""
-    original = search.original
-    return sum(original.costs.bytes_moved(site, EXACT) for site in original.sites.values() if site.part in parts)
+    def _trial(self, trial: Trial, seconds: float) -> dict[str, Any]:
+        return {
+            "widths": dict.fromkeys(self._original.widths.keys() - trial.sized.widths.keys(), 0) | trial.sized.narrowed,
+            "forms": sorted({str(choice) for choice in trial.selection.values()}),
+            "expected_seconds": seconds,
+            "error": finite(trial.error.value),
+            "score": finite(trial.score),
+            "recovered": trial.recovered,
+            "passed": self._judge.passes(trial),
+            "won": trial is self._winner,
+        }
 
+    def _layer(self, name: str) -> dict[str, Any]:
+        before, after, plan = self._original.widths[name], self.sized.widths.get(name, 0), self._job.plan
+        if not after:
+            return {"before": before, "after": 0, "reason": "the layers below it are enough"}
+        if plan is not None:
+            untried = "as the plan asks" if plan.widths.get(name, before) == after else "the plan failed"
+        elif self._job.allows("width"):
+            untried = "the search ended before it came to this layer"
+        else:
+            untried = "'width' is not among the techniques"
+        return {"before": before, "after": after, "reason": self._log.width_reasons.get(name, untried)}
 
-def _map_cells(
-    search: SearchState, selection: Selection, costs: Costs, whole: Timing, errors: Mapping[str, float | None]
-) -> dict[str, dict[str, Any]]:
-    """Maps are timed apart from the model and at other moments, so their sum is scaled down if it exceeds the whole."""
-    sites = {name: search.sized.sites[name] for name in selection}
-    times = {name: (costs.seconds(site, EXACT), costs.seconds(site, selection[name])) for name, site in sites.items()}
-    scale = min(whole.after / (sum(after for _, after in times.values()) or 1), 1.0)
-    return {
-        name: _cell(scale * before, scale * after, errors.get(name)) | {"timed": costs.is_timed(sites[name])}
-        for name, (before, after) in times.items()
-    }
+    def _map(self, site: Site, choice: Choice) -> dict[str, Any]:
+        before, after, costs = sketch_of(site, EXACT), sketch_of(site, choice), self.sized.costs
+        return {
+            "shape": [site.original.outputs, site.original.inputs],
+            "regime": "{} ({})".format(*costs.regime(site)),
+            "reason": self._reason(site, choice),
+            "bytes": {"before": before.nbytes, "after": after.nbytes},
+            "at_four_bits": _at_four_bits(site, choice),
+            "bytes_moved": {"before": costs.bytes_moved(site, EXACT), "after": costs.bytes_moved(site, choice)},
+            "multiply_adds": {"before": before.multiply_adds, "after": after.multiply_adds},
+        }
+
+    def _reason(self, site: Site, choice: Choice) -> str:
+        if (plan := self._job.plan) is not None:
+            return "as the plan asks" if Choice.of(plan.maps.get(site.name, EXACT)) == choice else "the plan failed"
+        if not self.sized.costs.is_used(site):
+            return "the request does not use it"
+        if not site.reached:
+            return UNCHECKED
+        if site.name in self._judge.blind:
+            return UNSEEN
+        if self.sized.sensitivities is not None:
+            return _reason_among(self.sized.sensitivities.options(site), site, choice)
+        if any(trial.sized.sensitivities is not None for trial in self._judge.trials):
+            return "the options were compared at another width, but this plan won the last race"
+        return "the search ended before it came to this matrix"
 
 
 def _cell(before: float, after: float, error: float | None) -> dict[str, Any]:
     return {"seconds_before": before, "seconds_after": after, "error": finite(error)}
-
-
-def _trial(search: SearchState, trial: Trial, seconds: float) -> dict[str, Any]:
-    return {
-        "widths": dict.fromkeys(search.original.widths.keys() - trial.sized.widths.keys(), 0) | trial.sized.narrowed,
-        "forms": sorted({str(choice) for choice in trial.selection.values()}),
-        "expected_seconds": seconds,
-        "error": finite(trial.error.value),
-        "score": finite(trial.score),
-        "recovered": trial.recovered,
-        "passed": search.judge.passes(trial),
-    }
-
-
-def _layer(search: SearchState, name: str) -> dict[str, Any]:
-    before, after = search.original.widths[name], search.sized.widths.get(name, 0)
-    if not after:
-        return {"before": before, "after": 0, "reason": "the layers below it are enough"}
-    if search.job.plan is not None:
-        untried = "as the plan asks" if search.job.plan.widths.get(name, before) == after else "the plan failed"
-    elif search.job.allows("width"):
-        untried = "the search ended before it came to this layer"
-    else:
-        untried = "'width' is not among the techniques"
-    return {"before": before, "after": after, "reason": search.width_reasons.get(name, untried)}
-
-
-def _map(search: SearchState, site: Site, choice: Choice) -> dict[str, Any]:
-    before, after = sketch_of(site, EXACT), sketch_of(site, choice)
-    cut, level = search.sized.costs.regime(site)
-    return {
-        "shape": [site.original.outputs, site.original.inputs],
-        "regime": f"{cut} ({level})",
-        "reason": _reason(search, site, choice),
-        "bytes": {"before": before.nbytes, "after": after.nbytes},
-        "at_four_bits": _at_four_bits(site, choice),
-        "bytes_moved": {
-            key: search.sized.costs.bytes_moved(site, each) for key, each in (("before", EXACT), ("after", choice))
-        },
-        "multiply_adds": {"before": before.multiply_adds, "after": after.multiply_adds},
-    }
 
 
 def _at_four_bits(site: Site, choice: Choice) -> float:
@@ -186,26 +190,11 @@ def _at_four_bits(site: Site, choice: Choice) -> float:
     return sum(b.multiply_adds * shares.get(b.precision, 0.0) for b in blocks) / sum(b.multiply_adds for b in blocks)
 
 
-def _reason(search: SearchState, site: Site, choice: Choice) -> str:
-    if search.job.plan is not None:
-        return (
-            "as the plan asks" if Choice.of(search.job.plan.maps.get(site.name, EXACT)) == choice else "the plan failed"
-        )
-    if not search.sized.costs.is_used(site):
-        return "the request does not use it"
-    if not site.reached:
-        return UNCHECKED
-    if site.name in search.judge.blind:
-        return UNSEEN
-    if (sensitivities := search.sized.sensitivities) is None:
-        if any(trial.sized.sensitivities is not None for trial in search.judge.trials):
-            return "the options were compared at another width, but this plan won the last race"
-        return "the search ended before it came to this matrix"
+def _reason_among(options: list[Option], site: Site, choice: Choice) -> str:
     if choice.shared:
         return f"one projection of h serves this matrix and {site.partner}"
     if choice.table:
         return "its inputs are rows of a small embedding, so their results are looked up"
-    options = sensitivities.options(site)
     own = next(
         (option for option in options if option.selection[site.name] == replace(choice, activations="exact")), None
     )

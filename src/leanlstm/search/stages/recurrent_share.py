@@ -3,18 +3,18 @@
 from typing import NamedTuple
 
 from leanlstm.core import Network
-from leanlstm.machine import laps
 from leanlstm.runtime import PackedNetwork
-from leanlstm.search.clock import OutOfTimeError
+from leanlstm.search.clock import Clock
+from leanlstm.search.evaluator import Evaluator
 from leanlstm.search.hosts.deadline import seconds_to_pack
 from leanlstm.search.judge import Trial
 from leanlstm.search.sites import EXACT
+from leanlstm.search.sized_model import SizedModel
 from leanlstm.search.stages.final_race import Timing
-from leanlstm.search.state import SearchState
+from leanlstm.search.timer import Timer
 
 FEWEST_CALLS = 8  # a race of three makes six, and a capture comes first
 AMPLE_CALLS = 200  # more would not move a share by a point
-ROUNDS = 9
 
 
 class Share(NamedTuple):
@@ -27,42 +27,35 @@ class Share(NamedTuple):
     whole: bool = False  # all else runs in the engine too, so the share bounds nothing
 
 
-def timed_share(search: SearchState, winner: Trial | None, timing: Timing) -> Share:
+def timed_share(winner: Trial | None, timing: Timing, evaluator: Evaluator, timer: Timer, clock: Clock) -> Share:
     """A framework's own layers cannot be timed apart from their model, but the engine's can.
 
     So the rest of the model is what a request takes with those layers in the engine, less what they take alone.
     The faster they are there, the less noise that difference has.
     """
-    host, clock = search.host, search.clock
+    host, captured = evaluator.host, evaluator.captured
     parts = host.parts | dict({} if winner is None else winner.parts)
     networks = {name: part for name, part in parts.items() if isinstance(part, Network)}
-    seconds = min(search.race_seconds / 3, AMPLE_CALLS * timing.before)
-    if clock.left < max(seconds, FEWEST_CALLS * timing.before) + 2 * seconds_to_pack(clock, networks):
-        raise OutOfTimeError
-    used = {name: part for name, part in networks.items() if search.captured[name]}
-    packed = {name: PackedNetwork(part, threads=search.job.threads) for name, part in used.items()}
+    seconds = min(timer.race_seconds / 3, AMPLE_CALLS * timing.before)
+    clock.require(max(seconds, FEWEST_CALLS * timing.before) + 2 * seconds_to_pack(clock, networks))
+    used = {name: part for name, part in networks.items() if captured[name]}
+    packed = {name: PackedNetwork(part, threads=evaluator.job.threads) for name, part in used.items()}
 
     def alone() -> None:
         for name, network in packed.items():
-            for call in search.captured[name]:
+            for call in captured[name]:
                 network.run(call.x, lengths=call.lengths)
 
-    with host.threads(), clock.unlimited():
-        whole = host.timed(search.samples.request)
-        found = laps(
-            {"original": whole, "in the engine": whole, "alone": alone},
-            seconds=seconds,
-            rounds=ROUNDS,
-            prepare=lambda key: host.use({} if key == "original" else networks),
-        )
+    whole = host.timed(evaluator.samples.request)
+    calls = {"original": whole, "in the engine": whole, "alone": alone}
+    found = timer.laps(calls, seconds, lambda key: {} if key == "original" else networks, rounds=9)
     rest = 1 / found.gain("in the engine", "original").ratio - 1 / found.gain("alone", "original").ratio
     return _consistent(1 - rest, winner, timing, timed=True)
 
 
-def estimated_share(search: SearchState, winner: Trial | None, timing: Timing) -> Share:
+def estimated_share(winner: Trial | None, timing: Timing, original: SizedModel) -> Share:
     """A lower bound: the time of their products in the engine."""
-    sized = search.original
-    products = sized.map_seconds({name: EXACT for name, site in sized.sites.items() if site.role != "output"})
+    products = original.map_seconds({name: EXACT for name, site in original.sites.items() if site.role != "output"})
     return _consistent(products / timing.before, winner, timing, timed=False)
 
 

@@ -1,0 +1,120 @@
+"""The one loop of the search, for sizes and for forms, with training and without.
+
+It keeps the fastest candidate that has passed, and works downward from there. Each round goes to whichever promises the
+most gain for its time: a new candidate halfway to the nearest failure, or a failure that more training should mend.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+from leanlstm.search.clock import Clock, timed
+from leanlstm.search.judge import Judge, Trial
+
+MOST_ROUNDS = 5  # for one candidate. Each is twice as long as the last, so a sixth would hardly fit
+
+
+@dataclass(eq=False)
+class Candidate:
+    """It takes no work until its first round.
+
+    Attributes:
+        cost: its time for a request, in any unit.
+        advance: trains it for some seconds, if it trains, and checks it. None means that it is not worth having.
+        trains_on: whether it may have another round.
+    """
+
+    cost: float
+    advance: Callable[[float], Trial | None]
+    trains_on: bool = False
+    trials: list[Trial] = field(default_factory=list)
+    spent: float = 0.0
+
+
+@dataclass(frozen=True)
+class Best:
+    """`trial` is None while nothing has passed, and the cost is then that of the start."""
+
+    cost: float
+    trial: Trial | None = None
+
+
+Ladder: TypeAlias = Callable[[Best], Sequence[Candidate]]
+"""The candidates that are within reach of the best so far, from the safest to the fastest."""
+
+
+class Loop:
+    """A candidate passes with `error_share` of `max_error`. `best` stays valid if `run` is broken off."""
+
+    def __init__(self, judge: Judge, clock: Clock, start: Best, error_share: float = 1.0) -> None:
+        self._judge, self._clock, self._start, self._error_share = judge, clock, start, error_share
+        self._tried: dict[Candidate, Ladder] = {}
+
+    @property
+    def best(self) -> Best:
+        """Judged afresh, since every trial tells of its neighbours."""
+        return min((Best(each.cost, trial) for each, trial in self._passed()), key=_cost, default=self._start)
+
+    def run(self, ladders: Sequence[Ladder], *, rounds: int = 0, patience: float = 1.0, step: float = 0.0) -> None:
+        """
+        Args:
+            rounds: a first round of training takes the time that is left, divided by this. 0 means no training.
+            patience: the share of the time left at the last success that may go by without another.
+            step: the seconds that a step of training takes, with its setting up.
+        """
+        clock, cost, reserve, polished = self._clock, math.inf, 0.0, False
+        least = max(clock.longest("check"), step) if rounds else 0.0
+        first = max(clock.left / rounds, 2 * least) if rounds else 0.0
+        while True:
+            if (best := self.best).cost < cost:
+                cost, reserve = best.cost, (1 - patience) * clock.left
+            if (left := clock.left - reserve - clock.longest("check") - step) <= least:
+                return
+            needs = {each: self._needed(each, first) for each in self._tried if self._may_go_on(each)}
+            proposed = {each: ladder for ladder in ladders if (each := self._proposal(ladder, best))}
+            needs = {
+                each: need for each, need in (dict.fromkeys(proposed, first) | needs).items() if each.cost < best.cost
+            }
+            if patience < 1:  # later stages want the time too, so a long shot must be worth it
+                needs = {each: need for each, need in needs.items() if need <= left * best.cost / each.cost}
+            chosen = min(needs, key=lambda each: needs[each] / math.log(best.cost / each.cost), default=None)
+            if chosen is None and not polished:  # the best gets one more round, for a wider margin
+                polished = True
+                chosen = next(
+                    (each for each, trial in self._passed() if trial is best.trial and self._may_go_on(each)), None
+                )
+            if chosen is None:
+                return
+            seconds = first * 2 ** len(chosen.trials)
+            self._tried.setdefault(chosen, proposed.get(chosen, ladders[0]))
+            trial, took = timed(chosen.advance, left if left < 1.5 * seconds else seconds)
+            chosen.spent += took
+            if trial is None:
+                chosen.trains_on = False
+            else:
+                chosen.trials.append(trial)
+
+    def _passed(self) -> list[tuple[Candidate, Trial]]:
+        """The later rounds of a candidate come first."""
+        pairs = ((each, trial) for each in self._tried for trial in reversed(each.trials))
+        return [(each, trial) for each, trial in pairs if self._judge.passes(trial, self._error_share)]
+
+    def _may_go_on(self, candidate: Candidate) -> bool:
+        return candidate.trains_on and len(candidate.trials) < MOST_ROUNDS
+
+    def _proposal(self, ladder: Ladder, best: Best) -> Candidate | None:
+        own = [each for each, origin in self._tried.items() if origin is ladder]
+        failed = max((each.cost for each in own if each.trials and each.cost < best.cost), default=0)
+        between = [each for each in ladder(best) if failed < each.cost < best.cost]
+        between = [each for each in between if each.cost not in map(_cost, own)]
+        return between[(len(between) - 1) // 2] if between else None
+
+    def _needed(self, candidate: Candidate, first: float) -> float:
+        """Further seconds until it should pass. Its excess falls about as the root of its training time."""
+        excess = min(self._judge.excess(trial, self._error_share) for trial in candidate.trials[-2:])
+        return max(candidate.spent * (excess * excess - 1), first * 2 ** len(candidate.trials))
+
+
+def _cost(each: Candidate | Best) -> float:
+    return each.cost

@@ -1,0 +1,68 @@
+"""Whom the search's loop gives its time to, among made-up candidates on a made-up clock."""
+
+import math
+from types import SimpleNamespace
+
+import pytest
+
+from leanlstm.search import clock
+from leanlstm.search.loop import Best, Candidate, Loop
+
+JUDGE = SimpleNamespace(excess=lambda trial, _: trial.excess, passes=lambda trial, _: trial.excess <= 1)
+
+
+@pytest.fixture
+def searched(monkeypatch):
+    """Gives the best size, the size of each round, and the seconds taken of 600."""
+    now = [0.0]
+    monkeypatch.setattr(clock, "perf_counter", lambda: now[0])
+
+    def search(excess, sizes, *, trains=True, **options):
+        """`excess(size, seconds of training)`; `sizes(best)` are the ladder."""
+        rounds = []
+
+        def candidate(size):
+            def advance(seconds):
+                now[0] += seconds + 1
+                rounds.append(size)
+                return SimpleNamespace(excess=excess(size, made.spent + seconds))
+
+            made = Candidate(size * size, advance, trains)
+            return made
+
+        loop = Loop(JUDGE, clock.Clock(10), Best(256 * 256))
+        loop.run([lambda best: list(map(candidate, sizes(math.isqrt(best.cost))))], rounds=24 * trains, **options)
+        return math.isqrt(loop.best.cost), rounds, now[0]
+
+    return search
+
+
+def cuts(best):
+    return [size for size in (best * 3 // 4, best // 2, best * 3 // 8) if size >= 8]
+
+
+@pytest.mark.parametrize("least", [1, 37, 200, 256])
+def test_without_training_it_bisects(searched, least):
+    best, rounds, _ = searched(lambda size, _: least / size, lambda _: range(255, 0, -1), trains=False)
+    assert (best, len(rounds)) == (least, 8)
+
+
+def test_it_secures_a_moderate_size_and_then_works_downward(searched):
+    best, rounds, _ = searched(lambda size, seconds: 150 / size / seconds**0.5, cuts, patience=0.65)
+    assert rounds[:2] == [128, 64]
+    assert best <= 16
+
+
+@pytest.mark.parametrize("least", [24, 48, 96, 192])
+def test_a_size_that_always_just_misses_costs_a_little_and_not_everything(searched, least):
+    assert searched(lambda size, _: 0.5 if size >= least else 1.01, cuts, patience=0.65)[0] <= least * 4 // 3
+
+
+def test_where_nothing_comes_close_the_time_is_left_to_later_stages(searched):
+    best, rounds, seconds = searched(lambda *_: 50.0, cuts, patience=0.65)
+    assert (best, rounds) == (256, [128, 192])
+    assert seconds < 60
+
+
+def test_it_keeps_to_its_time(searched):
+    assert 500 < searched(lambda *_: 50.0, cuts)[2] <= 601
