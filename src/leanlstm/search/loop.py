@@ -13,6 +13,7 @@ from leanlstm.search.clock import Clock, timed
 from leanlstm.search.judge import Judge, Trial
 
 MOST_ROUNDS = 5  # for one candidate. Each is twice as long as the last, so a sixth would hardly fit
+POWERS = 0.5, 2.0  # of time, by which an excess may fall. One round tells nothing of it, so the faster is assumed
 
 
 @dataclass(eq=False)
@@ -111,9 +112,13 @@ class Loop:
         return between[(len(between) - 1) // 2] if between else None
 
     def _needed(self, candidate: Candidate, first: float) -> float:
-        """Further seconds until it should pass. Its excess falls about as the root of its training time."""
-        excess = min(self._judge.excess(trial, self._error_share) for trial in candidate.trials[-2:])
-        return max(candidate.spent * (excess * excess - 1), first * 2 ** len(candidate.trials))
+        """Further seconds until it should pass, if its excess falls as a power of its training time."""
+        rounds, (slowest, power) = len(candidate.trials), POWERS
+        excesses = [max(self._judge.excess(trial, self._error_share), 1.0) for trial in candidate.trials[-2:]]
+        if rounds > 1 and math.isfinite(sum(excesses)):
+            longer = (2**rounds - 1) / (2 ** (rounds - 1) - 1)
+            power = min(max(math.log(excesses[0] / excesses[1], longer), slowest), power)
+        return max(candidate.spent * (min(excesses) ** (1 / power) - 1), first * 2**rounds)
 
 
 def _cost(each: Candidate | Best) -> float:
