@@ -10,8 +10,10 @@
 #include "gemm/rounding.h"
 #include "ops/elementwise.h"
 #include "ops/hashing.h"
+#include "ops/matmul.h"
 #include "ops/merging.h"
 #include "ops/selection.h"
+#include "ops/windows.h"
 
 namespace leanlstm {
 namespace {
@@ -55,7 +57,9 @@ const Kernels LEANLSTM_ISA = {LEANLSTM_NAME(LEANLSTM_ISA),
                               sum_of,
                               largest_of,
                               dot_rows,
-                              sum_rows,
-                              pool_rows};
+                              multiply_plain,
+                              pool_rows,
+                              pool_windows,
+                              copy_windows};
 
 }  // namespace leanlstm::tables

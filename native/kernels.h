@@ -201,12 +201,48 @@ struct TrainingKernels {
 };
 
 // Those of one input ignore the second.
-enum class Elementwise { add, subtract, multiply, divide, maximum, minimum, sigmoid, tanh, exp, sqrt, log, erf };
+enum class Elementwise {
+  add,
+  subtract,
+  multiply,
+  divide,
+  maximum,
+  minimum,
+  leaky_relu,
+  sigmoid,
+  tanh,
+  exp,
+  sqrt,
+  log,
+  erf
+};
 
-// Values that lie `step` apart. A step of 0 repeats one.
+// Values that lie `step` apart, in rows that lie `row_step` apart. A step of 0 repeats one.
 struct Strided {
   const float* data;
-  Index step;
+  Index step, row_step = 0;
+};
+
+// One place of a window, for the first pixel of a run. `number` counts the window's places.
+struct Tap {
+  const float* x;
+  Index number;
+};
+
+// Neighbouring pixels, for which the same `count` places of the window lie inside the image.
+struct WindowRun {
+  const Tap* taps;
+  Index count, pixels, step, channels;
+  float* out;
+  Index out_stride;
+};
+
+enum class Pooling { weighted, sum, largest };
+
+// For each place of a window, a weight for each channel. The bias may be null.
+struct Filter {
+  const float *weights, *bias;
+  Index stride;
 };
 
 struct UpdateKernels {
@@ -252,14 +288,17 @@ struct Kernels {
   // As `multiply` in float32, with an operand that has a row for each input.
   void (*multiply_transposed)(const Product&);
   // The operators of a graph. These need no padding, and `out` may be an input of `elementwise`.
-  void (*elementwise)(Elementwise, Strided a, Strided b, Index count, float* out);
+  void (*elementwise)(Elementwise, Strided a, Strided b, Index rows, Index count, float* out);
   float (*sum)(const float* row, Index count);
   float (*largest)(const float* row, Index count);
-  // x times each of `outputs` rows; and the sum of the rows, `outputs` wide, each times its own value of x.
+  // x times each of `outputs` rows; and the `rows` of a times b, whose own rows are `outputs` wide.
   void (*dot_rows)(const float* x, const RowMajor& matrix, Index outputs, float* out);
-  void (*sum_rows)(const float* x, const RowMajor& matrix, Index outputs, float* out);
+  void (*multiply_plain)(const RowMajor& a, Index rows, const RowMajor& b, Index outputs, float* out);
   // The sum or the maximum of the rows, in turn.
   void (*pool_rows)(Elementwise, const RowMajor& matrix, Index outputs, float* out);
+  void (*pool_windows)(Pooling, const WindowRun&, const Filter&);
+  // Makes a row of each pixel's `taps`, with zeros for those outside the image. It may write one vector beyond that.
+  void (*copy_windows)(const WindowRun&, Index taps);
 };
 
 // Those of an instruction set that adds only integer products to another, whose other kernels it shares.

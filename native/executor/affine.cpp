@@ -18,13 +18,18 @@ Index bands_stride(const Affine& affine) {
                     2 * affine.bands.each.size() * kPanelVectors * affine.kernels->lanes);
 }
 
+Index windows_stride(const Affine& affine) {
+  return row_stride(affine.inputs / affine.group_count() + affine.kernels->lanes);
+}
+
 }  // namespace
 
-void AffineRunner::reserve(const Affine& affine, Index rows) {
-  const Index lanes = affine.kernels->lanes, outputs = affine.map.outputs();
+void AffineRunner::reserve(const Affine& affine, const Rows& x) {
+  const Index lanes = affine.kernels->lanes, outputs = affine.map.outputs(), rows = std::min(x.count(), kChunkRows);
+  if (x.windows) taps_.reserve(x.windows->taps()), windows_.reserve(rows * windows_stride(affine));
   chains_.reserve(affine.map, rows);
   if (affine.places) gathered_.reserve(rows * affine.map.inputs());
-  if (outputs % lanes) last_panel_.reserve(outputs + rows * kPanelVectors * lanes);
+  if (outputs / affine.group_count() % lanes) last_panel_.reserve(outputs + rows * kPanelVectors * lanes);
   if (!affine.bands.empty()) band_.reserve(kBandRows * bands_stride(affine));
   if (!affine.exact) return;
   peaks_stride_ = row_stride(ceil_div(outputs, lanes) + lanes);
@@ -35,44 +40,86 @@ void AffineRunner::reserve(const Affine& affine, Index rows) {
 }
 
 void AffineRunner::run(const Affine& affine, const Rows& x, float* y, Index first_row, Index end_row, Index first_panel,
-                       Index end_panel) {
+                       Index end_panel, const Epilogue& epilogue) {
   const KernelMode mode;
-  const bool gathers = affine.places && x.padded;
+  const Index outputs = affine.map.outputs();
   for (Index first = first_row; first < end_row; first += kChunkRows) {
     const Index rows = std::min(kChunkRows, end_row - first);
-    chains_.start(*affine.kernels, affine.map);
-    const Rows read = gathers ? gather(affine, x, first, rows) : x;
-    const Index start = gathers ? 0 : first;
-    for (Index row = start; row < start + rows; ++row) chains_.append(read.at(row), 0, 1);
-    chains_.advance();
-    float* out = y + first * affine.map.outputs();
-    if (affine.exact) {
-      preview(affine, read, start, rows, out);
-    } else {
-      affine.bands.empty() ? write(affine, rows, first_panel, end_panel, out) : write_bands(affine, rows, out);
+    float* out = y + first * outputs;
+    for (Index group = 0; group < affine.group_count(); ++group) {
+      const Chunk chunk = take(affine, {x, first, rows}, group);
+      if (affine.exact) {
+        preview(affine, chunk, out);
+      } else if (!affine.bands.empty()) {
+        write_bands(affine, rows, out);
+      } else if (affine.groups.empty()) {
+        write(affine, affine.bias, rows, first_panel, end_panel, out);
+      } else {
+        const auto& [factor, bias] = affine.groups[group];
+        chains_.aim_instead(factor, 0, rows);
+        write(affine, bias, rows, 0, panel_count(*affine.kernels, factor.outputs), out + group * factor.outputs);
+      }
     }
+    epilogue(first * outputs, (first + rows) * outputs);
   }
 }
 
-Rows AffineRunner::gather(const Affine& affine, const Rows& x, Index first_row, Index rows) {
+// Hands one group's inputs to the map, and returns them as it reads them.
+AffineRunner::Chunk AffineRunner::take(const Affine& affine, Chunk chunk, Index group) {
+  const bool gathers = affine.places && chunk.x.padded;
+  chunk.x.data += group * (chunk.x.windows ? chunk.x.windows->group_stride : affine.map.inputs());
+  if (chunk.x.windows) chunk = copy_windows(affine, chunk);
+  if (gathers) chunk = gather(affine, chunk);
+  const auto& [x, first, rows] = chunk;
+  if (x.are_evenly_spaced()) {
+    chains_.start_with(*affine.kernels, affine.map, x.at(first), x.inner_stride, rows);
+  } else {
+    chains_.start(*affine.kernels, affine.map);
+    for (Index row = first; row < first + rows; ++row) chains_.append(x.at(row), 0, 1);
+  }
+  chains_.advance();
+  return chunk;
+}
+
+// Windows that lie in memory as rows already, as most along one axis do, are read where they are.
+AffineRunner::Chunk AffineRunner::copy_windows(const Affine& affine, const Chunk& chunk) {
+  const Windows& windows = *chunk.x.windows;
+  Rows rows{windows_.data(), 1, chunk.rows, 0, windows_stride(affine)};
+  windows.each_run(chunk.x.data, chunk.first, chunk.first + chunk.rows, taps_.data(), [&](WindowRun run, Index pixel) {
+    const auto is_in_line = [&](const Tap& tap) { return tap.x - run.taps->x == tap.number * run.channels; };
+    if (run.pixels == chunk.rows && run.count == windows.taps() &&
+        std::all_of(run.taps, run.taps + run.count, is_in_line)) {
+      rows.data = run.taps->x, rows.inner_stride = run.step;
+      return;
+    }
+    run.out = windows_.data() + (pixel - chunk.first) * (run.out_stride = rows.inner_stride);
+    affine.kernels->copy_windows(run, windows.taps());
+  });
+  return {rows, 0, chunk.rows};
+}
+
+AffineRunner::Chunk AffineRunner::gather(const Affine& affine, const Chunk& chunk) {
   const Index count = affine.map.inputs();
-  for (Index row = 0; row < rows; ++row) {
-    const float* theirs = x.at(first_row + row);
+  for (Index row = 0; row < chunk.rows; ++row) {
+    const float* theirs = chunk.x.at(chunk.first + row);
     for (Index at = 0; at < count; ++at) gathered_.data()[row * count + at] = theirs[affine.places[at]];
   }
-  return {gathered_.data(), 1, rows, 0, count};
+  return {{gathered_.data(), 1, chunk.rows, 0, count}, 0, chunk.rows};
 }
 
-void AffineRunner::write(const Affine& affine, Index rows, Index first_panel, Index end_panel, float* out) {
-  const Index lanes = affine.kernels->lanes, outputs = affine.map.outputs(), panel_width = kPanelVectors * lanes;
+// The outputs of one group, or else all.
+void AffineRunner::write(const Affine& affine, const float* bias, Index rows, Index first_panel, Index end_panel,
+                         float* out) {
+  const Index lanes = affine.kernels->lanes, panel_width = kPanelVectors * lanes;
+  const Index stride = affine.map.outputs(), outputs = stride / affine.group_count();
   // Kernels write whole vectors, so a panel that ends within one goes by way of a buffer.
   const Index direct_end = outputs % lanes ? std::min(end_panel, outputs / panel_width) : end_panel;
-  chains_.finish(first_panel, direct_end, false, {affine.bias}, out, outputs);
+  if (first_panel < direct_end) chains_.finish(first_panel, direct_end, false, {bias}, out, stride);
   if (direct_end == end_panel) return;
   const Index column = direct_end * panel_width;
-  chains_.finish(direct_end, end_panel, false, {affine.bias}, last_panel_.data(), panel_width);
+  chains_.finish(direct_end, end_panel, false, {bias}, last_panel_.data(), panel_width);
   for (Index row = 0; row < rows; ++row) {
-    std::copy_n(last_panel_.data() + row * panel_width + column, outputs - column, out + row * outputs + column);
+    std::copy_n(last_panel_.data() + row * panel_width + column, outputs - column, out + row * stride + column);
   }
 }
 
@@ -101,12 +148,12 @@ void AffineRunner::write_bands(const Affine& affine, Index rows, float* out) {
   }
 }
 
-void AffineRunner::preview(const Affine& affine, const Rows& x, Index first_row, Index rows, float* out) {
+void AffineRunner::preview(const Affine& affine, const Chunk& chunk, float* out) {
   const Kernels& kernels = *affine.kernels;
-  const Index outputs = affine.map.outputs();
+  const Index outputs = affine.map.outputs(), rows = chunk.rows;
   for (Index first = 0; first < outputs; first += kSearchOutputs) {
     const Index end = std::min(outputs, first + kSearchOutputs);
-    write(affine, rows, panel_count(kernels, first), panel_count(kernels, end), out);
+    write(affine, affine.bias, rows, panel_count(kernels, first), panel_count(kernels, end), out);
     float* peaks = peaks_.data() + first / kernels.lanes;
     for (Index row = 0; row < rows; ++row) {
       kernels.note_peaks(out + row * outputs + first, end - first, peaks + row * peaks_stride_);
@@ -115,7 +162,7 @@ void AffineRunner::preview(const Affine& affine, const Rows& x, Index first_row,
   for (Index row = 0; row < rows; ++row, out += outputs) {
     const Index count = kernels.select_largest({out, outputs, affine.exact, peaks_.data() + row * peaks_stride_,
                                                 vectors_.data(), values_.data(), chosen_.data()});
-    kernels.recompute(affine.matrix, affine.bias, x.at(first_row + row), chosen_.data(), count, out);
+    kernels.recompute(affine.matrix, affine.bias, chunk.x.at(chunk.first + row), chosen_.data(), count, out);
   }
 }
 
@@ -123,20 +170,23 @@ void Affine::run(const Rows& x, float* y) const {
   Workspace::lend([&](Workspace& workspace) { run(x, y, workspace); });
 }
 
-void Affine::run(const Rows& x, float* y, Workspace& workspace) const {
+void Affine::run(const Rows& x, float* y, Workspace& workspace, const Epilogue& epilogue) const {
   const Index rows = x.count(), panels = panel_count(*kernels, map.outputs());
   if (rows == 0) return;
   Team team(rows >= parallel_rows ? threads : 1);
-  const bool by_rows = exact || !bands.empty() || rows >= team.size() * kChunkRows || panels < team.size();
+  const bool is_one_piece = exact || !bands.empty() || !groups.empty() || panels < team.size();
+  const bool by_rows = is_one_piece || team.size() == 1 || rows >= team.size() * kChunkRows;
   const Index parts = std::min(team.size(), by_rows ? rows : panels);
 
   std::vector<AffineRunner>& members = workspace.affines;
   if (Index(members.size()) < parts) members.resize(parts);
-  for (Index part = 0; part < parts; ++part) members[part].reserve(*this, std::min(rows, kChunkRows));
+  for (Index part = 0; part < parts; ++part) members[part].reserve(*this, x);
   team.run(parts, [&](Index part) {
-    if (by_rows) return members[part].run(*this, x, y, rows * part / parts, rows * (part + 1) / parts, 0, panels);
-    members[part].run(*this, x, y, 0, rows, panels * part / parts, panels * (part + 1) / parts);
+    AffineRunner& own = members[part];
+    if (by_rows) return own.run(*this, x, y, rows * part / parts, rows * (part + 1) / parts, 0, panels, epilogue);
+    own.run(*this, x, y, 0, rows, panels * part / parts, panels * (part + 1) / parts, {});
   });
+  if (!by_rows) epilogue(0, rows * map.outputs());
 }
 
 }  // namespace leanlstm

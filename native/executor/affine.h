@@ -2,6 +2,7 @@
 #pragma once
 
 #include "executor/chain.h"
+#include "executor/windows.h"
 
 namespace leanlstm {
 
@@ -9,9 +10,11 @@ namespace leanlstm {
 struct Rows {
   const float* data;
   Index outer, inner, outer_stride, inner_stride;
-  bool padded = true;  // or else they have only the units that a narrowed map reads
+  bool padded = true;                // or else they have only the units that a narrowed map reads
+  const Windows* windows = nullptr;  // if the rows are those of an image at `data`
 
   Index count() const { return outer * inner; }
+  bool are_evenly_spaced() const { return outer == 1 || outer_stride == inner * inner_stride; }
   const float* at(Index row) const { return data + row / inner * outer_stride + row % inner * inner_stride; }
 };
 
@@ -36,6 +39,8 @@ struct Affine {
   const Kernels* kernels;
   Chain map;
   Bands bands;
+  std::vector<Band>
+      groups;         // none, or the last factor for each. They read their own inputs, and give their own outputs
   const float* bias;  // padded to whole vectors, or null
   // Unless `exact` is 0, `map` is a preview, and that many of each row's outputs are computed again from `matrix`.
   Index exact;
@@ -45,27 +50,38 @@ struct Affine {
   // Chosen by packer/schedule.h:
   Index threads, parallel_rows;
 
+  Index group_count() const { return std::max<Index>(groups.size(), 1); }
+
   // `y` is [rows][outputs]. Any number of threads may call this at once.
   void run(const Rows& x, float* y) const;
-  void run(const Rows& x, float* y, Workspace& workspace) const;
+  void run(const Rows& x, float* y, Workspace& workspace, const Epilogue& epilogue = {}) const;
 };
 
 // One thread's part of a call.
 class AffineRunner {
  public:
-  void reserve(const Affine& affine, Index rows);
-  // With a preview or bands, the panels must be all of them.
+  void reserve(const Affine& affine, const Rows& x);
+  // With a preview, bands, groups or an epilogue, the panels must be all of them.
   void run(const Affine& affine, const Rows& x, float* y, Index first_row, Index end_row, Index first_panel,
-           Index end_panel);
+           Index end_panel, const Epilogue& epilogue);
 
  private:
-  Rows gather(const Affine& affine, const Rows& x, Index first_row, Index rows);
-  void write(const Affine& affine, Index rows, Index first_panel, Index end_panel, float* out);
+  // Some rows of a call, from the `first` of those in `x`.
+  struct Chunk {
+    Rows x;
+    Index first, rows;
+  };
+
+  Chunk take(const Affine& affine, Chunk chunk, Index group);
+  Chunk copy_windows(const Affine& affine, const Chunk& chunk);
+  Chunk gather(const Affine& affine, const Chunk& chunk);
+  void write(const Affine& affine, const float* bias, Index rows, Index first_panel, Index end_panel, float* out);
   void write_bands(const Affine& affine, Index rows, float* out);
-  void preview(const Affine& affine, const Rows& x, Index first_row, Index rows, float* out);
+  void preview(const Affine& affine, const Chunk& chunk, float* out);
 
   ChainRunner chains_;
-  Buffer<float> gathered_, last_panel_, peaks_, values_, band_;
+  Buffer<Tap> taps_;
+  Buffer<float> windows_, gathered_, last_panel_, peaks_, values_, band_;
   Buffer<std::int32_t> vectors_, chosen_;
   Index peaks_stride_ = 0;
 };

@@ -4,7 +4,7 @@
 #include <atomic>
 #include <cstdint>
 
-#include "kernels.h"
+#include "executor/scratch.h"
 
 namespace leanlstm {
 
@@ -34,6 +34,18 @@ class Team {
   class Pool* pool_ = nullptr;
   Index size_ = 1;
 };
+
+// Calls job(first, end, member) for shares of `count` items, on several threads if there is enough `work`, in values.
+template <class Job>
+void share_out(Index threads, Index count, Index work, const Job& job) {
+  constexpr Index kSharedWork = 1 << 17;  // less takes about as long as handing it to a worker
+  if (threads == 1 || work < kSharedWork) return job(0, count, 0);
+  Team team(threads);
+  team.run(team.size(), [&](Index member) {
+    const KernelMode mode;
+    job(count * member / team.size(), count * (member + 1) / team.size(), member);
+  });
+}
 
 // How many steps one thread has finished, on a cache line of its own.
 struct alignas(2 * kLine) Progress {

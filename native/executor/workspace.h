@@ -9,6 +9,7 @@ namespace leanlstm {
 struct Workspace {
   Buffer<char> values;  // of a graph
   Buffer<float> between_layers[2], detectors;
+  Buffer<Tap> taps;
   std::vector<Recurrence> recurrences;
   std::vector<CellShare> shares;
   std::vector<AffineRunner> affines;

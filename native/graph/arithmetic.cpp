@@ -1,14 +1,14 @@
 // The operators that work value by value.
 #include <algorithm>
 #include <cmath>
-#include <numeric>
+#include <tuple>
 
 #include "graph/operators.h"
 
 namespace leanlstm {
 namespace {
 
-// The inputs and a new result, broadcast to one shape. The result lies in memory as the first full input does, and all
+// The inputs and a new result, broadcast to one shape. The result lies in memory as the latest full input does, and all
 // have their axes in that order, so that a transposed tensor is walked as fast as a dense one.
 struct Aligned {
   Tensors inputs;
@@ -17,17 +17,18 @@ struct Aligned {
   Aligned(Planner& p, const Tensors& given, Type type) {
     Shape shape;
     for (const Tensor& each : given) shape = common_shape(shape, each.shape);
-    Shape order(shape.size()), back(shape.size());
-    std::iota(order.begin(), order.end(), 0);
-    const auto full = std::find_if(given.begin(), given.end(), [&](const Tensor& each) { return each.shape == shape; });
-    if (full != given.end()) {
-      const auto reach = [&](Index axis) { return full->strides[axis] ? std::abs(full->strides[axis]) : INT64_MAX; };
-      std::stable_sort(order.begin(), order.end(), [&](Index a, Index b) { return reach(a) > reach(b); });
+    Tensor leader{type, shape, dense_strides(shape), {}};
+    for (const Tensor& each : given) {
+      if (each.size() == leader.size() && is_older(leader, each)) leader = each.broadcast(shape);
     }
-    for (const Tensor& each : given) inputs.push_back(each.broadcast(shape).permuted(order));
-    for (std::size_t axis = 0; axis < order.size(); ++axis) back[order[axis]] = axis;
+    const Shape order = leader.memory_order();
+    for (const Tensor& each : given) {
+      Tensor& input = inputs.emplace_back(each.broadcast(shape).permuted(order));
+      const bool is_across = each.size() == leader.size() && std::abs(Runs<1>({&input}).steps[0]) > 1;
+      if (is_across && type == Type::real) input = p.dense(input);  // a copy is faster than reading it lane by lane
+    }
     walked = p.make(type, inputs[0].shape);
-    result = walked.permuted(back);
+    result = walked.permuted(inverse_of(order));
   }
 };
 
@@ -37,7 +38,9 @@ Tensors one_by_one(Planner& p, const Tensors& in, Function function, std::index_
   const Aligned all(p, in, std::is_same_v<Out, float> ? Type::real : Type::whole);
   const Runs<sizeof...(In) + 1> runs({&all.inputs[At]..., &all.walked});
   p.emit(all.walked, [=, from = std::array{all.inputs[At].start...}, to = all.walked.start](const Frame& frame) {
-    runs.each_value([&](auto at) { frame.at<Out>(to)[at.back()] = function(frame.at<In>(from[At])[at[At]]...); });
+    const std::tuple inputs{frame.at<In>(from[At])...};
+    Out* out = frame.at<Out>(to);
+    runs.each_value([&](auto at) { out[at.back()] = function(std::get<At>(inputs)[at[At]]...); });
   });
   return {all.result};
 }
@@ -50,14 +53,7 @@ Tensors one_by_one(Planner& p, const Tensors& in, Function function) {
 template <Elementwise op>
 Tensors in_kernel(Planner& p, const Tensors& in) {
   const Aligned all(p, in, Type::real);
-  const Tensor &a = all.inputs.front(), &b = all.inputs.back();
-  p.emit(all.walked, [kernel = p.kernels.elementwise, runs = Runs<3>({&a, &b, &all.walked}), a = a.start, b = b.start,
-                      to = all.walked.start](const Frame& frame) {
-    runs.each([&](auto at) {
-      kernel(op, {frame.at<float>(a) + at[0], runs.steps[0]}, {frame.at<float>(b) + at[1], runs.steps[1]}, runs.length,
-             frame.at<float>(to) + at[2]);
-    });
-  });
+  p.emit_elementwise(op, all.inputs.front(), all.inputs.back(), all.walked);
   return {all.result};
 }
 
@@ -93,6 +89,10 @@ Tensors where(Planner& p, const Tensors& in) {
 
 Tensors power(Planner& p, const Tensors& in) {
   return one_by_one<float, float, float>(p, in, [](float x, float exponent) { return std::pow(x, exponent); });
+}
+
+Tensors atan2(Planner& p, const Tensors& in) {
+  return one_by_one<float, float, float>(p, in, [](float y, float x) { return std::atan2(y, x); });
 }
 
 template <float (*function)(float)>
@@ -142,6 +142,7 @@ Operators arithmetic_operators() {
           {"divide", "aa", binary<Elementwise::divide>},
           {"maximum", "aa", binary<Elementwise::maximum>},
           {"minimum", "aa", binary<Elementwise::minimum>},
+          {"leaky_relu", "ff", in_kernel<Elementwise::leaky_relu>},
           {"sigmoid", "f", in_kernel<Elementwise::sigmoid>},
           {"tanh", "f", in_kernel<Elementwise::tanh>},
           {"exp", "f", in_kernel<Elementwise::exp>},
@@ -152,6 +153,7 @@ Operators arithmetic_operators() {
           {"cos", "f", in_libm<cosf>},
           {"floor", "f", in_libm<floorf>},
           {"power", "ff", power},
+          {"atan2", "ff", atan2},
           {"equal", "aa", compare<std::equal_to<>>},
           {"less", "aa", compare<std::less<>>},
           {"where", "iaa", where},

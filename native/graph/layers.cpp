@@ -6,36 +6,6 @@
 namespace leanlstm {
 namespace {
 
-template <class Part>
-const Part& part_as(const Planner& p) {
-  if (!std::holds_alternative<const Part*>(p.part())) refuse("its part is of another kind");
-  return *std::get<const Part*>(p.part());
-}
-
-void require_shape(const Tensor& tensor, const char* what, const Shape& wanted) {
-  if (tensor.shape != wanted) refuse(what, " must have shape ", wanted, ", not ", tensor.shape);
-}
-
-Tensors linear(Planner& p, const Tensors& in) {
-  const Affine& affine = part_as<Affine>(p);
-  const bool padded = !p.node().unpadded;
-  const Index inputs = padded ? affine.inputs : affine.map.inputs();
-  Shape shape = in[0].shape;
-  if (shape.empty() || shape.back() != inputs) refuse("it takes ", inputs, " features, not ", shape);
-  const Index inner = shape.size() > 1 ? shape.end()[-2] : 1;
-  Tensor x = p.reshaped(in[0], {inner ? in[0].size() / inputs / inner : 0, inner, inputs});
-  if (!x.has_adjacent_features()) x = p.dense(x);
-  shape.back() = affine.map.outputs();
-  const Tensor y = p.make(Type::real, shape);
-  p.emit(y, [&affine, grid = Rows{nullptr, x.shape[0], inner, x.strides[0], x.strides[1], padded}, from = x.start,
-             to = y.start](const Frame& frame) {
-    Rows rows = grid;
-    rows.data = frame.at<float>(from);
-    affine.run(rows, frame.at<float>(to), *frame.workspace);
-  });
-  return {y};
-}
-
 // Writes the steps in which each row takes part, and returns whether any is left out.
 bool mark_steps(const Whole* lengths, Index steps, Index batch, std::uint8_t* mask) {
   if (std::all_of(lengths, lengths + batch, [&](Whole length) { return length == steps; })) return false;
@@ -119,6 +89,31 @@ Tensors hold(Planner& p, const Tensors& in) {
 }
 
 }  // namespace
+
+Tensors linear(Planner& p, const Tensors& in) {
+  const Affine& affine = part_as<Affine>(p);
+  const bool padded = !p.node().unpadded;
+  const Index inputs = padded ? affine.inputs : affine.map.inputs();
+  Shape shape = in[0].shape;
+  if (shape.empty() || shape.back() != inputs) refuse("it takes ", inputs, " features, not ", shape);
+  // The rows are taken as they lie in memory, and the result lies likewise.
+  Shape order = in[0].without(in[0].rank() - 1).memory_order();
+  order.push_back(in[0].rank() - 1);
+  const Tensor sorted = in[0].permuted(order);
+  shape = sorted.shape;
+  const Index inner = shape.size() > 1 ? shape.end()[-2] : 1;
+  Tensor x = p.reshaped(sorted, {inner ? in[0].size() / inputs / inner : 0, inner, inputs});
+  if (!x.has_adjacent_features()) x = p.dense(x);
+  shape.back() = affine.map.outputs();
+  const Tensor y = p.make(Type::real, shape);
+  p.emit_layer(y, [&affine, grid = Rows{nullptr, x.shape[0], inner, x.strides[0], x.strides[1], padded},
+                   from = x.start](const Frame& frame, float* out, const Epilogue& epilogue) {
+    Rows rows = grid;
+    rows.data = frame.at<float>(from);
+    affine.run(rows, out, *frame.workspace, epilogue);
+  });
+  return {y.permuted(inverse_of(order))};
+}
 
 Operators layer_operators() {
   return {{"linear", "f", linear, 1, true}, {"recurrent", "fIFFI", recurrent, 3, true}, {"hold", "fi", hold}};

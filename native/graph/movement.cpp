@@ -1,20 +1,11 @@
-// The operators that work out shapes, and that move or pick values.
+// The operators that work out shapes, and that move values.
 #include <algorithm>
 #include <numeric>
-#include <utility>
 
 #include "graph/operators.h"
 
 namespace leanlstm {
 namespace {
-
-Shape sizes_of(const Planner& p, const Tensor& known) {
-  const auto values = p.values_of(known);
-  for (const Whole size : values) {
-    if (size < -kMostValues || size > kMostValues) refuse("a size of ", size, " is beyond the limit of 2^31");
-  }
-  return {values.begin(), values.end()};
-}
 
 Tensors shape(Planner& p, const Tensors& in) {
   return {p.known({in[0].rank()}, {in[0].shape.begin(), in[0].shape.end()})};
@@ -124,7 +115,7 @@ Tensors concatenate(Planner& p, const Tensors& in) {
     shape[axis] += each->shape[axis];
   }
   if (in.size() == 2) return {in[1]};
-  const Tensor joined = p.make(in[1].type, shape);
+  const Tensor joined = p.make_like(in[1].type, shape, *std::max_element(in.begin() + 1, in.end(), is_older));
   for (Index at = 1, first = 0; at < Index(in.size()); first += in[at++].shape[axis]) {
     p.copy(in[at], joined.sliced(axis, first, in[at].shape[axis]));
   }
@@ -151,7 +142,7 @@ Tensors pad(Planner& p, const Tensors& in) {
     shape.push_back(before + kept + after);
   }
   if (shape == x.shape) return {x};
-  const Tensor padded = p.make(x.type, shape);
+  const Tensor padded = p.make_like(x.type, shape, x);
   Tensor filled = padded;
   for (Index axis = 0; axis < rank; ++axis) filled = filled.sliced(axis, pads[axis], x.shape[axis]);
   p.copy(x, filled);
@@ -193,74 +184,6 @@ Tensors windows(Planner& p, const Tensors& in) {
   return {view};
 }
 
-Index row_with_id(Whole id, Index count, const std::string& label) {
-  if (id < -count || id >= count) refuse("the id ", id, " is outside the ", count, " rows of ", label);
-  return id + (id < 0) * count;
-}
-
-// In place of each row of a table, its number, as one feature.
-Tensors row_numbers(Planner& p, const Tensor& given, Index count) {
-  const Tensor ids = p.dense(given), rows = p.make(Type::whole, ids.shape);
-  p.emit(rows, [=, &label = p.node().label, size = ids.size(), from = ids.start, to = rows.start](const Frame& frame) {
-    std::transform(frame.at<Whole>(from), frame.at<Whole>(from) + size, frame.at<Whole>(to),
-                   [&](Whole id) { return row_with_id(id, count, label); });
-  });
-  return {rows.with_new(rows.rank())};
-}
-
-Tensors gather(Planner& p, const Tensors& in) {
-  const Index axis = in[0].axis(p.value_of(in[2])), count = in[0].shape[axis];
-  if (p.node().by_ids) return row_numbers(p, in[1], count);
-  if (in[1].rank() == 0 && p.is_known(in[1])) {
-    return {in[0].sliced(axis, wrapped(p.value_of(in[1]), count, "index"), 1).without(axis)};
-  }
-  const Tensor x = p.dense(in[0]), ids = p.dense(in[1]);
-  Shape shape = x.without(axis).shape;
-  const Index outer = checked_size({shape.begin(), shape.begin() + axis});
-  const Index bytes = checked_size({shape.begin() + axis, shape.end()}) * bytes_of(x.type);
-  shape.insert(shape.begin() + axis, ids.shape.begin(), ids.shape.end());
-  const Tensor picked = p.make(x.type, shape);
-  p.emit(picked, [=, &label = p.node().label, picks = ids.size(), x = x.start, ids = ids.start,
-                  to = picked.start](const Frame& frame) {
-    const Whole* id = frame.at<Whole>(ids);
-    char* out = frame.at<char>(to);
-    for (Index table = 0; table < outer; ++table) {
-      for (Index at = 0; at < picks; ++at, out += bytes) {
-        std::memcpy(out, frame.at<char>(x) + (table * count + row_with_id(id[at], count, label)) * bytes, bytes);
-      }
-    }
-  });
-  return {picked};
-}
-
-// Each id picks along the axis, at its own place on the other axes. With updates, those are put there in a copy of x.
-Tensors along_axis(Planner& p, const Tensors& in) {
-  const Tensor &x = in[0], &ids = in[1];
-  const Index axis = x.axis(p.value_of(in[2])), count = x.shape[axis];
-  const bool puts = in.size() > 3;
-  bool fits = ids.rank() == x.rank() && (!puts || in[3].shape == ids.shape);
-  for (Index at = 0; fits && at < x.rank(); ++at) fits = at == axis || ids.shape[at] <= x.shape[at];
-  if (!fits) refuse("ids of shape ", ids.shape, " do not fit the shape ", x.shape, ", or their updates");
-  const Tensor result = p.make(x.type, puts ? x.shape : ids.shape), &values = puts ? in[3] : result;
-  require_same_type(x, values);
-  if (puts) p.copy(x, result);
-  Tensor table = puts ? result : x;
-  const Index stride = std::exchange(table.strides[axis], 0);
-  table.shape = ids.shape;
-  with_type(x.type, [&](auto zero) {
-    using T = decltype(zero);
-    p.emit(ids, [=, runs = Runs<3>({&ids, &table, &values}), ids = ids.start, table = table.start,
-                 values = values.start](const Frame& frame) {
-      runs.each_value([&](auto at) {
-        T& entry = frame.at<T>(table)[at[1] + stride * wrapped(frame.at<Whole>(ids)[at[0]], count, "index")];
-        T& value = frame.at<T>(values)[at[2]];
-        puts ? entry = value : value = entry;
-      });
-    });
-  });
-  return {result};
-}
-
 Tensors count_to(Planner& p, const Tensors& in) {
   const Tensor counted = p.make(Type::whole, {std::max<Whole>(p.value_of(in[0]), 0)});
   p.emit(counted, [count = counted.size(), to = counted.start](const Frame& frame) {
@@ -287,9 +210,6 @@ Operators movement_operators() {
           {"pad_reflect", "ak", pad<Border::reflect>},
           {"pad_edge", "ak", pad<Border::edge>},
           {"windows", "ak", windows},
-          {"gather", "aik", gather},
-          {"take_along", "aik", along_axis},
-          {"put_along", "aika", along_axis},
           {"count_to", "k", count_to}};
 }
 

@@ -1,4 +1,4 @@
-// The operators of a graph. core/graph/reference.py says what each computes.
+// The operators of a graph. graph/reference.py says what each computes.
 #pragma once
 
 #include "graph/planner.h"
@@ -37,17 +37,20 @@ struct Operator {
 using Operators = std::vector<Operator>;
 
 Operators arithmetic_operators();
+Operators fourier_operators();
+Operators indexing_operators();
 Operators layer_operators();
 Operators movement_operators();
 Operators reduction_operators();
+Operators window_operators();
+
+Tensors linear(Planner& p, const Tensors& in);
 
 // Null if there is none.
 inline const Operator* operator_named(std::string_view name) {
-  static const Operators groups[] = {arithmetic_operators(),
-                                     layer_operators(),
-                                     movement_operators(),
-                                     reduction_operators(),
-                                     {{"if", "k", nullptr, 0}}};
+  static const Operators groups[] = {arithmetic_operators(), fourier_operators(),      indexing_operators(),
+                                     layer_operators(),      movement_operators(),     reduction_operators(),
+                                     window_operators(),     {{"if", "k", nullptr, 0}}};
   for (const Operators& group : groups) {
     for (const Operator& each : group) {
       if (name == each.name) return &each;
@@ -58,6 +61,27 @@ inline const Operator* operator_named(std::string_view name) {
 
 inline void require_same_type(const Tensor& first, const Tensor& second) {
   if (first.type != second.type) refuse("its inputs have different types");
+}
+
+// What was computed last has the layout that the layers want, where an input or a constant has its author's.
+inline bool is_older(const Tensor& first, const Tensor& second) { return first.start.buffer < second.start.buffer; }
+
+inline void require_shape(const Tensor& tensor, const char* what, const Shape& wanted) {
+  if (tensor.shape != wanted) refuse(what, " must have shape ", wanted, ", not ", tensor.shape);
+}
+
+template <class Part>
+const Part& part_as(const Planner& p) {
+  if (!std::holds_alternative<const Part*>(p.part())) refuse("its part is of another kind");
+  return *std::get<const Part*>(p.part());
+}
+
+inline Shape sizes_of(const Planner& p, const Tensor& known) {
+  const auto values = p.values_of(known);
+  for (const Whole size : values) {
+    if (size < -kMostValues || size > kMostValues) refuse("a size of ", size, " is beyond the limit of 2^31");
+  }
+  return {values.begin(), values.end()};
 }
 
 // Which of `rank` axes are among those `listed`.

@@ -1,7 +1,9 @@
 #include "graph/planner.h"
 
 #include <algorithm>
+#include <numeric>
 
+#include "graph/copying.h"
 #include "graph/operators.h"
 
 namespace leanlstm {
@@ -40,6 +42,12 @@ std::optional<Shape> strides_as(const Tensor& tensor, const Shape& shape) {
   return strides;
 }
 
+Index most_threads(const std::vector<Runner>& parts) {
+  Index most = 1;
+  for (const Runner& part : parts) most = std::max(most, std::visit([](auto* each) { return each->threads; }, part));
+  return most;
+}
+
 }  // namespace
 
 void read_input(const Given& given, Element element, Index count, void* to) {
@@ -51,7 +59,13 @@ void read_input(const Given& given, Element element, Index count, void* to) {
 
 Planner::Planner(const Graph& graph, const std::vector<Runner>& parts, const Kernels& kernels,
                  const std::vector<Whole>& answers)
-    : kernels(kernels), parts_(parts), answers_(answers), values_(graph.values) {
+    : kernels(kernels),
+      threads(most_threads(parts)),
+      parts_(parts),
+      answers_(answers),
+      values_(graph.values),
+      reads_(graph.values) {
+  count_reads(graph.body);
   for (const Constant& each : graph.constants)
     values_[each.value] = add_buffer(each.type, each.shape, each.data.data());
 }
@@ -67,7 +81,7 @@ Plan Planner::plan(const Graph& graph, const Block& body, const std::vector<Runn
     if (port.shape && !std::equal(port.shape->begin(), port.shape->end(), shape.begin(), shape.end(), fits)) {
       refuse(port.label, " must have shape ", *port.shape, ", where -1 is any size, and not ", shape);
     }
-    planner.plan_.inputs.push_back(planner.values_[at] = planner.make(type_of(port.element), shape));
+    planner.define(at, planner.plan_.inputs.emplace_back(planner.make(type_of(port.element), shape)));
   }
   Tensors results;
   try {
@@ -114,6 +128,21 @@ void Planner::place_output(const Tensor& result, const Port& port) {
   plan_.outputs.push_back(result);
 }
 
+void Planner::count_reads(const Block& block) {
+  for (const Node& node : block.nodes) {
+    for (const Index value : node.inputs) {
+      if (value != kAbsent) ++reads_[value];
+    }
+    for (const Block& branch : node.branches) count_reads(branch);
+  }
+  for (const Index value : block.results) ++reads_[value];
+}
+
+void Planner::define(Index value, Tensor tensor) {
+  lives_[tensor.start.buffer].reads += reads_[value];
+  values_[value] = std::move(tensor);
+}
+
 Tensors Planner::follow(const Block& block) {
   for (const Node& node : block.nodes) {
     Tensors outputs;
@@ -123,7 +152,10 @@ Tensors Planner::follow(const Block& block) {
       if (node.op->branches() || node.op->name == std::string_view("require")) throw;  // they say it all
       refuse("at the node ", node.label, ", ", error.what());
     }
-    for (std::size_t at = 0; at < outputs.size(); ++at) values_[node.outputs[at]] = std::move(outputs[at]);
+    for (std::size_t at = 0; at < outputs.size(); ++at) define(node.outputs[at], std::move(outputs[at]));
+    for (const Index value : node.inputs) {
+      if (value != kAbsent) --lives_[values_[value].start.buffer].reads;
+    }
   }
   Tensors results;
   for (const Index value : block.results) results.push_back(values_[value]);
@@ -156,10 +188,16 @@ Tensors Planner::apply(const Node& node) {
 
 // Each buffer takes the first gap among those that still live.
 void Planner::lay_out() {
-  std::vector<Index> living;  // by offset
-  for (Index buffer = 0; buffer < Index(lives_.size()); ++buffer) {
+  for (const Fusion& each : fusions_) {
+    const auto is_read_later = [&](Index buffer) { return lives_[buffer].last > each.last; };
+    for (const Index buffer : each.step->keep_in_cache(is_read_later)) lives_[buffer].bytes = 0;
+  }
+  std::vector<Index> buffers(lives_.size()), living;  // by their first use, and by offset
+  std::iota(buffers.begin(), buffers.end(), 0);
+  std::stable_sort(buffers.begin(), buffers.end(), [&](Index a, Index b) { return lives_[a].first < lives_[b].first; });
+  for (const Index buffer : buffers) {
     const Life& life = lives_[buffer];
-    if (plan_.places[buffer].fixed || plan_.places[buffer].output != kAbsent) continue;
+    if (!life.bytes || plan_.places[buffer].fixed || plan_.places[buffer].output != kAbsent) continue;
     const auto has_ended = [&](Index other) { return lives_[other].last < life.first; };
     living.erase(std::remove_if(living.begin(), living.end(), has_ended), living.end());
     Index offset = 0;
@@ -194,6 +232,19 @@ Tensor Planner::make(Type type, const Shape& shape) {
   return make_known(type, shape);
 }
 
+Tensor Planner::make_like(Type type, const Shape& shape, const Tensor& like) {
+  // An axis of one place has no order of its own, and stays where it is.
+  Shape order(shape.size());
+  std::iota(order.begin(), order.end(), 0);
+  Index at = 0;
+  for (const Index axis : like.memory_order()) {
+    if (like.shape[axis] <= 1) continue;
+    while (like.shape[at] <= 1) ++at;
+    order[at++] = axis;
+  }
+  return make(type, Tensor{type, shape, shape, {}}.permuted(order).shape).permuted(inverse_of(order));
+}
+
 Tensor Planner::known(const Shape& shape, const std::vector<Whole>& values) {
   const Tensor tensor = make_known(Type::whole, shape);
   std::copy(values.begin(), values.end(), frame().at<Whole>(tensor.start));
@@ -218,26 +269,52 @@ Whole Planner::value_of(const Tensor& known) const {
 void Planner::emit(const Tensor& result, Step step) {
   if (!result.size()) return;
   if (folding_) return step(frame());
+  fusing_ = false;
   if (node_ && node_->decides) deciding_steps_.push_back(step);
   plan_.steps.push_back(std::move(step));
 }
 
+void Planner::emit_layer(const Tensor& result, Producer producer) {
+  if (!result.size()) return;
+  if (folding_) return producer(frame(), frame().at<float>(result.start), {});
+  open_fusion(result, std::move(producer));
+}
+
+void Planner::emit_elementwise(Elementwise op, const Tensor& a, const Tensor& b, const Tensor& result) {
+  if (!result.size()) return;
+  if (folding_) {
+    FusedStep step(kernels, 1, result);
+    return step.add(op, a, b, result), step(frame());
+  }
+  if (!fusing_ || node_->decides || !fusions_.back().step->takes(a, b)) open_fusion(result, {});
+  Fusion& fusion = fusions_.back();
+  fusion.step->add(op, a, b, result);
+  fusion.last = time_;
+  lives_[result.start.buffer].first = fusion.first;
+}
+
+// What decides a shape runs in a question too, and so stays apart.
+void Planner::open_fusion(const Tensor& result, Producer producer) {
+  const auto step = std::make_shared<FusedStep>(kernels, threads, result, std::move(producer));
+  emit(result, [step](const Frame& frame) { (*step)(frame); });
+  fusions_.push_back({step, time_, time_});
+  fusing_ = !node_->decides;
+}
+
 void Planner::copy(const Tensor& from, const Tensor& to) {
-  const Tensor source = from.broadcast(to.shape);
   with_type(to.type, [&](auto zero) {
     using T = decltype(zero);
-    emit(to, [runs = Runs<2>({&source, &to}), from = source.start, to = to.start](const Frame& frame) {
-      const T* in = frame.at<T>(from);
-      T* out = frame.at<T>(to);
-      if (runs.steps[1] != 1 || (runs.steps[0] != 0 && runs.steps[0] != 1)) {
-        runs.each_value([&](auto at) { out[at[1]] = in[at[0]]; });
-      } else if (runs.steps[0]) {
-        runs.each([&](auto at) { std::copy_n(in + at[0], runs.length, out + at[1]); });
-      } else {
-        runs.each([&](auto at) { std::fill_n(out + at[1], runs.length, in[at[0]]); });
-      }
+    emit(to, [copy = Copy(from.broadcast(to.shape), to), from = from.start, to = to.start](const Frame& frame) {
+      copy(frame.at<T>(from), frame.at<T>(to));
     });
   });
+}
+
+Tensor Planner::writable(const Tensor& input) {
+  if (!is_known(input) && lives_[input.start.buffer].reads == 1 && !input.overlaps_itself()) return input;
+  const Tensor result = make_like(input.type, input.shape, input);
+  copy(input, result);
+  return result;
 }
 
 Tensor Planner::dense(const Tensor& tensor) {

@@ -5,34 +5,11 @@
 #include <variant>
 
 #include "executor/network.h"
-#include "executor/workspace.h"
-#include "graph/graph.h"
+#include "graph/fusion.h"
 
 namespace leanlstm {
 
 using Runner = std::variant<const Network*, const Affine*>;
-
-// Where a buffer lies: in `fixed` memory if its values are known beforehand, in one of the caller's outputs, or else in
-// the workspace.
-struct Place {
-  char* fixed;
-  Index offset, output = kAbsent;
-};
-
-struct Frame {
-  const Place* places;
-  Workspace* workspace;
-  void* const* outputs;
-
-  template <class T>
-  T* at(Address address) const {
-    const Place& place = places[address.buffer];
-    char* start = place.fixed               ? place.fixed
-                  : place.output != kAbsent ? static_cast<char*>(outputs[place.output])
-                                            : workspace->values.data() + place.offset;
-    return reinterpret_cast<T*>(start + address.bytes);
-  }
-};
 
 using Step = std::function<void(const Frame&)>;
 using Tensors = std::vector<Tensor>;
@@ -71,29 +48,44 @@ class Planner {
                    const Given* inputs, const std::vector<Whole>& answers);
 
   const Kernels& kernels;
+  const Index threads;
 
   const Node& node() const { return *node_; }
   const Runner& part() const { return parts_[node_->part]; }
 
   // Dense, and not yet written.
   Tensor make(Type type, const Shape& shape);
+  // The same with its axes in memory as those of `like`, which has as many.
+  Tensor make_like(Type type, const Shape& shape, const Tensor& like);
   Tensor known(const Shape& shape, const std::vector<Whole>& values);
   Tensor zero(Type type);
   bool is_known(const Tensor& tensor) const { return plan_.places[tensor.start.buffer].fixed; }
   std::vector<Whole> values_of(const Tensor& known) const;
+  const Whole* data_of(const Tensor& known) const { return frame().at<Whole>(known.start); }
   Whole value_of(const Tensor& known) const;
 
   // Adds a step that writes `result`, unless that is empty.
   void emit(const Tensor& result, Step step);
+  // The same for a layer and for an element-wise operator, which join in one step where they follow each other.
+  void emit_layer(const Tensor& result, Producer producer);
+  void emit_elementwise(Elementwise op, const Tensor& a, const Tensor& b, const Tensor& result);
   // The same for a step that touches only what is known, whatever else its node reads.
   void run_now(const Tensor& result, const Step& step) const { result.size() ? step(frame()) : void(); }
   void copy(const Tensor& from, const Tensor& to);
   Tensor dense(const Tensor& tensor);
+  // An input that the node may overwrite: itself if nothing will read its buffer again, and otherwise a copy.
+  Tensor writable(const Tensor& input);
   Tensor reshaped(const Tensor& tensor, const Shape& shape);
 
  private:
   struct Life {
     Index values, bytes, first, last;
+    Index reads = 0;  // that are still to come, through any view
+  };
+
+  struct Fusion {
+    std::shared_ptr<FusedStep> step;
+    Index first, last;
   };
 
   struct Question {
@@ -105,6 +97,9 @@ class Planner {
           const std::vector<Whole>& answers);
   Tensor add_buffer(Type type, const Shape& shape, char* fixed);
   Tensor make_known(Type type, const Shape& shape);
+  void count_reads(const Block& block);
+  void define(Index value, Tensor tensor);
+  void open_fusion(const Tensor& result, Producer producer);
   Tensors follow(const Block& block);
   Tensors apply(const Node& node);
   Tensor answer(const Tensor& asked);
@@ -119,10 +114,12 @@ class Planner {
   Plan plan_;
   std::vector<Step> deciding_steps_;
   Tensors values_;
+  std::vector<Index> reads_;  // of each value
   std::vector<Life> lives_;
+  std::vector<Fusion> fusions_;
   const Node* node_ = nullptr;
   Index time_ = 0, known_bytes_ = 0, answered_ = 0;
-  bool folding_ = false;
+  bool folding_ = false, fusing_ = false;  // the second while the last step is the last of the fusions
 };
 
 }  // namespace leanlstm

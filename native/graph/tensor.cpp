@@ -29,6 +29,12 @@ Index wrapped(Index given, Index count, const char* what) {
   return given < 0 ? given + count : given;
 }
 
+Shape inverse_of(const Shape& order) {
+  Shape back(order.size());
+  for (std::size_t axis = 0; axis < order.size(); ++axis) back[order[axis]] = axis;
+  return back;
+}
+
 Shape common_shape(const Shape& first, const Shape& second) {
   if (first.size() < second.size()) return common_shape(second, first);
   Shape common = first;
@@ -47,6 +53,23 @@ bool Tensor::is_dense() const {
     if (shape[axis] > 1 && strides[axis] != expected) return false;
   }
   return true;
+}
+
+Shape Tensor::memory_order() const {
+  Shape order(rank());
+  std::iota(order.begin(), order.end(), 0);
+  const auto reach = [&](Index axis) { return strides[axis] && shape[axis] > 1 ? std::abs(strides[axis]) : INT64_MAX; };
+  std::stable_sort(order.begin(), order.end(), [&](Index a, Index b) { return reach(a) > reach(b); });
+  return order;
+}
+
+bool Tensor::overlaps_itself() const {
+  const Tensor sorted = permuted(memory_order());
+  for (Index axis = sorted.rank() - 1, extent = 1; axis >= 0; --axis) {
+    if (sorted.shape[axis] > 1 && std::abs(sorted.strides[axis]) < extent) return true;
+    extent += (sorted.shape[axis] - 1) * std::abs(sorted.strides[axis]);
+  }
+  return false;
 }
 
 Index Tensor::axis(Index given) const { return wrapped(given, rank(), "axis"); }

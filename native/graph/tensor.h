@@ -1,6 +1,7 @@
 // A value of a graph, as a plan knows it: a view of some buffer. Most operators that only move data just make a view.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <vector>
 
@@ -37,6 +38,10 @@ struct Tensor {
   Index rank() const { return shape.size(); }
   Index size() const { return checked_size(shape); }
   bool is_dense() const;
+  // Its axes from the one with the longest stride to the one with the shortest. Those that repeat values come first.
+  Shape memory_order() const;
+  // Whether two of its places may be one in memory.
+  bool overlaps_itself() const;
   bool has_adjacent_features() const { return shape.back() <= 1 || strides.back() == 1; }
 
   // An axis that may count from the end, checked.
@@ -51,6 +56,8 @@ struct Tensor {
 
 // The place of `given` among `count` things. It may count from the end.
 Index wrapped(Index given, Index count, const char* what);
+// The order of axes that undoes this one.
+Shape inverse_of(const Shape& order);
 Shape common_shape(const Shape& first, const Shape& second);
 
 // Walks N tensors of one shape together, in as few and as long runs as their strides allow.
@@ -58,6 +65,11 @@ template <int N>
 class Runs {
  public:
   using Offsets = std::array<Index, N>;
+
+  struct Loop {
+    Index count;
+    Offsets strides;
+  };
 
   Index length = 1;
   Offsets steps{};  // within a run
@@ -92,12 +104,38 @@ class Runs {
     });
   }
 
- private:
-  struct Loop {
-    Index count;
-    Offsets strides;
-  };
+  // The values from `first` to `end`, as visit(the first of some, their offsets, those from row to row, rows, count).
+  template <class Visit>
+  void each_grid(Index first, Index end, const Visit& visit) const {
+    while (first < end) {
+      Offsets at{}, apart{};
+      Index run = first < length ? 0 : first / length, rows = 1;
+      const Index column = first - run * length, count = std::min(length - column, end - first);
+      for (int n = 0; n < N; ++n) at[n] = column * steps[n];
+      for (auto loop = outer_.rbegin(); loop != outer_.rend(); ++loop) {
+        const Index further = run < loop->count ? 0 : run / loop->count, own = run - further * loop->count;
+        if (loop == outer_.rbegin() && count == length) {
+          rows = std::min(loop->count - own, (end - first) / length), apart = loop->strides;
+        }
+        for (int n = 0; n < N; ++n) at[n] += own * loop->strides[n];
+        run = further;
+      }
+      visit(first, at, apart, rows, count);
+      first += rows * count;
+    }
+  }
 
+  // Leaves the innermost such loop around the runs to the caller. It has a count of 0 if there is none.
+  template <class Wanted>
+  Loop take(const Wanted& wanted) {
+    const auto found = std::find_if(outer_.rbegin(), outer_.rend(), wanted);
+    if (found == outer_.rend()) return {};
+    const Loop loop = *found;
+    outer_.erase(std::next(found).base());
+    return loop;
+  }
+
+ private:
   static void advance(Offsets& at, const Offsets& strides) {
     for (int n = 0; n < N; ++n) at[n] += strides[n];
   }

@@ -95,9 +95,10 @@ class Reader {
   explicit Reader(const Arrays& arrays) : arrays_(arrays) {}
 
   stored::Affine affine(const Json& entry) const {
-    check_fields(entry, "an affine part", {"kind", "map"}, {"bias", "preview", "units"});
+    check_fields(entry, "an affine part", {"kind", "map"}, {"bias", "preview", "units", "groups"});
     stored::Affine found{{}, {}, {}, 0, floats(entry, "bias", "a bias", 1), units(entry)};
     found.map = map(entry, "map", 0, &found.bands);
+    if (entry.contains("groups")) found.groups = whole(entry, "groups", 1, found.map.outputs());
     if (entry.contains("preview")) {
       check_fields(entry["preview"], "a preview", {"map", "exact"});
       found.preview = map(entry["preview"], "map", 0);

@@ -122,6 +122,7 @@ struct Affine {
   Index exact;
   const Array* bias;
   Units units;
+  Index groups = 1;
 };
 
 using Part = std::variant<Network, Affine>;

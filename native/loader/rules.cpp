@@ -235,6 +235,10 @@ void check(const Affine& affine) {
   }
   for (const Map* each : {&map, &affine.preview}) check_outputs(*each, "a map that stands alone", 0);
   if (!affine.bands.empty()) check_bands(affine.bands);
+  const bool is_plain = !affine.units.places && affine.bands.empty() && affine.preview.empty();
+  if (affine.groups > 1 && (!is_plain || map.outputs() % affine.groups || map.factors.back().form != Form::dense)) {
+    refuse("groups must divide the outputs of a map with a dense last factor, and no units, bands or preview");
+  }
   if (affine.preview.empty()) return;
   if (affine.preview.inputs() != map.inputs() || affine.preview.outputs() != map.outputs()) {
     refuse("a preview must have the shape of the map that it stands in for");

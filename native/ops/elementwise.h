@@ -15,12 +15,21 @@ LEANLSTM_INLINE Floats read_some(Strided from, Index first, Index count) {
 }
 
 template <class Function>
-LEANLSTM_INLINE void map_values(Strided a, Strided b, Index count, float* out, const Function& function) {
-  Index at = 0;
-  for (; at + kLanes <= count; at += kLanes)
-    store(out + at, function(read_some(a, at, kLanes), read_some(b, at, kLanes)));
-  if (const Index left = count - at)
-    store_first(out + at, function(read_some(a, at, left), read_some(b, at, left)), left);
+LEANLSTM_INLINE void map_rows(Strided a, Strided b, Index rows, Index count, float* out, const Function& function) {
+  for (; rows > 0; --rows, a.data += rows ? a.row_step : 0, b.data += rows ? b.row_step : 0, out += count) {
+    Index at = 0;
+    if (a.step == 1 && b.step == 1) {
+      for (; at + kLanes <= count; at += kLanes)
+        store(out + at, function(load<Floats>(a.data + at), load<Floats>(b.data + at)));
+    } else if (a.step == 1 && b.step == 0) {
+      const Floats same = splat(*b.data);
+      for (; at + kLanes <= count; at += kLanes) store(out + at, function(load<Floats>(a.data + at), same));
+    }
+    for (; at < count; at += kLanes) {
+      const Index some = lesser(kLanes, count - at);
+      store_first(out + at, function(read_some(a, at, some), read_some(b, at, some)), some);
+    }
+  }
 }
 
 // e^x is 2^n e^r, with r as small as can be. Two halves of 2^n reach both infinity and zero.
@@ -62,10 +71,10 @@ LEANLSTM_INLINE Floats square_root(Floats x) {
 LEANLSTM_INLINE Floats maximum(Floats a, Floats b) { return b != b ? b : at_least(a, b); }
 LEANLSTM_INLINE Floats minimum(Floats a, Floats b) { return b != b ? b : at_most(a, b); }
 
-void elementwise(Elementwise op, Strided first, Strided second, Index count, float* out) {
+void elementwise(Elementwise op, Strided first, Strided second, Index rows, Index count, float* out) {
 #define LEANLSTM_CASE(name, expression) \
   case Elementwise::name:               \
-    return map_values(first, second, count, out, [](Floats a, [[maybe_unused]] Floats b) { return expression; })
+    return map_rows(first, second, rows, count, out, [](Floats a, [[maybe_unused]] Floats b) { return expression; })
   switch (op) {
     LEANLSTM_CASE(add, a + b);
     LEANLSTM_CASE(subtract, a - b);
@@ -73,6 +82,7 @@ void elementwise(Elementwise op, Strided first, Strided second, Index count, flo
     LEANLSTM_CASE(divide, a / b);
     LEANLSTM_CASE(maximum, maximum(a, b));
     LEANLSTM_CASE(minimum, minimum(a, b));
+    LEANLSTM_CASE(leaky_relu, a < 0 ? a * b : a);
     LEANLSTM_CASE(sigmoid, 1 / (1 + exponential(-a)));  // a cell's own stops short, which a logarithm would show
     LEANLSTM_CASE(tanh, tanh_of(Abreast<1>{a}).at[0]);
     LEANLSTM_CASE(exp, exponential(a));
@@ -86,9 +96,13 @@ void elementwise(Elementwise op, Strided first, Strided second, Index count, flo
 // In halves, so that the rounding of a long row does not add up.
 float sum_of(const float* row, Index count) {
   if (count > 256 * kLanes) return sum_of(row, count / 2) + sum_of(row + count / 2, count - count / 2);
-  Floats sums{};
-  for (Index at = 0; at < count; at += kLanes) sums += read_some({row, 1}, at, lesser(kLanes, count - at));
-  return lane_sum(sums);
+  Floats sums[4] = {};
+  Index at = 0;
+  for (; at + 4 * kLanes <= count; at += 4 * kLanes) {
+    LEANLSTM_UNROLLED(int v = 0; v < 4; ++v) sums[v] += load<Floats>(row + at + v * kLanes);
+  }
+  for (; at < count; at += kLanes) sums[0] += read_some({row, 1}, at, lesser(kLanes, count - at));
+  return lane_sum((sums[0] + sums[1]) + (sums[2] + sums[3]));
 }
 
 float largest_of(const float* row, Index count) {
@@ -100,29 +114,6 @@ float largest_of(const float* row, Index count) {
   for (int lane = 0; lane < kLanes; ++lane) note(peaks[lane]);
   for (; at < count; ++at) note(row[at]);
   return peak;
-}
-
-void dot_rows(const float* x, const RowMajor& matrix, Index outputs, float* out) {
-  for (Index output = 0; output < outputs; ++output) {
-    const float* row = matrix.values + output * matrix.stride;
-    Floats sums{};
-    for (Index at = 0; at < matrix.inputs; at += kLanes) {
-      const Index count = lesser(kLanes, matrix.inputs - at);
-      sums = multiply_add(read_some({x, 1}, at, count), read_some({row, 1}, at, count), sums);
-    }
-    out[output] = lane_sum(sums);
-  }
-}
-
-void sum_rows(const float* x, const RowMajor& matrix, Index outputs, float* out) {
-  for (Index at = 0; at < outputs; at += kLanes) {
-    const Index count = lesser(kLanes, outputs - at);
-    Floats sums{};
-    for (Index row = 0; row < matrix.inputs; ++row) {
-      sums = multiply_add(splat(x[row]), read_some({matrix.values + row * matrix.stride, 1}, at, count), sums);
-    }
-    store_first(out + at, sums, count);
-  }
 }
 
 // A few rows at a time, so that a wide matrix is still read in order.

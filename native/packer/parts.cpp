@@ -1,5 +1,7 @@
 #include "packer/parts.h"
 
+#include <numeric>
+
 #include "packer/schedule.h"
 
 namespace leanlstm {
@@ -103,6 +105,22 @@ Network build(Packer& packer, const stored::Network& stored, const Kernels& kern
   return network;
 }
 
+const float* bias_of(Packer& packer, const stored::Affine& stored, const std::vector<Index>& outputs, Index lanes) {
+  float* bias = stored.bias ? packer.zeros<float>(round_up(outputs.size(), lanes)) : nullptr;
+  for (std::size_t at = 0; bias && at < outputs.size(); ++at) bias[at] = stored.bias->at<float>(outputs[at]);
+  return bias;
+}
+
+std::vector<Band> groups_of(Packer& packer, const stored::Affine& stored, Index lanes) {
+  std::vector<Band> groups;
+  std::vector<Index> own(stored.map.outputs() / stored.groups);
+  for (Index group = 0; stored.groups > 1 && group < stored.groups; ++group) {
+    std::iota(own.begin(), own.end(), group * own.size());
+    groups.push_back({packer.some_rows(stored.map.factors.back(), own), bias_of(packer, stored, own, lanes)});
+  }
+  return groups;
+}
+
 // The first band is packed without the outputs that later ones replace. Each holds a copy of its outputs' biases.
 Bands bands_of(Packer& packer, const stored::Affine& stored, Index lanes) {
   if (stored.bands.empty()) return {};
@@ -125,27 +143,30 @@ Bands bands_of(Packer& packer, const stored::Affine& stored, Index lanes) {
   Bands bands{{}, sources, starts};
   for (Index band = 0; band < count; ++band) {
     const std::vector<Index>& own = members[band];
-    float* bias = stored.bias ? packer.zeros<float>(round_up(own.size(), lanes)) : nullptr;
-    for (std::size_t at = 0; bias && at < own.size(); ++at) bias[at] = stored.bias->at<float>(own[at]);
     const stored::Matrix& matrix = stored.bands[band].matrix;
-    bands.each.push_back({band ? packer.factor(matrix, {}) : packer.some_rows(matrix, own), bias});
+    bands.each.push_back(
+        {band ? packer.factor(matrix, {}) : packer.some_rows(matrix, own), bias_of(packer, stored, own, lanes)});
   }
   return bands;
 }
 
 Affine build(Packer& packer, const stored::Affine& stored, const Kernels& kernels, Index threads) {
   const stored::Map& applied = stored.exact ? stored.preview : stored.map;
-  Chain chain = chain_of(packer, applied, {}, 0, !stored.bands.empty());
+  Chain chain = chain_of(packer, applied, {}, 0, !stored.bands.empty() || stored.groups > 1);
   Bands bands = bands_of(packer, stored, kernels.lanes);
-  if (!bands.empty()) chain.factors.emplace_back(bands.each.back().factor).outputs = applied.outputs();
+  std::vector<Band> groups = groups_of(packer, stored, kernels.lanes);
+  for (const auto* pieces : {&bands.each, &groups}) {
+    if (!pieces->empty()) chain.factors.emplace_back(pieces->back().factor).outputs = applied.outputs();
+  }
   return {&kernels,
           std::move(chain),
           std::move(bands),
+          std::move(groups),
           stored.bias ? packer.vector(stored.bias, applied.outputs(), {}) : nullptr,
           stored.exact,
           stored.exact ? packer.row_major(stored.map.factors[0]) : RowMajor{},
           places_of(packer, stored.units),
-          stored.units.places ? stored.units.width : applied.inputs(),
+          stored.units.places ? stored.units.width : stored.groups * applied.inputs(),
           threads,
           parallel_rows(applied.bytes())};
 }

@@ -138,6 +138,7 @@ void bind_engines(nb::module_& module) {
   nb::class_<Affine>(module, "Affine")
       .def_ro("inputs", &Affine::inputs)
       .def_prop_ro("outputs", [](const Affine& affine) { return affine.map.outputs(); })
+      .def_prop_ro("groups", &Affine::group_count)
       .def_rw("parallel_rows", &Affine::parallel_rows)
       .def("run", run_affine, maybe("x"), maybe("y"))
       .def("run_tensor", run_tensor, maybe("x"));

@@ -1,0 +1,73 @@
+// Copies between two views of one shape.
+#pragma once
+
+#include <algorithm>
+#include <cstring>
+
+#include "graph/tensor.h"
+
+namespace leanlstm {
+
+class Copy {
+ public:
+  Copy(const Tensor& from, const Tensor& to) : runs_(in_order_of(to, from, to)) {
+    if (to.type == Type::real && runs_.steps[1] == 1 && std::abs(runs_.steps[0]) > 1) {
+      across_ = runs_.take([](const auto& loop) { return loop.strides[0] == 1; });
+    }
+  }
+
+  template <class T>
+  void operator()(const T* in, T* out) const {
+    const Index length = runs_.length, step = runs_.steps[0];
+    if (across_.count) {
+      runs_.each([&](auto at) { transpose(in + at[0], out + at[1]); });
+    } else if (runs_.steps[1] != 1 || (step != 0 && step != 1)) {
+      runs_.each_value([&](auto at) { out[at[1]] = in[at[0]]; });
+    } else if (step) {
+      runs_.each([&](auto at) { std::copy_n(in + at[0], length, out + at[1]); });
+    } else {
+      runs_.each([&](auto at) { std::fill_n(out + at[1], length, in[at[0]]); });
+    }
+  }
+
+ private:
+  static Runs<2> in_order_of(const Tensor& leader, const Tensor& from, const Tensor& to) {
+    const Shape order = leader.memory_order();
+    const Tensor source = from.permuted(order), target = to.permuted(order);
+    return Runs<2>({&source, &target});
+  }
+
+  void transpose(const Whole*, Whole*) const {}
+
+  // In squares of four, which every vector unit can shuffle, and in bands that use all of each cache line.
+  void transpose(const float* in, float* out) const {
+    using Four = float __attribute__((vector_size(16), aligned(4), may_alias));
+    constexpr Index kBand = 32;
+    const Index rows = across_.count, columns = runs_.length, from = runs_.steps[0], to = across_.strides[1];
+    for (Index band = 0; band < rows; band += kBand) {
+      const Index end = std::min(rows, band + kBand), whole = end / 4 * 4;
+      Index column = 0;
+      for (; column + 4 <= columns; column += 4) {
+        for (Index row = band; row < whole; row += 4) {
+          const auto read = [&](int at) { return *reinterpret_cast<const Four*>(in + (column + at) * from + row); };
+          const auto write = [&](int at, Four x) { *reinterpret_cast<Four*>(out + (row + at) * to + column) = x; };
+          const Four a = read(0), b = read(1), c = read(2), d = read(3);
+          const Four low_ab{a[0], b[0], a[1], b[1]}, high_ab{a[2], b[2], a[3], b[3]};
+          const Four low_cd{c[0], d[0], c[1], d[1]}, high_cd{c[2], d[2], c[3], d[3]};
+          write(0, Four{low_ab[0], low_ab[1], low_cd[0], low_cd[1]});
+          write(1, Four{low_ab[2], low_ab[3], low_cd[2], low_cd[3]});
+          write(2, Four{high_ab[0], high_ab[1], high_cd[0], high_cd[1]});
+          write(3, Four{high_ab[2], high_ab[3], high_cd[2], high_cd[3]});
+        }
+      }
+      for (Index row = column < columns ? band : whole; row < end; ++row) {
+        for (Index at = row < whole ? column : 0; at < columns; ++at) out[row * to + at] = in[at * from + row];
+      }
+    }
+  }
+
+  Runs<2> runs_;
+  Runs<2>::Loop across_{};  // along which the source is adjacent, if that is not along the runs
+};
+
+}  // namespace leanlstm
