@@ -44,7 +44,7 @@ def alone(session: Runnable, calls: dict[str, list[Call]], kind: type) -> Callab
     runs = [
         partial(part.run, call.x, lengths=call.lengths)
         if isinstance(part, PackedNetwork)
-        else partial(part.run, call.x)
+        else partial(part.run, call.x.reshape(-1, part._inputs))
         for name, part in session.packed.items()
         for call in (calls[name] if isinstance(part, kind) else ())
     ]
@@ -54,9 +54,9 @@ def alone(session: Runnable, calls: dict[str, list[Call]], kind: type) -> Callab
 def _recording(engine: PackedGraph, calls: dict[str, list[Call]]) -> PackedGraph:
     """The native executor keeps nothing, so the reference follows each call, with the packed parts for its layers."""
 
-    def linear(part: PackedAffine, own: list[Call], x: Array) -> Array:
-        if x.size:
-            own.append(Call(np.array(x.reshape(-1, x.shape[-1]))))
+    def linear(part: PackedAffine, own: list[Call], taps: Array) -> Array:
+        if (x := reference.rows_of(taps, part.groups)).size:  # each group's inputs count as a row
+            own.append(Call(np.array(x.reshape(-1, x.shape[-1] // part.groups))))
         return part.run(x)
 
     def recurrent(part: PackedNetwork, own: list[Call], x: Array, first: Any, mask: Any) -> Any:

@@ -22,18 +22,22 @@ def recipe_targets(graph: Graph) -> dict[str, Part]:
 
     A convolution often reads a waveform or a spectrum, which must not be rounded unless a search has checked that.
     """
-    values = values_of(graph)
-    nodes = [node for node in graph.body.walk() if node.op == "linear"]
-    convolutions = {node.part for node in nodes if _holds_windows(values, node.inputs[0])}
+    convolutions = {node.part for node in graph.body.walk() if node.op == "convolve"} | _spelled_out_convolutions(graph)
     return {
         name: part
         for name, part in graph.parts.items()
-        if not isinstance(part, Affine) or (part.inputs * part.map.outputs >= WIDE_LINEAR and name not in convolutions)
+        if not isinstance(part, Affine)
+        or (part.map.inputs * part.map.outputs >= WIDE_LINEAR and name not in convolutions)
     }
 
 
+def _spelled_out_convolutions(graph: Graph) -> set[str | None]:
+    """Files of the second release have each as a linear layer on the windows of its padded input."""
+    values = values_of(graph)
+    return {node.part for node in graph.body.walk() if node.op == "linear" and _holds_windows(values, node.inputs[0])}
+
+
 def _holds_windows(values: Mapping[int, Value], x: int | None) -> bool:
-    """As `layers.convolution` lays them out, from its padded input."""
     for operators in ("reshape", "concatenate"), ("windows", "slice"), ("pad",):
         if x is None or (node := values[x].producer) is None or node.op not in operators:
             return False

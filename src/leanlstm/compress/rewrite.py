@@ -120,6 +120,8 @@ def rewrite_part(part: PartT, recipe: Recipe, prefix: str = "") -> PartT:
             own = replace(recipe, precision="int8")
         elif recipe.precision == "dynamic" and linear_map.by_gate:
             linear_map = LinearMap(tuple(map(Dense, linear_map.two_factors())))
+        if isinstance(part, Affine) and part.groups > 1:  # all groups share each weight of a first factor
+            own = Recipe(own.precision)
         if is_split(part, name):  # about three quarters of it are zero to begin with
             ones = np.ones((linear_map.outputs, linear_map.inputs // LSTM.gate_count), np.float32)
             whole = block_diagonal(ones).density

@@ -42,8 +42,11 @@ def apply_map(linear_map: LinearMap, x: Array) -> Array:
 
 
 def apply_affine(affine: Affine, x: Array) -> Array:
-    x = x[..., affine.places]
     bias = 0 if affine.bias is None else affine.bias
+    if affine.groups > 1:
+        each = (np.split(apply_map(affine.map, rows), affine.groups, -1) for rows in np.split(x, affine.groups, -1))
+        return np.concatenate([outputs[group] for group, outputs in enumerate(each)], -1) + bias
+    x = x[..., affine.places]
     exact = apply_map(affine.map, x) + bias
     if affine.preview is None:
         return exact

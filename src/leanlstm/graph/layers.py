@@ -1,99 +1,25 @@
 """Layers that frameworks have, in a graph's operators."""
 
 import math
-from collections.abc import Callable, Sequence
-from functools import partial, reduce
-from itertools import product
-from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from leanlstm.core import Affine, LinearMap
 from leanlstm.core.arrays import Array
 from leanlstm.graph.builder import GraphBuilder
 
 LAST = 2**63 - 1  # an end beyond any axis
-MOST_PLANAR_WEIGHTS = 1024  # of a convolution over two axes; a host runs larger ones better than we would
-Linear: TypeAlias = Callable[[int, Array, Array | None], int]
-"""Adds a linear layer: of x, its matrix and its bias."""
+ROUNDER = 2.0**23  # adding it leaves a float32 no fraction
+SELU = 1.6732632423543772, 1.0507009873554805  # its alpha and its scale
 
 
-class Window(NamedTuple):
-    """How a convolution or a pooling moves along one axis.
-
-    `pads` are before and after it. Or they keep its length over the stride, with an odd one at the "end" or "start".
-    """
-
-    size: int
-    stride: int
-    dilation: int
-    pads: tuple[int, int] | str
-
-    @property
-    def span(self) -> int:
-        return (self.size - 1) * self.dilation + 1
+def sizes(g: GraphBuilder, x: int, first: int, end: int) -> int:
+    """Of those of its axes, as a vector."""
+    return g("slice", g("shape", x), [first], [end], None, None)
 
 
-def convolution(
-    g: GraphBuilder, x: int, windows: Sequence[Window], weights: Array, bias: Array | None, groups: int, linear: Linear
-) -> int:
-    """x has its features last, and `weights` are (outputs, *sizes, a group's features)."""
-    outputs, padded = len(weights), _padded(g, x, windows, 0.0)
-    if groups == outputs and weights.shape[-1] == 1:  # each feature by itself, which is no matrix product
-        terms = map(partial(g, "multiply"), _taps(g, padded, windows), weights.reshape(outputs, -1).T)
-        total = reduce(partial(g, "add"), terms)
-        return total if bias is None else g("add", total, bias)
-    own = np.eye(groups, dtype=weights.dtype).repeat(outputs // groups, axis=0)
-    matrix = np.einsum("og,oki->okgi", own, weights.reshape(outputs, -1, weights.shape[-1])).reshape(outputs, -1)
-    if len(windows) > 1:
-        return linear(g("concatenate", g.constant(-1), *_taps(g, padded, windows)), matrix, bias)
-    overlapping = g("windows", padded, list(windows[0][:3]))  # these need no copy
-    return linear(g("reshape", overlapping, [0, 0, matrix.shape[1]], None), matrix, bias)
-
-
-def require_small(weights: Array) -> None:
-    """Of a convolution, with the outputs and the features first."""
-    if weights.ndim > 3 and min(weights.shape[2:]) > 1 and weights.size > MOST_PLANAR_WEIGHTS:
-        raise ValueError(f"the engine leaves a 2-D convolution of over {MOST_PLANAR_WEIGHTS} weights to its host")
-
-
-def max_pooling(g: GraphBuilder, x: int, windows: Sequence[Window]) -> int:
-    return reduce(partial(g, "maximum"), _taps(g, _padded(g, x, windows, -math.inf), windows))
-
-
-def average_pooling(g: GraphBuilder, x: int, windows: Sequence[Window], *, counts_pads: bool = False) -> int:
-    def total(of: int) -> int:
-        return reduce(partial(g, "add"), _taps(g, _padded(g, of, windows, 0.0), windows))
-
-    if counts_pads or all(each.pads == (0, 0) for each in windows):
-        return g("divide", total(x), float(math.prod(each.size for each in windows)))
-    return g("divide", total(x), total(g("expand", 1.0, g("minimum", g("shape", x), [1, *[LAST] * len(windows), 1]))))
-
-
-def _padded(g: GraphBuilder, x: int, windows: Sequence[Window], value: float) -> int:
-    pairs = [g.constant([0, 0]), *(_pads(g, x, axis, each) for axis, each in enumerate(windows, 1)), g.constant([0, 0])]
-    stacked = g("concatenate", g.constant(1), *(g("unsqueeze", each, [1]) for each in pairs))
-    return g("pad", x, g("reshape", stacked, [-1], None), value)
-
-
-def _pads(g: GraphBuilder, x: int, axis: int, window: Window) -> int:
-    if min(window[:3]) < 1:
-        raise ValueError(f"its window has a size, stride and dilation of {window[:3]}")
-    if not isinstance(window.pads, str):
-        return g.constant(list(window.pads))
-    steps, stride = g("slice", g("shape", x), [axis], [axis + 1], None, None), [window.stride]
-    last_start = g("multiply", g("divide", g("subtract", steps, [1]), stride), stride)
-    total = g("maximum", g("subtract", g("add", last_start, [window.span]), steps), [0])
-    return g("divide", g("add", total, [0, 1] if window.pads == "end" else [1, 0]), [2])
-
-
-def _taps(g: GraphBuilder, x: int, windows: Sequence[Window]) -> list[int]:
-    """For each place in the window, a view of what lies there in every window."""
-    axes, strides = list(range(1, len(windows) + 1)), [each.stride for each in windows]
-    taps = []
-    for starts in product(*(range(0, each.span, each.dilation) for each in windows)):
-        ends = [start + 1 - each.span or LAST for start, each in zip(starts, windows, strict=True)]
-        taps.append(g("slice", x, list(starts), ends, axes, strides))
-    return taps
+def linear(g: GraphBuilder, name: str, x: int, matrix: Array, bias: Array | None = None) -> int:
+    return g.add_affine(name, Affine(LinearMap.of(matrix), bias), x)
 
 
 def embedding(g: GraphBuilder, table: int, ids: int) -> int:
@@ -110,16 +36,17 @@ def normalised(g: GraphBuilder, x: int, axes: list[int], epsilon: float) -> int:
     return g("divide", centred, g("sqrt", g("add", g("mean", g("multiply", centred, centred), axes), float(epsilon))))
 
 
-def leaky_relu(g: GraphBuilder, x: int, slope: int) -> int:
-    return g("add", g("maximum", x, 0.0), g("multiply", g("minimum", x, 0.0), slope))
-
-
 def elu(g: GraphBuilder, x: int, alpha: float) -> int:
     return g("add", g("maximum", x, 0.0), g("multiply", expm1(g, g("minimum", x, 0.0)), float(alpha)))
 
 
 def gelu(g: GraphBuilder, x: int) -> int:
     return g("multiply", g("multiply", x, 0.5), g("add", g("erf", g("multiply", x, math.sqrt(0.5))), 1.0))
+
+
+def tanh_gelu(g: GraphBuilder, x: int) -> int:
+    inner = g("multiply", x, g("add", g("multiply", g("multiply", x, x), 0.044715), 1.0))
+    return g("multiply", x, g("sigmoid", g("multiply", inner, 2 * math.sqrt(2 / math.pi))))
 
 
 def softplus(g: GraphBuilder, x: int) -> int:
@@ -148,6 +75,11 @@ def log_softmax(g: GraphBuilder, x: int, axis: int) -> int:
     return g("subtract", shifted, g("log", g("sum", g("exp", shifted), [axis])))
 
 
+def log_sum_exp(g: GraphBuilder, x: int, axes: int | None) -> int:
+    peak = g("maximum", g("minimum", g("largest", x, axes), 1e38), -1e38)  # infinity less itself is no number
+    return g("add", g("log", g("sum", g("exp", g("subtract", x, peak)), axes)), peak)
+
+
 def remainder(g: GraphBuilder, a: int, b: int) -> int:
     """Of whole numbers, with the sign of a."""
     return g("subtract", a, g("multiply", g("divide", a, b), b))
@@ -164,6 +96,24 @@ def floor_divide(g: GraphBuilder, a: int, b: int) -> int:
 
 def ceiling(g: GraphBuilder, x: int) -> int:
     return g("multiply", g("floor", g("multiply", x, -1.0)), -1.0)
+
+
+def rounded(g: GraphBuilder, x: int) -> int:
+    """Ties go to the even number."""
+    shift = g("where", g("less", x, 0.0), -ROUNDER, ROUNDER)
+    return g("where", g("less", absolute(g, x), ROUNDER), g("subtract", g("add", x, shift), shift), x)
+
+
+def sign(g: GraphBuilder, x: int) -> int:
+    whole = g("subtract", g("less", g.like(x, 0), x), g("less", x, g.like(x, 0)))
+    return g("to_float", whole) if g.is_real(x) else whole
+
+
+def triangle(g: GraphBuilder, x: int, diagonal: int, *, upper: bool) -> int:
+    """Zeros on the other side of that diagonal of its last two axes."""
+    rows, columns = (g("count_to", sizes(g, x, *ends)) for ends in ((-2, -1), (-1, LAST)))
+    edge = g("unsqueeze", g("add", rows, diagonal), [1])
+    return g("where", g("less", columns, edge) if upper else g("less", edge, columns), g.like(x, 0), x)
 
 
 def negative(g: GraphBuilder, x: int) -> int:

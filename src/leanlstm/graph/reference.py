@@ -16,7 +16,7 @@ from leanlstm.core.outputs import repeated
 from leanlstm.graph.structure import Block, Graph, Node
 
 Layers: TypeAlias = Mapping[str, Callable[..., Any]]
-"""For each part, a function: of x for an affine map, and of x, (h, c) and a mask for a network."""
+"""For each part, a function: of (..., taps, features) for an affine map, and of x, (h, c) and a mask for a network."""
 
 
 def run(
@@ -25,7 +25,7 @@ def run(
     """`layers` stand in for the parts' own reference. `nudge` disturbs their outputs, and values about to be ranked."""
     if layers is None:
         layers = {
-            name: partial(reference.apply_affine, part) if isinstance(part, Affine) else partial(_network, part)
+            name: partial(_affine, part) if isinstance(part, Affine) else partial(_network, part)
             for name, part in graph.parts.items()
         }
     values = {value: held(feeds[port.name]) for value, port in enumerate(graph.inputs)} | dict(graph.constants)
@@ -42,7 +42,9 @@ def run(
             return follow(node.branches[0 if inputs[0].item() else 1])
         if node.part is None:
             return apply(node.op, inputs, len(node.outputs))
-        return [held(layers[node.part](*inputs))] if node.op == "linear" else _recurrent(layers[node.part], *inputs)
+        if node.op == "recurrent":
+            return _recurrent(layers[node.part], *inputs)
+        return [held(layers[node.part](_taps(0, *inputs) if node.op == "convolve" else inputs[0][..., None, :]))]
 
     return [each.astype(port.dtype) for each, port in zip(follow(graph.body), graph.outputs, strict=True)]
 
@@ -63,6 +65,16 @@ def apply(op: str, inputs: Sequence[Any], outputs: int = 1) -> list[Array]:
 def filled(state: Sequence[Array | None], shapes: Sequence[tuple[int, ...]]) -> tuple[Array, ...]:
     """As many arrays as `shapes`, with zeros for those that are absent."""
     return tuple(np.zeros(n, np.float32) if each is None else each for n, each in zip(shapes, state, strict=False))
+
+
+def rows_of(taps: Array, groups: int) -> Array:
+    """From (..., taps, features) to the rows that an affine map takes, in which each group's inputs lie together."""
+    *lead, count, features = taps.shape
+    return taps.reshape(*lead, count, groups, features // groups).swapaxes(-3, -2).reshape(*lead, count * features)
+
+
+def _affine(affine: Affine, taps: Array) -> Array:
+    return reference.apply_affine(affine, rows_of(taps, affine.groups))
 
 
 def _network(network: Network, x: Array, state: Sequence[Array | None], mask: Array | None) -> Any:
@@ -113,6 +125,36 @@ def _windows(x: Array, window: Array) -> Array:
     return sliding_window_view(x, (size - 1) * dilation + 1, axis=1)[:, ::stride, :, ::dilation].swapaxes(2, 3)
 
 
+def _taps(outside: float, x: Array, window: Array, pads: Array) -> Array:
+    """From (images, *axes, features) to (images, *axes, taps, features)."""
+    size, stride, dilation = window.reshape(-1, 3).T
+    pairs = np.pad(pads.reshape(2, -1), ((0, 0), (1, 1)))
+    x = _pad("constant", _pad("constant", x, pairs.clip(0), np.array(outside)), pairs.clip(None, 0))
+    view = sliding_window_view(x, ((size - 1) * dilation + 1).tolist(), tuple(range(1, x.ndim - 1)))  # type: ignore[call-overload]
+    view = view[tuple(slice(None, None, step) for step in (1, *stride, 1, *dilation))]
+    return np.moveaxis(view, x.ndim - 1, -1).reshape(*view.shape[: x.ndim - 1], size.prod(), x.shape[-1])
+
+
+def _depthwise(x: Array, window: Array, pads: Array, weights: Array, bias: Array | None) -> Array:
+    """The weights are (taps, copies, features), and the outputs lie as (copies, features)."""
+    taps = _taps(0, x, window, pads)
+    y = np.concatenate([np.einsum("...tf,tf->...f", taps, each) for each in weights.swapaxes(0, 1)], -1)
+    return y if bias is None else y + bias
+
+
+def _put_at(x: Array, ids: Array, updates: Array) -> Array:
+    """The last axis of `ids` has a place on the first axes of x."""
+    result = np.array(x)
+    result[tuple(np.moveaxis(ids, -1, 0))] = updates
+    return result
+
+
+def _fourier(x: Array) -> Array:
+    """Along the axis before the last. That has the real part, and may have the imaginary one."""
+    y = np.fft.fft(x.astype(np.float64) @ np.array([1, 1j])[: x.shape[-1]])
+    return np.stack([y.real, y.imag], -1)
+
+
 def _divide(a: Array, b: Array) -> Array:
     if a.dtype.kind != "f" and not b.all():
         raise ValueError("it divides a whole number by zero")
@@ -152,7 +194,13 @@ def _require(x: Array, checked: Array, shown: Array | None) -> Array:
     return x
 
 
+OVER_WINDOWS: dict[str, Callable[..., Array]] = {
+    "depthwise": _depthwise,
+    "pool_sum": lambda *given: _taps(0, *given).sum(-2),
+    "pool_largest": lambda *given: _taps(-np.inf, *given).max(-2),
+}
 OPERATORS: dict[str, Callable[..., Any]] = {
+    **OVER_WINDOWS,
     "shape": lambda x: np.array(x.shape, np.int64),
     "size": np.size,
     "reshape": _reshape,
@@ -171,6 +219,8 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "gather": lambda x, ids, axis: x.take(ids, axis.item()),
     "take_along": lambda x, ids, axis: x[_along(ids, axis)],
     "put_along": _put_along,
+    "take_at": lambda x, ids: x[tuple(np.moveaxis(ids, -1, 0))],
+    "put_at": _put_at,
     "count_to": lambda count: np.arange(count.item()),
     "add": np.add,
     "subtract": np.subtract,
@@ -178,6 +228,8 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "divide": _divide,
     "maximum": np.maximum,
     "minimum": np.minimum,
+    "leaky_relu": lambda x, slope: np.where(x < 0, x * slope, x),
+    "atan2": np.arctan2,
     "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
     "tanh": np.tanh,
     "exp": np.exp,
@@ -198,6 +250,8 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "mean": lambda x, axes: x.mean(_axes(axes), np.float64, keepdims=True),
     "largest": lambda x, axes: x.max(_axes(axes), keepdims=True),
     "product": lambda x, axes: x.prod(_axes(axes), keepdims=True),
+    "running_sum": lambda x, axis: x.cumsum(axis.item(), np.float64 if x.dtype.kind == "f" else None),
+    "fourier": _fourier,
     "softmax": _softmax,
     "top_k": _top_k,
     "matmul": np.matmul,

@@ -21,8 +21,10 @@ def shapes_of(node: Node, inputs: Sequence[Any], part: Part | None) -> list[Shap
     # A rule fails on a shape or a constant that is unknown, and on a node that no call could run.
     with suppress(TypeError, AttributeError, LookupError, ValueError, ZeroDivisionError):
         if part is not None:
-            y = (*inputs[0].shape[:-1], part.map.outputs if node.op == "linear" else part.outputs)  # type: ignore[union-attr]
-            return [y, *[(None, y[1], None)] * 2] if node.op == "recurrent" else [y]
+            if node.op == "recurrent":
+                steps, rows, *_ = inputs[0].shape or (None, None)
+                return [(steps, rows, part.outputs), *[(None, rows, None)] * 2]  # type: ignore[union-attr]
+            return [(*(_over_windows(*inputs) if inputs[1:] else inputs[0].shape)[:-1], part.map.outputs)]  # type: ignore[union-attr]
         return [tuple(RULES[node.op](*inputs))] * len(node.outputs)
     return [None] * len(node.outputs)
 
@@ -68,7 +70,16 @@ def _unsqueeze(x: Any, axes: Any) -> list[Size]:
 
 
 def _slice(x: Any, starts: Any, ends: Any, axes: Any, steps: Any) -> list[Size]:
-    return _with(x, range(starts.shape[0]) if axes is None else _axes(axes, len(x.shape)), None)
+    shape = list(x.shape)
+    for at, axis in enumerate(range(starts.shape[0]) if axes is None else _axes(axes, len(shape))):
+        size, shape[axis] = shape[axis], None
+        if isinstance(size, int) and steps is None and starts.constant is not None and ends.constant is not None:
+            shape[axis] = len(range(size)[starts.constant[at] : ends.constant[at]])
+    return shape
+
+
+def _over_windows(x: Any, window: Any, *_: Any) -> list[Size]:
+    return [x.shape[0] if x.shape else None, *[None] * (window.constant.size // 3 + 1)]
 
 
 def _concatenate(axis: Any, *pieces: Any) -> list[Size]:
@@ -96,12 +107,16 @@ def _matmul(a: Any, b: Any) -> list[Size]:
 
 
 UNCHANGED = "sigmoid tanh exp sqrt log erf sin cos floor to_float to_int64 to_int32 softmax hold put_along require"
-BROADCAST = "add subtract multiply divide maximum minimum power equal less where"
+UNCHANGED += " put_at running_sum"
+BROADCAST = "add subtract multiply divide maximum minimum leaky_relu atan2 power equal less where"
 RULES: dict[str, Callable[..., Sequence[Size]]] = {
     **dict.fromkeys(UNCHANGED.split(), lambda x, *_: x.shape),
     **dict.fromkeys(BROADCAST.split(), lambda *given: _broadcast(*(each.shape for each in given))),
     **dict.fromkeys(["sum", "mean", "largest", "product"], _reduced),
     **dict.fromkeys(["pad", "pad_reflect", "pad_edge"], _pad),
+    **dict.fromkeys(["depthwise", "pool_sum", "pool_largest"], _over_windows),
+    "take_at": lambda x, ids: [*ids.shape[:-1], *x.shape[int(ids.shape[-1]) :]],
+    "fourier": lambda x: [*x.shape[:-1], 2],
     "shape": lambda x: [None if x.shape is None else len(x.shape)],
     "size": lambda x: [],
     "count_to": lambda count: [None],

@@ -16,6 +16,10 @@ class PackedAffine(Packed):
         """The weights, unpacked anew."""
         return self._unpack()
 
+    @property
+    def groups(self) -> int:
+        return self._native.groups
+
     def run(self, x: Array) -> Array:
         """(..., inputs) to (..., outputs), in float32."""
         x = readable(x, "x", None, self._inputs)

@@ -47,6 +47,8 @@ def candidates(site: Site, job: Job) -> list[Choice]:
         Choice(precision, rank, kind) for kind in kinds for rank in RANKS if rank <= most for precision in precisions
     ]
     smaller = [choice for choice in factored if shrinks(site.original, choice, site.gates)]
+    if site.groups > 1:
+        return found + smaller
     if job.allows("sparsity") and site.original.multiply_adds >= LEAST_PRUNED:
         lower = [density for density in DENSITIES if density < (site.original.density or 1)]
         smaller += [Choice(precision, density=density) for density in lower for precision in precisions]
@@ -116,6 +118,8 @@ def _problem(site: Site, choice: Choice, given: Mapping[str, Choice], tables: bo
     outputs, inputs = site.original.outputs, site.original.inputs
     if site.role == "gate" and (choice.rank is not None or choice.prunes):
         return "an H-LSTM's gate matrix takes only a precision"
+    if site.groups > 1 and (choice.prunes or choice.bands or choice.exact):
+        return "a matrix in groups takes only a precision and a rank"
     if choice.precision == "dynamic" and site.kind is not LSTM:
         return f"dynamic precision watches the cell state of an LSTM, which {site.kind.with_article} lacks"
     if choice.precision == "dynamic" and (site.role != "recurrent" or not site.gates):

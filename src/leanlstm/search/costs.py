@@ -1,6 +1,5 @@
 """What each form of each map costs in one call of the model."""
 
-import math
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -55,6 +54,7 @@ def sketch_of(site: Site, choice: Choice) -> Sketch:
     else:
         copies = site.gates if choice.decomposition == "cp" else 1
         blocks = [Block(choice.rank, inputs, precision), Block(outputs // copies, choice.rank, precision, copies)]
+    blocks[-1] = replace(blocks[-1], outputs=blocks[-1].outputs // site.groups)
     for index, block in enumerate(blocks):
         if (precision == "int4" and block.copies > 1) or (precision == "dynamic" and index < len(blocks) - 1):
             blocks[index] = replace(block, precision="int8")
@@ -80,13 +80,10 @@ class Costs:
     def is_used(self, site: Site) -> bool:
         return self._loads[site.part].calls > 0
 
-    def multiply_adds(self, site: Site) -> float:
-        return site.original.multiply_adds * math.prod(self._loads[site.part])
-
     def bytes_moved(self, site: Site, choice: Choice) -> int:
         """Of weights, in one request: once a step inside the recurrence, and elsewhere once a call."""
         sketch, load = sketch_of(site, choice), self._loads[site.part]
-        nbytes: float = sketch.nbytes
+        nbytes: float = sketch.nbytes * site.groups
         if sketch.table:  # only the rows that are looked up
             nbytes *= min(load.steps * load.batch / sketch.table, 1)
         if choice in site.at_four_bits:

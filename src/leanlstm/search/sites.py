@@ -24,6 +24,7 @@ class Site:
         role: "input", "recurrent", "gate" or "projection" in a cell; "output" for a map that stands alone.
         gates: how many it puts out, or 0.
         kind: of its cell.
+        groups: of a map that stands alone. Each group's inputs count as a row.
         partner: the map that reads the same h: the next layer's input map, or the last layer's recurrent one.
         gram: the mean of x xᵀ over the inputs that calibration saw.
         importance: per output, how much the model's result depends on it.
@@ -41,6 +42,7 @@ class Site:
     original: LinearMap
     gates: int = 0
     kind: Kind = LSTM
+    groups: int = 1
     partner: str | None = None
     gram: Array | None = None
     importance: Array | None = None
@@ -56,7 +58,7 @@ def find_sites(parts: Mapping[str, Part]) -> dict[str, Site]:
     sites = {}
     for name, part in parts.items():
         if isinstance(part, Affine):
-            sites[name] = Site(name, name, "output", part.map)
+            sites[name] = Site(name, name, "output", part.map, groups=part.groups)
             continue
         cells = [qualified(name, cell_name) for cell_name, _ in part.cells()]
         for prefix, (_, cell) in zip(cells, part.cells(), strict=True):

@@ -41,7 +41,8 @@ class Describer:
         return self.affine(part, prefix) if isinstance(part, Affine) else self.network(part, prefix)
 
     def affine(self, affine: Affine, prefix: str) -> Entry:
-        entry = {"kind": "affine", "map": self.chain(affine.map.factors, f"{prefix}/map")}
+        entry: Entry = {"kind": "affine", "map": self.chain(affine.map.factors, f"{prefix}/map")}
+        entry |= {"groups": affine.groups} if affine.groups > 1 else {}
         preview: Entry = {}
         if affine.preview is not None:
             chain = self.chain(affine.preview.map.factors, f"{prefix}/preview")
@@ -134,7 +135,9 @@ class Builder:
         if entry["kind"] == "affine":
             shown = entry.get("preview")
             preview = None if shown is None else Preview(self.map(shown["map"]), shown["exact"])
-            return Affine(self.map(entry["map"]), self.optional(entry, "bias"), preview, self.units(entry))
+            return Affine(
+                self.map(entry["map"]), self.optional(entry, "bias"), preview, self.units(entry), entry.get("groups", 1)
+            )
         layers = tuple(tuple(self.cell(cell) for cell in layer) for layer in entry["layers"])
         return Network(layers, **{key: entry[key] for key in NETWORK_OPTIONS if key in entry})
 

@@ -157,14 +157,23 @@ class Preview:
 
 @dataclass(frozen=True, eq=False)
 class Affine:
-    """A map that stands alone, with its bias: a model's output layer, say. With `units`, it reads only those inputs."""
+    """A map that stands alone, with its bias: a model's output layer, say. With `units`, it reads only those inputs.
+
+    With `groups`, its inputs are so many rows of the map's side by side, and each gives its own share of the outputs.
+    """
 
     map: LinearMap
     bias: Array | None = None
     preview: Preview | None = None
     units: Units | None = None
+    groups: int = 1
 
     def __post_init__(self) -> None:
+        is_plain = self.units is self.preview is None and not isinstance(self.map.factors[-1], Sparse | Banded)
+        if self.groups != 1 and (self.groups < 1 or self.map.outputs % self.groups or not is_plain):
+            raise ValueError(
+                "groups must divide the outputs of a map with a dense last factor, and no units or preview"
+            )
         if self.units is not None and len(self.units.places) != self.map.inputs:
             raise ValueError(f"a map with {self.map.inputs} inputs cannot read {len(self.units.places)} units")
         if self.bias is not None:
@@ -189,7 +198,7 @@ class Affine:
     @property
     def inputs(self) -> int:
         """As many as its host passes."""
-        return self.map.inputs if self.units is None else self.units.width
+        return self.groups * self.map.inputs if self.units is None else self.units.width
 
     @property
     def places(self) -> Array:

@@ -1,4 +1,4 @@
-"""Folds a constant gain and offset for each feature, such as a batch norm, into the linear layer before them."""
+"""Folds a constant gain and offset for each feature, such as a batch norm, into the product before them."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -21,7 +21,7 @@ def fold_norms(graph: Graph) -> Graph:
     values, parts = values_of(graph), {}
     uses, skipped = Counter(node.part for node in graph.body.walk()), dict[Node, int]()
     for node in graph.body.walk():
-        part = graph.parts.get(node.part or "") if node.op == "linear" and uses[node.part] == 1 else None
+        part = graph.parts.get(node.part or "") if uses[node.part] == 1 else None
         if not isinstance(part, Affine) or part.preview is not None or part.map.factors[-1].precision != "float32":
             continue
         *first, last = part.map.factors

@@ -105,6 +105,7 @@ class OnnxHost(SessionHost):
 
     def _place(self, session: Session) -> None:
         self._placement, self.whole, self.skipped = session.placement, session.placement.whole, session.skipped
+        self.computed = session.rearranged
         self._work_in(session, session.parts | self._survey.networks)
 
     def _request(self, sample: Any, session: Session) -> Outputs:

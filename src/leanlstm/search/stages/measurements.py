@@ -157,10 +157,10 @@ class Measurements:
             "shape": [site.original.outputs, site.original.inputs],
             "regime": "{} ({})".format(*costs.regime(site)),
             "reason": self._reason(site, choice),
-            "bytes": {"before": before.nbytes, "after": after.nbytes},
+            "bytes": {"before": site.groups * before.nbytes, "after": site.groups * after.nbytes},
             "at_four_bits": _at_four_bits(site, choice),
             "bytes_moved": {"before": costs.bytes_moved(site, EXACT), "after": costs.bytes_moved(site, choice)},
-            "multiply_adds": {"before": before.multiply_adds, "after": after.multiply_adds},
+            "multiply_adds": {"before": site.groups * before.multiply_adds, "after": site.groups * after.multiply_adds},
         }
 
     def _reason(self, site: Site, choice: Choice) -> str:

@@ -95,7 +95,7 @@ def _shuffle(
                 layer.readers.update(dict.fromkeys(first, name))
                 layer.offsets.update(dict.fromkeys(first, offsets))
     if computed := host.computed & {layer.part, *layer.readers.values()}:
-        return f"a weight of {min(computed) or 'the model'} is computed for each call, by pruning or a norm"
+        return f"a weight of {min(computed) or 'the model'} is computed or rearranged, as for a norm, and cannot be cut"
     host.use(shuffled)
     if not error() <= UNCHANGED:
         return (
@@ -116,7 +116,8 @@ def _new_readers(
     host: Host, sample: Any, shuffled: Mapping[str, Part], before: Mapping[str, Array], columns: Array, layer: Layer
 ) -> dict[str, list[int]]:
     host.use(shuffled)
-    unknown = before.keys() - layer.readers.values()
+    grouped = {name for name, part in shuffled.items() if isinstance(part, Affine) and part.groups > 1}
+    unknown = before.keys() - layer.readers.values() - grouped
     now = {name: calls[0].x for name, calls in host.capture(sample).items() if calls and name in unknown}
     return {name: offsets for name, x in now.items() if (offsets := _shuffled_at(x, before[name], columns))}
 
