@@ -2,15 +2,17 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import onnx
+from google.protobuf.message import Message
 from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, helper
 
 Scope: TypeAlias = Mapping[str, NodeProto | TensorProto | None]
 """What makes each value that a node can see. None stands for an input."""
 
 STANDARD_DOMAINS = ("", "ai.onnx")
+M = TypeVar("M", bound=Message)
 
 
 class Placed(NamedTuple):
@@ -35,6 +37,16 @@ def walk(graph: GraphProto, outer: Scope | None = None, inside: tuple[str, ...] 
         yield Placed(node, graph, scope, inside)
         for inner in subgraphs(node):
             yield from walk(inner, scope, (*inside, node.op_type))
+
+
+def fields_of(message: Message, kind: type[M]) -> Iterator[M]:
+    """Wherever they are: in initializers, sparse ones, attributes, subgraphs and functions."""
+    if isinstance(message, kind):
+        yield message
+    elif not isinstance(message, TensorProto | ValueInfoProto if kind is TensorProto else TensorProto):
+        for field, value in message.ListFields():
+            for inner in () if field.message_type is None else [value] if isinstance(value, Message) else value:
+                yield from fields_of(inner, kind)
 
 
 def subgraphs(node: NodeProto) -> list[GraphProto]:
@@ -83,7 +95,7 @@ def alone(like: ModelProto, graph: GraphProto) -> ModelProto:
     return helper.make_model(graph, opset_imports=like.opset_import, ir_version=max(like.ir_version, 4))
 
 
-def opset_of(model: ModelProto) -> int:
+def opset_of(model: ModelProto | onnx.FunctionProto) -> int:
     return max((each.version for each in model.opset_import if each.domain in STANDARD_DOMAINS), default=0)
 
 

@@ -3,22 +3,20 @@
 from collections import ChainMap, Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from functools import partial
-from itertools import count
 from typing import Any
 
-import numpy as np
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, numpy_helper
 
-from leanlstm.core import Affine, LinearMap, Network, Part
-from leanlstm.core.arrays import Array
+from leanlstm.core import Affine, Network, Part
 from leanlstm.formats.onnx.constants import evaluate
+from leanlstm.formats.onnx.definitions import definition_of
 from leanlstm.formats.onnx.graphs import STANDARD_DOMAINS, attributes, opset_of, padded, walk
 from leanlstm.formats.onnx.translations import DTYPES, TRANSLATIONS, Translation, array_of, dtype_of
-from leanlstm.graph import Graph, Port
+from leanlstm.graph import Graph, Port, layers
 from leanlstm.graph.builder import GraphBuilder
 from leanlstm.runtime.onnx_slot import DOMAIN
 
+WITH_WEIGHTS = ("MatMul", "Gemm", "Conv")
 Scope = ChainMap[str, int | TensorProto]
 """What each name stands for. A tensor becomes a value when it is first read."""
 
@@ -36,7 +34,11 @@ def import_graph(model: ModelProto, parts: Mapping[str, Part]) -> Graph:
 
 
 class Importer:
-    """`linear_nodes` gives, by its output, the part that each node with a matrix became and its weights' shape."""
+    """
+    Attributes:
+        linear_nodes: by its output, the part that each node with a matrix became, and its weights' shape.
+        rearranged: the other affine parts, whose weights could not be written back into their nodes.
+    """
 
     def __init__(self, model: ModelProto, parts: Mapping[str, Part], *, strict: bool = True) -> None:
         self._model, weights = model, {each.name for each in model.graph.initializer}
@@ -46,8 +48,8 @@ class Importer:
         self._builder.parts = {name: part for name, part in parts.items() if not isinstance(part, Affine)}
         self._given = parts
         self._opset = opset_of(model)
-        self._layers: dict[object, str] = {}
         self.linear_nodes: dict[str, tuple[str, tuple[int, ...]]] = {}
+        self.rearranged: set[str] = set()
         placed = list(walk(model.graph))
         self._scopes = {name: each.scope for each in placed for name in each.node.output}
         self._reads = Counter(name for each in placed for name in each.node.input)
@@ -92,6 +94,7 @@ class Importer:
         return [self._value(each.name, scope) for each in graph.output]
 
     def _outputs(self, node: NodeProto, scope: Scope, sums: Mapping[str, NodeProto]) -> Mapping[str, int | TensorProto]:
+        self._builder.last_affine = None
         self._builder.label = label = str(node.name or next(iter(node.output), ""))
         try:
             names, values = self._node(node, scope, sums)
@@ -113,9 +116,9 @@ class Importer:
 
     def _node(self, node: NodeProto, scope: Scope, sums: Mapping[str, NodeProto]) -> tuple[Sequence[str], list[int]]:
         """The names and the values of its outputs."""
-        builder, linear = self._builder, partial(self._linear, node, scope)
+        builder = self._builder
         if node.domain != DOMAIN and not any(_is(node, name) for name in ("If", *TRANSLATIONS)):
-            raise ValueError("the engine lacks this operator")
+            return node.output, self._as_defined(node, scope)
         inputs = [self._value(name, scope) if name else None for name in node.input]
         if node.domain == DOMAIN:
             return node.output, self._own(node, inputs)
@@ -129,12 +132,14 @@ class Importer:
             bias = builder.constants.get(self._value(other, scope)) if other in scope else None
             matrix = builder.constants.get(self._value(node.input[1], scope))
             if bias is not None and matrix is not None and bias.ndim == 1 and bias.shape == matrix.shape[1:]:
-                return addition.output, [linear(self._value(node.input[0], scope), matrix.T, bias)]
-        translation = Translation(builder, inputs, attributes(node), len(node.output), self._opset, linear)
+                y = layers.linear(builder, builder.label, self._value(node.input[0], scope), matrix.T, bias)
+                return addition.output, self._noting_its_part(node, inputs, [y])
+        name, given = builder.label, attributes(node)
+        translation = Translation(builder, inputs, given, len(node.output), self._opset, name, self._given.get(name))
         made = TRANSLATIONS[node.op_type](translation)
         if translation.attributes:
             raise ValueError(f"the engine does not know its attribute {min(map(str, translation.attributes))}")
-        return node.output, made if isinstance(made, list) else [made]
+        return node.output, self._noting_its_part(node, inputs, made if isinstance(made, list) else [made])
 
     def _own(self, node: NodeProto, inputs: list[int | None]) -> list[int]:
         """A session's operator."""
@@ -144,21 +149,34 @@ class Importer:
         shape = [0, 0, len(part.layers[-1]), part.outputs // len(part.layers[-1])]
         return [builder("transpose", builder("reshape", y, shape, None), [0, 2, 1, 3]), *state]
 
-    def _linear(self, node: NodeProto, scope: Scope, x: int, matrix: Array, bias: Array | None) -> int:
-        """Nodes with the same weights, as in an unrolled decoder, share one part."""
-        builder = self._builder
-        if matrix.dtype != np.float32:
-            raise ValueError("the engine multiplies only float32 matrices")
-        key = (matrix.shape, matrix.tobytes(), None if bias is None else bias.tobytes())
-        if key not in self._layers:
-            names = (f"{builder.label}_{index}" if index else builder.label for index in count())
-            self._layers[key] = name = next(name for name in names if name not in builder.parts)
-            builder.parts[name] = Affine(LinearMap.of(matrix), bias)
-        self.linear_nodes[node.output[0]] = (
-            self._layers[key],
-            builder.constants[self._value(node.input[1], scope)].shape,
-        )
-        return builder.add_layer("linear", self._layers[key], [x], 1)[0]
+    def _as_defined(self, node: NodeProto, scope: Scope) -> list[int]:
+        """By the standard's own definition of it in other operators."""
+        inputs = [self._value(name, scope) if name and node.domain in STANDARD_DOMAINS else None for name in node.input]
+        reals = [None if value is None else self._builder.is_real(value) for value in inputs]
+        body, outer = definition_of(node, self._opset, reals), self._opset
+        own = Scope({name: value for name, value in zip(body.input, inputs, strict=False) if value is not None})
+        label, self._opset = self._builder.label, opset_of(body)
+        try:
+            for inner in body.node:
+                inner.name = label
+                own.update(self._outputs(inner, own, {}))
+        except RefusalError as error:
+            raise ValueError(f"in its definition, {error}") from None
+        finally:
+            self._opset = outer
+        return [
+            self._value(name if given else body.output[0], own)
+            for name, given in zip(body.output, node.output, strict=False)
+        ]
+
+    def _noting_its_part(self, node: NodeProto, inputs: Sequence[int | None], outputs: list[int]) -> list[int]:
+        if (name := self._builder.last_affine) is not None:
+            is_own = node.op_type in WITH_WEIGHTS and node.output[0] in self._scopes
+            if is_own and (weights := self._builder.constants.get(inputs[1] or -1)) is not None:
+                self.linear_nodes[node.output[0]] = name, weights.shape
+            else:
+                self.rearranged.add(name)
+        return outputs
 
     def _value(self, name: str, scope: Scope) -> int:
         own = next((each for each in scope.maps if name in each), None)

@@ -22,6 +22,14 @@ def multiply(graph: Builder, x: str, matrices: list[Array], bias: Array | None =
 
 def write_affine(graph: Builder, affine: Affine, x: str) -> str:
     """The exact layer, whatever preview it has."""
+    if affine.groups > 1:
+        weights = affine.map.dense().reshape(affine.groups, -1, affine.map.inputs)
+        lead = graph.add("Slice", graph.add("Shape", x), graph.integers([0]), graph.integers([-1]))
+        rows = graph.add("Reshape", x, graph.integers([-1, affine.groups, affine.map.inputs]))
+        y = graph.add("Einsum", rows, graph.floats(weights), equation="rgi,goi->rgo")
+        return multiply(
+            graph, graph.add("Reshape", y, graph.join([lead, graph.integers([affine.map.outputs])], 0)), [], affine.bias
+        )
     if affine.units is not None:
         x = graph.pick(x, affine.places, -1)
     return multiply(graph, x, matrices_of(affine.map), affine.bias)

@@ -13,7 +13,7 @@ from onnx import ModelProto, TensorProto
 from leanlstm.core.format.atomic import PathLike
 from leanlstm.core.format.container import PICKLE_MAGIC, SIZE_BYTES, FormatError, is_safetensors
 from leanlstm.formats.file_kinds import SEARCHED_BYTES, foreign_format, refuse_foreign
-from leanlstm.formats.onnx.graphs import walk
+from leanlstm.formats.onnx.graphs import fields_of, walk
 from leanlstm.runtime.onnx_slot import DOMAIN
 
 MOST_BYTES = 2**31 - 1  # protobuf's limit, which here counts the external data too
@@ -65,15 +65,7 @@ def parse(content: bytes) -> ModelProto:
 
 
 def external_tensors(message: Message) -> Iterator[TensorProto]:
-    """Wherever they are: initializers, sparse ones, attributes, subgraphs and functions."""
-    if isinstance(message, TensorProto):
-        if message.data_location == TensorProto.EXTERNAL:
-            yield message
-        return
-    for field, value in message.ListFields():
-        if field.message_type is not None and not field.message_type.name.startswith("ValueInfo"):
-            for inner in [value] if isinstance(value, Message) else value:
-                yield from external_tensors(inner)
+    return (each for each in fields_of(message, TensorProto) if each.data_location == TensorProto.EXTERNAL)
 
 
 def _content(path: Path) -> bytes:

@@ -8,7 +8,7 @@ from typing import TypeAlias
 from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto, helper
 
 from leanlstm.core import Part
-from leanlstm.formats.onnx.graphs import alone, attributes, copied, described, drop_unused, reads, walk
+from leanlstm.formats.onnx.graphs import alone, copied, described, drop_unused, reads, walk
 from leanlstm.formats.onnx.importer import Importer
 from leanlstm.formats.onnx.translations import DTYPES
 from leanlstm.runtime.onnx_slot import DOMAIN
@@ -16,7 +16,7 @@ from leanlstm.runtime.onnx_slot import DOMAIN
 Region: TypeAlias = tuple[int, ...]
 """The places of some nodes in the outermost graph."""
 
-WITH_WEIGHTS = ("MatMul", "Gemm", "Conv")
+WITH_WEIGHTS = ("MatMul", "Gemm", "Conv", "ConvTranspose", "Einsum")
 
 
 class Cutter:
@@ -36,7 +36,6 @@ class Cutter:
             node for node in graph.node if node.domain == DOMAIN
         ]  # the graph describes only the outputs that it reads
         self._types |= {name: TensorProto.FLOAT for node in own for name in node.output}
-        self._ranks = {name: len(each.shape.dim) for name, each in tensors.items()}
         self.obstacles = Importer(model, parts, strict=False).obstacles(self._types)
         # A caller may feed another value for an initializer that is also an input. A layer's weights are packed.
         weights = {name for each in walk(graph) if each.is_standard(*WITH_WEIGHTS) for name in each.node.input[1:]}
@@ -55,7 +54,7 @@ class Cutter:
         stages: dict[str, int] = defaultdict(int)  # odd for the engine's, and even for the host's
         members: dict[int, list[int]] = defaultdict(list)
         for place, node in self.variable_nodes.items():
-            ours = self.obstacles.get(place) is None and not self._is_planar(node) and self._has_known_types(node)
+            ours = self.obstacles.get(place) is None and self._has_known_types(node)
             stage = max((stages[name] for name in reads(node)), default=0)
             stage += stage % 2 != ours
             stages.update(dict.fromkeys(filter(None, node.output), stage))
@@ -80,13 +79,6 @@ class Cutter:
 
     def _values(self, names: Iterable[str]) -> list[ValueInfoProto]:
         return [helper.make_tensor_value_info(name, self._types.get(name, 0), None) for name in names]
-
-    def _is_planar(self, node: NodeProto) -> bool:
-        """ONNX Runtime keeps the images between such nodes in a layout of its own, which a region would break up."""
-        over_windows = node.op_type == "Conv" or node.op_type.endswith("Pool")
-        return (
-            over_windows and (self._ranks.get(node.input[0]) or len(attributes(node).get("kernel_shape", ())) + 2) > 3
-        )
 
     def _has_known_types(self, node: NodeProto) -> bool:
         names = [name for name in (*node.input, *node.output) if name in self._variable]

@@ -19,6 +19,7 @@ from leanlstm.formats.onnx.importer import Importer
 from leanlstm.formats.onnx.narrowed import write_narrowed
 from leanlstm.formats.onnx.on_disk import BytesOnDisk
 from leanlstm.formats.onnx.regions import Cutter, Region, with_nodes
+from leanlstm.graph.passes import KEEPING_PARTS, simplified
 from leanlstm.runtime import PackedGraph, PackedNetwork
 from leanlstm.runtime.cores import usable_threads
 from leanlstm.runtime.graph import PackedPart
@@ -49,6 +50,7 @@ class Session(onnxruntime.InferenceSession):  # type: ignore[misc]
         region_slots: the graph of each region.
         options: None, or the caller's own SessionOptions.
         as_read: the linear layers that were made with the graph's own weights, and so need not be saved again.
+        rearranged: those whose weights could not be written back into the graph, as narrowing needs.
     """
 
     def __init__(
@@ -62,7 +64,7 @@ class Session(onnxruntime.InferenceSession):  # type: ignore[misc]
         options: Any = None,
     ) -> None:
         self.threads, self.skipped, self.placement = threads, dict(skipped or {}), placement
-        self.options, self.as_read = options, set[str]()
+        self.options, self.as_read, self.rearranged = options, set[str](), set[str]()
         self._fallback: Session | None = None
         pack = cache(self.pack)  # nodes may share a network
         parts = dict(parts or {})
@@ -190,7 +192,8 @@ class Session(onnxruntime.InferenceSession):  # type: ignore[misc]
         """Of `cut`, which is `model` or a region of it."""
         importer = Importer(cut, parts)
         read = importer.graph()
-        graph = read.with_parts(parts)
+        graph = simplified(read, KEEPING_PARTS).with_parts(parts)
+        self.rearranged |= importer.rearranged
         self.as_read |= {name for name, part in read.parts.items() if _is_same_layer(part, graph.parts[name])}
         write_narrowed(model, importer.linear_nodes, parts)
         return PackedGraph.of(graph, {name: slot.engine for name, slot in self.slots.items()}, threads=self.threads)

@@ -16,6 +16,7 @@ from leanlstm.core.patterns import Patterns, listed
 from leanlstm.formats.onnx.constants import evaluate
 from leanlstm.formats.onnx.graphs import Placed, copied, drop_unused, padded, walk
 from leanlstm.formats.onnx.nodes import WEIGHTS, inputs_of, is_recurrent, network_of, put_steps_first
+from leanlstm.formats.onnx.number_types import widen
 from leanlstm.formats.onnx.overrides import EXTERNAL, apply_overrides, digests, initializers, record_dropped
 from leanlstm.formats.onnx.reading import Source, name_of, read_model
 from leanlstm.formats.onnx.session import NODES, Placement, Session
@@ -113,6 +114,7 @@ def survey(source: Source, include: Patterns = None, exclude: Patterns = None, o
     try:
         apply_overrides(model, options)
         unfused, held = None, digests(initializers(model))
+        widen(model, keep_ends=True)
         if cells := find_cells(model):
             _look(unfused := copied(model))
             fuse(model, cells)

@@ -15,6 +15,7 @@ from leanlstm.formats.onnx.constants import FATAL_ONLY
 from leanlstm.formats.onnx.export import trials_with, varied_trials
 from leanlstm.formats.onnx.importer import import_graph
 from leanlstm.formats.onnx.nodes import is_quantised
+from leanlstm.formats.onnx.number_types import dequantise, widen
 from leanlstm.formats.onnx.reading import Source
 from leanlstm.formats.onnx.session import Session
 from leanlstm.formats.onnx.survey import Survey, survey, survey_of
@@ -43,6 +44,9 @@ def checked_graph(source: Source | Session, sample: Any) -> Graph:
         found = survey_of(ModelProto.FromString(source.graph), networks)
     else:
         parts, found = {}, survey(source)
+    for model in filter(None, (found.model, found.unfused)):
+        widen(model, keep_ends=False)
+        dequantise(model)
     with _refusing():
         graph = graph_of_survey(found)
     # The engine does not round as a quantised node does, so it runs those on both sides.

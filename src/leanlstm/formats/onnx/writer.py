@@ -26,7 +26,7 @@ ALIKE = {  # with the same inputs
     },
     **{name: name.capitalize() for name in ("log", "erf", "sin", "cos", "floor", "squeeze", "unsqueeze", "pad")},
     **{"subtract": "Sub", "multiply": "Mul", "divide": "Div", "maximum": "Max", "minimum": "Min"},
-    **{"power": "Pow", "matmul": "MatMul"},
+    **{"power": "Pow", "matmul": "MatMul", "running_sum": "CumSum", "take_at": "GatherND", "put_at": "ScatterND"},
     **{"sum": "ReduceSum", "mean": "ReduceMean", "largest": "ReduceMax", "product": "ReduceProd"},
 }
 WITH_AXIS = {  # which input is the axis
@@ -133,6 +133,8 @@ def _operator(b: Builder, node: Node, inputs: list[str], graph: Graph) -> list[s
             return [b.add("Range", b.integers(0), b.add("Squeeze", x), b.integers(1))]
         case "equal" | "less":
             return [b.cast(b.add(op.capitalize(), *inputs), "int64")]
+        case "leaky_relu":
+            return [b.add("PRelu", *inputs)]
         case "where":
             return [b.add("Where", b.cast(x, "bool"), *inputs[1:])]
         case "to_float" | "to_int64":

@@ -1,0 +1,89 @@
+"""What the translation of one node works with."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+from onnx import TensorProto, numpy_helper
+
+from leanlstm.core import Part
+from leanlstm.core.arrays import Array
+from leanlstm.graph.builder import GraphBuilder
+
+DTYPES = {
+    TensorProto.FLOAT: "float32",
+    TensorProto.INT32: "int32",
+    TensorProto.INT64: "int64",
+    TensorProto.BOOL: "bool",
+}
+
+
+def dtype_of(code: Any, subject: str) -> str:
+    if code not in DTYPES:
+        name = TensorProto.DataType.Name(code).lower() if code in TensorProto.DataType.values() else code
+        raise ValueError(f"{subject} has the type {name}, and the engine has only {', '.join(DTYPES.values())}")
+    return DTYPES[code]
+
+
+def array_of(tensor: TensorProto) -> Array:
+    dtype_of(tensor.data_type, repr(tensor.name) if tensor.name else "its value")
+    return numpy_helper.to_array(tensor)
+
+
+@dataclass
+class Translation:
+    """One node. An attribute is taken out as it is read, so those that are left are unknown.
+
+    `name` is for a part that it makes, and `stored` is the one of that name in a saved session.
+    """
+
+    builder: GraphBuilder
+    inputs: list[int | None]
+    attributes: dict[str, Any]
+    outputs: int
+    opset: int
+    name: str
+    stored: Part | None = None
+
+    def __getitem__(self, index: int) -> int:
+        if (value := self.optional(index)) is None:
+            raise ValueError(f"it lacks input {index + 1}")
+        return value
+
+    def __call__(self, op: str, *inputs: Any) -> int:
+        return self.builder(op, *inputs)
+
+    def attribute(self, name: str, default: Any = None) -> Any:
+        return self.attributes.pop(name, default)
+
+    def number(self, name: str, default: float | None) -> int:
+        """An attribute as a value."""
+        if (found := self.attribute(name, default)) is None:
+            raise ValueError(f"it lacks the attribute {name}")
+        return self.builder.constant(found)
+
+    def optional(self, index: int, attribute: str = "") -> int | None:
+        """An input, which in older operator sets is that `attribute`."""
+        if attribute in self.attributes:
+            found = self.attribute(attribute)
+            return self.builder.constant(np.array(found, np.int64) if isinstance(found, list) else found)
+        return self.inputs[index] if index < len(self.inputs) else None
+
+    def fixed(self, value: int | None, what: str) -> Array:
+        if value not in self.builder.constants:
+            raise ValueError(f"its {what} must be constant")
+        return self.builder.constants[value]
+
+    def like(self, number: float) -> int:
+        return self.builder.like(self[0], number)
+
+    def layer(self, build: Callable[..., int], *inputs: Any, **options: Any) -> int:
+        return build(self.builder, *inputs, **options)
+
+    def shaped_like(self, x: int) -> int:
+        """In the shape of the first input."""
+        return self("reshape", x, self("shape", self[0]), [1])
+
+
+Translator: TypeAlias = Callable[[Translation], int | list[int]]
