@@ -11,9 +11,12 @@ from leanlstm.formats.keras.settings import UnsupportedError, compute_type
 
 USUAL = ("inputs", "training")
 RECURRENT = ("inputs", "initial_state", "mask", "training")
+OPERANDS, SWITCHES = ("query", "value", "key"), ("return_attention_scores", "use_causal_mask")
 PARAMETERS = {
     **dict.fromkeys([*models.MODELS, "TimeDistributed", "BatchNormalization"], (*USUAL, "mask")),
     **dict.fromkeys(["Softmax", "GlobalAveragePooling1D"], ("inputs", "mask", "training")),
+    **dict.fromkeys(["Attention", "AdditiveAttention"], ("inputs", "mask", "training", *SWITCHES)),
+    "MultiHeadAttention": OPERANDS,
 }
 NEVER_CAST = ("Functional", "Embedding", "LayerNormalization", "BatchNormalization")
 
@@ -27,6 +30,11 @@ def named(use: Use, entry: Entry, call: Call) -> dict[str, Any]:
         use.obstacles.append(f"it is called with {len(call.args)} positional arguments")
     if given.get("training"):
         use.obstacles.append("it is called with training=True")
+    if entry.kind.endswith("Attention"):
+        use.switches = {key: given.pop(key) for key in ("training", *SWITCHES) if key in given}
+        use.require("return_attention_scores", use.switches.get("return_attention_scores"), False, None)
+    if parameters is OPERANDS:
+        parameters, given["inputs"] = ("inputs",), [each for key in OPERANDS if (each := given.pop(key, None))]
     unknown = [key for key, value in given.items() if key not in parameters and _is_given(value)]
     use.obstacles += [f"it is called with {key!r}" for key in unknown]
     return {key: value for key, value in given.items() if key in parameters}
@@ -42,6 +50,10 @@ def bind(use: Use, entry: Entry, given: dict[str, Any]) -> None:
         use.inputs, use.state = use.inputs[:1], use.inputs[1:]
     use.inputs = [replace(x, mask=None) if _loses_mask(use, entry, x.dtype) else x for x in use.inputs]
     if not entry.is_recurrent and "mask" not in PARAMETERS.get(entry.kind, USUAL):
+        return
+    if entry.kind.endswith("Attention"):  # it takes a mask for the query and one for the value
+        for at, each in enumerate(leaves(given["mask"])[:2] if given.get("mask") else ()):
+            use.inputs[at] = replace(use.inputs[at], mask=None if each is None else g.flow(each))
         return
     mask = leaves(_with_matrices(given.get("mask")))[0]
     if mask is not None or ("mask" in given and release < (3, 0)):

@@ -47,6 +47,10 @@ def decoded(value: Any, kwargs: dict[str, Any] | None = None) -> Any:
             return decoded(value["config"]["keras_history"])
         if kind == "__tuple__":
             return decoded(value["items"] if "items" in value else value["config"]["value"], kwargs)
+        if kind == "__slice__":
+            return slice(*(decoded(value["config"][key]) for key in ("start", "stop", "step")))
+        if kind == "__ellipsis__":
+            return ...
         if kind in TENSORS:
             return Constant(value["config"]["value"], value["config"]["dtype"])
         return {key: decoded(each, kwargs) for key, each in value.items()}

@@ -6,7 +6,6 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from leanlstm.core import Affine, LinearMap
 from leanlstm.core.arrays import Array
 from leanlstm.formats.keras.calls import Constant
 from leanlstm.formats.keras.settings import FLOATS, UnsupportedError
@@ -14,6 +13,8 @@ from leanlstm.formats.keras.source import Version
 from leanlstm.graph import Port, layers
 from leanlstm.graph.builder import GraphBuilder
 
+Sizes: TypeAlias = int | list[int]
+MASKED_LOGIT = -1e9
 WHOLE = ("int32", "int64", "bool")
 
 
@@ -83,7 +84,8 @@ class Use:
     inputs: list[Flow] = field(default_factory=list)
     mask: Flow | None = None
     state: list[Flow] = field(default_factory=list)
-    weights: list[Array] = field(default_factory=list)
+    switches: dict[str, Any] = field(default_factory=dict)  # the arguments of the call that are no tensors
+    weights: list[tuple[str, Array]] = field(default_factory=list)  # each with the name of the layer that holds it
     obstacles: list[str] = field(default_factory=list)
 
     @property
@@ -109,14 +111,12 @@ class Use:
             raise UnsupportedError(f"it needs a mask of {rank} axes, and is given one of {mask.rank}")
         return self.g.truth(mask)
 
-    def weight(self) -> Array:
-        if not self.weights:
-            raise UnsupportedError("the file does not hold all of its weights under its name")
-        return self.weights.pop(0)
-
-    def linear(self, x: int, matrix: Array, bias: Array | None) -> int:
-        self.g.parts.setdefault(self.name, Affine(LinearMap.of(matrix), bias))
-        return self.g.add_layer("linear", self.name, [x], 1)[0]
+    def weight(self, holder: str = "") -> Array:
+        """The next, of the inner layer with `holder` in its name."""
+        for index, (name, _) in enumerate(self.weights):
+            if holder in name:
+                return self.weights.pop(index)[1]
+        raise UnsupportedError("the file does not hold all of its weights under its name")
 
     def keeping(self, value: int) -> Flow:
         """A floating result with the input's rank and mask."""

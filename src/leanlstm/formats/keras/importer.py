@@ -5,20 +5,23 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from leanlstm.core.format.atomic import PathLike
 from leanlstm.formats.keras import arguments, models
 from leanlstm.formats.keras.assumptions import Assumptions
+from leanlstm.formats.keras.attention import ATTENTION
 from leanlstm.formats.keras.calls import Call, History, decoded, in_order, leaves, mapped
 from leanlstm.formats.keras.config import Entry
+from leanlstm.formats.keras.convolutions import CONVOLUTIONS
 from leanlstm.formats.keras.flows import Builder, Flow, Translator, Use
 from leanlstm.formats.keras.merging import MERGES
 from leanlstm.formats.keras.operators import OPERATORS
 from leanlstm.formats.keras.reader import DAMAGE, convert, reading
 from leanlstm.formats.keras.settings import FLOATS, UnsupportedError, compute_type, objections
 from leanlstm.formats.keras.source import Source
-from leanlstm.formats.keras.translations import BY_STEP, TRANSLATIONS, past_steps, recurrent
+from leanlstm.formats.keras.translations import BY_STEP, TRANSLATIONS, past_steps, recurrent, time_distributed
 from leanlstm.formats.keras.weights import Weights
 from leanlstm.graph import Graph, Port
 
@@ -173,6 +176,8 @@ class Importer:
         if entry.kind not in OPERATORS:
             use.obstacles.append(f"it is the operator {entry.kind}")
             return []
+        if entry.kind == "GetItem" and call.args[1:]:
+            options["key"], call = call.args[1], Call(call.args[:1], {})
         known = _options_of(OPERATORS[entry.kind])
         use.obstacles += [f"it has the option {key!r}" for key in options.keys() - known if options[key] is not None]
         if entry.kind != "Concatenate" and any(isinstance(each, list | dict) for each in call.args):
@@ -181,10 +186,10 @@ class Importer:
         return [_translated(OPERATORS[entry.kind], use, options)]
 
     def _layer(self, use: Use, entry: Entry, names: Names, call: Call) -> list[Flow]:
-        inner, known = entry, {**TRANSLATIONS, **MERGES}
+        inner, known = entry, {**TRANSLATIONS, **CONVOLUTIONS, **ATTENTION, **MERGES}
         if entry.kind == "TimeDistributed" and not entry.is_custom:
             use.obstacles += objections(entry, ["layer"])
-            inner, known = Entry.of(entry.options["layer"]), BY_STEP
+            inner, known = Entry.of(entry.options["layer"]), TRANSLATIONS | CONVOLUTIONS
         if entry.is_recurrent and not entry.is_custom:
             both = entry.kind == "Bidirectional"
             options = Entry.of(entry.options["layer"]).options if both else entry.options
@@ -205,7 +210,10 @@ class Importer:
             outputs = recurrent(use, self._networks[use.name], options)
         else:
             use.weights = self._weights.of(names)
-            outputs = [_translated(known[inner.kind], use, inner.options)]
+            layer = partial(_translated, known[inner.kind], use, inner.options)
+            if inner is not entry and use.mask is not None and inner.kind in ("Softmax", "GlobalAveragePooling1D"):
+                raise UnsupportedError(f"it hands a mask to its {inner.kind}")
+            outputs = [layer() if inner is entry or inner.kind in BY_STEP else time_distributed(use, layer)]
             if use.weights:
                 raise UnsupportedError(f"it has more weights than a {inner.kind}")
         if inner is not entry:

@@ -27,10 +27,11 @@ WITHOUT_EFFECT = {
     *("unroll", "implementation", "use_cudnn", "enable_caching_device", "batch_input_shape", "batch_size"),
     *("input_shape", "input_dim", "input_length"),
 }
-NOISE = ("rate", "stddev", "noise_shape")
+DROPOUTS = ("Dropout", "SpatialDropout1D", "SpatialDropout2D", "GaussianNoise", "GaussianDropout", "AlphaDropout")
+NOISE = ("rate", "stddev", "noise_shape", "data_format")
 TRAINING_OPTIONS = {
     "BatchNormalization": ("momentum", "synchronized", "renorm_clipping", "renorm_momentum"),
-    **dict.fromkeys(["Dropout", "SpatialDropout1D", "GaussianNoise", "GaussianDropout"], NOISE),
+    **dict.fromkeys(DROPOUTS, NOISE),
 }
 FLOATS = ("float32", "float64", "float16", "bfloat16")
 POLICIES = ("Policy", "PolicyV1", "DTypePolicy", "FloatDTypePolicy")

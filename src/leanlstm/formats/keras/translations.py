@@ -2,18 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from leanlstm.core import Network
-from leanlstm.formats.keras.flows import Flow, Translator, Use
-from leanlstm.formats.keras.settings import HARD_SIGMOID_SLOPES, UnsupportedError, activation_name
+from leanlstm.formats.keras.activations import ACTIVATIONS, activated
+from leanlstm.formats.keras.flows import MASKED_LOGIT, Flow, Sizes, Translator, Use
+from leanlstm.formats.keras.settings import DROPOUTS, UnsupportedError
 from leanlstm.graph import layers
-
-Sizes = int | list[int]
-MASKED_LOGIT = -1e9
 
 
 def axes_of(axis: Sizes, rank: int) -> list[int]:
@@ -64,34 +61,9 @@ def past_steps(use: Use) -> Flow | None:
     return use.x.mask if use.version.release < (3, 16) else None
 
 
-def _activated(use: Use, x: int, activation: Any) -> int:
-    g = use.g
-    functions: dict[str, Callable[[], int]] = {
-        "linear": lambda: x,
-        "relu": lambda: g("maximum", x, 0.0),
-        "sigmoid": lambda: g("sigmoid", x),
-        "tanh": lambda: g("tanh", x),
-        "exponential": lambda: g("exp", x),
-        "softmax": lambda: g("softmax", x, g.constant(-1)),
-        "log_softmax": lambda: layers.log_softmax(g, x, -1),
-        "leaky_relu": lambda: layers.leaky_relu(g, x, g.constant(0.2)),
-        "hard_sigmoid": lambda: layers.hard_sigmoid(g, x, HARD_SIGMOID_SLOPES[use.version.major], 0.5),
-        "elu": lambda: layers.elu(g, x, 1.0),
-        "gelu": lambda: layers.gelu(g, x),
-        "softplus": lambda: layers.softplus(g, x),
-        "silu": lambda: g("multiply", x, g("sigmoid", x)),
-        "swish": lambda: g("multiply", x, g("sigmoid", x)),
-    }
-    try:
-        return functions[activation_name(activation, functions)]()
-    except UnsupportedError as reason:
-        use.obstacles.append(str(reason))
-        return x
-
-
 def _dense(use: Use, *, units: int, activation: Any = None, use_bias: bool = True) -> Flow:
-    y = use.linear(use.real, use.weight().T, use.weight() if use_bias else None)
-    return use.keeping(_activated(use, y, activation))
+    y = layers.linear(use.g, use.name, use.real, use.weight().T, use.weight() if use_bias else None)
+    return use.keeping(activated(use, y, activation))
 
 
 def _embedding(use: Use, *, output_dim: int, mask_zero: bool = False, sparse: bool = False) -> Flow:
@@ -111,65 +83,12 @@ def _masking(use: Use, *, mask_value: Any = 0.0) -> Flow:
     return replace(x, value=g("where", kept, x.value, g.like(x.value, 0)), mask=mask)
 
 
-def _window(use: Use, size: Sizes, stride: Sizes, dilation: Sizes, padding: str, data_format: str) -> layers.Window:
-    use.require("data_format", data_format, "channels_last")
-    use.require("padding", padding, "valid", "causal", "same")
-    if use.x.rank != 3:
-        raise UnsupportedError(f"its input has {use.x.rank} axes, and not three")
-    size, stride, dilation = (int(np.ravel(each).item()) for each in (size, stride, dilation))
-    pads: dict[str, Any] = {"valid": (0, 0), "causal": ((size - 1) * dilation, 0), "same": "end"}
-    return layers.Window(size, stride, dilation, pads[padding])
-
-
-def _convolution(
-    use: Use,
-    *,
-    filters: int,
-    kernel_size: Sizes,
-    strides: Sizes = 1,
-    padding: str = "valid",
-    data_format: str = "channels_last",
-    dilation_rate: Sizes = 1,
-    groups: int = 1,
-    activation: Any = None,
-    use_bias: bool = True,
-) -> Flow:
-    window = _window(use, kernel_size, strides, dilation_rate, padding, data_format)
-    weights, bias = use.weight().transpose(2, 0, 1), use.weight() if use_bias else None
-    y = layers.convolution(use.g, use.real, [window], weights, bias, groups, use.linear)
-    return Flow(_activated(use, y, activation), 3)
-
-
-def _pooling(
-    pool: Callable[..., int],
-    use: Use,
-    *,
-    pool_size: Sizes,
-    strides: Sizes,
-    padding: str = "valid",
-    data_format: str = "channels_last",
-) -> Flow:
-    return Flow(pool(use.g, use.real, [_window(use, pool_size, strides, 1, padding, data_format)]), 3)
-
-
-def _global_pooling(op: str, use: Use, *, data_format: str = "channels_last", keepdims: bool = False) -> Flow:
-    use.require("data_format", data_format, "channels_last")
-    g, x = use.g, use.real
-    if use.mask is None:
-        pooled = g(op, x, [1])
-    else:
-        live = g("unsqueeze", use.flags(use.mask, 2), [2])
-        weights, x = g("to_float", live), g("where", live, x, 0.0)
-        if use.mask.dtype != "bool" and use.version.release < (3, 15):  # a mask of numbers weighs the steps
-            weights = g("unsqueeze", g.cast(use.mask, "float32").value, [2])
-            x = g("multiply", x, weights)
-        pooled = g("divide", g("sum", x, [1]), g("sum", weights, [1]))
-    return Flow(pooled, 3) if keepdims else Flow(g("squeeze", pooled, [1]), 2)
-
-
-def _along(use: Use, axes: list[int]) -> Any:
-    """The next weight, which lies along those axes."""
-    return np.expand_dims(use.weight(), [at - axes[0] for at in range(axes[0], use.x.rank) if at not in axes])
+def _along(use: Use, axes: list[int], given: Any = None) -> Any:
+    """The next weight, or what is `given` in its place, which lies along those axes."""
+    values = use.weight() if given is None else np.asarray(getattr(given, "values", given), np.float32)
+    if values.ndim != len(axes) or not axes:
+        return values
+    return np.expand_dims(values, [at - axes[0] for at in range(axes[0], use.x.rank) if at not in axes])
 
 
 def _scaled(use: Use, x: int, gamma: Any, beta: Any) -> Flow:
@@ -214,20 +133,41 @@ def _batch_norm(
     axes = _norm_axes(use, axis)
     gamma, beta, mean, variance = (_along(use, axes) if has else None for has in (scale, center, True, True))
     assert variance is not None
-    del use.weights[: 3 * renorm]  # these statistics serve only in training
+    for _ in range(3 * renorm):  # these statistics serve only in training
+        use.weight()
     gain = 1 / np.sqrt(variance.astype(np.float64) + epsilon)
     return _scaled(use, use.g("multiply", use.g("subtract", use.real, mean), gain), gamma, beta)
 
 
-def _relu(use: Use, *, max_value: float | None = None, negative_slope: float = 0.0, threshold: float = 0.0) -> Flow:
-    use.require("threshold", threshold, 0.0)
-    g, x = use.g, use.real
-    y = layers.leaky_relu(g, x, g.constant(float(negative_slope))) if negative_slope else g("maximum", x, 0.0)
-    return use.keeping(y if max_value is None else g("minimum", y, float(max_value)))
+def _normalization(
+    use: Use, *, axis: Sizes | None = -1, mean: Any = None, variance: Any = None, invert: bool = False
+) -> Flow:
+    if use.x.mask is not None:
+        raise UnsupportedError("its input has a mask, which only some releases of Keras hand on")
+    g, axes = use.g, axes_of([] if axis is None else axis, use.x.rank)
+    mean, variance = _along(use, axes, mean), _along(use, axes, variance)
+    if any(0 < each.ndim != use.x.rank - axes[0] for each in (mean, variance) if axes):
+        raise UnsupportedError(f"its mean and its variance do not lie along its axes {axes}")
+    deviation = np.maximum(np.sqrt(variance), np.float32(1e-7))
+    if invert:
+        return _scaled(use, use.real, deviation, mean)
+    return use.keeping(g("divide", g("subtract", use.real, mean), deviation))
 
 
-def _leaky_relu(use: Use, *, negative_slope: float | None = None, alpha: float = 0.3) -> Flow:
-    return _relu(use, negative_slope=alpha if negative_slope is None else negative_slope)
+def time_distributed(use: Use, inner: Callable[[], Flow]) -> Flow:
+    """All steps go through the `inner` layer as one batch."""
+    g, x = use.g, use.x
+    rows = g("multiply", layers.sizes(g, x.value, 0, 1), layers.sizes(g, x.value, 1, 2))
+
+    def reshaped(value: int, lead: int, kept: int) -> int:
+        shape = g("concatenate", g.constant(0), lead, layers.sizes(g, value, kept, layers.LAST))
+        return g("reshape", value, shape, [1])
+
+    use.inputs, use.mask = [Flow(reshaped(x.value, rows, 2), x.rank - 1, None, x.dtype)], None
+    y, use.inputs = inner(), [x]
+    if y.mask is not None:
+        raise UnsupportedError("its layer makes a mask")
+    return Flow(reshaped(y.value, layers.sizes(g, x.value, 0, 2), 1), y.rank + 1, None, y.dtype)
 
 
 def softmax(use: Use, *, axis: Sizes | None = -1) -> Flow:
@@ -265,24 +205,18 @@ def _repeat(use: Use, *, n: int) -> Flow:
 
 # These work on the last axis, or value by value, so TimeDistributed changes nothing about them.
 BY_STEP: dict[str, Translator] = {
+    **ACTIVATIONS,
     "Dense": _dense,
-    "Activation": lambda use, *, activation: use.keeping(_activated(use, use.real, activation)),
-    "ReLU": _relu,
-    "LeakyReLU": _leaky_relu,
-    **dict.fromkeys(["Dropout", "SpatialDropout1D", "GaussianNoise", "GaussianDropout"], lambda use: use.x),
+    **dict.fromkeys(DROPOUTS, lambda use: use.x),
     "Identity": lambda use: use.x if use.version.major == 3 else replace(use.x, mask=None),
 }
 TRANSLATIONS: dict[str, Translator] = {
     **BY_STEP,
     "Embedding": _embedding,
     "Masking": _masking,
-    "Conv1D": _convolution,
-    "MaxPooling1D": partial(_pooling, layers.max_pooling),
-    "AveragePooling1D": partial(_pooling, layers.average_pooling),
-    "GlobalMaxPooling1D": partial(_global_pooling, "largest"),
-    "GlobalAveragePooling1D": partial(_global_pooling, "mean"),
     "LayerNormalization": _layer_norm,
     "BatchNormalization": _batch_norm,
+    "Normalization": _normalization,
     "Softmax": softmax,
     "Flatten": _flatten,
     "Reshape": _reshape,

@@ -7,7 +7,10 @@ from leanlstm.formats.keras.layouts import usual
 from leanlstm.formats.keras.settings import UnsupportedError
 from leanlstm.formats.keras.source import Source
 
-ORDER = ("embeddings", "kernel", "bias", "gamma", "beta", "moving_mean", "moving_variance")
+ORDER = (
+    *("embeddings", "kernel", "depthwise_kernel", "pointwise_kernel", "bias"),
+    *("gamma", "beta", "moving_mean", "moving_variance", "mean", "variance", "scale"),
+)
 
 
 class Weights:
@@ -21,12 +24,13 @@ class Weights:
             for end in range(len(place)):
                 self._inside.setdefault(usual(place[:end]), []).append(place)
 
-    def of(self, names: tuple[str, ...]) -> list[Array]:
-        """All that the file holds for the layer, in the order in which Keras makes them."""
+    def of(self, names: tuple[str, ...]) -> list[tuple[str, Array]]:
+        """All that the file holds for the layer, in the order in which Keras makes them, each with its holder."""
         places = self._by_name(names) if ("model_weights",) in self._file.groups else self._by_place(names)
+        places = [each for each in places if not self._is_whole(each) or self._file.shape(each)]  # no counters
         if whole := [self._file.datasets[each].dtype for each in places if self._is_whole(each)]:
             raise UnsupportedError(f"it has a weight of the type {whole[0]}")
-        return [self._file.floats(place) for place in places]
+        return [(place[-3 if place[-2] == "vars" else -2], self._file.floats(place)) for place in places]
 
     def _is_whole(self, place: Place) -> bool:
         return place in self._file.datasets and self._file.datasets[place].dtype.kind in "iub"
