@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import count
 from typing import Any
 
 import numpy as np
@@ -10,9 +9,9 @@ import sympy
 import torch
 from torch import Tensor
 
-from leanlstm.core import Affine, LinearMap, Part
+from leanlstm.core import Part
 from leanlstm.core.arrays import Array
-from leanlstm.graph import Node, Port
+from leanlstm.graph import Node, Port, layers
 from leanlstm.graph.builder import GraphBuilder
 from leanlstm.pytorch import compat
 from leanlstm.pytorch.capture.assumptions import expression
@@ -49,6 +48,11 @@ class Value:
     def ndim(self) -> int:
         return self.like.ndim
 
+    @property
+    def layer_name(self) -> str:
+        """Of the part that is made of this weight."""
+        return self.name.removesuffix(".weight") or "weight"
+
 
 class SharingBuilder(GraphBuilder):
     """Adds no node twice, so that the ways through a model share their beginning, and its sizes are worked out once.
@@ -62,7 +66,6 @@ class SharingBuilder(GraphBuilder):
         self.parts = dict(given)
         self.sources = {value: frozenset([value]) for value in range(len(inputs))}
         self._added: dict[Node, list[int]] = {}
-        self._matrices: dict[object, str] = {}
 
     def add_node(self, node: Node, reals: Sequence[bool]) -> list[int]:
         key = node if node.op in ("require", "foreign") else node._replace(label="")
@@ -85,15 +88,6 @@ class SharingBuilder(GraphBuilder):
                 self._added = outer
 
         return super().branch(condition, lambda: scoped(then), lambda: scoped(otherwise))
-
-    def linear(self, name: str, x: int, matrix: Array, bias: Array | None) -> int:
-        """Calls with the same weights, as in an unrolled decoder, share one part."""
-        key = (matrix.shape, matrix.tobytes(), None if bias is None else bias.tobytes())
-        if key not in self._matrices:
-            names = (f"{name}_{index}" if index else name for index in count())
-            self._matrices[key] = name = next(each for each in names if each not in self.parts)
-            self.parts[name] = Affine(LinearMap.of(matrix), bias)
-        return self.add_layer("linear", self._matrices[key], [x], 1)[0]
 
 
 @dataclass
@@ -153,9 +147,7 @@ class Translation:
         return list(map(Value, self.builder.add_several(op, list(map(self.number, inputs)), outputs)))
 
     def linear(self, x: Value, weights: Value, matrix: Array, bias: Array | None) -> Value:
-        return Value(
-            self.builder.linear(weights.name.removesuffix(".weight") or "weight", self.number(x), matrix, bias)
-        )
+        return Value(layers.linear(self.builder, weights.layer_name, self.number(x), matrix, bias))
 
     def require(self, x: Value, checked: Any, reason: str, shown: Any = None) -> Value:
         shown = None if shown is None else self.number(shown)

@@ -24,4 +24,4 @@ READS_ONLY_SHAPES = frozenset(
     {"copy", "copy_", "fill", "zero", *(n for n in TRANSLATIONS if n.endswith(("_like", "_as")))}
 )
 # ONNX has an operator for each of these, which its runtimes run better than what we compose.
-IN_ONNX = frozenset(name for name in TRANSLATIONS if name.startswith("conv") or "_pool" in name)
+IN_ONNX = frozenset(name for name in TRANSLATIONS if name.startswith("conv") or "_pool" in name or "atan" in name)

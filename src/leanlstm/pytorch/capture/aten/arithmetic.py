@@ -10,9 +10,6 @@ import torch
 from leanlstm.graph import layers
 from leanlstm.pytorch.capture.values import DTYPES, Translation, Value
 
-SELU = 1.6732632423543772, 1.0507009873554805  # its alpha and its scale
-ROUNDER = 2.0**23  # adding it leaves a float32 no fraction
-
 
 def _promoted(translate: Callable[..., Value]) -> Callable[..., Value]:
     """With all of its positional arguments in one type."""
@@ -67,12 +64,6 @@ def _truncated(t: Translation, x: Value) -> Value:
     return t("where", t("less", x, 0.0), t.layer(layers.ceiling, x), t("floor", x))
 
 
-def _rounded(t: Translation, x: Value) -> Value:
-    """Ties go to the even number."""
-    shift = t("where", t("less", x, 0.0), -ROUNDER, ROUNDER)
-    return t("where", t("less", t.layer(layers.absolute, x), ROUNDER), t("subtract", t("add", x, shift), shift), x)
-
-
 def _whole_or(translate: Callable[[Translation, Value], Value]) -> Callable[..., Value]:
     return lambda t, x: translate(t, x) if t.is_real(x) else x
 
@@ -107,16 +98,13 @@ def _where(t: Translation, condition: Value, a: Any, b: Any) -> Value:
 
 
 def _elu(t: Translation, x: Value, alpha: float = 1, scale: float = 1, input_scale: float = 1) -> Value:
-    x = x if input_scale == 1 else t.layer(layers.leaky_relu, x, t.number(float(input_scale)))
+    x = x if input_scale == 1 else t("leaky_relu", x, float(input_scale))
     y = t.layer(layers.elu, x, alpha)
     return y if scale == 1 else t("multiply", y, float(scale))
 
 
 def _gelu(t: Translation, x: Value, *, approximate: str = "none") -> Value:
-    if approximate == "none":
-        return t.layer(layers.gelu, x)
-    inner = t("multiply", x, t("add", t("multiply", t("multiply", x, x), 0.044715), 1.0))
-    return t("multiply", x, t("sigmoid", t("multiply", inner, 2 * math.sqrt(2 / math.pi))))
+    return t.layer(layers.gelu if approximate == "none" else layers.tanh_gelu, x)
 
 
 def _softplus(t: Translation, x: Value, beta: float = 1, threshold: float = 20) -> Value:
@@ -129,7 +117,7 @@ def _softplus(t: Translation, x: Value, beta: float = 1, threshold: float = 20) 
 def _rrelu(t: Translation, x: Value, lower: float = 1 / 8, upper: float = 1 / 3, training: bool = False) -> Value:
     if training:
         raise ValueError("it draws random numbers, even in eval mode")
-    return t.layer(layers.leaky_relu, x, t.number((lower + upper) / 2))
+    return t("leaky_relu", x, (lower + upper) / 2)
 
 
 def _hard_sigmoid(t: Translation, x: Value) -> Value:
@@ -143,7 +131,7 @@ def converted(t: Translation, x: Value, *_: Any, **__: Any) -> Value:
 
 TRANSLATIONS: dict[str, Callable[..., Value]] = {
     **{name: _operator(name) for name in ("sigmoid", "tanh", "exp", "sqrt", "log", "erf", "sin", "cos")},
-    **{name: _operator(name) for name in ("maximum", "minimum")},
+    **{name: _operator(name) for name in ("maximum", "minimum", "atan2")},
     **dict.fromkeys(["to", "_to_copy", "type_as"], converted),
     "add": _promoted(partial(_sum, "add")),
     "sub": _promoted(partial(_sum, "subtract")),
@@ -156,7 +144,7 @@ TRANSLATIONS: dict[str, Callable[..., Value]] = {
     "pow": _power,
     "neg": _layer(layers.negative),
     "abs": _layer(layers.absolute),
-    "sign": lambda t, x: t.like(x, t("subtract", t("less", t.like(x, 0), x), t("less", x, t.like(x, 0)))),
+    "sign": _layer(layers.sign),
     "reciprocal": _promoted(lambda t, x: t("divide", 1.0, x)),
     "rsqrt": _promoted(lambda t, x: t("divide", 1.0, t("sqrt", x))),
     "log1p": _layer(layers.log1p),
@@ -164,21 +152,22 @@ TRANSLATIONS: dict[str, Callable[..., Value]] = {
     "log2": _promoted(lambda t, x: t("divide", t("log", x), math.log(2))),
     "log10": _promoted(lambda t, x: t("divide", t("log", x), math.log(10))),
     "exp2": lambda t, x: _power(t, 2.0, x),
+    "atan": _promoted(lambda t, x: t("atan2", x, 1.0)),
     "tan": _promoted(lambda t, x: t("divide", t("sin", x), t("cos", x))),
     "floor": _whole_or(lambda t, x: t("floor", x)),
     "ceil": _whole_or(lambda t, x: t.layer(layers.ceiling, x)),
     "trunc": _whole_or(_truncated),
-    "round": _whole_or(_rounded),
+    "round": _whole_or(lambda t, x: t.layer(layers.rounded, x)),
     "clamp": _promoted(_clamp),
     "clamp_min": _operator("maximum"),
     "clamp_max": _operator("minimum"),
     "hardtanh": lambda t, x, least=-1, most=1: _promoted(_clamp)(t, x, least, most),
     "relu": lambda t, x: t("maximum", x, t.like(x, 0)),
-    "leaky_relu": lambda t, x, slope=0.01: t.layer(layers.leaky_relu, x, t.number(float(slope))),
+    "leaky_relu": lambda t, x, slope=0.01: t("leaky_relu", x, float(slope)),
     "rrelu": _rrelu,
-    "_prelu_kernel": _layer(layers.leaky_relu),
+    "_prelu_kernel": _operator("leaky_relu"),
     "elu": _elu,
-    "selu": lambda t, x: _elu(t, x, *SELU),
+    "selu": lambda t, x: _elu(t, x, *layers.SELU),
     "celu": lambda t, x, alpha=1: _elu(t, x, alpha, 1, 1 / alpha),
     "gelu": _gelu,
     "silu": lambda t, x: t("multiply", x, t("sigmoid", x)),

@@ -1,15 +1,14 @@
 """The operators that work along axes, and the products of two tensors."""
 
 import math
-from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
-from string import ascii_letters
 from typing import Any
 
 import numpy as np
 
 from leanlstm.graph import layers
+from leanlstm.graph.einsum import einsum
 from leanlstm.pytorch.capture.aten import arithmetic
 from leanlstm.pytorch.capture.aten.movement import moved
 from leanlstm.pytorch.capture.aten.weights import product
@@ -31,8 +30,6 @@ def _kept(t: Translation, y: Value, axes: list[int], keepdim: bool) -> Value:
 def _along(t: Translation, op: str, x: Value, axes: list[int]) -> Value:
     if op == "smallest":
         return t.layer(layers.negative, _along(t, "largest", t.layer(layers.negative, x), axes))
-    if op == "product" and t.is_real(x):
-        raise ValueError("the engine has it only for whole numbers")
     return t(op, x, axes) if axes else x
 
 
@@ -125,48 +122,17 @@ def _attention(
 
 
 def _einsum(t: Translation, equation: str, operands: Sequence[Value], **_: Any) -> Value:
-    terms, result = _spelled_out(equation, [each.ndim for each in operands])
-    sizes: dict[str, Any] = {}
-    for letters, each in zip(terms, operands, strict=True):
-        sizes |= {letter: size for letter, size in zip(letters, each.shape, strict=True) if sizes.get(letter, 1) == 1}
-
-    def arranged(x: Value, letters: str, *groups: str) -> Value:
-        """With an axis for each group. What is in none is summed."""
-        wanted = "".join(groups)
-        summed = [at for at, letter in enumerate(letters) if letter not in wanted]
-        x = moved(t, _along(t, "sum", x, summed), [*map(letters.index, wanted), *summed])
-        return t.reshaped(x, [math.prod(sizes[letter] for letter in group) for group in groups])
-
-    spread = [
-        each if each.shape == (shape := [sizes[letter] for letter in letters]) else t("expand", each, shape)
-        for letters, each in zip(terms, operands, strict=True)
-    ]
-    x, own = spread[0], terms[0]
-    for at, (y, other) in enumerate(zip(spread[1:], terms[1:], strict=True), 2):
-        later = result + "".join(terms[at:])
-        both, inner = ("".join(c for c in own if c in other and (c in later) == kept) for kept in (True, False))
-        left, right = ("".join(c for c in a if c not in b and c in later) for a, b in ((own, other), (other, own)))
-        if y.constant is not None and not both and len(inner + right) == len(other):
-            order = list(map(other.index, right + inner))
-            matrix = t.array(y).transpose(order).reshape(math.prod(sizes[letter] for letter in right), -1)
-            x = t.linear(arranged(x, own, left, inner), y, matrix, None)
-        else:
-            x = t("matmul", arranged(x, own, both, left, inner), arranged(y, other, both, inner, right))
-        own = both + left + right
-        x = t.reshaped(x, [sizes[letter] for letter in own])
-    return arranged(x, own, *result)
+    name = next((each.layer_name for each in operands if each.constant is not None), "")
+    return t.layer(einsum, name, equation, list(map(t.number, operands)), [each.ndim for each in operands])
 
 
-def _spelled_out(equation: str, ranks: Sequence[int]) -> tuple[list[str], str]:
-    """The letters of each operand and of the result, with new ones for an ellipsis."""
-    given, arrow, result = equation.replace(" ", "").partition("->")
-    spare = "".join(letter for letter in ascii_letters if letter not in equation)
-    counts = [rank - len(term.replace("...", "")) for term, rank in zip(given.split(","), ranks, strict=True)]
-    terms = [term.replace("...", spare[:count][::-1]) for term, count in zip(given.split(","), counts, strict=True)]
-    if any(len(set(term)) < len(term) for term in terms):
-        raise ValueError("the engine takes no diagonal")
-    once = sorted(letter for letter, count in Counter(given).items() if count == 1 and letter.isalpha())
-    return terms, (result if arrow else "..." + "".join(once)).replace("...", spare[: max(counts)][::-1])
+def _running_sum(t: Translation, x: Value, dim: int, **_: Any) -> Value:
+    return t("running_sum", arithmetic.converted(t, x), dim) if x.ndim else arithmetic.converted(t, x)
+
+
+def _log_sum_exp(t: Translation, x: Value, dim: Any, keepdim: bool = False) -> Value:
+    axes = _axes(x, dim)
+    return _kept(t, t.layer(layers.log_sum_exp, arithmetic.converted(t, x), t.number(axes)), axes, keepdim)
 
 
 def _added_product(t: Translation, c: Value, a: Value, b: Value, *, beta: Any = 1, alpha: Any = 1) -> Value:
@@ -200,4 +166,6 @@ TRANSLATIONS: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(["addmm", "baddbmm"], _added_product),
     "scaled_dot_product_attention": _attention,
     "einsum": _einsum,
+    "cumsum": _running_sum,
+    "logsumexp": _log_sum_exp,
 }

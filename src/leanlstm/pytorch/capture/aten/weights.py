@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from leanlstm.graph import layers
-from leanlstm.graph.layers import Window
+from leanlstm.graph import layers, windows
+from leanlstm.graph.windows import Window
 from leanlstm.pytorch.capture.aten.movement import moved
 from leanlstm.pytorch.capture.operators import ACCELERATORS
 from leanlstm.pytorch.capture.values import Translation, Value
@@ -48,8 +48,6 @@ def _windows(sizes: Sequence[Any], *settings: Any) -> list[Window]:
 
 
 def _with_features_last(t: Translation, x: Value, axes: int, layer: Callable[[Value], Value]) -> Value:
-    if axes > 2:
-        raise ValueError("the engine has windows along one or two axes")
     batched = x.ndim == axes + 2
     y = layer(moved(t, x if batched else t("unsqueeze", x, [0]), [0, *range(2, axes + 2), 1]))
     y = moved(t, y, [0, axes + 1, *range(1, axes + 1)])
@@ -66,15 +64,32 @@ def _convolution(
     dilation: Any = 1,
     groups: int = 1,
 ) -> Value:
-    filters, added = t.array(weights), None if bias is None else t.array(bias, "bias")
-    layers.require_small(filters)
-    windows = _windows(filters.shape[2:], stride, pad, dilation)
+    moving = _windows(weights.shape[2:], stride, pad, dilation)
+    return _convolved(windows.convolution, t, x, weights, bias, moving, groups)
 
-    def linear(rows: int, matrix: Any, bias: Any) -> int:
-        return t.number(t.linear(Value(rows), weights, matrix, bias))
 
-    settings = windows, np.moveaxis(filters, 1, -1), added, groups, linear
-    return _with_features_last(t, x, len(windows), lambda last: t.layer(layers.convolution, last, *settings))
+def _transposed_convolution(
+    t: Translation,
+    x: Value,
+    weights: Value,
+    bias: Any = None,
+    stride: Any = 1,
+    pad: Any = 0,
+    extra: Any = 0,
+    groups: int = 1,
+    dilation: Any = 1,
+) -> Value:
+    plain = _windows(weights.shape[2:], stride, pad, dilation)
+    ends = zip(plain, *(np.broadcast_to(each, len(plain)).tolist() for each in (pad, extra)), strict=True)
+    moving = [window._replace(pads=(cut, cut - more)) for window, cut, more in ends]
+    return _convolved(windows.transposed_convolution, t, x, weights, bias, moving, groups)
+
+
+def _convolved(
+    layer: Callable[..., int], t: Translation, x: Value, weights: Value, bias: Any, moving: list[Window], groups: int
+) -> Value:
+    given = moving, np.moveaxis(t.array(weights), 1, -1), None if bias is None else t.array(bias, "bias"), groups
+    return _with_features_last(t, x, len(moving), lambda last: t.layer(layer, weights.layer_name, last, *given))
 
 
 def _max_pool(
@@ -88,7 +103,7 @@ def _max_pool(
     ceil: bool = False,
 ) -> Value:
     return _pooled(
-        t, x, layers.max_pooling, _windows(np.broadcast_to(size, axes).tolist(), stride or size, pad, dilation), ceil
+        t, x, windows.max_pooling, _windows(np.broadcast_to(size, axes).tolist(), stride or size, pad, dilation), ceil
     )
 
 
@@ -102,14 +117,13 @@ def _average_pool(
     ceil: bool = False,
     pads_count: bool = True,
 ) -> Value:
-    pool = partial(layers.average_pooling, counts_pads=pads_count)
+    pool = partial(windows.average_pooling, counts_pads=pads_count)
     return _pooled(t, x, pool, _windows(np.broadcast_to(size, axes).tolist(), stride or size, pad, 1), ceil)
 
 
-def _pooled(t: Translation, x: Value, pool: Callable[..., int], windows: list[Window], ceil: bool) -> Value:
-    if ceil:
-        raise ValueError("the engine has it only without ceil_mode")
-    return _with_features_last(t, x, len(windows), lambda last: t.layer(pool, last, windows))
+def _pooled(t: Translation, x: Value, pool: Callable[..., int], moving: list[Window], ceil: bool) -> Value:
+    moving = [each._replace(overhangs=ceil) for each in moving]
+    return _with_features_last(t, x, len(moving), lambda last: t.layer(pool, last, moving))
 
 
 def _adaptive_pool(op: str, t: Translation, x: Value, wanted: Sequence[Any]) -> Any:
@@ -211,6 +225,7 @@ TRANSLATIONS: dict[str, Callable[..., Any]] = {
     "linear": partial(product, transposed=True),
     "embedding": _embedding,
     **dict.fromkeys(["conv1d", "conv2d"], _convolution),
+    **dict.fromkeys(["conv_transpose1d", "conv_transpose2d"], _transposed_convolution),
     **{f"max_pool{axes}d": partial(_max_pool, axes) for axes in (1, 2)},
     **{f"avg_pool{axes}d": partial(_average_pool, axes) for axes in (1, 2)},
     **{f"adaptive_max_pool{axes}d": partial(_adaptive_pool, "largest") for axes in (1, 2)},
