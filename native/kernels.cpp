@@ -14,6 +14,7 @@
 #include "ops/merging.h"
 #include "ops/selection.h"
 #include "ops/windows.h"
+#include "ops/winograd.h"
 
 namespace leanlstm {
 namespace {
@@ -36,7 +37,7 @@ namespace leanlstm::tables {
 extern const Kernels LEANLSTM_ISA;
 const Kernels LEANLSTM_ISA = {LEANLSTM_NAME(LEANLSTM_ISA),
                               kLanes,
-                              round_row,
+                              round_rows,
                               spread_row,
                               layout,
                               multiply,
@@ -60,6 +61,8 @@ const Kernels LEANLSTM_ISA = {LEANLSTM_NAME(LEANLSTM_ISA),
                               multiply_plain,
                               pool_rows,
                               pool_windows,
-                              copy_windows};
+                              copy_windows,
+                              patch_to_points,
+                              points_to_patch};
 
 }  // namespace leanlstm::tables

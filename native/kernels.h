@@ -237,6 +237,8 @@ struct WindowRun {
   Index out_stride;
 };
 
+constexpr Index kPatch = 6, kPatchOutputs = 4;  // the sides of what Winograd's method reads and gives at a time
+
 enum class Pooling { weighted, sum, largest };
 
 // For each place of a window, a weight for each channel. The bias may be null.
@@ -259,8 +261,8 @@ struct CellKernels {
 struct Kernels {
   const char* name;
   Index lanes;
-  // Rounds a row to int8 and, except on Arm, adds kLevelOffset. `levels` is written in whole vectors.
-  void (*round_row)(const float* row, Index count, std::uint8_t* levels, float* scale);
+  // Rounds `count` rows to int8 and, except on Arm, adds kLevelOffset. `levels` is written in whole vectors.
+  void (*round_rows)(const RowMajor& rows, Index count, std::uint8_t* levels, Index levels_stride, float* scales);
   // Writes a row times each of a factor's diagonals, in whole vectors.
   void (*spread_row)(const float* row, const Factor& factor, float* out, Index out_stride);
   Layout (*layout)(Precision, Form);
@@ -299,6 +301,9 @@ struct Kernels {
   void (*pool_windows)(Pooling, const WindowRun&, const Filter&);
   // Makes a row of each pixel's `taps`, with zeros for those outside the image. It may write one vector beyond that.
   void (*copy_windows)(const WindowRun&, Index taps);
+  // Winograd's transforms of one patch, whose points lie `stride` apart and are padded to whole vectors.
+  void (*patch_to_points)(const float* const* pixels, Index channels, float* points, Index stride);
+  void (*points_to_patch)(const float* points, Index stride, const float* bias, Index channels, float* const* pixels);
 };
 
 // Those of an instruction set that adds only integer products to another, whose other kernels it shares.

@@ -18,7 +18,7 @@ constexpr std::uint32_t kLeakBase = (127 - 30) << (23 - kLeakShift);
 constexpr std::int32_t kRootBias = (127 << 23) / 3 * 2, kSign = INT32_MIN;
 
 float round_roots(const float* row, Index width, std::uint8_t* levels) {
-  Ints peaks = kSmallestPeakBits + Ints{};  // as in `round_row`, a NaN reaches the scale
+  Ints peaks = kSmallestPeakBits + Ints{};  // as in `peak_of`, a NaN reaches the scale
   for (Index at = 0; at < width; at += kLanes) peaks = larger(peaks, load<Ints>(row + at) & ~kSign);
   const std::int32_t peak_bits = largest_lane(peaks);
   const float peak = load<float>(&peak_bits), inverse = 1 / peak;

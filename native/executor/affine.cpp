@@ -75,7 +75,9 @@ AffineRunner::Chunk AffineRunner::take(const Affine& affine, Chunk chunk, Index 
     chains_.start_with(*affine.kernels, affine.map, x.at(first), x.inner_stride, rows);
   } else {
     chains_.start(*affine.kernels, affine.map);
-    for (Index row = first; row < first + rows; ++row) chains_.append(x.at(row), 0, 1);
+    for (Index row = first, some; row < first + rows; row += some) {
+      chains_.append(x.at(row), x.inner_stride, some = std::min(x.inner - row % x.inner, first + rows - row));
+    }
   }
   chains_.advance();
   return chunk;

@@ -19,6 +19,7 @@ struct Rows {
 };
 
 struct Workspace;
+class Winograd;
 
 // The outputs of one rank. Their factor reads the first of the values that the last one is given.
 struct Band {
@@ -39,8 +40,8 @@ struct Affine {
   const Kernels* kernels;
   Chain map;
   Bands bands;
-  std::vector<Band>
-      groups;         // none, or the last factor for each. They read their own inputs, and give their own outputs
+  // None, or the last factor for each. They read their own inputs, and give their own outputs.
+  std::vector<Band> groups;
   const float* bias;  // padded to whole vectors, or null
   // Unless `exact` is 0, `map` is a preview, and that many of each row's outputs are computed again from `matrix`.
   Index exact;
@@ -49,6 +50,7 @@ struct Affine {
   Index inputs;
   // Chosen by packer/schedule.h:
   Index threads, parallel_rows;
+  mutable std::shared_ptr<const Winograd> winograd = nullptr;  // made by the first plan that wants it
 
   Index group_count() const { return std::max<Index>(groups.size(), 1); }
 

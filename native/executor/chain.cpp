@@ -42,22 +42,25 @@ void ChainRunner::start(const Kernels& kernels, const Chain& chain) {
 void ChainRunner::append(const float* rows, Index stride, Index count) {
   const Factor& factor = *factor_;
   const auto staged = [&](Index index) { return staged_.data() + index * operand_.stride; };
-  const auto round = [&](const float* row, Index index) {
+  const auto round = [&](const float* first, Index apart, Index index, Index some) {
     auto* levels = reinterpret_cast<std::uint8_t*>(staged(index));
-    kernels_->round_row(row, factor.inputs, levels, scales_.data() + index);
-    if (!has_groups(factor)) return;
-    kernels_->start_groups(levels, factor.inputs,
-                           reinterpret_cast<std::int32_t*>(levels + group_starts_at(factor.inputs)));
+    kernels_->round_rows({first, factor.inputs, apart}, some, levels, operand_.stride, scales_.data() + index);
+    for (; has_groups(factor) && some > 0; --some, levels += operand_.stride) {
+      kernels_->start_groups(levels, factor.inputs,
+                             reinterpret_cast<std::int32_t*>(levels + group_starts_at(factor.inputs)));
+    }
   };
+  if (is_integer(factor) && !factor.diagonals) {
+    round(rows, stride, rows_, count);
+    rows_ += count;
+    return;
+  }
   for (; count > 0; --count, rows += stride, ++rows_) {
     if (factor.diagonals) {
       const Index apart = row_stride(factor.inputs);
       float* spread = is_integer(factor) ? spread_.data() : reinterpret_cast<float*>(staged(factor.gates * rows_));
       kernels_->spread_row(rows, factor, spread, apart);
-      for (Index gate = 0; is_integer(factor) && gate < factor.gates; ++gate)
-        round(spread + gate * apart, factor.gates * rows_ + gate);
-    } else if (is_integer(factor)) {
-      round(rows, rows_);
+      if (is_integer(factor)) round(spread, apart, factor.gates * rows_, factor.gates);
     } else {
       std::memcpy(staged(rows_), rows, factor.inputs * sizeof(float));
       // A sparse factor reads whole blocks, and its zeros would not cancel a stale NaN.

@@ -1,4 +1,5 @@
 // The operators that slide a window along one or two axes of (images, ..., channels).
+#include "executor/winograd.h"
 #include "graph/operators.h"
 
 namespace leanlstm {
@@ -51,7 +52,9 @@ Tensors convolve(Planner& p, const Tensors& in) {
   windows.channels /= groups;
   shape.back() = affine.map.outputs();
   const Tensor y = p.make(Type::real, shape);
-  p.emit_layer(y, [&affine, windows = windows, x = x.start](const Frame& frame, float* out, const Epilogue& epilogue) {
+  p.emit_layer(y, [&affine, winograd = Winograd::of(affine, windows), windows = windows, x = x.start](
+                      const Frame& frame, float* out, const Epilogue& epilogue) {
+    if (winograd) return winograd->run(windows, frame.at<float>(x), out, *frame.workspace, epilogue);
     affine.run({frame.at<float>(x), 1, windows.count(), 0, 0, true, &windows}, out, *frame.workspace, epilogue);
   });
   return {y};

@@ -58,6 +58,12 @@ LEANLSTM_INLINE void store_bytes(void* to, Ints x) {
   _mm_storel_epi64(static_cast<__m128i*>(to), _mm_packus_epi16(shorts, shorts));
 }
 
+#define LEANLSTM_PACKS_FOUR_VECTORS
+LEANLSTM_INLINE Ints signed_bytes(Ints a, Ints b, Ints c, Ints d) {
+  const __m256i first = _mm256_packs_epi32(__m256i(a), __m256i(b)), second = _mm256_packs_epi32(__m256i(c), __m256i(d));
+  return Ints(_mm256_permutevar8x32_epi32(_mm256_packs_epi16(first, second), __m256i(Ints{0, 4, 1, 5, 2, 6, 3, 7})));
+}
+
 LEANLSTM_INLINE std::int32_t largest_lane(Ints x) {
   __m128i four = _mm_max_epi32(lower(x), upper(x));
   four = _mm_max_epi32(four, _mm_shuffle_epi32(four, 0x4e));

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from leanlstm.core import Affine, LinearMap
-from leanlstm.graph import Port, layers, reference
+from leanlstm.graph import Port, layers, reference, windows
 from leanlstm.graph.builder import GraphBuilder
 from leanlstm.graph.passes import PASSES, simplified
 from leanlstm.graph.values import values_of
@@ -38,6 +38,10 @@ def random_graph(rng):
             constant = rng.uniform(0.5, 2, sizes[rng.integers(len(sizes) + 1) :])
             op, pair = rng.choice(["add", "subtract", "multiply", "divide"]), [x, constant][:: rng.choice([1, 1, -1])]
             return g(str(op), *pair), list(np.broadcast_shapes(tuple(shape), constant.shape))
+        if rng.random() < 0.2 and len(shape) == 3:
+            padded, window = g("pad", x, [0, 1, 0, 0, 1, 0], None), [windows.Window(3, 1, 1, (0, 0))]
+            weights = rng.normal(size=(shape[-1], 3, shape[-1])).astype("f")
+            return windows.convolution(g, f"conv_{len(g.parts)}", padded, window, weights, None, 1), shape
         axis = int(rng.integers(len(shape)))
         others = [
             lambda: g("softmax", x, np.array(axis)),

@@ -70,10 +70,10 @@ def test_read_keras_leaves_out_own_classes_with_stock_names(folder, file):
 @pytest.mark.parametrize("file", IN_BOTH)
 def test_a_refusal_lists_every_obstacle(folder, file):
     message = refusal(folder / file.format("refused_calls"))
-    for reason in ("'noisy'", "training=True", "'longer'", "UpSampling1D", "'odd'", "'mish'", "'remasked'"):
+    for reason in ("'noisy'", "training=True", "'remasked'"):
         assert reason in message
-    assert "GetItem" in message or "SlicingOpLambda" in message
-    assert message.count("is not supported") == 5
+    assert ("SlicingOpLambda" in message) == file.startswith("2")
+    assert message.count("is not supported") == 2 + file.startswith("2")
 
 
 def test_calls_that_keras_misnumbered_are_refused(folder):

@@ -20,8 +20,10 @@ IN_BOTH = ["forecaster", "classifier", "denoiser", "attention", "nested"]
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
-    with zipfile.ZipFile(Path(__file__).parent / "saved/whole.zip") as archive:
-        archive.extractall(folder := tmp_path_factory.mktemp("whole"))
+    folder = tmp_path_factory.mktemp("whole")
+    for name, inner in (("whole", ""), ("layers", "layers")):
+        with zipfile.ZipFile(Path(__file__).parent / f"saved/{name}.zip") as archive:
+            archive.extractall(folder / inner)
     return folder
 
 
@@ -48,6 +50,7 @@ def edited(source, target, edit):
     [
         *(f"{name}.keras" for name in [*IN_BOTH, "masks", "own_mask", "windows", "shared", "masked_sum"]),
         *(f"{name}.h5" for name in IN_BOTH),
+        *(f"layers/{name}.{kind}" for name in ("convolutions", "attention", "others") for kind in ("keras", "h5")),
     ],
 )
 def test_it_gives_what_keras_gave(folder, tmp_path, name):
@@ -92,7 +95,7 @@ def test_what_is_not_supported_is_refused_by_name(folder, name, reason):
     [
         ({"data_format": "channels_first"}, "its data_format is"),
         ({"tilt": 3}, "the option 'tilt'"),
-        ({"activation": "mish"}, "'mish'"),
+        ({"activation": "sparsemax"}, "'sparsemax'"),
     ],
 )
 def test_an_option_that_would_change_the_result_is_refused(folder, tmp_path, options, reason):

@@ -13,6 +13,7 @@ using Tables = std::vector<const Kernels*>;
 
 void check_product(Index number, const Tables& tables);
 void check_preview(Index number, const Tables& tables);
+void check_convolution(Index number, const Tables& tables);
 void check_network(Index number, const Tables& tables);
 void check_file(Index number, const Tables& tables);
 void check_graph(Index number, const Tables& tables);

@@ -78,7 +78,10 @@ void check_graph(Index number, const Tables& tables) {
   // Without arithmetic, every instruction set must give the same bits.
   const bool exact = number % 2;
   Operators choices = movement_operators();
-  for (const Operators& more : {arithmetic_operators(), reduction_operators()}) {
+  const Operators indexing = indexing_operators();
+  choices.insert(choices.end(), indexing.begin(), indexing.end());
+  for (const Operators& more :
+       {arithmetic_operators(), reduction_operators(), window_operators(), fourier_operators()}) {
     if (!exact) choices.insert(choices.end(), more.begin(), more.end());
   }
   GrowingGraph graph(number);

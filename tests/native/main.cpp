@@ -25,9 +25,10 @@ struct Case {
   Index share;
 };
 
-constexpr Case kCases[] = {{"product", check_product, 4},  {"preview", check_preview, 1}, {"network", check_network, 1},
-                           {"file", check_file, 1},        {"graph", check_graph, 1},     {"library", check_library, 1},
-                           {"training", check_training, 1}};
+constexpr Case kCases[] = {{"product", check_product, 4},   {"preview", check_preview, 1},
+                           {"network", check_network, 1},   {"file", check_file, 1},
+                           {"graph", check_graph, 1},       {"library", check_library, 1},
+                           {"training", check_training, 1}, {"convolution", check_convolution, 1}};
 
 std::atomic<int> failures{0};
 

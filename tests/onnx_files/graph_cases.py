@@ -1,8 +1,12 @@
 """Small ONNX graphs with more in them than a recurrent node."""
 
 import numpy as np
+import onnx
 from onnx import TensorProto, helper
-from onnx_cases import model_of, noise, value, weights
+from onnx_cases import assert_same, model_of, noise, stock, value, weights
+
+from leanlstm.graph import reference
+from leanlstm.runtime import PackedGraph
 
 
 class Drawn:
@@ -29,6 +33,19 @@ class Drawn:
 
 def described(name, array):
     return value(name, [None] * np.ndim(array), helper.np_dtype_to_tensor_dtype(array.dtype))
+
+
+def finished(drawn, feeds, names, opset=17):
+    """With the outputs' types as ONNX Runtime finds them."""
+    inputs = [described(*each) for each in feeds.items()]
+    expected = stock(drawn.model(inputs, [onnx.ValueInfoProto(name=name) for name in names], opset)).run(None, feeds)
+    return drawn.model(inputs, list(map(described, names, expected)), opset), expected
+
+
+def assert_as_expected(graph, feeds, expected, tolerance=2e-5):
+    for found in (PackedGraph.of(graph).run(feeds), reference.run(graph, feeds)):
+        assert [each.dtype for each in found] == [each.dtype for each in expected]
+        assert_same(found, expected, tolerance)
 
 
 def matrix(*shape, seed=0):

@@ -1,16 +1,13 @@
 """Each operator of a whole graph, in the engine and in the reference, against ONNX Runtime."""
 
 import numpy as np
-import onnx
 import pytest
-from graph_cases import Drawn, described, matrix
+from graph_cases import Drawn, assert_as_expected, finished, matrix
 from onnx import TensorProto, helper, numpy_helper
-from onnx_cases import assert_same, noise, saved, stock, value
+from onnx_cases import assert_same, noise, saved, value
 
 import leanlstm
 from leanlstm.formats.onnx.importer import import_graph
-from leanlstm.formats.onnx.translations import TRANSLATIONS
-from leanlstm.graph import reference
 from leanlstm.runtime import PackedGraph
 
 X, ROW = noise(2, 5, 37), noise(37)
@@ -113,28 +110,11 @@ CASES = [
 ]
 
 
-def finished(drawn, feeds, names, opset=17):
-    """With the outputs' types as ONNX Runtime finds them."""
-    inputs = [described(*each) for each in feeds.items()]
-    expected = stock(drawn.model(inputs, [onnx.ValueInfoProto(name=name) for name in names], opset)).run(None, feeds)
-    return drawn.model(inputs, list(map(described, names, expected)), opset), expected
-
-
 def one_operator(operator, fed, constant, attributes):
     drawn, attributes = Drawn(), dict(attributes)
     feeds, opset = {f"x{at}": np.array(each) for at, each in enumerate(fed)}, attributes.pop("opset", 17)
     drawn(operator, *feeds, *constant, **attributes)
     return feeds, *finished(drawn, feeds, list(drawn.nodes[0].output), opset)
-
-
-def assert_as_expected(graph, feeds, expected, tolerance=2e-5):
-    for found in (PackedGraph.of(graph).run(feeds), reference.run(graph, feeds)):
-        assert [each.dtype for each in found] == [each.dtype for each in expected]
-        assert_same(found, expected, tolerance)
-
-
-def test_every_operator_has_a_case():
-    assert {case[0] for case in CASES} == set(TRANSLATIONS)
 
 
 @pytest.mark.parametrize("case", CASES, ids=[case[0] for case in CASES])
@@ -164,6 +144,12 @@ def random_step(g, rng, x, shape):
         lambda: g(rng.choice(["Add", "Mul", "Max"]), noise(*shape[axis:]), x),
         lambda: g("Sub", x, g("ReduceMax", x, axes=[axis])),
         lambda: g("Softmax", x, axis=axis),
+        lambda: g("CumSum", x, axis, reverse=int(rng.integers(2))),
+        lambda: g("Add", g("ScatterND", x, [[0]], g("Tanh", g("GatherND", x, [[shape[0] - 1]]))), x),
+        lambda: g("ScatterND", g("Neg", x), [[0]], g("Tanh", g("GatherND", x, [[shape[0] - 1]]))),
+        lambda: g("Einsum", x, matrix(shape[-1], 4), equation="...i,io->...o"),
+        lambda: g("PRelu", g("Mul", g("Sigmoid", x), x), noise(shape[-1])),
+        lambda: g("MaxPool", x, kernel_shape=[2] * (rank - 2), pads=[1] * 2 * (rank - 2)) if 2 < rank < 5 else x,
         lambda: g("Add", g("MatMul", x, matrix(19, shape[-1]).T), noise(19)),
         lambda: (
             g("Sigmoid", g("MatMul", x, g("Transpose", x, perm=[*range(rank)][:-2] + [*range(rank)][:-3:-1])))
@@ -178,7 +164,7 @@ def random_step(g, rng, x, shape):
 @pytest.fixture(scope="module")
 def random_graphs():
     found = []
-    for seed in range(60):
+    for seed in range(100):
         rng, g = np.random.default_rng(seed), Drawn()
         feeds = {"x": noise(*rng.choice([1, 2, 3, 5, 17], rng.integers(2, 5)).tolist(), seed=seed)}
         names, shape = [g("Identity", "x")], feeds["x"].shape
@@ -216,10 +202,8 @@ def test_a_branch_follows_the_values_of_an_input(tmp_path):
 @pytest.mark.parametrize(
     ("case", "reason"),
     [
-        (("Atan", [X], [], {}), "Atan node 'v0' cannot run in the engine: the engine lacks this operator"),
-        (("Conv", [X[None]], [matrix(60, 2, 3, 3)], {}), "leaves a 2-D convolution of over 1024 weights"),
-        (("MaxPool", [X], [], {"kernel_shape": [2], "ceil_mode": 1}), "without ceil_mode"),
-        (("Cast", [X], [], {"to": TensorProto.FLOAT16}), "type float16"),
+        (("Conv", [X[None, None]], [matrix(2, 1, 1, 1, 1)], {}), "along one or two axes"),
+        (("Asinh", [X], [], {}), "Asinh node 'v0' cannot run in the engine: the engine lacks this operator"),
         (("Add", [X.astype(np.float64)] * 2, [], {}), "'x0' has the type double"),
         (("ArgMax", [X], [], {"select_last_index": 1}), "first of equal values"),
         (("Pad", [X], [[0, 0, 1, 0, 0, 1]], {"mode": "wrap", "opset": 19}), "modes constant, reflect and edge"),

@@ -17,19 +17,19 @@ from leanlstm.formats.onnx.survey import survey
 
 
 def recogniser():
-    """2-D convolutions, an LSTM, and two linear layers with an operator between them that the engine lacks."""
+    """3-D convolutions, an LSTM, and two linear layers with an operator between them. The engine lacks both."""
     g = Drawn()
-    planes = g("Conv", g("Relu", g("Conv", "image", matrix(12, 1, 3, 3))), matrix(16, 12, 3, 3))
-    steps = g("Transpose", g("ReduceMean", planes, axes=[2], keepdims=0), perm=[2, 0, 1])
+    planes = g("Conv", g("Relu", g("Conv", "image", matrix(12, 1, 1, 3, 3))), matrix(16, 12, 1, 3, 3))
+    steps = g("Transpose", g("ReduceMean", planes, axes=[2, 3], keepdims=0), perm=[2, 0, 1])
     y = g("Squeeze", g("LSTM", steps, *weights(hidden=32, inputs=16).values(), hidden_size=32), [1])
-    hidden = g("Add", g("Atan", g("MatMul", y, matrix(32, 32))), y)
+    hidden = g("Add", g("Asinh", g("MatMul", y, matrix(32, 32))), y)
     g("ArgMax", g("MatMul", hidden, matrix(900, 32).T, outputs=["scores"]), axis=-1, outputs=["best"])
     outputs = [value("scores", [None, 1, 900]), value("best", [None, 1, 1], TensorProto.INT64)]
-    return g.model([value("image", [1, 1, 6, None])], outputs)
+    return g.model([value("image", [1, 1, 1, 6, None])], outputs)
 
 
 def images(count, width=30):
-    return [{"image": noise(1, 1, 6, width, seed=seed)} for seed in range(count)]
+    return [{"image": noise(1, 1, 1, 6, width, seed=seed)} for seed in range(count)]
 
 
 @pytest.fixture(scope="module")
@@ -41,7 +41,7 @@ def test_the_layers_of_regions_join_the_search_and_survive(path, tmp_path, monke
     monkeypatch.setattr("leanlstm.search.stages.conclusion.is_a_gain", lambda _: True)
     plan = leanlstm.Plan(dict.fromkeys(["v5.l0.recurrent", "v7", "v10"], Recipe("int8")))
     result = leanlstm.optimize(path, images(24), plan=plan, max_error=0.3)
-    assert any("2 region(s)" in note and "Conv node 'v2'" in note for note in result.notes)
+    assert any("2 region(s)" in note and "Conv node 'v0'" in note for note in result.notes)
     (feeds,), session = images(1, 41), result.model
     expected = session.run(None, feeds)
     assert 1e-4 < abs(expected[0] - stock(path).run(None, feeds)[0]).max() < 0.1
@@ -67,7 +67,7 @@ def test_regions_of_random_graphs(tmp_path, seed):
     names = ["x"]
     for _ in range(14):
         a, b = rng.choice(names[-4:], 2).tolist()
-        arguments = [("Atan", a), ("MatMul", a, matrix(8, 8, seed=len(names))), ("Mul", a, b), ("Add", a, "offset")]
+        arguments = [("Asinh", a), ("MatMul", a, matrix(8, 8, seed=len(names))), ("Mul", a, b), ("Add", a, "offset")]
         names.append(g(*arguments[rng.integers(4) if names[1:] else 1]))
     g.constants["offset"] = noise(8)  # an input with a default
     model = g.model([described(*each) for each in feeds.items()], [value(name, [None, 8]) for name in names[1::4]])
@@ -85,6 +85,6 @@ def test_the_verdict_names_what_is_left(path):
     assert verdict.engine_shares["convolutions"] == 0 < verdict.shares["convolutions"]
     assert verdict.engine_shares["recurrent layers"] == verdict.shares["recurrent layers"] > 0
     assert 1 < verdict.bound >= verdict.int8_speedup
-    assert "cannot run the whole model: the Conv node 'v2'" in str(found)
+    assert "cannot run the whole model: the Conv node 'v0'" in str(found)
     with pytest.raises(ValueError, match="the sample does not fit the model: image must have shape"):
         leanlstm.inspect(path, noise(3))

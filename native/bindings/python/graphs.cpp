@@ -1,9 +1,13 @@
 // Whole models, on NumPy arrays.
+#include <nanobind/stl/array.h>
 #include <nanobind/stl/string_view.h>
+
+#include <deque>
 
 #include "bindings/python/arrays.h"
 #include "bindings/python/module.h"
 #include "dispatch.h"
+#include "executor/winograd.h"
 #include "graph/model.h"
 
 namespace nb = nanobind;
@@ -85,7 +89,7 @@ class BoundModel : public Model {
     nb::list results;
     void* outputs[kMostPorts];
     for (std::size_t at = 0; at < types_.size(); ++at) {
-      const nb::object array = empty_(tuple_of(plan->outputs[at].shape), types_[at]);
+      const nb::object array = new_array(plan->outputs[at], types_[at]);
       const Py_buffer* buffer = held.add(array.ptr(), PyBUF_WRITABLE);
       if (!buffer) throw std::bad_alloc();
       outputs[at] = buffer->buf;
@@ -99,6 +103,24 @@ class BoundModel : public Model {
   }
 
  private:
+  // Memory that is fresh from the system faults on each page, which can take longer than the model. So a large output
+  // is a view of a block that an earlier one has let go of.
+  nb::object new_array(const Tensor& output, nb::handle type) const {
+    constexpr Index kLeastBytes = 128 << 10, kKeptBytes = 32 << 20;
+    static auto& blocks = *new std::deque<std::pair<nb::object, Index>>;  // they must outlive the interpreter
+    static Index kept = 0;
+    const Index bytes = output.size() * bytes_of(output.type);
+    if (bytes < kLeastBytes || bytes > kKeptBytes) return empty_(tuple_of(output.shape), type);
+    const auto found = std::find_if(blocks.begin(), blocks.end(), [&](const auto& each) {
+      return Py_REFCNT(each.first.ptr()) == 1 && bytes <= each.second && each.second < 2 * bytes;
+    });
+    const bool is_new = found == blocks.end();
+    const nb::object block = is_new ? empty_(bytes, "uint8") : found->first;
+    if (is_new) blocks.emplace_back(block, bytes), kept += bytes;
+    for (; kept > kKeptBytes; blocks.pop_front()) kept -= blocks.front().second;
+    return array_type_(tuple_of(output.shape), type, block);
+  }
+
   static nb::object tuple_of(const Shape& shape) {
     nb::object tuple = nb::steal(PyTuple_New(shape.size()));
     if (!tuple) throw nb::python_error();
@@ -116,6 +138,7 @@ class BoundModel : public Model {
 }  // namespace
 
 void bind_graphs(nb::module_& module) {
+  module.def("winograd_share", Winograd::share);
   nb::class_<Model>(module, "ModelBase");
   nb::class_<BoundModel, Model>(module, "Model")
       .def(nb::init<nb::object, nb::tuple, nb::tuple, std::string_view>())

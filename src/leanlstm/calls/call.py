@@ -16,8 +16,10 @@ class Call:
         x: float32. (steps, batch, inputs), padded with zeros, for a network; (rows, inputs) for an affine map.
         state: h and any c, each (cells, batch, width) with rows in the order of `x`; None for zeros.
         lengths: The steps that count in each row; None when all do.
+        exact_share: Of a plain product's time, which the map takes while it is dense float32.
     """
 
     x: Array
     state: tuple[Array, ...] | None = None
     lengths: Array | None = None
+    exact_share: float = 1.0

@@ -54,9 +54,15 @@ def alone(session: Runnable, calls: dict[str, list[Call]], kind: type) -> Callab
 def _recording(engine: PackedGraph, calls: dict[str, list[Call]]) -> PackedGraph:
     """The native executor keeps nothing, so the reference follows each call, with the packed parts for its layers."""
 
-    def linear(part: PackedAffine, own: list[Call], taps: Array) -> Array:
+    outline, recording = engine.outline(), copy(engine)
+    windows = {
+        node.part: outline.constants.get(node.inputs[1] or 0) for node in outline.body.walk() if node.op == "convolve"
+    }
+
+    def linear(name: str, part: PackedAffine, taps: Array) -> Array:
         if (x := reference.rows_of(taps, part.groups)).size:  # each group's inputs count as a row
-            own.append(Call(np.array(x.reshape(-1, x.shape[-1] // part.groups))))
+            share = part.exact_share(windows.get(name), taps.shape)
+            calls[name].append(Call(np.array(x.reshape(-1, x.shape[-1] // part.groups)), exact_share=share))
         return part.run(x)
 
     def recurrent(part: PackedNetwork, own: list[Call], x: Array, first: Any, mask: Any) -> Any:
@@ -68,12 +74,9 @@ def _recording(engine: PackedGraph, calls: dict[str, list[Call]]) -> PackedGraph
         return part.run(x, state, mask=mask)
 
     layers: dict[str, Any] = {
-        name: partial(linear, part, calls[name])
-        if isinstance(part, PackedAffine)
-        else partial(recurrent, part, calls[name])
+        name: partial(linear, name, part) if isinstance(part, PackedAffine) else partial(recurrent, part, calls[name])
         for name, part in engine.parts.items()
     }
-    outline, recording = engine.outline(), copy(engine)
 
     def run(feeds: Any) -> list[Array] | None:
         if (outputs := engine.run(feeds)) is not None:

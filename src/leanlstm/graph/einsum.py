@@ -25,9 +25,14 @@ def einsum(g: GraphBuilder, name: str, equation: str, operands: Sequence[int], r
             size = sizes(g, each, axis, axis + 1)
             known[letter] = g("where", g("equal", size, [1]), known[letter], size) if letter in known else size
     arranged = partial(_arranged, g, known)
-    own, x = pairs[0]
-    for at, (other, y) in enumerate(pairs[1:], 2):
-        later = result + "".join(letters for letters, _ in pairs[at:])
+    own, x = pairs.pop(0)
+
+    def needed_after(at: int) -> str:
+        return result + "".join(letters for place, (letters, _) in enumerate(pairs) if place != at)
+
+    while pairs:  # the product with the fewest axes comes first
+        at = min(range(len(pairs)), key=lambda at: len({*own, *pairs[at][0]} & {*needed_after(at)}))
+        later, (other, y) = needed_after(at), pairs.pop(at)
         both, inner = ("".join(c for c in own if c in other and (c in later) == kept) for kept in (True, False))
         left, right = ("".join(c for c in a if c not in b and c in later) for a, b in ((own, other), (other, own)))
         weights = g.constants.get(y)

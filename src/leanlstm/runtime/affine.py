@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from leanlstm import _native
 from leanlstm.core import Affine
 from leanlstm.core.arrays import Array
 from leanlstm.runtime.arguments import readable
@@ -19,6 +20,12 @@ class PackedAffine(Packed):
     @property
     def groups(self) -> int:
         return self._native.groups
+
+    def exact_share(self, window: Array | None, shape: tuple[int, ...]) -> float:
+        """Of a plain product's time in float32, in a convolution whose taps have that shape. Winograd's is less."""
+        if window is None or self.groups > 1 or window.reshape(-1, 3)[:, :2].tolist() != [[3, 1]] * 2:
+            return 1.0
+        return _native.winograd_share(shape[1:3], window.ravel()[2::3].tolist(), shape[-1], self._outputs)
 
     def run(self, x: Array) -> Array:
         """(..., inputs) to (..., outputs), in float32."""

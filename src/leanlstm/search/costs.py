@@ -73,6 +73,7 @@ class Costs:
     def __init__(self, machine: Machine, sites: Mapping[str, Site], captured: Mapping[str, list[Call]]) -> None:
         self._machine = machine
         self._loads = {name: load_of(calls) for name, calls in captured.items()}
+        self._exact_shares = {name: calls[0].exact_share for name, calls in captured.items() if calls}
         self._model_bytes = max(1, sum(site.original.nbytes for site in sites.values() if captured[site.part]))
         self._races: dict[tuple[int, int], list[dict[Sketch, float]]] = {}
         self._timed: dict[str, dict[Sketch, float]] = {}
@@ -128,4 +129,6 @@ class Costs:
         nbytes = sketch.nbytes * min(steps * batch, sketch.table) // sketch.table if sketch.table else sketch.nbytes
         model_bytes = max(self._model_bytes * nbytes // max(site.original.nbytes, 1), nbytes)
         reload = cost_model.reload_seconds(self._machine, nbytes, model_bytes)
+        if [(each.precision, each.density) for each in sketch.blocks] == [("float32", None)]:
+            alone *= self._exact_shares.get(site.part, 1.0)
         return self._loads[site.part].calls * (alone + reload)

@@ -23,6 +23,7 @@ from leanlstm.runtime.onnx_slot import DOMAIN
 
 RACE, REGION_RACE = 0.1, 0.01  # seconds; slower calls are timed once
 LEAST_ON_LONG = 0.75  # of the speed without it; a model that is mostly given short inputs may lose so much on long ones
+LEAST_FOR_A_SEARCH = 0.9  # of that speed; a search can do more with the further layers than round them
 Request = Callable[[Session], Outputs]
 
 
@@ -151,4 +152,4 @@ def _is_faster(
     ours.plug({name: pack(rewrite_part(part, Recipe("int8")), threads=ours.threads) for name, part in linear.items()})
     rounded = gain()
     ours.plug(packed)
-    return math.sqrt(exact * rounded) > 1  # either may be what keeps to the budget
+    return math.sqrt(exact * rounded) > LEAST_FOR_A_SEARCH  # either may be what keeps to the budget

@@ -12,8 +12,9 @@ from torch import Tensor, fx
 from leanlstm.graph import Node
 from leanlstm.pytorch import compat
 from leanlstm.pytorch.capture.assumptions import Assumption, expression, new_symbol
-from leanlstm.pytorch.capture.aten import ELEMENTWISE, READS_ONLY_SHAPES, ROWWISE, TRANSLATIONS
+from leanlstm.pytorch.capture.aten import ELEMENTWISE, OF_COMPLEX, READS_ONLY_SHAPES, ROWWISE, TRANSLATIONS
 from leanlstm.pytorch.capture.aten.movement import places, put
+from leanlstm.pytorch.capture.aten.spectra import TRANSFORMS
 from leanlstm.pytorch.capture.recording import NOTE, ON_LAST_AXIS, Program, name_of, tensors_in
 from leanlstm.pytorch.capture.values import DTYPES, SharingBuilder, Translation, Value
 from leanlstm.pytorch.obstacles import dtype_name
@@ -138,10 +139,11 @@ class Reader:
             or value.lengths
         ):
             return value
-        t, rank, shape = self.t, value.ndim, self.t("shape", value)
+        wanted = value.shape + [2] * value.like.is_complex()
+        t, rank, shape = self.t, len(wanted), self.t("shape", value)
         found = t("slice", t("concatenate", 0, shape, [-1] * (rank + 1)), [0], [rank + 1], None, None)
         reason = f"for these sizes of its inputs, the module was not captured with what {note.origin} gives at "
-        checked = t("subtract", t("equal", found, [*value.shape, -1]), 1)
+        checked = t("subtract", t("equal", found, [*wanted, -1]), 1)
         self._sure.add(node)
         self._values[node] = t.require(value, checked, f"{reason}{note.where}: a result of shape", shape)
         return self._values[node]
@@ -165,13 +167,16 @@ class Reader:
             return _folded(node.target, args, kwargs, result)
         self.t.result, self.t.builder.label = result, note.where
         try:
-            if name not in TRANSLATIONS or name in self._context.leaves_out:
-                raise ValueError("the engine lacks it")
-            for each in (*tensors_in(result), *(value.like for value in values)):
-                if each.dtype not in DTYPES:
+            tensors, left_out = (*tensors_in(result), *(value.like for value in values)), self._context.leaves_out
+            is_complex = name in TRANSFORMS or any(each.dtype == torch.complex64 for each in tensors)
+            table = TRANSLATIONS if not is_complex else {} if left_out & TRANSFORMS else OF_COMPLEX
+            if name not in table or name in left_out:
+                raise ValueError("the engine lacks it" + " for complex numbers" * is_complex)
+            for each in tensors:
+                if each.dtype not in (*DTYPES, torch.complex64):
                     raise ValueError(f"it works on {dtype_name(each)}, and the engine has {', '.join(DTYPES.values())}")
             lengths = self._packing(name, values, node)
-            made = TRANSLATIONS[name](self.t, *args, **kwargs)
+            made = table[name](self.t, *args, **kwargs)
             if name in ("add", "sub", "mul", "pow") and result.dtype == torch.int32:
                 made = self.t("to_int32", made)  # it wraps around
         except (ValueError, TypeError) as error:

@@ -153,6 +153,19 @@ def _selected(x: Tensor, mask: Tensor) -> Tensor:
     return x[mask]
 
 
+def _inverse_stft(x: Tensor, n_fft: int, *given: Any, **options: Any) -> Tensor:
+    """PyTorch's operator would fix its length."""
+    names = ("hop_length", "win_length", "window", "center", "normalized", "onesided", "length", "return_complex")
+    named = dict(zip(names, given, strict=False)) | options
+    if not isinstance(length := named.get("length"), torch.SymInt):
+        return torch.istft(x, n_fft, **named)
+    whole, first = (
+        torch.istft(x, n_fft, **named | {"center": False, "length": None}),
+        n_fft // 2 * named.get("center", True),
+    )
+    return _functional.pad(whole, (-first, length + first - whole.shape[-1]))
+
+
 _functional: Any = torch.nn.functional
 _data: Any = Tensor.data
 FUNCTIONS: dict[Any, Any] = {
@@ -161,6 +174,7 @@ FUNCTIONS: dict[Any, Any] = {
     _data.__get__: Tensor.detach,
     _data.__set__: Tensor.copy_,
     Tensor.new: _new,
+    torch.istft: _inverse_stft,
     Tensor.__format__: lambda *_: "tensor",
     **dict.fromkeys([torch.masked_select, Tensor.masked_select], _selected),
     _functional.max_pool1d: partial(_pool, _functional.max_pool1d, torch.amax),

@@ -136,6 +136,8 @@ class Translation:
     def array(self, given: Value, what: str = "weights") -> Array:
         if given.constant is None:
             raise ValueError(f"the engine needs its {what} to be constant")
+        if given.constant.is_complex():
+            return torch.view_as_real(given.constant.resolve_conj()).float().numpy()
         return (given.constant.float() if given.constant.is_floating_point() else given.constant).numpy()
 
     def layer(self, build: Callable[..., int], *inputs: Any, **options: Any) -> Value:

@@ -15,7 +15,7 @@ from leanlstm.calls.outputs import first_non_finite, non_finite_error
 from leanlstm.core.arrays import Array
 from leanlstm.core.text import escaped
 from leanlstm.graph import Graph, Port
-from leanlstm.pytorch.capture.aten import IN_ONNX, TRANSLATIONS
+from leanlstm.pytorch.capture.aten import IN_ONNX, KNOWN
 from leanlstm.pytorch.capture.importer import Choices, Importer
 from leanlstm.pytorch.capture.nesting import Path, dotted, flattened
 from leanlstm.pytorch.capture.operators import CAPTURED
@@ -95,7 +95,7 @@ class Capture:
             slip_in(module, CAPTURED[stock_class(module)])
             vars(module)["_leanlstm"] = Accelerator(module, self._exact[name], name, Conversion(threads=1))
 
-        self._settings = Settings({*TRANSLATIONS, *ITEMS}, not for_onnx, most_operators, self._variables.code)
+        self._settings = Settings({*KNOWN, *ITEMS}, not for_onnx, most_operators, self._variables.code)
         self._leaves_out = IN_ONNX if for_onnx else frozenset()
         self._outputs: dict[str, Tensor] = {}
         self.obstacles: list[str] = []

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from leanlstm.graph import layers
+from leanlstm.graph import layers, signals
 from leanlstm.graph.layers import LAST
 from leanlstm.pytorch.capture.assumptions import expression
 from leanlstm.pytorch.capture.aten.arithmetic import converted
@@ -119,6 +119,14 @@ def _unfold(t: Translation, x: Value, dim: int, size: Any, step: Any) -> Value:
     return moved(t, windows, [*range(dim + 1), *range(dim + 2, x.ndim + 1), dim + 1])
 
 
+def _fold(t: Translation, x: Value, image: Sequence[Any], *settings: Any) -> Value:
+    blocks, dilations, pads, strides = (np.broadcast_to(each, 2).tolist() for each in settings)
+    if dilations != [1, 1] or not all(isinstance(each, int) for each in (*blocks, *pads, *strides)):
+        raise ValueError("the engine has it only for blocks of a fixed size, without dilation")
+    rows, axes = x if x.ndim > 2 else t("unsqueeze", x, [0]), list(zip(blocks, strides, pads, pads, strict=True))
+    return t.reshaped(t.layer(signals.folded, rows, t.number(t.shape[-2:]), axes), t.shape)
+
+
 def _index(t: Translation, x: Value, given: Sequence[Value | None]) -> Value:
     indices = {axis: each for axis, each in enumerate(given) if each is not None}
     if any(each.like.dtype not in (torch.int32, torch.int64) for each in indices.values()):
@@ -201,6 +209,7 @@ TRANSLATIONS: dict[str, Callable[..., Any]] = {
     "flip": _flip,
     "repeat": _repeat,
     "unfold": _unfold,
+    "col2im": _fold,
     **dict.fromkeys(["index", "_unsafe_index"], _index),
     "index_put": _index_put,
     "index_select": lambda t, x, dim, ids: t("gather", x, _ids(t, ids if ids.ndim else t.reshaped(ids, [1])), dim),
