@@ -12,6 +12,7 @@
 #include "ops/hashing.h"
 #include "ops/matmul.h"
 #include "ops/merging.h"
+#include "ops/planes.h"
 #include "ops/selection.h"
 #include "ops/windows.h"
 #include "ops/winograd.h"
@@ -63,6 +64,7 @@ const Kernels LEANLSTM_ISA = {LEANLSTM_NAME(LEANLSTM_ISA),
                               pool_windows,
                               copy_windows,
                               patch_to_points,
-                              points_to_patch};
+                              points_to_patch,
+                              multiply_planes};
 
 }  // namespace leanlstm::tables

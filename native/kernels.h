@@ -247,6 +247,19 @@ struct Filter {
   Index stride;
 };
 
+constexpr Index kPlaneVectors = 6;  // a PlaneProduct reads and writes its pixels in multiples of so many
+
+// Each output's row of pixels is a sum of the rows at `offsets`. The filter has a weight for each term and output.
+struct PlaneProduct {
+  const float* x;
+  const Index* offsets;
+  Index terms;
+  Filter filter;
+  Index outputs, pixels;
+  float* out;
+  Index out_stride;
+};
+
 struct UpdateKernels {
   void (*step)(const CellStep&);
   void (*run_row)(const RowSteps&);  // null for a kind with later gates
@@ -304,6 +317,7 @@ struct Kernels {
   // Winograd's transforms of one patch, whose points lie `stride` apart and are padded to whole vectors.
   void (*patch_to_points)(const float* const* pixels, Index channels, float* points, Index stride);
   void (*points_to_patch)(const float* points, Index stride, const float* bias, Index channels, float* const* pixels);
+  void (*multiply_planes)(const PlaneProduct&);
 };
 
 // Those of an instruction set that adds only integer products to another, whose other kernels it shares.

@@ -39,10 +39,7 @@ double Winograd::share(std::array<Index, 2> sizes, std::array<Index, 2> dilation
 std::shared_ptr<const Winograd> Winograd::of(const Affine& affine, const Windows& windows) {
   const Factor& factor = affine.map.factors[0];
   const auto fits = [](const Sweep& each) { return each.size == kTaps && each.step == 1; };
-  const bool is_plain = affine.map.factors.size() == 1 && factor.precision == Precision::float32 &&
-                        !factor.first_blocks && affine.groups.empty() && affine.bands.empty() && !affine.exact &&
-                        !affine.places;
-  if (!is_plain || !fits(windows.down) || !fits(windows.across) ||
+  if (!affine.is_dense_float32() || !affine.groups.empty() || !fits(windows.down) || !fits(windows.across) ||
       share({windows.down.count, windows.across.count}, {windows.down.dilation, windows.across.dilation},
             windows.channels, factor.outputs) == 1) {
     return nullptr;
@@ -82,11 +79,11 @@ Winograd::Winograd(const Affine& affine)
 void Winograd::run(const Windows& windows, const float* x, float* y, Workspace& workspace,
                    const Epilogue& epilogue) const {
   const Index floats = kPoints * (point_stride(channels_) + point_stride(outputs_)) + row_stride(outputs_);
-  workspace.points.reserve(std::min(threads_, kMaxThreads) * floats);
+  workspace.patches.reserve(std::min(threads_, kMaxThreads) * floats);
   const Index bands = windows.images * ceil_div(windows.down.count, kPatchOutputs * windows.down.dilation);
   share_out(threads_, bands, windows.count() * outputs_ * channels_ / 4, [&](Index first, Index end, Index member) {
     const KernelMode mode;
-    run_bands(windows, x, y, first, end, workspace.points.data() + member * floats, epilogue);
+    run_bands(windows, x, y, first, end, workspace.patches.data() + member * floats, epilogue);
   });
 }
 

@@ -39,30 +39,32 @@ class Copy {
 
   void transpose(const Whole*, Whole*) const {}
 
-  // In squares of four, which every vector unit can shuffle, and in bands that use all of each cache line.
+  // In squares of four, which every vector unit can shuffle, and in narrow strips, whose cache lines are used up before
+  // others take their sets.
   void transpose(const float* in, float* out) const {
     using Four = float __attribute__((vector_size(16), aligned(4), may_alias));
-    constexpr Index kBand = 32;
+    constexpr Index kBand = 512;
     const Index rows = across_.count, columns = runs_.length, from = runs_.steps[0], to = across_.strides[1];
-    for (Index band = 0; band < rows; band += kBand) {
-      const Index end = std::min(rows, band + kBand), whole = end / 4 * 4;
-      Index column = 0;
-      for (; column + 4 <= columns; column += 4) {
-        for (Index row = band; row < whole; row += 4) {
-          const auto read = [&](int at) { return *reinterpret_cast<const Four*>(in + (column + at) * from + row); };
-          const auto write = [&](int at, Four x) { *reinterpret_cast<Four*>(out + (row + at) * to + column) = x; };
-          const Four a = read(0), b = read(1), c = read(2), d = read(3);
-          const Four low_ab{a[0], b[0], a[1], b[1]}, high_ab{a[2], b[2], a[3], b[3]};
-          const Four low_cd{c[0], d[0], c[1], d[1]}, high_cd{c[2], d[2], c[3], d[3]};
-          write(0, Four{low_ab[0], low_ab[1], low_cd[0], low_cd[1]});
-          write(1, Four{low_ab[2], low_ab[3], low_cd[2], low_cd[3]});
-          write(2, Four{high_ab[0], high_ab[1], high_cd[0], high_cd[1]});
-          write(3, Four{high_ab[2], high_ab[3], high_cd[2], high_cd[3]});
+    const Index high = rows / 4 * 4, wide = columns / 4 * 4, strip = rows > columns ? 8 : 16;
+    for (Index band = 0; band < high; band += kBand) {
+      for (Index first = 0; first < wide; first += strip) {
+        for (Index row = band; row < std::min(high, band + kBand); row += 4) {
+          for (Index column = first; column < std::min(wide, first + strip); column += 4) {
+            const auto read = [&](int at) { return *reinterpret_cast<const Four*>(in + (column + at) * from + row); };
+            const auto write = [&](int at, Four x) { *reinterpret_cast<Four*>(out + (row + at) * to + column) = x; };
+            const Four a = read(0), b = read(1), c = read(2), d = read(3);
+            const Four low_ab{a[0], b[0], a[1], b[1]}, high_ab{a[2], b[2], a[3], b[3]};
+            const Four low_cd{c[0], d[0], c[1], d[1]}, high_cd{c[2], d[2], c[3], d[3]};
+            write(0, Four{low_ab[0], low_ab[1], low_cd[0], low_cd[1]});
+            write(1, Four{low_ab[2], low_ab[3], low_cd[2], low_cd[3]});
+            write(2, Four{high_ab[0], high_ab[1], high_cd[0], high_cd[1]});
+            write(3, Four{high_ab[2], high_ab[3], high_cd[2], high_cd[3]});
+          }
         }
       }
-      for (Index row = column < columns ? band : whole; row < end; ++row) {
-        for (Index at = row < whole ? column : 0; at < columns; ++at) out[row * to + at] = in[at * from + row];
-      }
+    }
+    for (Index row = wide < columns ? 0 : high; row < rows; ++row) {
+      for (Index at = row < high ? wide : 0; at < columns; ++at) out[row * to + at] = in[at * from + row];
     }
   }
 

@@ -20,7 +20,7 @@ def random_layer(g, rng, x, channels, axes):
         return rng.integers(least, most + 1, count).tolist()
 
     kind, sizes = rng.choice(["Conv", "Conv", "ConvTranspose", "MaxPool", "AveragePool"]), drawn(1, 4)
-    options = {"strides": drawn(1, 3), "pads": [int(rng.integers(size)) for size in sizes * 2]}
+    options = {"strides": drawn(1, rng.choice([1, 3])), "pads": [int(rng.integers(size)) for size in sizes * 2]}
     if "Pool" in kind:
         return g(kind, x, kernel_shape=sizes, ceil_mode=int(rng.integers(2)), **options), channels
     groups = int(rng.choice([each for each in (1, 1, 2, 3, channels) if not channels % each]))

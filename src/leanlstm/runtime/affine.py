@@ -10,6 +10,8 @@ from leanlstm.core.arrays import Array
 from leanlstm.runtime.arguments import readable
 from leanlstm.runtime.packed import Packed
 
+FEW_OUTPUTS = 8
+
 
 class PackedAffine(Packed):
     @property
@@ -22,7 +24,12 @@ class PackedAffine(Packed):
         return self._native.groups
 
     def exact_share(self, window: Array | None, shape: tuple[int, ...]) -> float:
-        """Of a plain product's time in float32, in a convolution whose taps have that shape. Winograd's is less."""
+        """Of a plain product's time in float32, in a convolution whose taps have that shape.
+
+        It is less by Winograd's method, and for few outputs, whose windows are then not copied.
+        """
+        if window is not None and self._outputs < FEW_OUTPUTS * self.groups:
+            return 0.5
         if window is None or self.groups > 1 or window.reshape(-1, 3)[:, :2].tolist() != [[3, 1]] * 2:
             return 1.0
         return _native.winograd_share(shape[1:3], window.ravel()[2::3].tolist(), shape[-1], self._outputs)

@@ -1,0 +1,37 @@
+// A convolution in float32 with a stride of 1, from and to images that have a plane for each channel, as files do.
+#pragma once
+
+#include <vector>
+
+#include "executor/affine.h"
+
+namespace leanlstm {
+
+class PlaneConvolution {
+ public:
+  // Whether it suits these windows of so many channels, and beats turning the image.
+  static bool gains(const Windows& windows, Index groups, Index outputs);
+
+  // `windows` has one group's channels, which lie `channel_stride` apart.
+  PlaneConvolution(const Kernels& kernels, Index threads, const Windows& windows, Index channel_stride, Index groups,
+                   Index outputs);
+
+  void run(const Affine& affine, const float* x, float* y, Workspace& workspace, const Epilogue& epilogue) const;
+  // Depthwise.
+  void run(const Filter& filter, const float* x, float* y, Workspace& workspace, const Epilogue& epilogue) const;
+
+ private:
+  template <class Multiply>
+  void run_chunks(const float* x, float* y, Workspace& workspace, const Epilogue& epilogue,
+                  const Multiply& multiply) const;
+  void stage(const float* plane, Index first, Index end, float* to) const;
+
+  const Kernels& kernels_;
+  const Windows windows_;
+  const Index threads_, channel_stride_, groups_, outputs_;
+  // A plane is taken as one long row with its pads, in which a window's places are at fixed offsets.
+  Index pitch_, places_, reach_, chunk_, staged_stride_;
+  std::vector<Index> offsets_;
+};
+
+}  // namespace leanlstm
