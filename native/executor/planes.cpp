@@ -7,30 +7,42 @@
 namespace leanlstm {
 namespace {
 
-constexpr Index kLeastPixels = 64, kFewOutputs = 8, kChunkFloats = 1 << 14, kMostChunk = 2048;
+constexpr Index kLeastPixels = 64, kLeastRowWork = 40, kFewOutputs = 8, kChunkFloats = 1 << 14, kMostChunk = 2048;
 
 Index reach_of(const Sweep& sweep) { return (sweep.size - 1) * sweep.dilation; }
 
+// Where windows have no width and rows follow each other, a plane is one long row.
+Windows with_rows_joined(Windows windows) {
+  const Sweep down = windows.down, across = windows.across;
+  const Index width = across.length;
+  if (across.size > 1 || across.before || across.count != width || down.stride != width) return windows;
+  windows.across = {down.length * width, 1, down.size, 1, down.dilation * width, down.before * width,
+                    down.count * width};
+  windows.down = {};
+  return windows;
+}
+
 }  // namespace
 
-// A layer that widens is left to turn the image, while that is still small.
-bool PlaneConvolution::gains(const Windows& windows, Index groups, Index outputs) {
+// A layer that widens is left to turn the image for later ones, while that is still small.
+bool PlaneConvolution::gains(const Windows& windows, Index groups, Index outputs, bool is_last) {
   const Sweep &down = windows.down, &across = windows.across;
   const Index pixels = down.count * across.count;
   return across.stride == 1 && across.step == 1 && down.step == 1 && pixels >= kLeastPixels &&
          4 * reach_of(across) <= across.count && reach_of(down) <= down.count &&
-         (outputs <= groups * windows.channels || outputs < groups * kFewOutputs);
+         with_rows_joined(windows).across.count * (outputs / groups) >= kLeastRowWork &&
+         (is_last || outputs <= groups * windows.channels || outputs < groups * kFewOutputs);
 }
 
 PlaneConvolution::PlaneConvolution(const Kernels& kernels, Index threads, const Windows& windows, Index channel_stride,
                                    Index groups, Index outputs)
     : kernels_(kernels),
-      windows_(windows),
+      windows_(with_rows_joined(windows)),
       threads_(threads),
       channel_stride_(channel_stride),
       groups_(groups),
       outputs_(outputs / groups) {
-  const Sweep &down = windows.down, &across = windows.across;
+  const Sweep &down = windows_.down, &across = windows_.across;
   pitch_ = across.count + reach_of(across);
   places_ = down.count * pitch_ - reach_of(across);
   reach_ = reach_of(down) * pitch_ + reach_of(across);

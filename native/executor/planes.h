@@ -9,8 +9,8 @@ namespace leanlstm {
 
 class PlaneConvolution {
  public:
-  // Whether it suits these windows of so many channels, and beats turning the image.
-  static bool gains(const Windows& windows, Index groups, Index outputs);
+  // Whether it suits these windows of so many channels, and beats turning the image. No layer follows the last.
+  static bool gains(const Windows& windows, Index groups, Index outputs, bool is_last);
 
   // `windows` has one group's channels, which lie `channel_stride` apart.
   PlaneConvolution(const Kernels& kernels, Index threads, const Windows& windows, Index channel_stride, Index groups,

@@ -49,6 +49,9 @@ class Copy {
     for (Index band = 0; band < high; band += kBand) {
       for (Index first = 0; first < wide; first += strip) {
         for (Index row = band; row < std::min(high, band + kBand); row += 4) {
+          for (Index at = row; at < row + 4 && first % 16 == 0; ++at) {  // the rows are too many for the CPU to follow
+            __builtin_prefetch(out + at * to + std::min(first + 32, columns - 1), 1);
+          }
           for (Index column = first; column < std::min(wide, first + strip); column += 4) {
             const auto read = [&](int at) { return *reinterpret_cast<const Four*>(in + (column + at) * from + row); };
             const auto write = [&](int at, Four x) { *reinterpret_cast<Four*>(out + (row + at) * to + column) = x; };

@@ -74,6 +74,9 @@ Plan Planner::plan(const Graph& graph, const Block& body, const std::vector<Runn
                    const Given* inputs, const std::vector<Whole>& answers) {
   const KernelMode mode;
   Planner planner(graph, parts, kernels, answers);
+  for (const Node& node : body.nodes) {
+    if (node.op->has_part || node.op->branches()) planner.last_layer_ = &node;
+  }
   for (std::size_t at = 0; at < graph.inputs.size(); ++at) {
     const Port& port = graph.inputs[at];
     const Shape shape(inputs[at].shape, inputs[at].shape + inputs[at].rank);

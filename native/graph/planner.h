@@ -52,6 +52,7 @@ class Planner {
 
   const Node& node() const { return *node_; }
   const Runner& part() const { return parts_[node_->part]; }
+  bool is_last_layer() const { return node_ == last_layer_; }
 
   // Dense, and not yet written.
   Tensor make(Type type, const Shape& shape);
@@ -117,7 +118,7 @@ class Planner {
   std::vector<Index> reads_;  // of each value
   std::vector<Life> lives_;
   std::vector<Fusion> fusions_;
-  const Node* node_ = nullptr;
+  const Node *node_ = nullptr, *last_layer_ = nullptr;
   Index time_ = 0, known_bytes_ = 0, answered_ = 0;
   bool folding_ = false, fusing_ = false;  // the second while the last step is the last of the fusions
 };

@@ -61,7 +61,8 @@ Tensors convolve(Planner& p, const Tensors& in) {
   if (channels % groups || channels * taps != affine.inputs)
     refuse("it takes ", affine.inputs / taps, " channels, not ", in[0].shape);
   const auto winograd = Winograd::of(affine, as_given.windows);
-  if (!winograd && affine.is_dense_float32() && PlaneConvolution::gains(as_given.windows, groups, outputs)) {
+  if (!winograd && affine.is_dense_float32() &&
+      PlaneConvolution::gains(as_given.windows, groups, outputs, p.is_last_layer())) {
     return {in_planes(p, as_given, groups, outputs, [&affine](const Frame&) -> const Affine& { return affine; })};
   }
   auto [windows, x, shape] =
@@ -94,7 +95,7 @@ Tensors pool(Planner& p, const Tensors& in) {
     weights = p.dense(in[3]).start;
     Planned each = as_given;
     each.windows.channels = 1;
-    if (copies == 1 && PlaneConvolution::gains(each.windows, channels, channels)) {
+    if (copies == 1 && PlaneConvolution::gains(each.windows, channels, channels, false)) {
       return {in_planes(p, each, channels, channels, [=](const Frame& frame) {
         return Filter{frame.at<float>(weights), bias.buffer < 0 ? nullptr : frame.at<float>(bias), channels};
       })};
