@@ -8,7 +8,7 @@
 
 namespace leanlstm {
 
-enum class Precision { float32, float16, int8, int4 };
+enum class Precision { float32, float16, int8, int4, int16 };
 enum class Form { dense, sparse, cp };
 
 constexpr Index kPanelVectors = 4;  // a product is computed in panels of four vectors of outputs
@@ -40,7 +40,7 @@ struct Factor {
   Precision precision;
   Index inputs, outputs;
   const void* weights;
-  const float* scales;                // per padded output; int8 only
+  const float* scales;                // per padded output; integers only
   const std::int32_t* starts;         // likewise: what each sum starts from, so that kLevelOffset cancels
   const char* steps;                  // int4 only: panels of [inputs / 32][outputs][2], or null if all are 1
   const float* diagonals;             // null, or [gates][inputs, padded to whole vectors]
@@ -276,6 +276,9 @@ struct Kernels {
   Index lanes;
   // Rounds `count` rows to int8 and, except on Arm, adds kLevelOffset. `levels` is written in whole vectors.
   void (*round_rows)(const RowMajor& rows, Index count, std::uint8_t* levels, Index levels_stride, float* scales);
+  // The same for an int16 factor: two bytes a level, and no offset.
+  void (*round_rows_finely)(const RowMajor& rows, Index count, std::uint8_t* levels, Index levels_stride,
+                            float* scales);
   // Writes a row times each of a factor's diagonals, in whole vectors.
   void (*spread_row)(const float* row, const Factor& factor, float* out, Index out_stride);
   Layout (*layout)(Precision, Form);

@@ -55,13 +55,13 @@ void run_groups(const RowSteps& given) {
   const Index groups = Groups ? Groups : (s.hidden + kLanes - 1) / kLanes,
               last_apart = s.hidden - (groups - 1) * kLanes;
   alignas(kLine) float sums[Update::kGates * kRoom + kLanes] = {}, h[kRoom], c[kRoom];
-  alignas(kLine) std::uint8_t levels[kRoom];
+  alignas(kLine) std::uint8_t levels[2 * kRoom];
   for (Index at = 0; at < groups * kLanes; at += kLanes) {
     store(h + at, load<Floats>(s.h + at)), store(c + at, load<Floats>(s.c + at));
   }
   float scale = 0;
-  const bool rounds = s.recurrent->precision == Precision::int8;
-  const Operand operand{rounds ? static_cast<void*>(levels) : h, 0, &scale};
+  const bool rounds = s.recurrent->precision == Precision::int8, is_fine = s.recurrent->precision == Precision::int16;
+  const Operand operand{rounds || is_fine ? static_cast<void*>(levels) : h, 0, &scale};
   const Index panels = (s.recurrent->outputs + kPanelWidth - 1) / kPanelWidth;
   Product product{s.recurrent, operand, 1, 0, panels, false, {s.recurrent_bias}, sums, 0, true};
 
@@ -73,6 +73,7 @@ void run_groups(const RowSteps& given) {
       for (Index at = 0; at < Update::kGates * groups * kLanes; at += kLine / 4) __builtin_prefetch(later + at);
     }
     if (rounds) round_values(h, (groups - 1) * kLanes, last_apart, levels, &scale);
+    if (is_fine) round_rows<round_finely_to>({h, s.hidden, 0}, 1, levels, 0, &scale);
     if (!kApart) product.addend.data = input_sums;
     product.backwards = turn & 1;
     s.multiply(product);

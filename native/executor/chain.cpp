@@ -4,12 +4,13 @@ namespace leanlstm {
 namespace {
 
 bool is_integer(const Factor& factor) {
-  return factor.precision == Precision::int8 || factor.precision == Precision::int4;
+  return factor.precision != Precision::float32 && factor.precision != Precision::float16;
 }
 bool has_groups(const Factor& factor) { return factor.precision == Precision::int4 && !factor.first_blocks; }
 
 Index staged_stride(const Factor& factor) {
   if (has_groups(factor)) return 4 * row_stride(group_starts_at(factor.inputs) / 4 + ceil_div(factor.inputs, kGroup));
+  if (factor.precision == Precision::int16) return 4 * row_stride(ceil_div(factor.inputs, 2));
   return 4 * row_stride(is_integer(factor) ? ceil_div(factor.inputs, kQuad) : factor.inputs);
 }
 
@@ -44,7 +45,8 @@ void ChainRunner::append(const float* rows, Index stride, Index count) {
   const auto staged = [&](Index index) { return staged_.data() + index * operand_.stride; };
   const auto round = [&](const float* first, Index apart, Index index, Index some) {
     auto* levels = reinterpret_cast<std::uint8_t*>(staged(index));
-    kernels_->round_rows({first, factor.inputs, apart}, some, levels, operand_.stride, scales_.data() + index);
+    const auto kernel = factor.precision == Precision::int16 ? kernels_->round_rows_finely : kernels_->round_rows;
+    kernel({first, factor.inputs, apart}, some, levels, operand_.stride, scales_.data() + index);
     for (; has_groups(factor) && some > 0; --some, levels += operand_.stride) {
       kernels_->start_groups(levels, factor.inputs,
                              reinterpret_cast<std::int32_t*>(levels + group_starts_at(factor.inputs)));

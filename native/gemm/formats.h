@@ -15,7 +15,7 @@ constexpr int kInputOffset = 0;
 constexpr int kInputOffset = kLevelOffset;
 #endif
 
-// A term is four bytes of the operand: one float, or a quad of int8.
+// A term is four bytes of the operand: one float, a pair of int16, or a quad of int8.
 struct Float32 {
   using Sum = Floats;
   static constexpr bool kInteger = false;
@@ -47,6 +47,11 @@ struct Int8 {
   static LEANLSTM_INLINE Sum add(Sum sum, Ints w, Quad x) { return add_dot(sum, w, x); }
 };
 
+struct Int16 : Int8 {
+  static LEANLSTM_INLINE Ints input(const char* from) { return load<std::int32_t>(from) + Ints{}; }
+  static LEANLSTM_INLINE Sum add(Sum sum, Ints w, Ints x) { return add_pairs(sum, w, x); }
+};
+
 // The low or the high four bits of each byte.
 LEANLSTM_INLINE Ints half_of(Ints bytes, int half) { return Ints(Bits(bytes) >> 4 * half) & 0x0f0f0f0f; }
 
@@ -67,10 +72,13 @@ template <class Format>
 constexpr Index kTermInputs = kIsInt4<Format>    ? kOctet
                               : Format::kInteger ? kQuad
                                                  : 1;
+template <>
+constexpr Index kTermInputs<Int16> = 2;
 
 template <class Format>
 LEANLSTM_INLINE Index term_count(const Factor& factor) {
-  return Format::kInteger ? (factor.inputs + kQuad - 1) / kQuad : factor.inputs;
+  constexpr Index kInputs = kIsInt4<Format> ? kQuad : kTermInputs<Format>;
+  return (factor.inputs + kInputs - 1) / kInputs;
 }
 
 LEANLSTM_INLINE const float* addend_of(const Product& p, Index row) { return row_of(p.addend, row); }

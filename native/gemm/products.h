@@ -24,6 +24,7 @@ void multiply_in(const Product& p) {
 void multiply(const Product& p) {
   const Precision precision = p.factor->precision;
   if (precision == Precision::int8) return multiply_in<Int8>(p);
+  if (precision == Precision::int16) return multiply_dense<Int16>(p);
   if (precision == Precision::int4)
     return p.factor->first_blocks ? multiply_sparse<SparseInt4>(p) : multiply_nibbles(p);
 #ifdef LEANLSTM_BASE
@@ -35,6 +36,7 @@ void multiply(const Product& p) {
 
 Multiply row_product_of(const Factor& factor) {
   if (factor.precision == Precision::int8) return row_product_in<Int8>(factor);
+  if (factor.precision == Precision::int16) return multiply_dense<Int16>;
 #ifdef LEANLSTM_BASE
   return tables::LEANLSTM_BASE.row_product(factor);
 #else

@@ -1,4 +1,4 @@
-// Rounds a row of activations to int8, exactly as core/reference.py does.
+// Rounds a row of activations to integers, exactly as core/reference.py does.
 #pragma once
 
 #include "gemm/formats.h"
@@ -6,7 +6,7 @@
 namespace leanlstm {
 namespace {
 
-constexpr float kInt8Limit = 127;
+constexpr float kInt8Limit = 127, kFineLimit = 2047;
 constexpr std::int32_t kSmallestPeakBits = (127 - 100) << 23;  // 2^-100
 
 // These take a row of `whole` values, which fill vectors, and `left` further ones.
@@ -49,21 +49,31 @@ LEANLSTM_INLINE void round_to(Floats peak, const float* row, Index whole, Index 
   *scale = multiply_add(peak, splat(0), peak * (1 / kInt8Limit))[0];  // infinity becomes NaN too
 }
 
+LEANLSTM_INLINE void round_finely_to(Floats peak, const float* row, Index whole, Index left, std::uint8_t* levels,
+                                     float* scale) {
+  const Floats inverse = kFineLimit / peak;
+  for (Index at = 0; at < whole; at += kLanes)
+    store_shorts(levels + 2 * at, to_nearest(load<Floats>(row + at) * inverse));
+  if (left) store_shorts(levels + 2 * whole, to_nearest(rest_of(row, whole, left) * inverse));
+  *scale = multiply_add(peak, splat(0), peak * (1 / kFineLimit))[0];
+}
+
 LEANLSTM_INLINE void round_values(const float* row, Index whole, Index left, std::uint8_t* levels, float* scale) {
   round_to(peak_of(row, whole, left), row, whole, left, levels, scale);
 }
 
 // The peaks of a few rows come first, as a short row would wait for its own.
+template <decltype(round_to) round>
 void round_rows(const RowMajor& given, Index count, std::uint8_t* levels, Index levels_stride, float* scales) {
   constexpr Index kRows = 6;
   const auto [values, inputs, stride] = given;
   const Index whole = inputs / kLanes * kLanes, left = inputs % kLanes;
-  if (count == 1) return round_values(values, whole, left, levels, scales);
+  if (count == 1) return round(peak_of(values, whole, left), values, whole, left, levels, scales);
   for (Index first = 0; first < count; first += kRows) {
     const Index end = lesser(count, first + kRows);
     for (Index row = first; row < end; ++row) scales[row] = peak_of(values + row * stride, whole, left)[0];
     for (Index row = first; row < end; ++row) {
-      round_to(splat(scales[row]), values + row * stride, whole, left, levels + row * levels_stride, scales + row);
+      round(splat(scales[row]), values + row * stride, whole, left, levels + row * levels_stride, scales + row);
     }
   }
 }

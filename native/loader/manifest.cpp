@@ -222,6 +222,7 @@ class Reader {
     const std::string& dtype = found.values->dtype;
     found.precision = dtype == "float32"   ? Precision::float32
                       : dtype == "float16" ? Precision::float16
+                      : dtype == "int16"   ? Precision::int16
                       : dtype == "int8"    ? Precision::int8
                                            : Precision::int4;
     found.rows = found.values->shape[0], found.inputs = found.values->shape[1];
@@ -232,7 +233,7 @@ class Reader {
     const bool dynamic = entry["kind"] == "dynamic";
     dynamic ? check_fields(entry, "a dynamic factor", {"kind", "values", "scales", "detector"})
             : check_fields(entry, "a dense factor", {"kind", "values"}, {"scales"});
-    stored::Matrix found = weights(entry, Form::dense, {"float32", "float16", "int8"});
+    stored::Matrix found = weights(entry, Form::dense, {"float32", "float16", "int8", "int16"});
     if (dynamic) found.detector = detector_of(entry["detector"]);
     return found;
   }

@@ -36,6 +36,17 @@ void check_int8(const Matrix& matrix) {
   }
 }
 
+void check_int16(const Matrix& matrix) {
+  constexpr Index kMostSum = 1 << 20;
+  if (matrix.form != Form::dense || matrix.detector) refuse("only a plain dense factor can be int16");
+  for (Index row = 0; row < matrix.rows; ++row) {
+    Index sum = 0;
+    for (Index at = 0; at < matrix.inputs; ++at)
+      sum += std::abs(matrix.values->at<std::int16_t>(row * matrix.inputs + at));
+    if (sum > kMostSum) refuse("the sizes of a row's int16 weights must sum to at most ", kMostSum);
+  }
+}
+
 void check_padding(const Matrix& matrix) {
   const Array& values = *matrix.values;
   matrix.each_weight([&](Index row, Index, Index at) {
@@ -111,7 +122,7 @@ void check_values(const Array& array, const char* what, std::initializer_list<co
 }
 
 void check(const Matrix& matrix) {
-  const bool integer = matrix.precision == Precision::int8 || matrix.precision == Precision::int4;
+  const bool integer = matrix.precision != Precision::float32 && matrix.precision != Precision::float16;
   if (integer != bool(matrix.scales) || (matrix.detector && !integer)) {
     refuse("int8 weights need scales, and other weights take none");
   }
@@ -129,6 +140,7 @@ void check(const Matrix& matrix) {
     refuse("an int8 factor reads at most ", kMostInt8Inputs, " inputs, not ", matrix.inputs);
   }
   if (matrix.precision == Precision::int8) check_int8(matrix);
+  if (matrix.precision == Precision::int16) check_int16(matrix);
   for (Index at = 0; matrix.steps && at < matrix.steps->bytes; ++at) {
     const int step = matrix.steps->at<std::int8_t>(at);
     if (!step || std::abs(step) > kMostStep)

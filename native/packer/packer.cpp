@@ -88,7 +88,7 @@ class Packer::Placement {
   }
 
   // Calls visit(place, row, input within the panel, stored index, packed index, count) for each float, or for each quad
-  // of integers. The count is how many of the quad there are.
+  // or pair of integers. The count is how many of those there are.
   template <class Visit>
   void each_term(const Visit& visit) const {
     const std::vector<Index> rows = order();
@@ -180,15 +180,18 @@ Factor Packer::begin(const stored::Matrix& matrix, const Placement& placement) {
 }
 
 template <class T>
-const T* Packer::floats(const stored::Matrix& matrix, const Placement& placement) {
+const T* Packer::as_stored(const stored::Matrix& matrix, const Placement& placement) {
   T* weights = zeros<T>(placement.end_of(placement.panels()));
   if (!weights) return nullptr;
-  placement.each_term([weights, data = matrix.values->data](Index, Index, Index, Index stored, Index packed, Index) {
-    std::memcpy(weights + packed, data + stored * sizeof(T), sizeof(T));
-  });
+  placement.each_term(
+      [weights, data = matrix.values->data](Index, Index, Index, Index stored, Index packed, Index count) {
+        for (Index at = 0; at < count; ++at)
+          std::memcpy(weights + packed + at, data + (stored + at) * sizeof(T), sizeof(T));
+      });
   on_unpacking(matrix, placement, [=](const Placement& placement, char* data) {
-    placement.each_term([=](Index, Index, Index, Index stored, Index packed, Index) {
-      std::memcpy(data + stored * sizeof(T), weights + packed, sizeof(T));
+    placement.each_term([=](Index, Index, Index, Index stored, Index packed, Index count) {
+      for (Index at = 0; at < count; ++at)
+        std::memcpy(data + (stored + at) * sizeof(T), weights + packed + at, sizeof(T));
     });
   });
   return weights;
@@ -249,9 +252,12 @@ Factor Packer::placed(const stored::Matrix& matrix, const Placement& placement) 
   const char* stored = matrix.values->data;
   Factor factor = begin(matrix, placement);
   if (matrix.precision == Precision::float32) {
-    factor.weights = floats<float>(matrix, placement);
+    factor.weights = as_stored<float>(matrix, placement);
   } else if (matrix.precision == Precision::float16) {
-    factor.weights = floats<std::uint16_t>(matrix, placement);
+    factor.weights = as_stored<std::uint16_t>(matrix, placement);
+  } else if (matrix.precision == Precision::int16) {
+    factor.weights = as_stored<std::int16_t>(matrix, placement);
+    factor.starts = zeros<std::int32_t>(placement.order().size());
   } else if (matrix.precision == Precision::int8) {
     const char* weights = integers(placement, nullptr, [=](Index at) { return std::int8_t(stored[at]); }, factor);
     on_unpacking(matrix, placement, [=](const Placement& placement, char* data) {

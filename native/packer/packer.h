@@ -66,7 +66,7 @@ class Packer {
   Factor placed(const stored::Matrix& matrix, const Placement& placement);
   Factor begin(const stored::Matrix& matrix, const Placement& placement);
   template <class T>
-  const T* floats(const stored::Matrix& matrix, const Placement& placement);
+  const T* as_stored(const stored::Matrix& matrix, const Placement& placement);
   template <class Level>
   char* integers(const Placement& placement, const Array* steps, const Level& level, Factor& factor);
   const char* steps(const Array& array, const Placement& placement);

@@ -58,6 +58,8 @@ LEANLSTM_INLINE void store_bytes(void* to, Ints x) {
   _mm_storel_epi64(static_cast<__m128i*>(to), _mm_packus_epi16(shorts, shorts));
 }
 
+LEANLSTM_INLINE void store_shorts(void* to, Ints x) { store(to, _mm_packs_epi32(lower(x), upper(x))); }
+
 #define LEANLSTM_PACKS_FOUR_VECTORS
 LEANLSTM_INLINE Ints signed_bytes(Ints a, Ints b, Ints c, Ints d) {
   const __m256i first = _mm256_packs_epi32(__m256i(a), __m256i(b)), second = _mm256_packs_epi32(__m256i(c), __m256i(d));
@@ -106,7 +108,15 @@ LEANLSTM_INLINE Ints add_dot(Ints sums, Ints weights, Quad x) {
   asm("%{" LEANLSTM_NAME(LEANLSTM_VNNI_ENCODING) "%} vpdpbusd %2, %1, %0" : "+x"(sums) : "x"(x), "x"(weights));
   return sums;
 }
+LEANLSTM_INLINE Ints add_pairs(Ints sums, Ints weights, Ints x) {
+  asm("%{" LEANLSTM_NAME(LEANLSTM_VNNI_ENCODING) "%} vpdpwssd %2, %1, %0" : "+x"(sums) : "x"(x), "x"(weights));
+  return sums;
+}
 #else
+LEANLSTM_INLINE Ints add_pairs(Ints sums, Ints weights, Ints x) {
+  return in_register(Ints(_mm256_add_epi32(__m256i(sums), _mm256_madd_epi16(__m256i(x), __m256i(weights)))));
+}
+
 // The byte multiply adds neighbouring products in 16 bits, which the format's limit on pairs of weights keeps them to.
 LEANLSTM_INLINE Ints add_dot(Ints sums, Ints weights, Quad x) {
   const __m256i pairs = _mm256_maddubs_epi16(__m256i(x), __m256i(weights));

@@ -55,6 +55,7 @@ LEANLSTM_INLINE Floats load_halves(const void* from) { return _mm512_cvtph_ps(lo
 LEANLSTM_INLINE Ints to_nearest(Floats x) { return Ints(_mm512_cvtps_epi32(x)); }
 LEANLSTM_INLINE Ints load_bytes(const void* from) { return Ints(_mm512_cvtepu8_epi32(load<__m128i>(from))); }
 LEANLSTM_INLINE void store_bytes(void* to, Ints x) { store(to, _mm512_cvtepi32_epi8(__m512i(x))); }
+LEANLSTM_INLINE void store_shorts(void* to, Ints x) { store(to, _mm512_cvtepi32_epi16(__m512i(x))); }
 LEANLSTM_INLINE std::int32_t largest_lane(Ints x) { return _mm512_reduce_max_epi32(__m512i(x)); }
 
 // The same in every lane, which spares a narrow layer's step the way through a scalar register and back.
@@ -98,8 +99,18 @@ LEANLSTM_INLINE Ints add_dot(Ints sums, Ints weights, Quad x) {
   asm("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(x), "v"(weights));
   return sums;
 }
+LEANLSTM_INLINE Ints add_pairs(Ints sums, Ints weights, Ints x) {
+  asm("vpdpwssd %2, %1, %0" : "+v"(sums) : "v"(x), "v"(weights));
+  return sums;
+}
 #else
 // The integer products of avx2.h, which gives the reasons, at twice the width.
+LEANLSTM_INLINE Ints add_pairs(Ints sums, Ints weights, Ints x) {
+  sums = Ints(_mm512_add_epi32(__m512i(sums), _mm512_madd_epi16(__m512i(x), __m512i(weights))));
+  asm("" : "+v"(sums));
+  return sums;
+}
+
 LEANLSTM_INLINE Ints add_dot(Ints sums, Ints weights, Quad x) {
   const __m512i pairs = _mm512_maddubs_epi16(__m512i(x), __m512i(weights));
   sums = Ints(_mm512_add_epi32(__m512i(sums), _mm512_madd_epi16(pairs, _mm512_set1_epi16(1))));

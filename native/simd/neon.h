@@ -70,6 +70,12 @@ LEANLSTM_INLINE Index keep_reaching(Floats x, float threshold, Index first, floa
   return count;
 }
 
+LEANLSTM_INLINE void store_shorts(void* to, Ints x) { store(to, vmovn_s32(x)); }
+LEANLSTM_INLINE Ints add_pairs(Ints sums, Ints weights, Ints x) {
+  const int16x8_t a = vreinterpretq_s16_s32(weights), b = vreinterpretq_s16_s32(x);
+  return vaddq_s32(sums, vpaddq_s32(vmull_s16(vget_low_s16(a), vget_low_s16(b)), vmull_high_s16(a, b)));
+}
+
 // Neither form multiplies unsigned by signed bytes, so activations stay signed.
 #define LEANLSTM_MULTIPLIES_SIGNED_BYTES
 using Quad = int8x16_t;

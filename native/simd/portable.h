@@ -89,6 +89,12 @@ LEANLSTM_INLINE Index keep_reaching(Floats x, float threshold, Index first, floa
   return count;
 }
 
+LEANLSTM_INLINE void store_shorts(void* to, Ints x) { store(to, __builtin_convertvector(x, Halves)); }
+LEANLSTM_INLINE Ints add_pairs(Ints sums, Ints weights, Ints x) {
+  const auto low = [](Ints pairs) { return Ints(Bits(pairs) << 16) >> 16; };
+  return sums + low(weights) * low(x) + (weights >> 16) * (x >> 16);
+}
+
 // Four bytes a lane, widened to the 16 bits that every vector unit can multiply.
 struct Quad {
   Shorts even, odd;

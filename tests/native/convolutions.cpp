@@ -30,8 +30,7 @@ void check_convolution(Index number, const Tables& tables) {
   const Index channels = groups * own, each = has_map ? plain * 12 + random.size(36) : own, outputs = groups * each;
   const Values x = random.values(images * down.length * across.length * channels), bias = random.values(outputs);
   const Values filter = random.values(taps * own);
-  const auto precision =
-      plain || random.one_in(2) ? Precision::float32 : Precision(random.between(0, groups > 1 ? 2 : 3));
+  const auto precision = plain || random.one_in(2) ? Precision::float32 : Precision(random.between(0, 4));
   const Weights weights = random_weights(random, precision, Form::dense, taps * own, outputs, 0);
 
   const bool planar = random.one_in(2);  // then x is (images, channels, rows, columns)

@@ -49,10 +49,12 @@ Json Description::values(const Weights& w, const Values& values, std::vector<Ind
   std::vector<std::int8_t> bytes;
   for (std::size_t at = 0; at < values.size(); ++at) {
     if (w.precision == Precision::float16) halves.push_back(half_bits(values[at]));
+    if (w.precision == Precision::int16) halves.push_back(std::int16_t(values[at]));
     if (w.precision == Precision::int8) bytes.push_back(values[at]);
     if (w.precision == Precision::int4 && at % 2) bytes.push_back(int(values[at - 1] + 8) | int(values[at] + 8) << 4);
   }
   if (w.precision == Precision::int4) shape.back() /= 2;
+  if (w.precision == Precision::int16) return store("int16", shape, halves.data());
   return w.precision == Precision::float16
              ? store("float16", shape, halves.data())
              : store(w.precision == Precision::int8 ? "int8" : "uint8", shape, bytes.data());

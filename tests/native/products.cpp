@@ -38,7 +38,7 @@ void check_product(Index number, const Tables& tables) {
   const Index inputs = random.size(100), outputs = gates ? gates * random.size(90) : random.size(200);
   const Index rows = random.one_in(3) ? 1 : random.between(2, 14), cut = random.between(0, 8);
   const float gain = random.pick({1.0f, 1.0f, 1e-4f});  // the last makes halves subnormal
-  const Weights weights = random_weights(random, Precision(number % 4), inputs, outputs, gates, gain);
+  const Weights weights = random_weights(random, Precision(number % 5), inputs, outputs, gates, gain);
   Values x = random.values(rows * inputs);
   const float last = random.pick({0.0f, 1.0f, -1.0f});  // a last row of the most extreme levels, or of none
   if (random.one_in(3)) std::fill_n(x.end() - inputs, inputs, last);

@@ -20,6 +20,9 @@ void draw_row(Random& random, Weights& w, Index row, float limit) {
   for (Index input = 0; input < w.inputs; ++input) {
     if (w.precision == Precision::int4) {
       values[input] = (extreme ? random.pick({-8, 7}) : random.between(-8, 7)) * w.step(row, input);
+    } else if (w.precision == Precision::int16) {
+      const Index most = std::min<Index>(32767, (1 << 20) / w.inputs);
+      values[input] = extreme ? most : random.between(-most, most);
     } else if (w.precision == Precision::int8) {
       const float level = extreme ? random.pick({-127, 127}) : random.between(-127, 127);
       values[input] = input % 2 ? std::clamp(level, -128 - values[input - 1], 128 - values[input - 1]) : level;
@@ -43,11 +46,11 @@ void drop_blocks(Random& random, Weights& w) {
 }
 
 // Rounds a row in place, and returns its scale.
-float round_to_levels(Values& x) {
+float round_to_levels(Values& x, float limit) {
   float peak = 0x1p-100f;
   for (float value : x) peak = std::max(peak, std::abs(value));
-  for (float& value : x) value = std::nearbyint(value * (127 / peak));
-  return peak * (1.0f / 127);
+  for (float& value : x) value = std::nearbyint(value * (limit / peak));
+  return peak * (1 / limit);
 }
 
 }  // namespace
@@ -55,7 +58,8 @@ float round_to_levels(Values& x) {
 Weights random_weights(Random& random, Precision precision, Index inputs, Index outputs, Index gates, float gain) {
   const bool shareable = gates && precision != Precision::int4;
   const Form form = random.pick({Form::dense, Form::sparse, shareable ? Form::cp : Form::dense});
-  return random_weights(random, precision, form, inputs, outputs, gates, gain);
+  return random_weights(random, precision, precision == Precision::int16 ? Form::dense : form, inputs, outputs, gates,
+                        gain);
 }
 
 Weights random_weights(Random& random, Precision precision, Form form, Index inputs, Index outputs, Index gates,
@@ -67,7 +71,7 @@ Weights random_weights(Random& random, Precision precision, Form form, Index inp
     const Index sign = random.pick({-1, 1});
     w.steps.push_back(stepped ? sign * random.between(1, 15) : 1);
   }
-  const float largest = precision == Precision::int4 && !stepped ? 8 : 127;
+  const float largest = precision == Precision::int4 && !stepped ? 8 : precision == Precision::int16 ? 32767 : 127;
   w.values.resize(w.rows() * inputs);
   for (Index row = 0; row < w.rows(); ++row) {
     draw_row(random, w, row, limit);
@@ -83,7 +87,7 @@ std::vector<Output> reference_product(const Weights& w, const float* x) {
   for (Index copy = 0; copy < w.outputs / w.rows(); ++copy) {
     Values read(x, x + w.inputs);
     for (Index at = 0; w.form == Form::cp && at < w.inputs; ++at) read[at] *= w.diagonals[copy * w.inputs + at];
-    const float scale = w.is_integer() ? round_to_levels(read) : 1;
+    const float scale = w.is_integer() ? round_to_levels(read, w.precision == Precision::int16 ? 2047 : 127) : 1;
     for (Index row = 0; row < w.rows(); ++row) {
       const float *values = &w.values[row * w.inputs], *inputs = read.data();
       double sum = 0, size = 0;

@@ -15,7 +15,7 @@ struct Weights {
   Values steps;      // [rows][groups]
   Values diagonals;  // [gates][inputs]
 
-  bool is_integer() const { return precision == Precision::int8 || precision == Precision::int4; }
+  bool is_integer() const { return precision != Precision::float32 && precision != Precision::float16; }
   Index rows() const { return form == Form::cp ? outputs / gates : outputs; }
   // These two take any place in the padding, too, where the row is -1.
   float at(Index row, Index input) const { return row >= 0 && input < inputs ? values[row * inputs + input] : 0; }

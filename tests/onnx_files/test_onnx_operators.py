@@ -51,6 +51,13 @@ CASES = [
     *(("Conv", [X], [matrix(3, 5, 4)], {"auto_pad": way, "strides": [3]}) for way in ("SAME_UPPER", "SAME_LOWER")),
     ("Conv", [X[:, :, None]], [matrix(70, 5, 1, 3), noise(70)], {"pads": [0, 1, 0, 2], "strides": [2, 2]}),
     ("Conv", [X[None]], [matrix(4, 1, 3, 2)], {"group": 2, "pads": [1, 0, 0, 1]}),
+    ("ReduceLogSumExp", [30 * X], [], {"axes": [1]}),
+    *(
+        ("Einsum", [X], [noise(*shape)], {"equation": equation})
+        for equation, shape in [("btf,fo->obt", (37, 9)), ("bgi,gio->bgo", (5, 37, 9))]
+    ),
+    *(("Einsum", [X, X], [], {"equation": equation}) for equation in ("bif,bjf->bij", "...f,...f", "btf,btf->f")),
+    ("Einsum", [X, noise(37, 37), X], [], {"equation": "bxi,ij,byj->bxy"}),
     ("Not", [FLAGS], [], {}),
     ("Where", [FLAGS[:, :1], X, ROW], [], {}),
     ("Pow", [X], [2.0], {}),

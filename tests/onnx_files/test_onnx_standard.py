@@ -34,6 +34,9 @@ def outcome(case, fed):
     feeds = {port.name: np.array(each, order="C") for port, each in zip(model.graph.input, inputs, strict=True)}
     model.graph.initializer.extend(numpy_helper.from_array(feeds.pop(name), name) for name in list(feeds)[fed:])
     del model.graph.input[fed:]
+    if model.graph.node[0].op_type == "LayerNormalization":  # its other outputs are for training
+        del model.graph.output[1:], model.graph.node[0].output[1:]
+        expected = expected[:1]
     try:
         graph = simplified(graph_of_survey(survey(model)))
         results = PackedGraph.of(graph).run(feeds), reference.run(graph, feeds)
@@ -53,5 +56,5 @@ def test_each_is_right_or_refused(cases):
     counts = Counter(each for _, each in outcomes)
     assert [each for each in counts if each not in ("right", "refused")] == []
     right = {case.model.graph.node[0].op_type for case, each in outcomes if each == "right"}
-    assert set(TRANSLATIONS) - right <= {"Cast", "CastLike", "Upsample"}  # whose cases all have other types
+    assert set(TRANSLATIONS) - right == {"Cast", "CastLike", "Einsum", "ReduceLogSumExp"}  # these have other types
     assert {"Attention", "LSTM", "GRU", "Mish", "GroupNormalization"} <= right

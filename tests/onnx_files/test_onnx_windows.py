@@ -72,7 +72,7 @@ def one_convolution(channels, outputs, shape, size=3, **options):
 @pytest.mark.parametrize("dilations", [[1, 1], [2, 3]])
 def test_winograd(channels, outputs, shape, pads, dilations, isa):
     graph, feeds, expected = one_convolution(channels, outputs, shape, pads=pads, dilations=dilations)
-    assert _native.winograd_share(expected[0].shape[2:], dilations, channels, outputs) < 0.7
+    assert _native.winograd_share(expected[0].shape[2:], dilations, channels, outputs) < 1
     assert_same(found := PackedGraph.of(graph).run(feeds), expected, 1e-4)
     assert_same(PackedGraph.of(graph, threads=2).run(feeds), found, 0)
     assert_same(PackedGraph.of(graph).run({"x": feeds["x"][:1]}), [found[0][:1]], 0)

@@ -5,7 +5,7 @@ import warnings
 
 import pytest
 import torch
-from search_cases import Tagger, forms, optimize, sequences
+from search_cases import ModelledTimer, Tagger, forms, optimize, sequences
 
 import leanlstm
 from leanlstm.compress import rewrite_part
@@ -122,7 +122,7 @@ def test_training_that_does_harm_is_undone_and_stopped(monkeypatch):
 
 @pytest.mark.parametrize(
     ("owner", "name"),
-    [(Timer, "race"), (Measurements, "add_details"), (conclusion, "timed_share"), (TorchHost, "finish")],
+    [(ModelledTimer, "race"), (Measurements, "add_details"), (conclusion, "timed_share"), (TorchHost, "finish")],
 )
 def test_ctrl_c_in_the_last_stage_keeps_the_result(owner, name, monkeypatch):
     calls, real = itertools.count(), getattr(owner, name)

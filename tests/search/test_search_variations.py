@@ -11,6 +11,7 @@ from torch import nn
 import leanlstm
 from leanlstm import search
 from leanlstm.core.plan import Choice, Plan
+from leanlstm.search import training
 from leanlstm.search.hosts.model import ModelHost
 from leanlstm.search.hosts.pytorch import TorchHost
 from leanlstm.search.variations import Variations, level_of
@@ -43,7 +44,7 @@ class Detector(nn.Module):
 
 @pytest.fixture
 def untrained(monkeypatch):
-    monkeypatch.setattr(search.run, "can_afford_training", lambda _: False)
+    monkeypatch.setattr(training, "LEAST_STEPS", np.inf)
 
 
 @pytest.mark.parametrize("features", [list, log_spectra])

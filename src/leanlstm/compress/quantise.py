@@ -9,14 +9,16 @@ from leanlstm.compress.four_bits import to_int4, to_two_planes
 from leanlstm.core import Banded, Dense, Dynamic, Sparse
 from leanlstm.core.arrays import Array
 from leanlstm.core.maps.blocks import per_weight
-from leanlstm.core.maps.factors import INT8_LIMIT, INT8_PAIR_LIMIT, pair_sums
+from leanlstm.core.maps.factors import INT8_LIMIT, INT8_PAIR_LIMIT, INT16_SUM_LIMIT, pair_sums
 
 
 def quantise(factor: Dense, precision: str, gram: Array | None = None) -> Dense:
     """Rounds to nearest or, for integers with the Gram matrix of the factor's inputs, with error compensation.
 
-    The factor that the gates share in CP has no kernel for int4, and takes int8. So does one with bands.
+    The factor that the gates share in CP has no kernel for int4, and takes int8. So does one with bands. Those
+    two and a sparse one have none for int16, and take float16.
     """
+    precision = "float16" if precision == "int16" and not factor.is_plain else precision
     precision = "int8" if precision == "int4" and (factor.each_gate or isinstance(factor, Banded)) else precision
     if precision == factor.precision:
         return factor
@@ -28,6 +30,11 @@ def quantise(factor: Dense, precision: str, gram: Array | None = None) -> Dense:
         return to_int4(factor, matrix, gram)
     if precision == "dynamic":
         return to_two_planes(matrix, gram)
+    if precision == "int16":  # too fine for compensation to matter
+        sizes, room = np.abs(matrix, dtype=np.float64), INT16_SUM_LIMIT - matrix.shape[1]  # each may round up
+        scales = np.maximum(sizes.max(axis=1) / np.iinfo(np.int16).max, sizes.sum(axis=1) / room)
+        scales = np.maximum(scales, np.finfo(np.float32).tiny).astype(np.float32)
+        return Dense(np.rint(matrix / scales[:, None]).astype(np.int16), scales)
     if precision == "int8":
         scales = int8_scales(matrix)
         levels = matrix / scales[:, None]

@@ -64,7 +64,7 @@ class Choice(Recipe):
         if self.rank is None or any(a <= b for a, b in pairwise([*(rank for _, rank in self.bands), self.rank])):
             raise ValueError("with bands, each rank must be above the next, and the last above the matrix's own rank")
         if (
-            self.precision in ("int4", "dynamic")
+            self.precision in ("int16", "int4", "dynamic")
             or self.decomposition != "svd"
             or self.prunes
             or self.exact

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from numbers import Integral, Real
 
-from leanlstm.core.maps.factors import PRECISIONS
+from leanlstm.core.maps.factors import ALL_PRECISIONS
 
 DECOMPOSITIONS = ("svd", "cp")
 ACTIVATIONS = ("exact", "fast")
@@ -15,8 +15,8 @@ class Recipe:
     """The rewrites to apply to a map. They combine freely, and the default changes nothing.
 
     Args:
-        precision: "float32", "float16" (storage only), "int8", "int4", or "dynamic": recurrent maps in 4 or 8 bits,
-            step by step, and the others in int8.
+        precision: "float32", "float16" (storage only), "int16", "int8", "int4", or "dynamic": recurrent maps in 4 or
+            8 bits, step by step, and the others in int8.
         rank: factorise, at this rank, every map that then has fewer weights.
         decomposition: "svd", or "cp" over the four gates. A map without gates takes SVD either way.
         density: keep this share of each factor's blocks of weights, the largest.
@@ -33,16 +33,16 @@ class Recipe:
     def __post_init__(self) -> None:
         if self.activations not in ACTIVATIONS:
             raise ValueError(f"activations must be one of {', '.join(ACTIVATIONS)}, not {self.activations!r}")
-        if self.precision not in (*PRECISIONS, "dynamic"):
-            raise ValueError(f"precision must be one of {', '.join(PRECISIONS)}, dynamic, not {self.precision!r}")
+        if self.precision not in ALL_PRECISIONS:
+            raise ValueError(f"precision must be one of {', '.join(ALL_PRECISIONS)}, not {self.precision!r}")
         if self.decomposition not in DECOMPOSITIONS:
             raise ValueError(f"decomposition must be one of {', '.join(DECOMPOSITIONS)}, not {self.decomposition!r}")
         if self.density is not None:
             if isinstance(self.density, bool) or not isinstance(self.density, Real) or not 0 < self.density <= 1:
                 raise ValueError(f"density is the share kept: above 0 and at most 1, or None, not {self.density!r}")
             object.__setattr__(self, "density", float(self.density))
-        if self.precision == "dynamic" and (self.prunes or self.decomposition == "cp"):
-            raise ValueError("dynamic precision combines with SVD, but not with CP or a density; int4 does")
+        if self.precision in ("dynamic", "int16") and (self.prunes or self.decomposition == "cp"):
+            raise ValueError(f"{self.precision} precision combines with SVD, but not with CP or a density; int4 does")
         if self.rank is None:
             if self.decomposition != "svd":
                 raise ValueError(f"decomposition={self.decomposition!r} needs a rank")

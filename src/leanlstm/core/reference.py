@@ -4,18 +4,18 @@ import numpy as np
 
 from leanlstm.core.arrays import Array
 from leanlstm.core.maps.detector import memory_shape, watch, wide_units
-from leanlstm.core.maps.factors import INT8_LIMIT, SMALLEST_PEAK, Dense, Diagonal, Factor
+from leanlstm.core.maps.factors import INT8_LIMIT, INT16_INPUT_LIMIT, SMALLEST_PEAK, Dense, Diagonal, Factor
 from leanlstm.core.maps.linear_map import Affine, LinearMap
 from leanlstm.core.network import Cell, Network
 from leanlstm.core.state import State, StateLike
 
 
-def round_activations(x: Array) -> tuple[Array, Array]:
-    """Whole numbers within ±127 and a scale per row. The format defines this step in float32, ties to even."""
+def round_activations(x: Array, limit: int = INT8_LIMIT) -> tuple[Array, Array]:
+    """Whole numbers within ±limit and a scale per row. The format defines this step in float32, ties to even."""
     single = x.astype(np.float32)
     peak = np.maximum(np.abs(single).max(axis=-1, keepdims=True), np.float32(SMALLEST_PEAK))
-    levels = np.rint(single * (np.float32(INT8_LIMIT) / peak))
-    return levels.astype(np.float64), peak.astype(np.float64) / INT8_LIMIT
+    levels = np.rint(single * (np.float32(limit) / peak))
+    return levels.astype(np.float64), peak.astype(np.float64) / limit
 
 
 def apply_factor(factor: Factor, x: Array) -> Array:
@@ -30,7 +30,7 @@ def apply_matrix(factor: Dense, x: Array) -> Array:
     values = factor.values.astype(np.float64)
     if factor.scales is None:
         return x @ values.T
-    levels, row_scales = round_activations(x)
+    levels, row_scales = round_activations(x, INT16_INPUT_LIMIT if factor.precision == "int16" else INT8_LIMIT)
     return levels @ values.T * row_scales * factor.scales
 
 

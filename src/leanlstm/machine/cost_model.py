@@ -9,7 +9,14 @@ FLOAT_BYTES = 4
 VECTOR = 16  # outputs are padded to whole vectors, which are at most this wide
 DYNAMIC_SHARE = 0.65  # of its tiles that dynamic precision is expected to read at 4 bits
 # For each weight.
-BYTES_READ = {"float32": 4, "float16": 2, "int8": 1, "int4": 9 / 16, "dynamic": (17 - 8 * DYNAMIC_SHARE) / 16}
+BYTES_READ = {
+    "float32": 4,
+    "float16": 2,
+    "int16": 2,
+    "int8": 1,
+    "int4": 9 / 16,
+    "dynamic": (17 - 8 * DYNAMIC_SHARE) / 16,
+}
 SPARSE_PACE = 0.8  # of the dense rate, as each block must first be found
 FAST_SAVING = 0.3  # of the time of the exact activations
 
@@ -82,9 +89,7 @@ def predict(machine: Machine, sketch: Sketch, steps: int, batch: int) -> float:
     seconds = machine.seconds_per_step * (len(sketch.blocks) - 1)
     for block in sketch.blocks:
         seconds += max(rows * _arithmetic(machine, block), block.nbytes * per_byte)
-        if not block.precision.startswith(
-            "float"
-        ):  # each input is rounded and each output scaled, through the first cache
+        if "float" not in block.precision:  # each input is rounded and each output scaled, through the first cache
             touched = (block.inputs * 2 + block.outputs) * block.copies * FLOAT_BYTES
             seconds += rows * touched / machine.levels[0].bytes_per_second
     if sketch.role == "output":
@@ -120,6 +125,5 @@ def regime(machine: Machine, sketch: Sketch, steps: int, batch: int, model_bytes
 def _arithmetic(machine: Machine, block: Block) -> float:
     padded = block.outputs + -block.outputs % VECTOR
     share = 1 if block.density is None else block.density / SPARSE_PACE
-    if block.precision == "dynamic":
-        return (2 - DYNAMIC_SHARE) * padded * block.inputs / machine.multiply_adds_per_second["int4"]
-    return share * padded * block.inputs * block.copies / machine.multiply_adds_per_second[block.precision]
+    share *= 2 - DYNAMIC_SHARE if block.precision == "dynamic" else 1
+    return share * padded * block.inputs * block.copies / machine.rate_of(block.precision)

@@ -64,6 +64,11 @@ class Machine:
         if sizes[-1:] != [math.inf] or sizes != sorted(set(sizes)):
             raise ValueError("levels must grow in size and end with memory, whose size is None")
 
+    def rate_of(self, precision: str) -> float:
+        """In multiply-adds a second, also for the precisions that are not measured."""
+        rates = self.multiply_adds_per_second
+        return ({"int16": min(2 * rates["float32"], rates["int8"]), "dynamic": rates["int4"]} | dict(rates))[precision]
+
     def level_for(self, nbytes: int) -> Level:
         """The fastest level that holds `nbytes` of weights."""
         return next(level for level in self.levels if level.nbytes is None or nbytes <= level.nbytes)

@@ -62,6 +62,7 @@ def _factor(block: Block, gates: int, rng: np.random.Generator) -> Dense:
         values = (values * np.float32(block.inputs**-0.5 / 16)).astype(block.precision)
     else:
         scales = np.full(block.outputs, 1e-2, np.float32)
+        values = values.astype(np.int16) if block.precision == "int16" else values
     if block.precision == "dynamic":
         base = _factor(replace(block, precision="int4"), gates, rng)
         residual = Dense(values, scales, steps=np.ones(steps_shape(*shape), np.int8))

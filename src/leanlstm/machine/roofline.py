@@ -20,12 +20,7 @@ def roofline_seconds(machine: Machine, network: Network, steps: int, batch: int)
         for role, linear_map in cell.maps().items():
             per_byte = first_pass if role == "input" else first_pass + later_passes
             for factor in linear_map.factors:
-                arithmetic = (
-                    steps
-                    * batch
-                    * factor.multiply_adds
-                    / machine.multiply_adds_per_second["int4" if factor.precision == "dynamic" else factor.precision]
-                )
+                arithmetic = steps * batch * factor.multiply_adds / machine.rate_of(factor.precision)
                 products += max(arithmetic, factor.nbytes * per_byte)
         seconds += max(products, steps * batch * cell.hidden * machine.seconds_per_unit_step)
     return seconds

@@ -35,6 +35,8 @@ def candidates(site: Site, job: Job) -> list[Choice]:
         return found
     precisions = PRECISIONS if job.allows("precision") else ("float32",)
     found += [Choice(precision) for precision in precisions[1:]]
+    fine = ["int16"] * (job.allows("precision") and site.original.density is None)
+    found += map(Choice, fine)
     if site.exposed:
         return [choice for choice in found if choice.precision != "int4"]
     if site.role == "gate":
@@ -46,6 +48,7 @@ def candidates(site: Site, job: Job) -> list[Choice]:
     factored = [
         Choice(precision, rank, kind) for kind in kinds for rank in RANKS if rank <= most for precision in precisions
     ]
+    factored += [Choice(each, rank) for rank in RANKS if rank <= most and "svd" in kinds for each in fine]
     smaller = [choice for choice in factored if shrinks(site.original, choice, site.gates)]
     if site.groups > 1:
         return found + smaller
@@ -59,7 +62,7 @@ def candidates(site: Site, job: Job) -> list[Choice]:
         if (
             site.role == "output"
             and site.original.outputs >= PREVIEWED_OUTPUTS
-            and (len(precisions) == 1 or choice.precision.startswith("int"))
+            and (len(precisions) == 1 or choice.precision in ("int8", "int4"))
         ):
             found += [replace(choice, exact=count) for count in EXACT_OUTPUTS]
     if site.role == "output" and site.importance is not None and job.allows("svd"):

@@ -58,6 +58,8 @@ def sketch_of(site: Site, choice: Choice) -> Sketch:
     for index, block in enumerate(blocks):
         if (precision == "int4" and block.copies > 1) or (precision == "dynamic" and index < len(blocks) - 1):
             blocks[index] = replace(block, precision="int8")
+        if precision == "int16" and (block.copies > 1 or block.density is not None):
+            blocks[index] = replace(block, precision="float16")
     if choice.prunes:
         blocks = [replace(block, density=choice.density) if block.copies == 1 else block for block in blocks]
     if choice.shared and site.role == "input":

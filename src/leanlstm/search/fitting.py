@@ -86,7 +86,7 @@ class Fitter:
         rewrite, earlier = last_rewrite(choice)
         if rewrite == "quantise":
             exact = self._fitted(site, earlier)
-            compensated = gram is not None and not choice.precision.startswith("float")
+            compensated = gram is not None and choice.precision not in ("float16", "int16")
             try:
                 with self._step("compensating" if compensated else "rounding", site):
                     found = quantise_map(exact, choice.precision, gram)
@@ -109,7 +109,7 @@ class Fitter:
                 found = fit_cp(self._sources[site.name].dense(), choice.rank, gram, gates=site.gates)
         else:
             return self._truncated(site, readers, choice.rank)
-        if choice.precision != "float16":
+        if choice.precision not in ("float16", "int16"):
             self._slow[site.name, choice] = found
         return found
 

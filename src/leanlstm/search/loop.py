@@ -77,8 +77,10 @@ class Loop:
             needs = {
                 each: need for each, need in (dict.fromkeys(proposed, first) | needs).items() if each.cost < best.cost
             }
-            if patience < 1:  # later stages want the time too, so a long shot must be worth it
-                needs = {each: need for each, need in needs.items() if need <= left * best.cost / each.cost}
+            if patience < 1:  # later stages want the time too, so there are no long shots
+                needs = {
+                    each: need for each, need in needs.items() if need <= max(left / 2, first * 2 ** len(each.trials))
+                }
             chosen = min(needs, key=lambda each: needs[each] / math.log(best.cost / each.cost), default=None)
             if chosen is None and not polished:  # the best gets one more round, for a wider margin
                 polished = True

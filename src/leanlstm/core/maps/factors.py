@@ -11,12 +11,14 @@ from leanlstm.core.cells import LSTM
 from leanlstm.core.maps.blocks import BLOCK_INPUTS, BLOCK_OUTPUTS, as_blocks, grid_shape
 from leanlstm.core.maps.detector import Detector
 
-PRECISIONS = ("float32", "float16", "int8", "int4")  # that any map can have; a recurrent one can also be "dynamic"
+PRECISIONS = ("float32", "float16", "int8", "int4")  # that any map can have
+ALL_PRECISIONS = (*PRECISIONS, "int16", "dynamic")  # of a dense map, and of a recurrent one
 
 # These change results, so they belong to the file format and never to a CPU.
 INT8_LIMIT = 127  # for weights and activations alike
 INT8_PAIR_LIMIT = 128  # for the sum of an even input's weight and the next: AVX2 adds their products in 16 bits
 INT8_MAX_INPUTS = 131_072  # the longest sum of such products that fits 32 bits
+INT16_INPUT_LIMIT, INT16_SUM_LIMIT = 2047, 2**20  # for activations, and the sizes of a row's weights: sums fit 32 bits
 INT4_LEVELS = (-8, 7)
 INT4_GROUP = 32  # inputs that share a step
 INT4_MOST_STEP = 15  # so that a level times its step lies within int8's range
@@ -60,7 +62,7 @@ class Dense:
     """A matrix `values` of shape (outputs, inputs), whose dtype is its precision.
 
     float16 is storage only. An int8 factor has one float32 scale per output, and rounds each row of
-    activations that it reads to int8 as well, with a scale of that row's own.
+    activations that it reads to int8 as well, with a scale of that row's own. An int16 factor does so more finely.
 
     With `steps`, int8 (outputs, groups of 32 inputs), it is int4: each value is its group's step times a level from
     -8 to 7, and only those are stored. Its arithmetic is int8's.
@@ -74,16 +76,23 @@ class Dense:
     steps: Array | None = None
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "values", frozen(self.values, "weights", ("float32", "float16", "int8"), 2))
+        object.__setattr__(self, "values", frozen(self.values, "weights", ("float32", "float16", "int8", "int16"), 2))
         _check_count(self.each_gate)
-        if (self.scales is None) == (self.values.dtype == np.int8) or (self.scales is None and self.steps is not None):
+        if (self.scales is None) == (self.values.dtype.kind == "i") or (
+            self.values.dtype != np.int8 and self.steps is not None
+        ):
             raise ValueError("int8 weights need scales, and other weights take none")
         if self.scales is None:
             return
         object.__setattr__(self, "scales", frozen(self.scales, "scales", ("float32",), 1))
         if len(self.scales) != len(self.values):
             raise ValueError(f"{len(self.values)} rows of weights need as many scales, not {len(self.scales)}")
-        if self.values.min() < -INT8_LIMIT:
+        if self.precision == "int16":
+            if not self.is_plain:
+                raise ValueError("only a plain dense factor can be int16")
+            if np.abs(self.values, dtype=np.int32).sum(axis=1).max() > INT16_SUM_LIMIT:
+                raise ValueError(f"the sizes of a row's int16 weights must sum to at most {INT16_SUM_LIMIT}")
+        elif self.values.min() < -INT8_LIMIT:
             raise ValueError(f"int8 weights must lie within ±{INT8_LIMIT}")
         if self.steps is not None:
             self._check_steps(self.steps)
@@ -121,6 +130,10 @@ class Dense:
     def holding(self, matrix: Array) -> "Dense":
         """A factor of the same layout, with those floating-point weights."""
         return replace(self, values=matrix, scales=None, steps=None)
+
+    @property
+    def is_plain(self) -> bool:
+        return type(self) is Dense and not self.each_gate
 
     @property
     def precision(self) -> str:

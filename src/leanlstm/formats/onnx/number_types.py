@@ -10,6 +10,7 @@ from leanlstm.formats.onnx.constants import evaluate
 from leanlstm.formats.onnx.graphs import Placed, attributes, drop_unused, fields_of, padded, splice, walk
 
 HALF, FLOAT = TensorProto.FLOAT16, TensorProto.FLOAT
+MOVES = ("Transpose", "Reshape", "Squeeze", "Unsqueeze")  # that a quantiser leaves in integers
 IN_FLOATS = {"MatMulInteger": "MatMul", "ConvInteger": "Conv"}
 
 
@@ -93,6 +94,13 @@ def _unrounded(builder: Builder, model: ModelProto, placed: Placed) -> str | Non
     x, *scaling = placed.node.input
     if not isinstance(maker := placed.scope.get(x), NodeProto) or not all(padded(scaling, 2)):
         return None
+    moves: list[NodeProto] = []
+    while (
+        maker.op_type in MOVES
+        and len(moves) < len(MOVES)
+        and isinstance(earlier := placed.scope.get(maker.input[0]), NodeProto)
+    ):
+        moves, maker = [maker, *moves], earlier
     is_pair = maker.op_type == "QuantizeLinear" and list(maker.input[1:]) == scaling
     if not is_pair and maker.op_type != "Gather":
         return None
@@ -105,5 +113,9 @@ def _unrounded(builder: Builder, model: ModelProto, placed: Placed) -> str | Non
     limits = np.iinfo(zero.dtype)
     values = (np.asarray(table[0] if table else (limits.min, limits.max), np.float32) - zero.item()) * scale.item()
     if table:
-        return builder.add("Gather", builder.floats(values), maker.input[1], **attributes(maker))
-    return builder.add("Min", builder.add("Max", maker.input[0], builder.floats(values[0])), builder.floats(values[1]))
+        y = builder.add("Gather", builder.floats(values), maker.input[1], **attributes(maker))
+    else:
+        y = builder.add("Min", builder.add("Max", maker.input[0], builder.floats(values[0])), builder.floats(values[1]))
+    for move in moves:
+        y = builder.add(move.op_type, y, *move.input[1:], **attributes(move))
+    return y

@@ -14,9 +14,9 @@ TINY = torch.finfo(torch.float32).tiny
 def as_rounded(weight: Tensor, factor: Factor) -> Tensor:
     """The values that rounding as in `factor` will give, with the gradient of the unrounded ones.
 
-    Dynamic precision counts as int8.
+    Dynamic precision counts as int8, and int16 is too fine to matter.
     """
-    if factor.precision == "float32":
+    if factor.precision in ("float32", "int16"):
         return weight
     values = weight.detach()
     if factor.precision == "float16":

@@ -27,7 +27,7 @@ def shortlist(site: Site, choices: list[Choice], costs: Costs) -> list[Choice]:
             svd = replace(choice, decomposition="svd")
             if svd in choices and seconds > CP_GAIN * costs.predicted(site, svd):
                 return False
-        slack = 1.0 if choice.precision in ("float16", "int4") else SLACK
+        slack = 1.0 if choice.precision in ("float16", "int16", "int4") else SLACK
         return all(seconds < slack * costs.predicted(site, rival) for rival in rivals if rival != choice)
 
     return [EXACT, *filter(promising, choices[1:])] if costs.is_used(site) else [EXACT]
@@ -94,7 +94,7 @@ class Sensitivities:
         seconds = self._costs.seconds
         if "dynamic" in used and seconds(site, Choice("dynamic")) >= seconds(site, Choice("int8")):  # slow to calibrate
             used.discard("dynamic")
-        return ({site.name: Choice(each)} for each in ("int8", "float16", "int4", "dynamic") if each in used)
+        return ({site.name: Choice(each)} for each in ("int8", "int16", "float16", "int4", "dynamic") if each in used)
 
     def _ranks(self, site: Site) -> Iterator[Selection]:
         plain = self._bases(

@@ -177,9 +177,10 @@ class Sizes:
         return cuts[1:]
 
     def _good_width(self, width: int, share: float) -> int:
-        """The first from that share of `width` up that is worth having on this machine."""
+        """The first from that share of `width` up that is worth having on this machine, or else the next below."""
         if (least := math.ceil(share * width)) <= SMALL_WIDTHS[-1]:
-            return min(width, next(each for each in SMALL_WIDTHS if each >= least))
+            narrower = [each for each in SMALL_WIDTHS if each < width] or [width]
+            return next((each for each in narrower if each >= least), narrower[-1])
         return self._timer.good_width(least, width) or min(width, least + -least % SMALL_WIDTHS[0])
 
 
