@@ -13,6 +13,7 @@ from leanlstm.calls.sessions import Runnable
 from leanlstm.core.arrays import Array
 from leanlstm.graph import reference
 from leanlstm.runtime import PackedAffine, PackedGraph, PackedNetwork
+from leanlstm.runtime.affine import exact_share
 
 
 @contextmanager
@@ -61,7 +62,8 @@ def _recording(engine: PackedGraph, calls: dict[str, list[Call]]) -> PackedGraph
 
     def linear(name: str, part: PackedAffine, taps: Array) -> Array:
         if (x := reference.rows_of(taps, part.groups)).size:  # each group's inputs count as a row
-            share = part.exact_share(windows.get(name), taps.shape)
+            window, widths = windows.get(name), (taps.shape[-1], part._outputs, part.groups)
+            share = 1.0 if window is None else exact_share(window, taps.shape[1:3], *widths)
             calls[name].append(Call(np.array(x.reshape(-1, x.shape[-1] // part.groups)), exact_share=share))
         return part.run(x)
 

@@ -285,3 +285,11 @@ def node_of(tensor: Tensor, tracer: Any) -> Any:
     """The node that gives a tensor now. One that no operator has made becomes a constant."""
     slot = _imported("fx.experimental.proxy_tensor", "get_proxy_slot")(tensor, tracer, None)
     return tracer.create_arg(tensor) if slot is None else slot.proxy.node
+
+
+def has_stock_convolution(module: Any) -> bool:
+    """Whether the method through which a convolution's `forward` works is PyTorch's own."""
+    return getattr(module._conv_forward, "__func__", None) in (
+        torch.nn.Conv1d._conv_forward,
+        torch.nn.Conv2d._conv_forward,
+    )

@@ -80,6 +80,10 @@ def _graph(module: Any, packed: PackedAffine) -> PackedGraph:
     (window, pads), axes = geometry_of(module), len(module.kernel_size)
     g = GraphBuilder([Port("x", "float32", (None,) * (axes + 2))])
     g.parts["map"] = packed.affine
-    inputs = [g("transpose", 0, [0, *range(2, axes + 2), 1]), g.constant(window), g.constant(np.transpose(pads).ravel())]
+    inputs = [
+        g("transpose", 0, [0, *range(2, axes + 2), 1]),
+        g.constant(window),
+        g.constant(np.transpose(pads).ravel()),
+    ]
     y = g("transpose", g.add_layer("convolve", "map", inputs, 1)[0], [0, axes + 1, *range(1, axes + 1)])
     return PackedGraph.of(g.finish([Port("y", "float32", None)], [y]), {"map": packed})

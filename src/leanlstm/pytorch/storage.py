@@ -45,7 +45,7 @@ from leanlstm.pytorch.patching.no_ops import take_shortcuts
 from leanlstm.pytorch.stock import LAYERS, RECURRENT
 from leanlstm.pytorch.survey import survey
 from leanlstm.pytorch.traversal import Slot, find_modules, find_slots
-from leanlstm.pytorch.weights import dense_weights, label, matrix_names, to_array, to_tensor
+from leanlstm.pytorch.weights import AFFINE, dense_weights, label, matrix_names, to_array, to_tensor
 
 T = TypeVar("T")
 
@@ -210,7 +210,7 @@ def _values_of_parts(modules: Mapping[str, nn.Module], parts: Mapping[str, Part]
     values = {}
     for name, part in parts.items():
         module = modules.get(name)
-        if module is None or stock_class(module) is None or isinstance(module, nn.Linear) != isinstance(part, Affine):
+        if module is None or stock_class(module) is None or isinstance(module, AFFINE) != isinstance(part, Affine):
             raise _mismatch(
                 f"it lacks the file's {'linear layer' if isinstance(part, Affine) else part.kind.family}", [name]
             )

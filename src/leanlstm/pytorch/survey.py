@@ -11,6 +11,7 @@ from leanlstm.core import qualified
 from leanlstm.core.patterns import Patterns, listed
 from leanlstm.core.recipe import WIDE_LINEAR
 from leanlstm.pytorch import compat
+from leanlstm.pytorch.convolutions import CONVOLUTIONS, is_plain
 from leanlstm.pytorch.factored import stored_names
 from leanlstm.pytorch.obstacles import PLAIN_TENSORS
 from leanlstm.pytorch.patching.classes import combined, own_class, reaches_stock_forward
@@ -41,8 +42,14 @@ class Survey:
 
 
 def survey(
-    model: object, include: Patterns = None, exclude: Patterns = None, *, least_linear: int = WIDE_LINEAR
+    model: object,
+    include: Patterns = None,
+    exclude: Patterns = None,
+    *,
+    least_linear: int = WIDE_LINEAR,
+    convolutions: bool = False,
 ) -> Survey:
+    """Plain `convolutions` are taken only for a search, which checks what rounding does to them."""
     modules = find_modules(model)
     included = set(modules) if include is None else matching(modules, include, "include")
     excluded = set() if exclude is None else matching(modules, exclude, "exclude")
@@ -50,6 +57,10 @@ def survey(
     targets, skipped = {}, {}
     for module, (name, *_) in modules.items():
         stock = stock_class(module)
+        if stock in CONVOLUTIONS and accelerator_of(module) is None:
+            is_wanted = convolutions and module in included and module not in excluded
+            targets |= {name: module} if is_wanted and is_plain(module) and not _unfit(module, stock, 0) else {}
+            continue
         if stock is None:
             reason = _foreign(module)
             if reason is None:

@@ -9,10 +9,12 @@ from torch.nn.utils.rnn import PackedSequence, pad_packed_sequence
 
 from leanlstm.calls.call import Call
 from leanlstm.core.arrays import Array
+from leanlstm.pytorch.convolutions import geometry_of, windows_of
 from leanlstm.pytorch.patching.fast_modules import FastModule, mixins_with, temporary_mixins
 from leanlstm.pytorch.samples import floating_tensors
 from leanlstm.pytorch.stock import kind_of, states_of
 from leanlstm.pytorch.weights import to_array
+from leanlstm.runtime.affine import exact_share
 
 RECORDS = "_leanlstm_calls"
 VALUES_PER_ANSWER, ROWS_PER_ANSWER, LONGEST_ROW, MOST_VALUES = 1024, 4, 1 << 15, 1 << 23
@@ -62,7 +64,17 @@ class TappedLinear(FastModule):
         return output
 
 
-TAPS = mixins_with(TappedLayer, TappedCell, TappedLinear)
+class TappedConvolution(FastModule):
+    def forward(self: Any, input: Any) -> Any:
+        output = super().forward(input)
+        if input.numel():
+            x, window = to_array(windows_of(self, input)), geometry_of(self)[0]
+            share = exact_share(window, x.shape[-3:-1], self.in_channels, self.out_channels)
+            vars(self)[RECORDS].append(Call(x.reshape(-1, x.shape[-1]), exact_share=share))
+        return output
+
+
+TAPS = mixins_with(TappedLayer, TappedCell, TappedLinear, TappedConvolution)
 
 
 @contextmanager

@@ -17,9 +17,11 @@ from leanlstm.core import Affine, Cell, Dense, LinearMap, Network, Part, maps_of
 from leanlstm.core.arrays import Array
 from leanlstm.core.network import gates_of
 from leanlstm.pytorch import compat
+from leanlstm.pytorch.convolutions import CONVOLUTIONS, matrix_of, weight_of
 from leanlstm.pytorch.factored import Factored, is_factored, reshape, stored_names
 from leanlstm.pytorch.stock import CELLS, LAYERS, kind_of
 
+AFFINE = (nn.Linear, *CONVOLUTIONS)
 ROLES = {"input": "weight_ih", "recurrent": "weight_hh", "gate": "gate_weight", "projection": "weight_hr"}
 
 
@@ -51,7 +53,7 @@ def weight_names(module: nn.Module) -> list[str]:
 
 def matrix_names(module: nn.Module) -> dict[str, str]:
     """The name of the weight behind each map, by the map's name in `maps_of`. See `stored_names` for its factors."""
-    if isinstance(module, nn.Linear):
+    if isinstance(module, AFFINE):
         return {"": "weight"}
     known = weight_names(module)
     return {
@@ -132,8 +134,8 @@ def read_whole(module: nn.Module, weights: Mapping[str, Tensor], name: str) -> P
     for key, array in arrays.items():
         if not np.isfinite(array).all():
             raise ValueError(f"{qualified(name, key)} holds NaN or infinity; weights must be finite")
-    if isinstance(module, nn.Linear):
-        return Affine(LinearMap.of(arrays["weight"]), arrays.get("bias"))
+    if isinstance(module, AFFINE):
+        return Affine(LinearMap.of(matrix_of(arrays["weight"])), arrays.get("bias"))
 
     chains = {
         matrix: LinearMap(tuple(Dense(arrays[key]) for key in stored_names(module, matrix)))
@@ -170,6 +172,8 @@ def _stored_values(module: nn.Module, matrix: str, linear_map: LinearMap) -> dic
         if np.count_nonzero(stacked) != np.count_nonzero(linear_map.dense()):
             raise ValueError(f"{matrix} cannot hold a map in which one gate reads another's hidden layer")
         return {matrix: stacked}
+    if isinstance(module, CONVOLUTIONS):
+        return {matrix: weight_of(module, linear_map.dense())}
     if not is_factored(module, matrix):
         return {matrix: linear_map.dense()}
     return dict(zip(stored_names(module, matrix), linear_map.two_factors(), strict=True))

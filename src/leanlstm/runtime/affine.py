@@ -1,5 +1,6 @@
 """Runs a map that stands alone."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -23,17 +24,6 @@ class PackedAffine(Packed):
     def groups(self) -> int:
         return self._native.groups
 
-    def exact_share(self, window: Array | None, shape: tuple[int, ...]) -> float:
-        """Of a plain product's time in float32, in a convolution whose taps have that shape.
-
-        It is less by Winograd's method, and for few outputs, whose windows are then not copied.
-        """
-        if window is not None and self._outputs < FEW_OUTPUTS * self.groups:
-            return 0.5
-        if window is None or self.groups > 1 or window.reshape(-1, 3)[:, :2].tolist() != [[3, 1]] * 2:
-            return 1.0
-        return _native.winograd_share(shape[1:3], window.ravel()[2::3].tolist(), shape[-1], self._outputs)
-
     def run(self, x: Array) -> Array:
         """(..., inputs) to (..., outputs), in float32."""
         x = readable(x, "x", None, self._inputs)
@@ -48,3 +38,15 @@ class PackedAffine(Packed):
     def run_tensor(self, x: Any) -> Any | None:
         """`run` for a framework's tensor, at less cost; None if it cannot be read directly or does not fit."""
         return self._native.run_tensor(x)
+
+
+def exact_share(window: Any, sizes: Sequence[int], channels: int, outputs: int, groups: int = 1) -> float:
+    """Of a plain product's time, which a convolution takes in float32. `sizes` are those of its result.
+
+    It is less by Winograd's method, and for few outputs, whose windows are then not copied.
+    """
+    if outputs < FEW_OUTPUTS * groups:
+        return 0.5
+    axes = np.reshape(window, (-1, 3))
+    is_square = groups == 1 and axes[:, :2].tolist() == [[3, 1]] * 2
+    return _native.winograd_share(sizes, axes[:, 2].tolist(), channels, outputs) if is_square else 1.0

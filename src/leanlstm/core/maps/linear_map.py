@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
@@ -204,3 +205,14 @@ class Affine:
     def places(self) -> Array:
         """Those that it reads."""
         return np.arange(self.map.inputs) if self.units is None else self.units.places
+
+
+def is_same_layer(read: object, given: object) -> bool:
+    """Whether `given` is the affine part `read`, as one plain float32 matrix."""
+    if not (isinstance(read, Affine) and isinstance(given, Affine)) or given.preview or given.units:
+        return False
+    forms = [(type(each), each.precision) for each in given.map.factors]
+    pairs: list[tuple[Any, Any]] = [(read.map.dense(), given.map.dense()), (read.bias, given.bias)]
+    return (
+        forms == [(Dense, "float32")] and read.groups == given.groups and all(np.array_equal(*each) for each in pairs)
+    )

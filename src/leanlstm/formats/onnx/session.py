@@ -11,8 +11,9 @@ import numpy as np
 import onnxruntime
 from onnx import ModelProto, NodeProto, helper
 
-from leanlstm.core import Affine, Dense, Network, Part
+from leanlstm.core import Network, Part
 from leanlstm.core.arrays import Array
+from leanlstm.core.maps.linear_map import is_same_layer
 from leanlstm.formats.onnx.constants import FATAL_ONLY
 from leanlstm.formats.onnx.graphs import walk
 from leanlstm.formats.onnx.importer import Importer
@@ -194,7 +195,7 @@ class Session(onnxruntime.InferenceSession):  # type: ignore[misc]
         read = importer.graph()
         graph = simplified(read, KEEPING_PARTS).with_parts(parts)
         self.rearranged |= importer.rearranged
-        self.as_read |= {name for name, part in read.parts.items() if _is_same_layer(part, graph.parts[name])}
+        self.as_read |= {name for name, part in read.parts.items() if is_same_layer(part, graph.parts[name])}
         write_narrowed(model, importer.linear_nodes, parts)
         return PackedGraph.of(graph, {name: slot.engine for name, slot in self.slots.items()}, threads=self.threads)
 
@@ -227,14 +228,6 @@ class Session(onnxruntime.InferenceSession):  # type: ignore[misc]
 def check_options(options: object) -> None:
     if options is not None and not isinstance(options, onnxruntime.SessionOptions):
         raise TypeError(f"session_options= must be an onnxruntime.SessionOptions, not {type(options).__name__}")
-
-
-def _is_same_layer(read: Part, given: Part) -> bool:
-    if not (isinstance(read, Affine) and isinstance(given, Affine)) or given.preview or given.units:
-        return False
-    forms = [(type(each), each.precision) for each in given.map.factors]
-    pairs: Any = (read.map.dense(), given.map.dense()), (read.bias, given.bias)
-    return forms == [(Dense, "float32")] and all(np.array_equal(*each) for each in pairs)
 
 
 def _as_one_node(model: ModelProto, slot: RegionSlot) -> ModelProto:

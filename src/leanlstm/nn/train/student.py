@@ -21,6 +21,7 @@ from leanlstm.core.embedded import EmbeddedNetwork
 from leanlstm.nn.backends.operators import CellTensors
 from leanlstm.nn.layers.forward import call_as_cell, call_as_layer
 from leanlstm.nn.train.trained_maps import TrainedBands, TrainedMap
+from leanlstm.pytorch.convolutions import windows_of
 from leanlstm.pytorch.copying import CPU
 from leanlstm.pytorch.embeddings import holding
 from leanlstm.pytorch.factored import product
@@ -155,7 +156,12 @@ class Taught(FastModule):
         return vars(self)[STUDENT](*inputs, **named)
 
 
-TAUGHT = mixins_with(Taught, Taught, Taught)
+class TaughtConvolution(FastModule):
+    def forward(self: Any, input: Tensor) -> Any:
+        return vars(self)[STUDENT](windows_of(self, input)).movedim(-1, -len(self.kernel_size) - 1).contiguous()
+
+
+TAUGHT = mixins_with(Taught, Taught, Taught, TaughtConvolution)
 
 
 @contextmanager

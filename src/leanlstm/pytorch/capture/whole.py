@@ -13,6 +13,7 @@ from torch import Tensor
 from leanlstm.calls.agreement import Trial, require_agreement, skips_work, unrounded
 from leanlstm.calls.outputs import first_non_finite, non_finite_error
 from leanlstm.core.arrays import Array
+from leanlstm.core.maps.linear_map import is_same_layer
 from leanlstm.core.text import escaped
 from leanlstm.graph import Graph, Port
 from leanlstm.pytorch.capture.aten import IN_ONNX, KNOWN
@@ -26,17 +27,18 @@ from leanlstm.pytorch.capture.signature import Signature, distinct
 from leanlstm.pytorch.capture.state import STARTED, State, followed_axes, name_of, with_rows_of_inputs
 from leanlstm.pytorch.capture.values import DTYPES, SharingBuilder, Value
 from leanlstm.pytorch.capture.variables import Variables
+from leanlstm.pytorch.convolutions import CONVOLUTIONS
 from leanlstm.pytorch.copying import CPU, copy_model
 from leanlstm.pytorch.obstacles import dtype_name, tensor_obstacle
 from leanlstm.pytorch.patching.accelerator import Accelerator, Conversion
 from leanlstm.pytorch.patching.classes import slip_in
-from leanlstm.pytorch.patching.convert import current_part
+from leanlstm.pytorch.patching.convert import current_part, uninstall
 from leanlstm.pytorch.patching.fast_modules import accelerator_of, stock_class
 from leanlstm.pytorch.samples import arrays_in, moved
 from leanlstm.pytorch.side_effects import global_generators, seeded
 from leanlstm.pytorch.stock import RECURRENT
 from leanlstm.pytorch.survey import survey
-from leanlstm.pytorch.weights import effective_weights, label
+from leanlstm.pytorch.weights import effective_weights, label, read_part
 
 MOST_OBSTACLES = 40  # in a message
 DRAWS = 64  # calls that must agree, of a model that draws from a generator of Python's or NumPy's
@@ -83,6 +85,12 @@ class Capture:
         for name, module in layers.items():
             if obstacle := tensor_obstacle(effective_weights(module).values()):
                 raise ValueError(f"{label(name)} must be float32 on the CPU to be exported, and it has {obstacle}")
+        # A convolution is captured by its weights, which then lead back to its stored form.
+        convolutions = {name: layers.pop(name) for name in list(layers) if isinstance(layers[name], CONVOLUTIONS)}
+        self._convolutions = [
+            (read_part(module, effective_weights(module), name), current_part(module, name))
+            for name, module in convolutions.items()
+        ]
         self.parts = {name: current_part(module, name) for name, module in layers.items()}
         self._exact = {name: unrounded(part) for name, part in self.parts.items()}
         self._signature = Signature(copy, moved(sample, CPU))
@@ -91,6 +99,8 @@ class Capture:
             first: list[Tensor] = []
             self._variables = Variables(copy, lambda: first.extend(self._plain_call(self._sample).values()))
         self._rounded = None if skips_work(self.parts.values()) or not for_onnx else _arrays(first)
+        for module in convolutions.values():
+            uninstall(module)
         for name, module in layers.items():
             slip_in(module, CAPTURED[stock_class(module)])
             vars(module)["_leanlstm"] = Accelerator(module, self._exact[name], name, Conversion(threads=1))
@@ -133,7 +143,9 @@ class Capture:
         except ValueError as error:
             remedy = "leanlstm.optimize and leanlstm.accelerate leave what the engine lacks to PyTorch"
             raise ValueError(f"the model cannot run wholly in the engine, as {error}; {remedy}") from None
-        return self.graph.with_parts(self.parts)
+        found = self.graph.parts.items()
+        stored = {name: own for name, part in found for plain, own in self._convolutions if is_same_layer(part, plain)}
+        return self.graph.with_parts(stored | self.parts)
 
     def trials(self) -> Iterator[Trial]:
         """One at a time, since outputs may be large. The calls follow each other, so any memory of them would show."""

@@ -14,6 +14,7 @@ from torch.nn.utils.rnn import PackedSequence
 
 from leanlstm.pytorch import compat
 from leanlstm.pytorch.compat import any_mode, compile_hook
+from leanlstm.pytorch.convolutions import Convolver, is_plain, replay_convolution
 from leanlstm.pytorch.factored import dropout_obstacle
 from leanlstm.pytorch.obstacles import (
     PLAIN_TENSORS,
@@ -288,19 +289,58 @@ class FastLinear(FastModule, nn.Linear):
         return attach((y,), replay_linear, None, input, *weights)[0] if is_grad_enabled() else y
 
 
+class FastConvolution(FastModule):
+    def forward(self, input: Any) -> Any:
+        if is_dynamo_compiling() or (accelerator := self._leanlstm) is None:
+            return self._forward_stock(None, input)
+        if compile_hook() is not None:
+            return uncompiled(FastConvolution.forward)(self, input)
+        chosen = self._choose_engine(accelerator, input, None) if is_plain(self) else "a changed convolution"
+        if not isinstance(chosen, tuple):
+            return self._forward_stock(chosen, input)
+        try:
+            y = vars(accelerator).setdefault("convolver", Convolver())(self, chosen[0], input)
+        except ValueError:
+            return self._forward_stock(None, input)  # PyTorch's answer, or its error
+        return attach((y,), replay_convolution, self, input, *chosen[1])[0] if is_grad_enabled() else y
+
+
+class FastConv1d(FastConvolution, nn.Conv1d):
+    pass
+
+
+class FastConv2d(FastConvolution, nn.Conv2d):
+    pass
+
+
 FAST_CLASSES: dict[Any, type[FastModule]] = {
     mixin.__bases__[-1]: mixin
-    for mixin in (FastLSTM, FastLSTMCell, FastGRU, FastGRUCell, FastRNN, FastRNNCell, FastLinear)
+    for mixin in (
+        FastLSTM,
+        FastLSTMCell,
+        FastGRU,
+        FastGRUCell,
+        FastRNN,
+        FastRNNCell,
+        FastLinear,
+        FastConv1d,
+        FastConv2d,
+    )
 }
 
 
 def mixins_with(
-    layer: type[FastModule], cell: type[FastModule], linear: type[FastModule]
+    layer: type[FastModule],
+    cell: type[FastModule],
+    linear: type[FastModule],
+    convolution: type[FastModule] | None = None,
 ) -> dict[Any, type[FastModule]]:
     """As `FAST_CLASSES`, each with the `forward` of one of these before its own."""
-    first: dict[type, type] = {FastLayer: layer, FastCell: cell, FastModule: linear}
+    first: dict[type, Any] = {FastLayer: layer, FastCell: cell, FastModule: linear, FastConvolution: convolution}
     return {
-        stock: type(mixin.__name__, (first[mixin.__bases__[0]], mixin), {}) for stock, mixin in FAST_CLASSES.items()
+        stock: type(mixin.__name__, (own, mixin), {})
+        for stock, mixin in FAST_CLASSES.items()
+        if (own := first[mixin.__bases__[0]])
     }
 
 

@@ -26,7 +26,7 @@ from torch import Tensor, nn
 from leanlstm.core.arrays import Array
 from leanlstm.pytorch import compat
 from leanlstm.pytorch.compat import is_copy_on_write
-from leanlstm.pytorch.weights import to_array, weight_names
+from leanlstm.pytorch.weights import AFFINE, to_array, weight_names
 
 FALSE_ALARMS_BEFORE_COPY = 3  # a weight that keeps coming under suspicion is compared with a copy: faster than hashing
 STORAGE_OWNERS = 2  # the weight itself, and the Python object through which its storage is asked
@@ -233,6 +233,6 @@ class Watch:
                 ),
                 flat=isinstance(module, nn.RNNBase),
                 # A linear layer that is cut short is still a valid one.
-                shapes=tuple((weights[name], places[name].shape) for name in weights if isinstance(module, nn.Linear)),
+                shapes=tuple((weights[name], places[name].shape) for name in weights if isinstance(module, AFFINE)),
                 absent=tuple(name for name in weight_names(module) if name not in weights),
             )

@@ -96,10 +96,10 @@ class TorchHost:
         self.model = model if inplace else copy_model(model)
         # Each is read twice, and may be an iterator.
         include, exclude = (None if each is None else listed(each) for each in (include, exclude))
-        usual = _float32_only(survey(self.model, include, exclude))
+        usual = _float32_only(survey(self.model, include, exclude, convolutions=True))
         usual.require_lstm()
         found = self._survey = _with_small_readers(
-            usual, _float32_only(survey(self.model, include, exclude, least_linear=1))
+            usual, _float32_only(survey(self.model, include, exclude, least_linear=1, convolutions=True))
         )
         if call is None and not callable(self.model):
             raise TypeError(f"a {type(model).__name__} cannot be called; pass call=, a function of (model, sample)")
