@@ -57,4 +57,4 @@ def test_each_is_right_or_refused(cases):
     assert [each for each in counts if each not in ("right", "refused")] == []
     right = {case.model.graph.node[0].op_type for case, each in outcomes if each == "right"}
     assert set(TRANSLATIONS) - right == {"Cast", "CastLike", "Einsum", "ReduceLogSumExp"}  # these have other types
-    assert {"Attention", "LSTM", "GRU", "Mish", "GroupNormalization"} <= right
+    assert {"Attention", "LSTM", "GRU", "Softsign", "GroupNormalization"} <= right

@@ -130,7 +130,7 @@ def _taps(outside: float, x: Array, window: Array, pads: Array) -> Array:
     size, stride, dilation = window.reshape(-1, 3).T
     pairs = np.pad(pads.reshape(2, -1), ((0, 0), (1, 1)))
     x = _pad("constant", _pad("constant", x, pairs.clip(0), np.array(outside)), pairs.clip(None, 0))
-    view = sliding_window_view(x, ((size - 1) * dilation + 1).tolist(), tuple(range(1, x.ndim - 1)))  # type: ignore[call-overload]
+    view = sliding_window_view(x, ((size - 1) * dilation + 1).tolist(), tuple(range(1, x.ndim - 1)))
     view = view[tuple(slice(None, None, step) for step in (1, *stride, 1, *dilation))]
     return np.moveaxis(view, x.ndim - 1, -1).reshape(*view.shape[: x.ndim - 1], size.prod(), x.shape[-1])
 

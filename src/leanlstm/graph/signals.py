@@ -76,7 +76,7 @@ def fourier(g: GraphBuilder, x: int, *, one_sided: bool = False) -> int:
 
 
 def inverse_fourier(g: GraphBuilder, x: int) -> int:
-    conjugate = np.float32([1, -1])
+    conjugate = np.array([1, -1], np.float32)
     scale = g("divide", conjugate, g("to_float", sizes(g, x, -2, -1)))
     return g("multiply", g("fourier", g("multiply", as_complex(g, x), conjugate)), scale)
 

@@ -72,7 +72,7 @@ class Convolver:
             self._latest = latest = key, _graph(module, packed)
         is_batch = x.ndim != len(module.kernel_size) + 1
         given = np.from_dlpack((x if is_batch else x[None]).detach().resolve_neg().contiguous())
-        (y,) = latest[1].run({"x": given}) or ()
+        (y,) = latest[1].run({"x": given}) or []
         return torch.from_numpy(y if is_batch else y[0])
 
 

@@ -54,7 +54,8 @@ def survey(
     included = set(modules) if include is None else matching(modules, include, "include")
     excluded = set() if exclude is None else matching(modules, exclude, "exclude")
     read_only = {module.out_proj for module in modules if isinstance(module, nn.MultiheadAttention)}
-    targets, skipped = {}, {}
+    targets: dict[str, nn.Module] = {}
+    skipped = {}
     for module, (name, *_) in modules.items():
         stock = stock_class(module)
         if stock in CONVOLUTIONS and accelerator_of(module) is None:

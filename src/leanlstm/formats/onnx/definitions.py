@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import Any
 
 from onnx import AttributeProto, FunctionProto, NodeProto, TensorProto, checker, defs, helper
 
@@ -13,7 +14,8 @@ def definition_of(node: NodeProto, opset: int, reals: Sequence[bool | None]) -> 
 
     Any other input is taken for flags, such as a mask, where the definition depends on its type.
     """
-    body, schema = FunctionProto(), None
+    body = FunctionProto()
+    schema: Any = None
     with suppress(defs.SchemaError):
         schema = defs.get_schema(node.op_type, opset) if node.domain in STANDARD_DOMAINS else None
     if schema is not None and schema.has_function:

@@ -62,8 +62,10 @@ def dequantise(model: ModelProto) -> None:
         builder.nodes, builder.constants = [], []
 
     def is_product(placed: Placed, x: str) -> bool:
+        if not placed.is_standard(*IN_FLOATS):
+            return False
         casts = [each.is_standard("Cast") and attributes(each.node)["to"] for each in readers[placed.node.output[0]]]
-        return placed.is_standard(*IN_FLOATS) and placed.node.input[1] != x and set(casts) == {FLOAT}
+        return placed.node.input[1] != x and set(casts) == {FLOAT}
 
     for placed in nodes:
         node = placed.node
@@ -72,8 +74,12 @@ def dequantise(model: ModelProto) -> None:
                 for each in readers[node.output[0]]:
                     replace(each, _product(builder, node.input[0], each.node))
                 replace(placed, node.input[0], builder.floats(1))
-        elif placed.is_standard("DequantizeLinear") and (value := _unrounded(builder, model, placed)):
+        elif placed.is_standard("DequantizeLinear") and (value := _unrounded(builder, model, placed, *node.input)):
             replace(placed, value)
+        elif is_product(placed, "") and (
+            value := _unrounded(builder, model, placed, node.input[0], None, *node.input[2:3])
+        ):
+            replace(placed, _product(builder, value, node))
     for graph in {id(each.graph): each.graph for each in nodes}.values():
         for each in [each for each in graph.value_info if each.name in changed]:
             graph.value_info.remove(each)
@@ -89,10 +95,11 @@ def _product(builder: Builder, x: str, node: NodeProto) -> str:
     return builder.add(IN_FLOATS[node.op_type], x, weights, **attributes(node))
 
 
-def _unrounded(builder: Builder, model: ModelProto, placed: Placed) -> str | None:
-    """What a DequantizeLinear with one scale gives, if it reads a table's rows or what was just quantised alike."""
-    x, *scaling = placed.node.input
-    if not isinstance(maker := placed.scope.get(x), NodeProto) or not all(padded(scaling, 2)):
+def _unrounded(
+    builder: Builder, model: ModelProto, placed: Placed, x: str, scale: str | None, zero: str = ""
+) -> str | None:
+    """x less its zero, times any scale, if it is a table's rows or was just quantised with those."""
+    if not isinstance(maker := placed.scope.get(x), NodeProto) or not zero:
         return None
     moves: list[NodeProto] = []
     while (
@@ -101,17 +108,18 @@ def _unrounded(builder: Builder, model: ModelProto, placed: Placed) -> str | Non
         and isinstance(earlier := placed.scope.get(maker.input[0]), NodeProto)
     ):
         moves, maker = [maker, *moves], earlier
-    is_pair = maker.op_type == "QuantizeLinear" and list(maker.input[1:]) == scaling
+    is_pair = maker.op_type == "QuantizeLinear" and list(maker.input[1:]) == [scale, zero]
     if not is_pair and maker.op_type != "Gather":
         return None
     try:
-        scale, zero, *table = evaluate(model, placed.scope, [*scaling, *([] if is_pair else maker.input[:1])])[0]
+        offset, *table = evaluate(model, placed.scope, [zero, *([] if is_pair else maker.input[:1])])[0]
+        step = np.ones(1) if scale is None else evaluate(model, placed.scope, [scale])[0][0]
     except ValueError:
         return None
-    if scale.size != 1 or zero.dtype.kind not in "iu":
+    if step.size != 1 or offset.size != 1 or offset.dtype.kind not in "iu":
         return None
-    limits = np.iinfo(zero.dtype)
-    values = (np.asarray(table[0] if table else (limits.min, limits.max), np.float32) - zero.item()) * scale.item()
+    limits = np.iinfo(offset.dtype)
+    values = (np.asarray(table[0] if table else (limits.min, limits.max), np.float32) - offset.item()) * step.item()
     if table:
         y = builder.add("Gather", builder.floats(values), maker.input[1], **attributes(maker))
     else:

@@ -160,7 +160,7 @@ def _inverse_stft(x: Tensor, n_fft: int, *given: Any, **options: Any) -> Tensor:
     if not isinstance(length := named.get("length"), torch.SymInt):
         return torch.istft(x, n_fft, **named)
     whole, first = (
-        torch.istft(x, n_fft, **named | {"center": False, "length": None}),
+        torch.istft(x, n_fft, **dict(named, center=False, length=None)),
         n_fft // 2 * named.get("center", True),
     )
     return _functional.pad(whole, (-first, length + first - whole.shape[-1]))

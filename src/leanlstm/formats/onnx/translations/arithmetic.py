@@ -101,6 +101,7 @@ TRANSLATIONS: dict[str, Translator] = {
         {b"none": layers.gelu, b"tanh": layers.tanh_gelu}[t.attribute("approximate", b"none")], t[0]
     ),
     "Selu": _selu,
+    "Mish": lambda t: t("multiply", t[0], t("tanh", t.layer(layers.softplus, t[0]))),
     "Mean": lambda t: t("divide", _chained("add")(t), float(len(t.inputs))),
     "Tan": lambda t: t("divide", t("sin", t[0]), t("cos", t[0])),
     "Atan": lambda t: t("atan2", t[0], 1.0),

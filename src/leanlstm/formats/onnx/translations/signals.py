@@ -58,7 +58,9 @@ def _corners(t: Translation, places: int, before: int, after: int, _: int) -> in
 
 _SOURCES: dict[str, Callable[..., int]] = {
     "half_pixel": _half_pixel,
-    "pytorch_half_pixel": lambda t, *given: t("where", t("less", 1.0, given[2]), _half_pixel(t, *given), 0.0),
+    "pytorch_half_pixel": lambda t, at, before, after, scale: t(
+        "where", t("less", 1.0, after), _half_pixel(t, at, before, after, scale), 0.0
+    ),
     "asymmetric": lambda t, places, _, __, scale: t("divide", places, scale),
     "align_corners": _corners,
 }
