@@ -111,8 +111,8 @@ def test_a_cell_streams():
 
 def test_an_operator_that_the_engine_lacks_is_named():
     module = Reader(nn.GRU(12, 20, batch_first=True)).eval()
-    module.norm.register_forward_hook(lambda _, __, y: y.atan())
-    with pytest.raises(ValueError, match=r"atan at test_torch_model.py:\d+ .* leave what the engine lacks to PyTorch"):
+    module.norm.register_forward_hook(lambda _, __, y: y.erfinv())
+    with pytest.raises(ValueError, match=r"erfinv at test_torch_model.py:\d+ .* leave what the engine lacks to PyTorch"):
         Model(module, ids(2, 6))
     with pytest.raises(ValueError, match="takes a sample"):
         Model(module)
@@ -142,8 +142,8 @@ def test_the_verdict():
         verdict = leanlstm.inspect(subject, ids(2, 60)).verdict
         assert (verdict.obstacle, verdict.bound, verdict.engine_shares) == (None, None, pytest.approx(verdict.shares))
         assert min(verdict.shares["recurrent layers"], verdict.shares["linear layers"], verdict.int8_speedup) > 0
-    module.norm.register_forward_hook(lambda _, __, y: y.atan())
+    module.norm.register_forward_hook(lambda _, __, y: y.erfinv())
     verdict = leanlstm.inspect(module, ids(2, 60)).verdict
-    assert "atan" in verdict.obstacle
+    assert "erfinv" in verdict.obstacle
     assert verdict.bound > 1
     assert not module.rnn._forward_hooks

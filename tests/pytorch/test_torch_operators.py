@@ -35,6 +35,9 @@ def assert_right(module, run):
             np.testing.assert_allclose(found, right.detach(), 1e-3, 1e-4, strict=True)
 
 
+EXPORTED_BY_PYTORCH = {"windows", "convolve", "depthwise", "pool_sum", "pool_largest", "fourier", "atan2"}
+
+
 @pytest.mark.parametrize("name", OPERATORS)
 def test_an_operator_in_the_engine_and_in_onnx(name):
     onnxruntime = pytest.importorskip("onnxruntime")
@@ -44,7 +47,7 @@ def test_an_operator_in_the_engine_and_in_onnx(name):
     module = Applying(OPERATORS[name]).eval()
     graph = Capture(module, call_of(1, 7)).for_engine(thorough=False)
     assert_right(module, PackedGraph.of(graph).run)
-    if all(node.op != "windows" for node in graph.body.walk()):  # a file gets ONNX's own convolution
+    if all(node.op not in EXPORTED_BY_PYTORCH for node in graph.body.walk()):
         session = onnxruntime.InferenceSession(model_of(graph, standard_layer).SerializeToString())
         assert_right(
             module, lambda feeds: session.run(None, {each.name: feeds[each.name] for each in session.get_inputs()})

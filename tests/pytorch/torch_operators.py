@@ -325,6 +325,20 @@ OPERATORS = {
         F.interpolate(y, size=9, mode="linear"),
         F.pixel_shuffle(planar(y).repeat(1, 2, 1, 1), 2),
     ],
+    "transposed convolution": layer(nn.ConvTranspose1d(6, 4, 4, 3, 1, 1, groups=2)),
+    "planar transposed convolution": layer(nn.ConvTranspose2d(2, 3, (3, 2), (2, 1), dilation=(1, 2)), planar),
+    "spectra": lambda y, ids: [
+        torch.fft.rfft(y).abs(),
+        torch.view_as_real(torch.fft.rfft(y, 8) * torch.complex(y[..., :5], y[..., 1:]).conj()),
+        torch.fft.irfft(torch.fft.rfft(y) * y[..., :4], 6),
+    ],
+    "a short-time transform and back": lambda y, ids: torch.istft(
+        torch.stft(y.flatten(1), 6, 2, window=torch.hann_window(6), return_complex=True) * 2,
+        6,
+        2,
+        window=torch.hann_window(6),
+    ),
+    "angles and sums": lambda y, ids: [torch.atan2(y, y.flip(-1)), y.atan(), y.cumsum(1), y.logsumexp(1)],
     "losses": lambda y, ids: [
         F.mse_loss(y, y * y),
         F.l1_loss(y, y * y, reduction="none"),

@@ -50,6 +50,11 @@ def _sum(op: str) -> Callable[..., Value]:
     )
 
 
+def _conjugate(t: Translation, x: Value) -> Value:
+    real, imaginary = _parts(t, x)
+    return _complex(t, real, t("multiply", imaginary, -1.0))
+
+
 def _size(t: Translation, x: Value) -> Value:
     return t("sqrt", t("add", *(t("multiply", each, each) for each in _parts(t, x))))
 
@@ -153,7 +158,11 @@ def _joined(t: Translation, pieces: Sequence[Value], dim: int = 0) -> Value:
 
 
 TRANSLATIONS: dict[str, Callable[..., Any]] = {
-    **dict.fromkeys(["view_as_real", "view_as_complex", "clone", "contiguous", "alias", "detach"], lambda t, x, **_: x),
+    **dict.fromkeys(
+        ["view_as_real", "view_as_complex", "clone", "contiguous", "alias", "detach", "resolve_conj"],
+        lambda t, x, **_: x,
+    ),
+    **dict.fromkeys(["conj", "_conj", "conj_physical"], _conjugate),
     "complex": _complex,
     "polar": lambda t, size, angle: _complex(t, *(t("multiply", size, t(op, angle)) for op in ("cos", "sin"))),
     "abs": _size,
