@@ -170,7 +170,8 @@ class Affine:
     groups: int = 1
 
     def __post_init__(self) -> None:
-        is_plain = self.units is self.preview is None and not isinstance(self.map.factors[-1], Sparse | Banded)
+        is_dense = not isinstance(self.map.factors[-1], Sparse | Banded)
+        is_plain = is_dense and self.units is None and self.preview is None
         if self.groups != 1 and (self.groups < 1 or self.map.outputs % self.groups or not is_plain):
             raise ValueError(
                 "groups must divide the outputs of a map with a dense last factor, and no units or preview"

@@ -69,7 +69,7 @@ def model_of(graph: Graph, layer: Layer, foreign: ForeignNodes | None = None) ->
             inputs = ["" if value is None else names[value] for value in node.inputs]
             if node.branches:
                 made = _branch(builder, inputs[0], [partial(block, each) for each in node.branches])
-            elif node.part is not None:
+            elif node.part is not None and node.op != "convolve":
                 with builder.named(node.part or "model"):
                     made = layer(builder, node.part, graph.parts[node.part], inputs)
             elif node.op == "foreign" and foreign is not None:

@@ -21,8 +21,9 @@ def fold_pads(graph: Graph) -> Graph:
         if node.op not in ("convolve", "depthwise", "pool_sum") or (own := constant(node, 2)) is None:
             return None
         pad, order = values[node.inputs[0] or 0].producer, np.arange(own.size // 2 + 2)
-        if turns := pad is not None and pad.op == "transpose" and np.shape(constant(pad, 1)) == order.shape:
-            pad, order = values[pad.inputs[0] or 0].producer, constant(pad, 1)
+        turns = False
+        if pad is not None and pad.op == "transpose" and np.shape(constant(pad, 1)) == order.shape:
+            pad, order, turns = values[pad.inputs[0] or 0].producer, constant(pad, 1), True
         if pad is None or pad.op != "pad" or (pad.inputs[2] is not None and np.any(constant(pad, 2) != 0)):
             return None
         if np.shape(constant(pad, 1)) != (2 * len(order),) or sorted(order) != [*range(len(order))]:
