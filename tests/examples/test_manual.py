@@ -150,7 +150,7 @@ def check_training(names, _):
 
 GIVEN = {"README.md": given_for_readme, "onnx.md": given_for_onnx, "keras.md": given_for_keras}
 CHECKS = {
-    **dict.fromkeys(["budgets.md", "optimize.md"], check_result),
+    **dict.fromkeys(["budgets.md", "optimize.md", "plans.md"], check_result),
     **dict.fromkeys(["c.md", "export.md"], check_export),
     **dict.fromkeys(["model.md", "your-own-model.md"], lambda names, expected: assert_near(names["y"], expected)),
     "pytorch.md": lambda names, expected: assert_near(names["fast"](names["sample"]), expected),

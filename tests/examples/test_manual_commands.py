@@ -142,7 +142,7 @@ def test_the_lines_of_c_stream_a_frame(capsys):
 
 
 def test_the_plan_is_one():
-    plan = leanlstm.Plan.from_json(blocks("optimize.md", "json")[0])
+    plan = leanlstm.Plan.from_json(blocks("plans.md", "json")[0])
     assert (plan.widths, plan.maps["words"].bands) == ({"lstm.l0": 96}, ((500, 200), (1500, 96)))
 
 
