@@ -69,8 +69,8 @@ def watching_for_ties(batch):
     """Yields a flag per row, set once the reference rounds an activation of that row which lies near a tie."""
     near, round_activations = np.zeros(batch, bool), reference.round_activations
 
-    def watched(x):
-        levels, scales = round_activations(x)
+    def watched(x, *limit):
+        levels, scales = round_activations(x, *limit)
         near[(np.abs(x / scales - levels) > 0.5 - NEAR_A_TIE).any(axis=-1)] = True
         return levels, scales
 

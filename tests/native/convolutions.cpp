@@ -71,7 +71,7 @@ void check_convolution(Index number, const Tables& tables) {
   }
   Json layer{{"op", op}, {"label", ""}, {"inputs", {8, 1, 2}}, {"outputs", {7}}};
   if (op == "depthwise") layer["inputs"] = {8, 1, 2, 3, nullptr};
-  if (has_map) layer["part"] = "map", entry["parts"] = {"map"};
+  if (has_map) layer["part"] = 0, entry["parts"] = {"map"};
   const Json epilogue{{"op", "maximum"}, {"label", ""}, {"inputs", {7, 4}}, {"outputs", {6}}};
   const Json turned{{"op", "transpose"}, {"label", ""}, {"inputs", {0, 5}}, {"outputs", {8}}};
   entry["body"] = {{"nodes", {turned, layer, epilogue}}, {"results", {6}}};

@@ -74,7 +74,7 @@ def test_a_whole_model_is_one_node_that_runs_where_leanlstm_is_not(plain, tmp_pa
         leanlstm.accelerate(path)
 
 
-@pytest.mark.parametrize(("last", "nodes"), [(torch.tanh, 1), (torch.lgamma, 2)])
+@pytest.mark.parametrize(("last", "nodes"), [(torch.tanh, 1), (lambda y: y.tanh().acos(), 2)])
 def test_a_pytorch_model_keeps_its_forms(last, nodes, tmp_path):
     fast = leanlstm.accelerate(Tagger(last).eval(), Recipe("int8"), include=["gru", "head"])
     leanlstm.export_onnx(fast, path := tmp_path / "fast.onnx", ids(2, 5), operator=True)
