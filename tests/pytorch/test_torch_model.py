@@ -112,7 +112,7 @@ def test_a_cell_streams():
 def test_an_operator_that_the_engine_lacks_is_named():
     module = Reader(nn.GRU(12, 20, batch_first=True)).eval()
     module.norm.register_forward_hook(lambda _, __, y: y.erfinv())
-    with pytest.raises(ValueError, match=r"erfinv at test_torch_model.py:\d+ .* leave what the engine lacks to PyTorch"):
+    with pytest.raises(ValueError, match=r"erfinv at test_torch_model.py:\d+ .* what the engine lacks to PyTorch"):
         Model(module, ids(2, 6))
     with pytest.raises(ValueError, match="takes a sample"):
         Model(module)

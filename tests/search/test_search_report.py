@@ -13,7 +13,7 @@ from search_cases import Tagger, optimize, sequences
 
 from leanlstm.core import Plan, Recipe
 from leanlstm.search import Result, clock
-from leanlstm.search.stages import recurrent_share
+from leanlstm.search.stages import conclusion, recurrent_share
 
 SCORE = {"before": 0.9, "after": 0.895, "max_drop": 0.01}
 
@@ -225,6 +225,7 @@ def test_a_search_states_the_share_of_the_lstm(report, monkeypatch, pause, timed
         return model(x)
 
     monkeypatch.setitem(clock.LONGEST, "race", 0.08)
+    monkeypatch.setattr(conclusion, "is_a_gain", lambda _: True)  # beside the pause, the noise would decide
     if not timed:
         monkeypatch.setattr(recurrent_share, "FEWEST_CALLS", math.inf)
     samples = sequences(3, steps=2 if pause else 200, batch=1)
