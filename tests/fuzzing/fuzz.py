@@ -49,7 +49,7 @@ def model(rng, path):
 
 
 def graph(rng, path):
-    path.write_bytes(changed_file(MODEL, (DATA / "graph-version-1.safetensors").read_bytes(), rng))
+    path.write_bytes(changed_file(MODEL, rng.choice(sorted(DATA.glob("graph-*.safetensors"))).read_bytes(), rng))
     if isinstance(loaded := leanlstm.load(path), leanlstm.Model):
         sizes = [[2 if size is None else min(size, 99) for size in port.shape or ()] for port in loaded.inputs]
         loaded(*(np.ones(shape, port.dtype) for shape, port in zip(sizes, loaded.inputs, strict=True)))

@@ -149,6 +149,12 @@ def test_it_is_saved_and_loads_without_a_framework(path, tmp_path):
     )
 
 
+def test_a_file_with_convolutions_spectra_and_int16_keeps_its_numbers(isa):
+    model = leanlstm.load(FROZEN.with_name("graph-version-1-convolutions.safetensors"))
+    found = model(np.sin(np.arange(96, dtype=np.float32)).reshape(1, 6, 16))
+    np.testing.assert_allclose(found, [[-2.851095, -2.2029464]], rtol=1e-3)
+
+
 def test_a_file_of_version_1_opens_for_ever():
     feeds = tagger_feeds(hidden=8)
     assert_same(leanlstm.load(FROZEN)(**feeds), stock(tagger(hidden=8)).run(None, feeds))
