@@ -22,8 +22,8 @@ def fold_pads(graph: Graph) -> Graph:
             return None
         pad, order = values[node.inputs[0] or 0].producer, np.arange(own.size // 2 + 2)
         turns = False
-        if pad is not None and pad.op == "transpose" and np.shape(constant(pad, 1)) == order.shape:
-            pad, order, turns = values[pad.inputs[0] or 0].producer, constant(pad, 1), True
+        if pad is not None and pad.op == "transpose" and np.shape(turned := constant(pad, 1)) == order.shape:
+            pad, order, turns = values[pad.inputs[0] or 0].producer, turned, True
         if pad is None or pad.op != "pad" or (pad.inputs[2] is not None and np.any(constant(pad, 2) != 0)):
             return None
         if np.shape(constant(pad, 1)) != (2 * len(order),) or sorted(order) != [*range(len(order))]:

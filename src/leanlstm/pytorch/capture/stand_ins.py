@@ -159,10 +159,9 @@ def _inverse_stft(x: Tensor, n_fft: int, *given: Any, **options: Any) -> Tensor:
     named = dict(zip(names, given, strict=False)) | options
     if not isinstance(length := named.get("length"), torch.SymInt):
         return torch.istft(x, n_fft, **named)
-    whole, first = (
-        torch.istft(x, n_fft, **dict(named, center=False, length=None)),
-        n_fft // 2 * named.get("center", True),
-    )
+    first = n_fft // 2 * named.get("center", True)
+    named.update(center=False, length=None)
+    whole = torch.istft(x, n_fft, **named)
     return _functional.pad(whole, (-first, length + first - whole.shape[-1]))
 
 
