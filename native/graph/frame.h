@@ -17,6 +17,7 @@ struct Frame {
   const Place* places;
   Workspace* workspace;
   void* const* outputs;
+  Index step = 0;  // of the innermost loop
 
   template <class T>
   T* at(Address address) const {

@@ -12,10 +12,10 @@ namespace leanlstm {
 struct Operator;
 struct Node;
 
-// Nodes in the order in which they run, and the values that they give.
+// Nodes in the order in which they run, and the values that they give. A loop gives its body the arguments.
 struct Block {
   std::vector<Node> nodes;
-  std::vector<Index> results;
+  std::vector<Index> results, arguments;
 };
 
 constexpr Index kAbsent = -1;
@@ -25,8 +25,8 @@ struct Node {
   std::string label;
   std::vector<Index> inputs, outputs;
   Index part = kAbsent;
-  std::vector<Block> branches;
-  bool decides = false;  // a shape or a branch depends on its values
+  std::vector<Block> branches;  // two, or the body of a loop
+  bool decides = false;         // a shape or a branch depends on its values
   // See shortcuts.h.
   bool by_ids = false, unpadded = false;
 };

@@ -17,10 +17,12 @@ struct Operator {
   Tensors (*plan)(Planner&, const Tensors& inputs);  // null for the one that branches
   Index outputs = 1;                                 // 0 for any number
   bool has_part = false;
+  Index settings = 0;  // of a loop: how many of its inputs come before those that its body has arguments for
 
+  bool loops() const { return settings; }
   bool branches() const { return !plan; }
   bool repeats() const { return signature.back() == '*'; }
-  bool takes(Index inputs) const { return repeats() ? inputs >= letters() : inputs == letters(); }
+  bool takes(Index inputs) const { return repeats() ? inputs >= letters() - loops() : inputs == letters(); }
   bool is_optional(Index input) const { return letter(input) < 'a'; }
   bool must_know(Index input) const { return role(input) == 'k'; }
   bool reads_values(Index input) const { return role(input) != 's'; }
@@ -40,6 +42,7 @@ Operators arithmetic_operators();
 Operators fourier_operators();
 Operators indexing_operators();
 Operators layer_operators();
+Operators loop_operators();
 Operators movement_operators();
 Operators reduction_operators();
 Operators window_operators();
@@ -48,9 +51,9 @@ Tensors linear(Planner& p, const Tensors& in);
 
 // Null if there is none.
 inline const Operator* operator_named(std::string_view name) {
-  static const Operators groups[] = {arithmetic_operators(), fourier_operators(),      indexing_operators(),
-                                     layer_operators(),      movement_operators(),     reduction_operators(),
-                                     window_operators(),     {{"if", "k", nullptr, 0}}};
+  static const Operators groups[] = {arithmetic_operators(), fourier_operators(), indexing_operators(),
+                                     layer_operators(),      loop_operators(),    movement_operators(),
+                                     reduction_operators(),  window_operators(),  {{"if", "k", nullptr, 0}}};
   for (const Operators& group : groups) {
     for (const Operator& each : group) {
       if (name == each.name) return &each;

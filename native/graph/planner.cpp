@@ -112,6 +112,9 @@ void Planner::ask(const Tensor& asked) {
 }
 
 Tensor Planner::answer(const Tensor& asked) {
+  if (!loops_.empty() && lives_[asked.start.buffer].first >= loops_[0]) {
+    refuse("a shape or a branch depends on values that change from step to step of a loop");
+  }
   if (asked.size() > kMostListed) refuse("it needs a few numbers where it has the shape ", asked.shape);
   if (answered_ + asked.size() > Index(answers_.size())) throw Question{asked};
   const auto first = answers_.begin() + answered_;
@@ -165,9 +168,32 @@ Tensors Planner::follow(const Block& block) {
   return results;
 }
 
+Tensors Planner::follow(const Block& body, const Tensors& arguments) {
+  const Node* loop = node_;
+  for (std::size_t at = 0; at < arguments.size(); ++at) define(body.arguments[at], arguments[at]);
+  const Tensors results = follow(body);
+  node_ = loop, folding_ = false, ++time_;
+  for (const Tensor& result : results) lives_[result.start.buffer].last = time_;
+  return results;
+}
+
+std::vector<Step> Planner::repeated(const std::function<void()>& plan) {
+  const Index start = loops_.emplace_back(time_), first = plan_.steps.size();
+  fusing_ = false;
+  plan();
+  loops_.pop_back();
+  for (Life& life : lives_) {
+    if (life.first == time_) life.first = start;
+    if (life.first <= start && life.last >= start) life.last = time_;
+  }
+  std::vector<Step> steps(plan_.steps.begin() + first, plan_.steps.end());
+  plan_.steps.resize(first);
+  return steps;
+}
+
 Tensors Planner::apply(const Node& node) {
   node_ = &node;
-  folding_ = true;
+  folding_ = !node.op->loops();
   ++time_;
   Tensors inputs;
   for (const Index value : node.inputs) {
@@ -269,11 +295,10 @@ Whole Planner::value_of(const Tensor& known) const {
   return values_of(known)[0];
 }
 
-void Planner::emit(const Tensor& result, Step step) {
-  if (!result.size()) return;
+void Planner::emit(Step step) {
   if (folding_) return step(frame());
   fusing_ = false;
-  if (node_ && node_->decides) deciding_steps_.push_back(step);
+  if (decides()) deciding_steps_.push_back(step);
   plan_.steps.push_back(std::move(step));
 }
 
@@ -289,7 +314,7 @@ void Planner::emit_elementwise(Elementwise op, const Tensor& a, const Tensor& b,
     FusedStep step(kernels, 1, result);
     return step.add(op, a, b, result), step(frame());
   }
-  if (!fusing_ || node_->decides || !fusions_.back().step->takes(a, b)) open_fusion(result, {});
+  if (!fusing_ || decides() || !fusions_.back().step->takes(a, b)) open_fusion(result, {});
   Fusion& fusion = fusions_.back();
   fusion.step->add(op, a, b, result);
   fusion.last = time_;
@@ -301,20 +326,22 @@ void Planner::open_fusion(const Tensor& result, Producer producer) {
   const auto step = std::make_shared<FusedStep>(kernels, threads, result, std::move(producer));
   emit(result, [step](const Frame& frame) { (*step)(frame); });
   fusions_.push_back({step, time_, time_});
-  fusing_ = !node_->decides;
+  fusing_ = !decides();
 }
 
-void Planner::copy(const Tensor& from, const Tensor& to) {
+void Planner::copy(const Tensor& from, const Tensor& to, Index from_stride, Index to_stride) {
   with_type(to.type, [&](auto zero) {
     using T = decltype(zero);
-    emit(to, [copy = Copy(from.broadcast(to.shape), to), from = from.start, to = to.start](const Frame& frame) {
-      copy(frame.at<T>(from), frame.at<T>(to));
+    emit(to, [=, copy = Copy(from.broadcast(to.shape), to), from = from.start, to = to.start](const Frame& frame) {
+      copy(frame.at<T>(from) + frame.step * from_stride, frame.at<T>(to) + frame.step * to_stride);
     });
   });
 }
 
 Tensor Planner::writable(const Tensor& input) {
-  if (!is_known(input) && lives_[input.start.buffer].reads == 1 && !input.overlaps_itself()) return input;
+  const Life& life = lives_[input.start.buffer];
+  const bool is_read_again = life.reads != 1 || (!loops_.empty() && life.first < loops_.back());
+  if (!is_known(input) && !is_read_again && !input.overlaps_itself()) return input;
   const Tensor result = make_like(input.type, input.shape, input);
   copy(input, result);
   return result;

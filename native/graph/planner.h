@@ -66,17 +66,23 @@ class Planner {
   Whole value_of(const Tensor& known) const;
 
   // Adds a step that writes `result`, unless that is empty.
-  void emit(const Tensor& result, Step step);
+  void emit(const Tensor& result, Step step) { result.size() ? emit(std::move(step)) : void(); }
+  void emit(Step step);
   // The same for a layer and for an element-wise operator, which join in one step where they follow each other.
   void emit_layer(const Tensor& result, Producer producer);
   void emit_elementwise(Elementwise op, const Tensor& a, const Tensor& b, const Tensor& result);
   // The same for a step that touches only what is known, whatever else its node reads.
   void run_now(const Tensor& result, const Step& step) const { result.size() ? step(frame()) : void(); }
-  void copy(const Tensor& from, const Tensor& to);
+  // In a loop, each side moves on by so many values a step.
+  void copy(const Tensor& from, const Tensor& to, Index from_stride = 0, Index to_stride = 0);
   Tensor dense(const Tensor& tensor);
   // An input that the node may overwrite: itself if nothing will read its buffer again, and otherwise a copy.
   Tensor writable(const Tensor& input);
   Tensor reshaped(const Tensor& tensor, const Shape& shape);
+
+  // The steps that `plan` adds, which the node is to repeat. All that it makes itself lasts for the whole loop.
+  std::vector<Step> repeated(const std::function<void()>& plan);
+  Tensors follow(const Block& body, const Tensors& arguments);
 
  private:
   struct Life {
@@ -101,6 +107,8 @@ class Planner {
   void count_reads(const Block& block);
   void define(Index value, Tensor tensor);
   void open_fusion(const Tensor& result, Producer producer);
+  // A loop runs in a question as a whole, or not at all.
+  bool decides() const { return node_ && node_->decides && loops_.empty(); }
   Tensors follow(const Block& block);
   Tensors apply(const Node& node);
   Tensor answer(const Tensor& asked);
@@ -118,6 +126,7 @@ class Planner {
   std::vector<Index> reads_;  // of each value
   std::vector<Life> lives_;
   std::vector<Fusion> fusions_;
+  std::vector<Index> loops_;  // when each of those around the node began
   const Node *node_ = nullptr, *last_layer_ = nullptr;
   Index time_ = 0, known_bytes_ = 0, answered_ = 0;
   bool folding_ = false, fusing_ = false;  // the second while the last step is the last of the fusions

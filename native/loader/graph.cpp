@@ -98,16 +98,21 @@ class Reader {
     graph_.constants.push_back(std::move(constant));
   }
 
-  Block block_of(const Json& entry, std::size_t results, Index depth) {
+  Block block_of(const Json& entry, std::size_t results, Index depth, std::size_t arguments = 0) {
     if (depth > kMostNesting) refuse("its branches are nested more than ", kMostNesting, " deep, which is the limit");
-    check_fields(entry, "a block", {"nodes", "results"});
+    check_fields(entry, "a block", {"nodes", "results"}, {"arguments"});
     Block block;
+    if (entry.contains("arguments")) {
+      for (const Json& value : list_in(entry, "arguments")) block.arguments.push_back(define(value));
+    }
+    if (block.arguments.size() != arguments) refuse("a block must take ", Index(arguments), " arguments");
     for (const Json& node : list_in(entry, "nodes")) block.nodes.push_back(node_of(node, depth));
     for (const Json& value : list_in(entry, "results")) block.results.push_back(use(value));
     if (block.results.size() != results) refuse("a block must give ", Index(results), " results");
     for (const Node& node : block.nodes) {
       for (const Index value : node.outputs) states_[value] = kOutOfScope;
     }
+    for (const Index value : block.arguments) states_[value] = kOutOfScope;
     return block;
   }
 
@@ -128,13 +133,14 @@ class Reader {
     for (const Json& value : entry["inputs"]) {
       node.inputs.push_back(value.is_null() && op.is_optional(node.inputs.size()) ? kAbsent : use(value));
     }
-    if (entry.contains("part") != op.has_part || entry.contains("branches") != op.branches()) {
+    const Index blocks = op.branches() ? 2 : op.loops(), arguments = op.loops() ? inputs - op.settings : 0;
+    if (entry.contains("part") != op.has_part || entry.contains("branches") != (blocks > 0)) {
       refuse("the node ", node.label, " has a part or branches where ", op.name, " has none, or lacks them");
     }
     if (op.has_part && (node.part = number_of(entry["part"])) >= graph_.parts) refuse(node.label, " lacks its part");
-    if (op.branches()) {
-      if (list_in(entry, "branches").size() != 2) refuse("the node ", node.label, " must have two branches");
-      for (const Json& branch : entry["branches"]) node.branches.push_back(block_of(branch, outputs, depth + 1));
+    if (blocks) {
+      if (Index(list_in(entry, "branches").size()) != blocks) refuse(node.label, " must have ", blocks, " branches");
+      for (const Json& each : entry["branches"]) node.branches.push_back(block_of(each, outputs, depth + 1, arguments));
     }
     for (const Json& value : entry["outputs"]) node.outputs.push_back(define(value));
     return node;
@@ -143,13 +149,13 @@ class Reader {
   // Marks the values that shapes and branches depend on, and the nodes that make them, from the last node back.
   static void mark_deciding(Block& block, std::vector<bool>& deciding) {
     for (auto node = block.nodes.rbegin(); node != block.nodes.rend(); ++node) {
+      node->decides = std::any_of(node->outputs.begin(), node->outputs.end(), [&](Index v) { return deciding[v]; });
       for (Block& branch : node->branches) {
         for (std::size_t at = 0; at < branch.results.size(); ++at) {
-          if (deciding[node->outputs[at]]) deciding[branch.results[at]] = true;
+          if (node->op->loops() ? node->decides : deciding[node->outputs[at]]) deciding[branch.results[at]] = true;
         }
         mark_deciding(branch, deciding);
       }
-      node->decides = std::any_of(node->outputs.begin(), node->outputs.end(), [&](Index v) { return deciding[v]; });
       for (std::size_t at = 0; at < node->inputs.size(); ++at) {
         const bool needed = node->op->must_know(at) || (node->decides && node->op->reads_values(at));
         if (needed && node->inputs[at] != kAbsent) deciding[node->inputs[at]] = true;
