@@ -1,18 +1,20 @@
 """Puts a graph together, folds what is constant, and leaves out what no output needs."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from itertools import count
-from typing import Any
+from typing import Any, TypeAlias
 
 from leanlstm.core.arrays import Array
 from leanlstm.core.maps.linear_map import Affine
 from leanlstm.core.network import Part
 from leanlstm.graph import reference
 from leanlstm.graph.shapes import Size
-from leanlstm.graph.structure import Block, Graph, Node, Port
-from leanlstm.graph.values import Value, outputs_of, real_outputs, value_of_input
+from leanlstm.graph.structure import LOOPS, Block, Graph, Node, Port
+from leanlstm.graph.values import Value, arguments_of, carried_by, outputs_of, real_outputs, value_of_input
 
 SMALL = 4096  # values; folding may make a constant this large, or else as large as its inputs together
+Body: TypeAlias = Callable[..., Sequence[int]]
 
 
 class GraphBuilder:
@@ -40,12 +42,16 @@ class GraphBuilder:
     def rank(self, value: int) -> int:
         return len(self.shape(value))
 
+    def known(self, value: int) -> Value:
+        """Without its users."""
+        return self._known[value]
+
     def constant(self, values: Any) -> int:
         array = reference.held(values)
         key = (array.dtype, array.shape, array.tobytes()) if array.size <= SMALL else object()
         if key not in self._small:
             self._small[key] = value = next(self._values)
-            self.constants[value], self._known[value] = array, Value(array.dtype.kind == "f", array.shape, None, array)
+            self.constants[value], self._known[value] = array, Value.of(array)
         return self._small[key]
 
     def like(self, value: int, number: float) -> int:
@@ -73,7 +79,7 @@ class GraphBuilder:
         made = [self.unknown(real=real) for real in reals]
         self._nodes.append(node := node._replace(outputs=tuple(made)))
         for value, inferred in zip(made, outputs_of(node, self._known, self.parts), strict=True):
-            self._known[value].shape = inferred.shape
+            self._known[value] = replace(inferred, is_real=self.is_real(value))
         return made
 
     def require(self, x: int, checked: int, reason: str, shown: int | None = None) -> int:
@@ -81,6 +87,12 @@ class GraphBuilder:
         if checked in self.constants and (self.constants[checked] >= 0).all():
             return x
         return self.add_node(Node("require", (x, checked, shown), (), reason), [self.is_real(x)])[0]
+
+    def add_part(self, name: str, part: Part) -> str:
+        """Under that name, with a number if it is taken."""
+        names = (f"{name}_{index}" if index else name for index in count())
+        self.parts[name := next(each for each in names if each not in self.parts)] = part
+        return name
 
     def add_layer(self, op: str, name: str, inputs: Sequence[int | None], outputs: int) -> list[int]:
         """`name` is one of `parts`."""
@@ -91,9 +103,7 @@ class GraphBuilder:
         matrix = part.map.dense()
         key = (matrix.shape, matrix.tobytes(), None if part.bias is None else part.bias.tobytes(), part.groups)
         if key not in self._affines:
-            names = (f"{name}_{index}" if index else name for index in count())
-            self._affines[key] = name = next(each for each in names if each not in self.parts)
-            self.parts[name] = part
+            self._affines[key] = self.add_part(name, part)
         self.last_affine = self._affines[key]
         return self.add_layer("convolve" if geometry else "linear", self.last_affine, [x, *geometry], 1)[0]
 
@@ -101,17 +111,35 @@ class GraphBuilder:
         """Each function adds its nodes, and returns its results."""
         if condition in self.constants:
             return then() if self.constants[condition].item() else otherwise()
-        outer, label, blocks = self._nodes, self.label, []
-        for build in (then, otherwise):
-            self._nodes = []
-            results = tuple(build())
-            blocks.append(Block(tuple(self._nodes), results))
-        self._nodes, node = outer, Node("if", (condition,), (), label, None, tuple(blocks))
-        return self.add_node(node, list(map(self.is_real, blocks[0].results)))
+        return self.add_nesting(Node("if", (condition,), (), self.label), then, otherwise)
+
+    def scan(self, steps: int, firsts: Sequence[int], sequences: Sequence[int], body: Body) -> list[int]:
+        """`body` gets the carried values and a row of each sequence. It gives the next ones, and any further rows."""
+        inputs = (steps, self.constant(len(firsts)), *firsts, *sequences)
+        return self.add_nesting(Node("scan", inputs, (), self.label), body)
+
+    def repeat_while(self, most: int, firsts: Sequence[int], body: Body) -> list[int]:
+        """`body` gets and gives the carried values, of which the first says whether to go on."""
+        return self.add_nesting(Node("while", (most, *firsts), (), self.label), body)
+
+    def add_nesting(self, node: Node, *bodies: Body) -> list[int]:
+        """With a block for each function."""
+        node = node._replace(branches=tuple(self._block(each, arguments_of(node, self._known)) for each in bodies))
+        return self.add_node(node, list(map(self.is_real, node.branches[0].results)))
+
+    def _block(self, body: Body, given: Sequence[Value]) -> Block:
+        arguments = {next(self._values): each for each in given}
+        self._known |= arguments
+        outer, self._nodes = self._nodes, []
+        try:
+            results = tuple(body(*arguments))
+            return Block(tuple(self._nodes), results, tuple(arguments))
+        finally:
+            self._nodes = outer
 
     def finish(self, outputs: Sequence[Port], results: Sequence[int]) -> Graph:
         needed: set[int | None] = set()
-        body = _needed(Block(tuple(self._nodes), tuple(results)), needed)
+        body = self._needed(Block(tuple(self._nodes), tuple(results)), needed)
         constants = {value: array for value, array in self.constants.items() if value in needed}
         parts = {node.part: self.parts[node.part] for node in body.walk() if node.part is not None}
         return Graph(self._inputs, tuple(outputs), constants, body, parts)
@@ -121,13 +149,32 @@ class GraphBuilder:
         self._known[value := next(self._values)] = Value(real, None)
         return value
 
+    def _needed(self, block: Block, needed: set[int | None]) -> Block:
+        """Adds the values that it reads to `needed`."""
+        needed.update(block.results)
+        kept = []
+        for node in reversed(block.nodes):
+            if needed.intersection(node.outputs):
+                node = self._pruned(node, needed) if node.op in LOOPS else node
+                needed.update(node.inputs)
+                kept.append(node._replace(branches=tuple(self._needed(each, needed) for each in node.branches)))
+        return block._replace(nodes=tuple(kept[::-1]))
 
-def _needed(block: Block, needed: set[int | None]) -> Block:
-    """Adds the values that it reads to `needed`."""
-    needed.update(block.results)
-    kept = []
-    for node in reversed(block.nodes):
-        if needed.intersection(node.outputs):
-            needed.update(node.inputs)
-            kept.append(node._replace(branches=tuple(_needed(each, needed) for each in node.branches)))
-    return Block(tuple(kept[::-1]), block.results)
+    def _pruned(self, loop: Node, needed: set[int | None]) -> Node:
+        """Without the values that it carries, takes or gives in vain."""
+        (body,), count = loop.branches, carried_by(loop, self._known)
+        live = {at for at, value in enumerate(loop.outputs) if value in needed or (loop.op, at) == ("while", 0)}
+        while True:
+            read: set[int | None] = set()
+            kept = self._needed(body._replace(results=tuple(body.results[at] for at in sorted(live))), read)
+            taken = [at for at, value in enumerate(body.arguments) if value in read or (at < count and at in live)]
+            if (carried := {at for at in taken if at < count}) <= live:
+                break
+            live |= carried
+        given = loop.inputs[len(loop.inputs) - len(body.arguments) :]
+        settings = loop.inputs[0], *[self.constant(len(carried))] * (loop.op == "scan")
+        return loop._replace(
+            inputs=(*settings, *(given[at] for at in taken)),
+            outputs=tuple(loop.outputs[at] for at in sorted(live)),
+            branches=(kept._replace(arguments=tuple(body.arguments[at] for at in taken)),),
+        )

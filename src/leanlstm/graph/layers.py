@@ -18,6 +18,20 @@ def sizes(g: GraphBuilder, x: int, first: int, end: int) -> int:
     return g("slice", g("shape", x), [first], [end], None, None)
 
 
+def scalar(g: GraphBuilder, x: int) -> int:
+    """Of one number."""
+    return x if g.known(x).shape == () else g("reshape", x, np.zeros(0, np.int64), None)
+
+
+def moved(g: GraphBuilder, x: int, source: int, target: int) -> int:
+    """With one axis in another place."""
+    if source == target:
+        return x
+    order = list(range(g.rank(x)))
+    order.insert(target % len(order), order.pop(source))
+    return g("transpose", x, order)
+
+
 def linear(g: GraphBuilder, name: str, x: int, matrix: Array, bias: Array | None = None) -> int:
     return g.add_affine(name, Affine(LinearMap.of(matrix), bias), x)
 

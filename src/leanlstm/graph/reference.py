@@ -13,8 +13,9 @@ from leanlstm.core.arrays import Array
 from leanlstm.core.maps.linear_map import Affine
 from leanlstm.core.network import Network
 from leanlstm.core.outputs import repeated
-from leanlstm.graph.structure import Block, Graph, Node
+from leanlstm.graph.structure import LOOPS, Block, Graph, Node
 
+MOST_OPEN_STEPS = 100_000
 Layers: TypeAlias = Mapping[str, Callable[..., Any]]
 """For each part, a function: of (..., taps, features) for an affine map, and of x, (h, c) and a mask for a network."""
 
@@ -30,7 +31,8 @@ def run(
         }
     values = {value: held(feeds[port.name]) for value, port in enumerate(graph.inputs)} | dict(graph.constants)
 
-    def follow(block: Block) -> list[Array]:
+    def follow(block: Block, *arguments: Array) -> list[Array]:
+        values.update(zip(block.arguments, map(np.asarray, arguments), strict=True))
         for node in block.nodes:
             inputs: list[Any] = [None if value is None else values[value] for value in node.inputs]
             made = outputs_of(node, [nudge(inputs[0]), *inputs[1:]] if node.op == "top_k" else inputs)
@@ -38,6 +40,8 @@ def run(
         return [values[value] for value in block.results]
 
     def outputs_of(node: Node, inputs: list[Any]) -> Sequence[Array]:
+        if node.op in LOOPS:
+            return (_scan if node.op == "scan" else _while)(partial(follow, node.branches[0]), *inputs)
         if node.branches:
             return follow(node.branches[0 if inputs[0].item() else 1])
         if node.part is None:
@@ -87,6 +91,28 @@ def _recurrent(layer: Callable[..., Any], x: Array, lengths: Any, first_h: Any, 
     y, last = layer(x, (first_h, first_c), live)
     h, *c = (each if lengths is None else np.where(lengths[:, None] > 0, each, 0) for each in last.arrays)
     return [held(each) for each in (y, h, c[0] if c else h[..., :0])]
+
+
+def _scan(body: Callable[..., list[Array]], steps: Array, count: Array, *given: Array) -> list[Array]:
+    carried, sequences, rows = [*given[: count.item()]], given[count.item() :], []
+    if not steps.item():  # one step on zeros shows the shapes
+        shown = body(*carried, *(np.zeros(each.shape[1:], each.dtype) for each in sequences))
+        return carried + [each[None][:0] for each in shown[len(carried) :]]
+    for step in range(steps.item()):
+        results = body(*carried, *(each[step] for each in sequences))
+        carried = results[: len(carried)]
+        rows.append(results[len(carried) :])
+    return carried + list(map(np.stack, zip(*rows, strict=True)))
+
+
+def _while(body: Callable[..., list[Array]], most: Array, *carried: Array) -> Sequence[Array]:
+    for step in range(most.item()):
+        if not carried[0].item():
+            break
+        if step == MOST_OPEN_STEPS:
+            raise ValueError(f"a loop has not ended after {step} steps")
+        carried = tuple(body(*carried))
+    return carried
 
 
 def _axes(given: Array | None) -> tuple[int, ...] | None:

@@ -8,9 +8,10 @@ from contextlib import suppress
 from itertools import zip_longest
 from typing import Any, TypeAlias
 
-from leanlstm.core.network import Part
+from leanlstm.core.network import Network, Part
 from leanlstm.graph.structure import Node
 
+MOST_AXES = 8
 Size: TypeAlias = int | str | None
 """A number, the name of an open size, or None where nothing is known."""
 Shape: TypeAlias = tuple[Size, ...] | None
@@ -21,12 +22,22 @@ def shapes_of(node: Node, inputs: Sequence[Any], part: Part | None) -> list[Shap
     # A rule fails on a shape or a constant that is unknown, and on a node that no call could run.
     with suppress(TypeError, AttributeError, LookupError, ValueError, ZeroDivisionError):
         if part is not None:
-            if node.op == "recurrent":
+            if isinstance(part, Network):
                 steps, rows, *_ = inputs[0].shape or (None, None)
-                return [(steps, rows, part.outputs), *[(None, rows, None)] * 2]  # type: ignore[union-attr]
-            return [(*(_over_windows(*inputs) if inputs[1:] else inputs[0].shape)[:-1], part.map.outputs)]  # type: ignore[union-attr]
+                (cells, _, h_width), *c = part.state_shapes(1)
+                return [(steps, rows, part.outputs), (cells, rows, h_width), (cells, rows, c[0][2] if c else 0)]
+            return [(*(_over_windows(*inputs) if inputs[1:] else inputs[0].shape)[:-1], part.map.outputs)]
+        if node.op == "split":
+            return _split(len(node.outputs), *inputs)
         return [tuple(RULES[node.op](*inputs))] * len(node.outputs)
     return [None] * len(node.outputs)
+
+
+def numbers_of(node: Node, inputs: Sequence[Any]) -> Shape:
+    """Those of its output, where that is made of sizes."""
+    with suppress(TypeError, AttributeError, LookupError, ValueError):
+        return tuple(NUMBERS[node.op](*inputs))
+    return None
 
 
 def common(first: Shape, second: Shape) -> Shape:
@@ -55,13 +66,31 @@ def _broadcast(*shapes: Sequence[Size]) -> list[Size]:
     return [sizes.pop() if len(sizes) == 1 else None for sizes in fixed][::-1]
 
 
-def _sizes(vector: Any) -> list[Size]:
-    return [None] * vector.shape[0] if vector.constant is None else vector.constant.tolist()
+def _vector(x: Any) -> list[Size]:
+    """What is known of each of its numbers."""
+    (count,) = x.shape
+    if count > MOST_AXES:
+        raise ValueError("they are no sizes")
+    return list(x.numbers or [None] * count)
 
 
 def _reshape(x: Any, shape: Any, literal: Any) -> list[Size]:
-    own = dict(enumerate(x.shape or ()))
-    return [own.get(at) if n == 0 and not literal else None if n == -1 else n for at, n in enumerate(_sizes(shape))]
+    own, sizes = dict(enumerate(x.shape or ())), _vector(shape)
+    if not literal:  # an open size may be 0 too
+        sizes = [own.get(at) if n == 0 else None if isinstance(n, str) else n for at, n in enumerate(sizes)]
+    return [None if size == -1 else size for size in sizes]
+
+
+def _flatten(x: Any, axis: Any) -> list[Size]:
+    sides = (x.shape or [None])[: axis.constant.item()], (x.shape or [None])[axis.constant.item() :]
+    return [side[0] if x.shape and len(side) == 1 else None for side in sides]
+
+
+def _split(count: int, x: Any, axis: Any, sizes: Any) -> list[Shape]:
+    (at,) = _axes(axis, len(x.shape))
+    is_even = isinstance(x.shape[at], int) and x.shape[at] % count == 0
+    pieces = [x.shape[at] // count if is_even else None] * count if sizes is None else sizes.numbers or [None] * count
+    return [tuple(_with(x, [at], size)) for size, _ in zip(pieces, range(count), strict=True)]
 
 
 def _unsqueeze(x: Any, axes: Any) -> list[Size]:
@@ -106,9 +135,10 @@ def _matmul(a: Any, b: Any) -> list[Size]:
     return [*_broadcast(a.shape[:-2], b.shape[:-2]), *a.shape[-2:-1], *b.shape[1:][-1:]]
 
 
-UNCHANGED = "sigmoid tanh exp sqrt log erf sin cos floor to_float to_int64 to_int32 softmax hold put_along require"
-UNCHANGED += " put_at running_sum"
+UNARY = "sigmoid tanh exp sqrt log erf sin cos floor to_float to_int64 to_int32"
 BROADCAST = "add subtract multiply divide maximum minimum leaky_relu atan2 power equal less where"
+ELEMENTWISE = frozenset(f"{UNARY} {BROADCAST}".split())
+UNCHANGED = f"{UNARY} softmax hold put_along require put_at running_sum"
 RULES: dict[str, Callable[..., Sequence[Size]]] = {
     **dict.fromkeys(UNCHANGED.split(), lambda x, *_: x.shape),
     **dict.fromkeys(BROADCAST.split(), lambda *given: _broadcast(*(each.shape for each in given))),
@@ -119,19 +149,26 @@ RULES: dict[str, Callable[..., Sequence[Size]]] = {
     "fourier": lambda x: [*x.shape[:-1], 2],
     "shape": lambda x: [None if x.shape is None else len(x.shape)],
     "size": lambda x: [],
-    "count_to": lambda count: [None],
+    "count_to": lambda count: [size if isinstance(size, str) else None for size in count.numbers or [None]],
     "reshape": _reshape,
-    "flatten": lambda x, axis: [None, None],
+    "flatten": _flatten,
     "squeeze": lambda x, axes: [size for at, size in enumerate(x.shape) if at not in _axes(axes, len(x.shape))],
     "unsqueeze": _unsqueeze,
     "transpose": lambda x, order: [x.shape[axis] if x.shape else None for axis in order_of(x, order)],
-    "expand": lambda x, shape: _broadcast(x.shape, _sizes(shape)),
+    "expand": lambda x, shape: _broadcast(x.shape, _vector(shape)),
     "slice": _slice,
-    "split": lambda x, axis, sizes: _with(x, _axes(axis, len(x.shape)), None),
     "top_k": lambda x, count, axis, largest: _with(x, _axes(axis, len(x.shape)), None),
     "concatenate": _concatenate,
     "windows": lambda x, window: [x.shape[0], None, int(window.constant[0]), x.shape[2]],
     "gather": _gather,
     "take_along": lambda x, ids, axis: ids.shape,
     "matmul": _matmul,
+}
+NUMBERS: dict[str, Callable[..., Any]] = {
+    **dict.fromkeys(["unsqueeze", "squeeze", "reshape", "require"], lambda x, *_: x.numbers),
+    "to_int32": lambda x: [None if isinstance(n, int) and abs(n) >= 2**31 else n for n in x.numbers],
+    "shape": lambda x: x.shape,
+    "concatenate": lambda _, *pieces: [n for each in pieces for n in _vector(each)],
+    "gather": lambda x, ids, _: [_vector(x)[at] for at in ids.numbers],
+    "slice": lambda x, starts, ends, _, steps: None if steps else _vector(x)[starts.numbers[0] : ends.numbers[0]],
 }

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple, Self
 from leanlstm.core.arrays import Array
 from leanlstm.core.network import Part
 
+LOOPS = ("scan", "while")
+
 
 class Port(NamedTuple):
     """An input or an output. A size is None where it is open, and the shape is None where it is unknown."""
@@ -17,7 +19,13 @@ class Port(NamedTuple):
 
 
 class Node(NamedTuple):
-    """Values are numbers, and an absent input is None. Axes and the like are inputs too. `label` is for messages."""
+    """Values are numbers, and an absent input is None. Axes and the like are inputs too. `label` is for messages.
+
+    `branches` are the two of an "if", or the body of a loop. A "scan" takes its steps, the number of values that it
+    carries, their first values, and sequences, of which each step gets a row. It gives the last of the carried values,
+    and a sequence of each further result. A "while" takes the most steps and the carried values, of which the first
+    says whether to go on.
+    """
 
     op: str
     inputs: tuple[int | None, ...]
@@ -26,12 +34,24 @@ class Node(NamedTuple):
     part: str | None = None
     branches: tuple["Block", ...] = ()
 
+    @property
+    def reads(self) -> set[int]:
+        """Its inputs, and what its blocks read from outside."""
+        return {each for each in self.inputs if each is not None}.union(*(each.reads for each in self.branches))
+
 
 class Block(NamedTuple):
-    """Nodes in the order in which they run, and the values that they give."""
+    """Nodes in the order in which they run, and the values that they give. A loop gives its body the arguments."""
 
     nodes: tuple[Node, ...]
     results: tuple[int, ...]
+    arguments: tuple[int, ...] = ()
+
+    @property
+    def reads(self) -> set[int]:
+        """From outside."""
+        own = {*self.arguments, *(value for node in self.nodes for value in node.outputs)}
+        return set(self.results).union(*(node.reads for node in self.nodes)) - own
 
     def walk(self) -> Iterator[Node]:
         for node in self.nodes:
@@ -59,7 +79,8 @@ class Graph:
         numbers = {name: number for number, name in enumerate(self.parts)}
 
         def block(of: Block) -> dict[str, Any]:
-            return {"nodes": list(map(node, of.nodes)), "results": of.results}
+            entry = {"nodes": list(map(node, of.nodes)), "results": of.results}
+            return entry | ({"arguments": of.arguments} if of.arguments else {})
 
         def node(of: Node) -> dict[str, Any]:
             entry: dict[str, Any] = {"op": of.op, "label": of.label, "inputs": of.inputs, "outputs": of.outputs}
@@ -80,7 +101,7 @@ class Graph:
         """From an `entry` that the native loader has checked. It has no parts yet."""
 
         def block(of: Mapping[str, Any]) -> Block:
-            return Block(tuple(map(node, of["nodes"])), tuple(of["results"]))
+            return Block(tuple(map(node, of["nodes"])), tuple(of["results"]), tuple(of.get("arguments", ())))
 
         def node(of: Mapping[str, Any]) -> Node:
             part = entry["parts"][of["part"]] if "part" in of else None

@@ -169,10 +169,16 @@ class Affine:
     units: Units | None = None
     groups: int = 1
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether it is one float32 matrix on all of its inputs."""
+        forms = [(type(each), each.precision) for each in self.map.factors]
+        return forms == [(Dense, "float32")] and self.preview is None and self.units is None
+
     def __post_init__(self) -> None:
         is_dense = not isinstance(self.map.factors[-1], Sparse | Banded)
-        is_plain = is_dense and self.units is None and self.preview is None
-        if self.groups != 1 and (self.groups < 1 or self.map.outputs % self.groups or not is_plain):
+        may_have_groups = is_dense and self.units is None and self.preview is None
+        if self.groups != 1 and (self.groups < 1 or self.map.outputs % self.groups or not may_have_groups):
             raise ValueError(
                 "groups must divide the outputs of a map with a dense last factor, and no units or preview"
             )
@@ -210,10 +216,7 @@ class Affine:
 
 def is_same_layer(read: object, given: object) -> bool:
     """Whether `given` is the affine part `read`, as one plain float32 matrix."""
-    if not (isinstance(read, Affine) and isinstance(given, Affine)) or given.preview or given.units:
+    if not (isinstance(read, Affine) and isinstance(given, Affine) and given.is_plain):
         return False
-    forms = [(type(each), each.precision) for each in given.map.factors]
     pairs: list[tuple[Any, Any]] = [(read.map.dense(), given.map.dense()), (read.bias, given.bias)]
-    return (
-        forms == [(Dense, "float32")] and read.groups == given.groups and all(np.array_equal(*each) for each in pairs)
-    )
+    return read.groups == given.groups and all(np.array_equal(*each) for each in pairs)

@@ -1,6 +1,6 @@
 """Copies a graph node by node, so that a pass need only say which nodes it replaces."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -8,8 +8,35 @@ from leanlstm.graph.builder import GraphBuilder
 from leanlstm.graph.structure import Block, Graph, Node
 from leanlstm.graph.values import real_outputs
 
-Rule: TypeAlias = Callable[[GraphBuilder, Node, Callable[[Any], Any]], Sequence[int] | None]
-"""Adds what stands for a node and gives its outputs, or else None. The function gives the copy of an earlier value."""
+Rule: TypeAlias = Callable[[GraphBuilder, Node, "Copier"], Sequence[int] | None]
+"""Adds what stands for a node and gives its outputs, or else None."""
+
+
+class Copier:
+    """Calling it gives the copy of an earlier value."""
+
+    def __init__(self, g: GraphBuilder, rule: Rule, copies: dict[int | None, Any]) -> None:
+        self.copies, self._g, self._rule = copies, g, rule
+
+    def __call__(self, value: int | None) -> Any:
+        return self.copies[value]
+
+    def nodes(self, nodes: Iterable[Node]) -> None:
+        for node in nodes:
+            self._g.label = node.label
+            self.copies.update(zip(node.outputs, self._rule(self._g, node, self) or self._plain(node), strict=True))
+
+    def block(self, block: Block, *arguments: int) -> list[int]:
+        self.copies.update(zip(block.arguments, arguments, strict=True))
+        self.nodes(block.nodes)
+        return list(map(self, block.results))
+
+    def _plain(self, node: Node) -> Sequence[int]:
+        g, copy = self._g, node._replace(inputs=tuple(map(self, node.inputs)))
+        bodies = [partial(self.block, each) for each in node.branches]
+        if bodies:
+            return g.branch(self(node.inputs[0]), *bodies) if node.op == "if" else g.add_nesting(copy, *bodies)
+        return g.add_node(copy, real_outputs(node.op, list(map(g.is_real, copy.inputs)), len(node.outputs)))
 
 
 def rewritten(graph: Graph, rule: Rule) -> Graph:
@@ -18,18 +45,4 @@ def rewritten(graph: Graph, rule: Rule) -> Graph:
     g.parts = dict(graph.parts)
     copies: dict[int | None, Any] = {None: None, **{value: value for value in range(len(graph.inputs))}}
     copies |= {value: g.constant(array) for value, array in graph.constants.items()}
-
-    def copied(node: Node) -> Sequence[int]:
-        inputs = tuple(map(copies.__getitem__, node.inputs))
-        if node.branches:
-            return g.branch(inputs[0], *(partial(block, each) for each in node.branches))
-        reals = real_outputs(node.op, list(map(g.is_real, inputs)), len(node.outputs))
-        return g.add_node(node._replace(inputs=inputs), reals)
-
-    def block(of: Block) -> list[int]:
-        for node in of.nodes:
-            g.label = node.label
-            copies.update(zip(node.outputs, rule(g, node, copies.__getitem__) or copied(node), strict=True))
-        return [copies[value] for value in of.results]
-
-    return g.finish(graph.outputs, block(graph.body))
+    return g.finish(graph.outputs, Copier(g, rule, copies).block(graph.body))

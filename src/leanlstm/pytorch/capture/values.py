@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,9 @@ from torch import Tensor
 
 from leanlstm.core import Part
 from leanlstm.core.arrays import Array
-from leanlstm.graph import Node, Port, layers
-from leanlstm.graph.builder import GraphBuilder
+from leanlstm.graph import Block, Node, Port, layers
+from leanlstm.graph.builder import Body, GraphBuilder
+from leanlstm.graph.structure import LOOPS
 from leanlstm.pytorch import compat
 from leanlstm.pytorch.capture.assumptions import expression
 from leanlstm.pytorch.capture.sizes import evaluate
@@ -73,21 +75,19 @@ class SharingBuilder(GraphBuilder):
             self._added[key] = made = super().add_node(node, reals)
             read = [] if node.op in ("shape", "size") else node.inputs[: 1 if node.op == "require" else None]
             for place, value in enumerate(made):
-                own = [*read, *(branch.results[place] for branch in node.branches)]
+                ends = (each.results if node.op in LOOPS else [each.results[place]] for each in node.branches)
+                own = chain(read, *ends)
                 self.sources[value] = frozenset().union(
                     *(self.sources.get(each, ()) for each in own if each is not None)
                 )
         return self._added[key]
 
-    def branch(self, condition: int, then: Callable[[], list[int]], otherwise: Callable[[], list[int]]) -> list[int]:
-        def scoped(build: Callable[[], list[int]]) -> list[int]:
-            outer, self._added = self._added, dict(self._added)
-            try:
-                return build()
-            finally:
-                self._added = outer
-
-        return super().branch(condition, lambda: scoped(then), lambda: scoped(otherwise))
+    def _block(self, body: Body, given: Sequence[Any]) -> Block:
+        outer, self._added = self._added, dict(self._added)
+        try:
+            return super()._block(body, given)
+        finally:
+            self._added = outer
 
 
 @dataclass
