@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from leanlstm.compress.graphs import recipe_targets, rewrite_parts
-from leanlstm.core import Affine, Network, Part, Recipe
+from leanlstm.core import Network, Part, Recipe
 from leanlstm.core.patterns import Patterns
 from leanlstm.formats.onnx import node_timing
 from leanlstm.formats.onnx.export import made_up_trials
@@ -14,7 +14,7 @@ from leanlstm.formats.onnx.long_inputs import long_inputs
 from leanlstm.formats.onnx.nodes import is_quantised
 from leanlstm.formats.onnx.placement import best_session
 from leanlstm.formats.onnx.reading import Source
-from leanlstm.formats.onnx.session import Session
+from leanlstm.formats.onnx.session import NODES, Session
 from leanlstm.formats.onnx.survey import Survey, survey
 from leanlstm.inspection.layers import Entry, Inspection, dense_bytes, inspect_packed, kind_of
 
@@ -30,13 +30,14 @@ def accelerate(
 ) -> Session:
     """Nodes that `include` names go into the engine untimed."""
     found = survey(source, include, exclude, options)
-    found.require_lstm()
-    networks, skipped = found.networks, dict(found.skipped)
+    wider = _wider_session(found, threads, recipe) if include is exclude is None else None
+    if wider is None or wider.placement == NODES:
+        found.require_lstm()
+    networks, skipped = found.networks, dict(found.skipped if wider is None else wider.skipped)
     quantised = {name: target.network for name, target in found.targets.items() if is_quantised(target.node)}
     if quantised:
         warnings.warn(f"leanlstm: {next(iter(quantised))} {QUANTISED}", stacklevel=3)
-    wider = _wider_session(found, threads, recipe) if include is exclude is None else None
-    linear = {} if wider is None or recipe is None else _wide_linear(wider)
+    linear = {} if wider is None or recipe is None else _beyond_the_nodes(wider)
     parts = rewrite_parts(quantised, Recipe("int8")) if recipe is None else rewrite_parts(networks | linear, recipe)
     networks |= {name: part for name, part in parts.items() if isinstance(part, Network)}
     if wider is not None and linear:  # it may be the linear layers that gain
@@ -59,20 +60,23 @@ def accelerate(
 
 def _wider_session(found: Survey, threads: int, recipe: Recipe | None) -> Session | None:
     """With more than the recurrent nodes in the engine. That can be checked only if the graph takes made-up inputs."""
+    if not (found.targets or found.spelled_out):
+        return None
     nodes = found.session(found.networks, threads)
     if not (calls := [trial.feeds for trial in made_up_trials(nodes)]):
         return None
     best = partial(best_session, found, nodes, calls, long=list(long_inputs(nodes, calls[0])))
     # A recipe reaches the same layers on every machine, so no timing may decide whether they are in the engine.
-    if recipe is not None and _wide_linear(untimed := best(timed=False)):
+    if recipe is not None and _beyond_the_nodes(untimed := best(timed=False)):
         return untimed
     return best(timed=True)
 
 
-def _wide_linear(session: Session) -> dict[str, Part]:
+def _beyond_the_nodes(session: Session) -> dict[str, Part]:
+    """What a recipe is for: the wide linear layers, and the layers that were read from loops."""
     graphs = [session.engine] if session.engine else [slot.engine for slot in session.region_slots]
     found = {name: part for each in graphs for name, part in recipe_targets(each.graph).items()}
-    return {name: part for name, part in found.items() if isinstance(part, Affine)}
+    return {name: part for name, part in found.items() if name not in session.slots}
 
 
 def inspect(model: Source | Session) -> Inspection:

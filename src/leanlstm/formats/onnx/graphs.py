@@ -70,18 +70,24 @@ def splice(graph: GraphProto, node: NodeProto, before: Iterable[NodeProto], afte
         graph.node.insert(offset, each)
 
 
-def drop_unused(graph: GraphProto, *, outermost: bool = True) -> None:
-    """Removes the nodes and initializers that no output depends on."""
-    needed = {each.name for each in graph.output}
-    for inner in (inner for each in graph.node for inner in subgraphs(each)):
-        drop_unused(inner, outermost=False)
+def needed_for(graph: GraphProto, names: Iterable[str]) -> list[NodeProto]:
+    """The nodes that these values depend on."""
     # ONNX Runtime also takes nodes that are out of order, so one pass from the end is not enough.
     makers = {name: node for node in graph.node for name in node.output if name}
-    waiting = list(needed)
+    waiting = list(needed := set(names))
     while waiting:
         if (node := makers.get(waiting.pop())) is not None:
             waiting += (fresh := reads(node) - needed)
             needed |= fresh
+    return [node for node in graph.node if any(name in needed for name in node.output if name)]
+
+
+def drop_unused(graph: GraphProto, *, outermost: bool = True) -> None:
+    """Removes the nodes and initializers that no output depends on."""
+    for inner in (inner for each in graph.node for inner in subgraphs(each)):
+        drop_unused(inner, outermost=False)
+    outputs = [each.name for each in graph.output]
+    needed = set(outputs).union(*map(reads, needed_for(graph, outputs)))
     unused = {each.name for each in graph.initializer} - needed
     _keep(graph.node, [any(name in needed for name in node.output if name) for node in graph.node])
     _keep(graph.initializer, [each.name not in unused for each in graph.initializer])

@@ -3,20 +3,24 @@
 from collections import ChainMap, Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, numpy_helper
 
 from leanlstm.core import Affine, Network, Part
+from leanlstm.formats.onnx import loops
 from leanlstm.formats.onnx.constants import evaluate
 from leanlstm.formats.onnx.definitions import definition_of
-from leanlstm.formats.onnx.graphs import STANDARD_DOMAINS, attributes, opset_of, padded, walk
+from leanlstm.formats.onnx.graphs import STANDARD_DOMAINS, attributes, needed_for, opset_of, padded, walk
 from leanlstm.formats.onnx.translations import DTYPES, TRANSLATIONS, Translation, array_of, dtype_of
 from leanlstm.graph import Graph, Port, layers
 from leanlstm.graph.builder import GraphBuilder
+from leanlstm.graph.passes import with_fast_loops
 from leanlstm.runtime.onnx_slot import DOMAIN
 
 WITH_WEIGHTS = ("MatMul", "Gemm", "Conv")
+LOOPS = {"Scan": loops.scan, "Loop": loops.loop}
 Scope = ChainMap[str, int | TensorProto]
 """What each name stands for. A tensor becomes a value when it is first read."""
 
@@ -58,8 +62,8 @@ class Importer:
 
     def graph(self) -> Graph:
         scope = Scope({port.name: value for value, port in enumerate(self._inputs)})
-        results = self._block(self._model.graph, scope)
-        return self._builder.finish([_port(each) for each in self._model.graph.output], results)
+        results = self._block(scope, self._model.graph)
+        return with_fast_loops(self._builder.finish([_port(each) for each in self._model.graph.output], results))
 
     def obstacles(self, types: Mapping[str, int]) -> dict[int, str | None]:
         """For each node of the outermost graph that is not constant, by its place: why the engine cannot run it.
@@ -82,16 +86,26 @@ class Importer:
                 scope.update({name: builder.unknown(real=types[name] == TensorProto.FLOAT) for name in known})
         return found
 
-    def _block(self, graph: GraphProto, outer: Scope) -> list[int]:
+    def _block(
+        self, outer: Scope, graph: GraphProto, given: dict[str, int] | None = None, wanted: Sequence[str] | None = None
+    ) -> list[int]:
+        """A loop's body is `given` its inputs, and is read only as far as the `wanted` names need."""
         if graph.sparse_initializer:
             raise ValueError("it has sparse initializers, which the engine lacks")
         scope = outer.new_child({each.name: each for each in graph.initializer})
+        scope.update(given or {})
+        nodes = graph.node if wanted is None else needed_for(graph, wanted)
         sums = {name: node for node in graph.node if _is(node, "Add") for name in node.input if self._reads[name] == 1}
-        for node in sorted(graph.node, key=lambda node: not _is(node, "Constant")):  # a bias may follow its product
+        for node in sorted(nodes, key=lambda node: not _is(node, "Constant")):  # a bias may follow its product
             if any(name in scope.maps[0] for name in node.output):
                 continue  # an addition that became a bias
             scope.update(self._outputs(node, scope, sums))
-        return [self._value(each.name, scope) for each in graph.output]
+        return [self._value(name, scope) for name in wanted or [each.name for each in graph.output]]
+
+    def _body(self, scope: Scope, *arguments: Any) -> list[int]:
+        label = self._builder.label
+        results, self._builder.label = self._block(scope, *arguments), label
+        return results
 
     def _outputs(self, node: NodeProto, scope: Scope, sums: Mapping[str, NodeProto]) -> Mapping[str, int | TensorProto]:
         self._builder.last_affine = None
@@ -117,7 +131,7 @@ class Importer:
     def _node(self, node: NodeProto, scope: Scope, sums: Mapping[str, NodeProto]) -> tuple[Sequence[str], list[int]]:
         """The names and the values of its outputs."""
         builder = self._builder
-        if node.domain != DOMAIN and not any(_is(node, name) for name in ("If", *TRANSLATIONS)):
+        if node.domain != DOMAIN and not any(_is(node, name) for name in ("If", *LOOPS, *TRANSLATIONS)):
             return node.output, self._as_defined(node, scope)
         inputs = [self._value(name, scope) if name else None for name in node.input]
         if node.domain == DOMAIN:
@@ -125,8 +139,7 @@ class Importer:
         if node.op_type == "If":
             then, otherwise = (attributes(node)[key] for key in ("then_branch", "else_branch"))
             condition = self._value(node.input[0], scope)
-            results = builder.branch(condition, lambda: self._block(then, scope), lambda: self._block(otherwise, scope))
-            return node.output, results
+            return node.output, builder.branch(condition, *(partial(self._block, scope, g) for g in (then, otherwise)))
         if node.op_type == "MatMul" and (addition := sums.get(node.output[0])) is not None:
             other = next(name for name in padded(addition.input, 2) if name != node.output[0])
             bias = builder.constants.get(self._value(other, scope)) if other in scope else None
@@ -136,6 +149,8 @@ class Importer:
                 return addition.output, self._noting_its_part(node, inputs, [y])
         name, given = builder.label, attributes(node)
         translation = Translation(builder, inputs, given, len(node.output), self._opset, name, self._given.get(name))
+        if node.op_type in LOOPS:
+            return node.output, LOOPS[node.op_type](translation, partial(self._body, scope))
         made = TRANSLATIONS[node.op_type](translation)
         if translation.attributes:
             raise ValueError(f"the engine does not know its attribute {min(map(str, translation.attributes))}")

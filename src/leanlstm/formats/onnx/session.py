@@ -69,9 +69,10 @@ class Session(onnxruntime.InferenceSession):  # type: ignore[misc]
         self._fallback: Session | None = None
         pack = cache(self.pack)  # nodes may share a network
         parts = dict(parts or {})
-        self.slots = {n: NodeSlot(pack(p)) for n, p in parts.items() if isinstance(p, Network) or placement == NODES}
         own = [placed.node for placed in walk(model.graph) if placed.node.domain == DOMAIN]
         nodes = [node for node in own if node.op_type != MODEL]
+        names = {node.name for node in nodes}
+        self.slots = {name: NodeSlot(pack(part)) for name, part in parts.items() if name in names or placement == NODES}
         if sorted(node.name for node in nodes) != sorted(self.slots):
             raise ValueError(f"its graph has the nodes {[node.name for node in nodes]}, for the parts {[*self.slots]}")
         for node in nodes:
@@ -83,7 +84,7 @@ class Session(onnxruntime.InferenceSession):  # type: ignore[misc]
         cuts, self._frozen = (list(map(cutter.cut_out, regions)), cutter.frozen) if cutter else ([], set())
         self.region_slots = [RegionSlot(self._packed_graph(cut, model, parts)) for cut in cuts]
         if unused := [name for name in parts if name not in self.packed]:
-            raise ValueError(f"its graph has no linear layer {unused[0]!r}")
+            raise ValueError(f"its graph has no layer {unused[0]!r}")
         self._graph = BytesOnDisk(model.SerializeToString())
         for node in nodes:  # not in `graph`, which is saved, as the numbers differ from one session to the next
             node.attribute.append(helper.make_attribute("port", self.slots[node.name].number))

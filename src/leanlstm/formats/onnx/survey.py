@@ -14,7 +14,7 @@ from leanlstm.core.arrays import Array
 from leanlstm.core.format.container import FormatError
 from leanlstm.core.patterns import Patterns, listed
 from leanlstm.formats.onnx.constants import evaluate
-from leanlstm.formats.onnx.graphs import Placed, copied, drop_unused, padded, walk
+from leanlstm.formats.onnx.graphs import Placed, copied, drop_unused, padded, subgraphs, walk
 from leanlstm.formats.onnx.nodes import WEIGHTS, inputs_of, is_recurrent, network_of, put_steps_first
 from leanlstm.formats.onnx.number_types import widen
 from leanlstm.formats.onnx.overrides import EXTERNAL, apply_overrides, digests, initializers, record_dropped
@@ -27,10 +27,7 @@ SPELLED_OUT = (
     "is an LSTM cell spelled out in a way that leanlstm cannot read as one layer, so it runs in the engine only as "
     "products and gates; export the model with an LSTM node (torch.nn.LSTM, or a Keras LSTM that is not unrolled)"
 )
-IN_A_LOOP = (
-    "is an LSTM cell spelled out inside a {}, as converters write a masked Keras LSTM; give the Keras file "
-    "to leanlstm.Model or leanlstm.read_keras, or export the model without masking"
-)
+LOOP = "is a loop over steps, which the engine runs only with the graph around it"
 OTHERS = {"AttnLSTM": "is an LSTM with attention inside, which the engine lacks; it runs as before"}
 
 
@@ -67,8 +64,8 @@ class Survey:
 
     @property
     def spelled_out(self) -> list[str]:
-        """The cells that are written as products and gates, and run in the engine if the whole graph does."""
-        return [name for name, reason in self.skipped.items() if reason == SPELLED_OUT]
+        """The cells and loops that are written as products and gates, and run in the engine if their graph does."""
+        return [name for name, reason in self.skipped.items() if reason in (SPELLED_OUT, LOOP)]
 
     def require_lstm(self, remark: str = "") -> None:
         if not self.targets:
@@ -80,7 +77,9 @@ class Survey:
         """With these nodes in the engine, faster or not. With more in it, all nodes are, and `parts` replace some."""
         if placement == NODES:
             return Session(self.with_operators(parts), parts, self.skipped, threads=threads, options=self.options)
-        model, skipped = self.with_operators(self.targets), {} if placement.whole else self.skipped
+        model, skipped = self.with_operators(self.targets), {} if placement.whole else dict(self.skipped)
+        inside = {model.graph.node[place].name for region in placement.regions for place in region}
+        skipped = {name: reason for name, reason in skipped.items() if name not in inside}
         return Session(
             model, self.networks | dict(parts), skipped, threads=threads, placement=placement, options=self.options
         )
@@ -188,9 +187,10 @@ def _look(model: ModelProto) -> tuple[dict[str, Target], dict[str, str]]:
                 skipped[name] = f"is left as it is: {error}"
         elif node.op_type in OTHERS:
             skipped[name_of(node)] = OTHERS[node.op_type]
-        elif _updates_a_cell(placed):
-            loops = [each for each in placed.inside if each != "If"]
-            skipped[name_of(node)] = IN_A_LOOP.format(loops[-1]) if loops else SPELLED_OUT
+        elif placed.is_standard("Loop", "Scan") and _holds_products(node):
+            skipped[name_of(node)] = LOOP
+        elif {*placed.inside} <= {"If"} and _updates_a_cell(placed):
+            skipped[name_of(node)] = SPELLED_OUT
     return targets, skipped
 
 
@@ -208,6 +208,11 @@ def _target(model: ModelProto, placed: Placed, earlier: Iterable[Target]) -> Tar
         ):
             return Target(placed.node, other.weights, other.network, sources, placed.inside)
     return Target(placed.node, weights, network_of(placed.node, weights), sources, placed.inside)
+
+
+def _holds_products(loop: NodeProto) -> bool:
+    inner = [placed for body in subgraphs(loop) for placed in walk(body)]
+    return not any(map(is_recurrent, inner)) and any(each.is_standard("MatMul", "Gemm", "Conv") for each in inner)
 
 
 def _updates_a_cell(placed: Placed) -> bool:

@@ -10,7 +10,6 @@ import onnxruntime
 from onnx import ModelProto
 
 from leanlstm.calls.agreement import Trial, require_agreement, unrounded
-from leanlstm.core import Network
 from leanlstm.formats.onnx.constants import FATAL_ONLY
 from leanlstm.formats.onnx.export import trials_with, varied_trials
 from leanlstm.formats.onnx.importer import import_graph
@@ -40,7 +39,7 @@ def checked_graph(source: Source | Session, sample: Any) -> Graph:
     """A session's maps keep their forms. The comparison is made without rounding, where it can be strict."""
     if isinstance(source, Session):
         parts = source.parts
-        networks = {name: unrounded(part) for name, part in parts.items() if isinstance(part, Network)}
+        networks = {name: unrounded(parts[name]) for name in source.slots}
         found = survey_of(ModelProto.FromString(source.graph), networks)
     else:
         parts, found = {}, survey(source)

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Protocol, TypeAlias
 
 import numpy as np
-from onnx import ModelProto, ValueInfoProto, helper
+from onnx import ModelProto, TensorProto, ValueInfoProto, helper
 
 from leanlstm.core import Affine, Part
 from leanlstm.formats.onnx.builder import IR_VERSION, OPSET, Builder, float_value
@@ -13,6 +13,9 @@ from leanlstm.formats.onnx.graphs import drop_unused, reads, walk
 from leanlstm.formats.onnx.layers import side_by_side, write_network
 from leanlstm.formats.onnx.products import write_affine
 from leanlstm.graph import Block, Graph, Node, Port
+from leanlstm.graph.loops import Loop
+from leanlstm.graph.structure import LOOPS
+from leanlstm.graph.values import values_of
 from leanlstm.runtime.onnx_slot import DOMAIN
 
 Layer: TypeAlias = Callable[[Builder, str, Part, Sequence[str]], list[str]]
@@ -64,10 +67,13 @@ def model_of(graph: Graph, layer: Layer, foreign: ForeignNodes | None = None) ->
     for value, port in enumerate(graph.inputs):
         names[value] = builder.cast(port.name, "int64") if port.dtype in NARROW else port.name
 
-    def block(of: Block) -> list[str]:
+    def block(of: Block, *arguments: str) -> list[str]:
+        names.update(zip(of.arguments, arguments, strict=True))
         for node in of.nodes:
             inputs = ["" if value is None else names[value] for value in node.inputs]
-            if node.branches:
+            if node.op in LOOPS:
+                made = _loop(builder, node, inputs, graph, partial(block, node.branches[0]))
+            elif node.branches:
                 made = _branch(builder, inputs[0], [partial(block, each) for each in node.branches])
             elif node.part is not None and node.op != "convolve":
                 with builder.named(node.part or "model"):
@@ -110,6 +116,33 @@ def _branch(builder: Builder, condition: str, ways: Sequence[Callable[[], list[s
         bodies.append(helper.make_graph(builder.nodes, builder.name("branch"), [], results))
     builder.nodes = outer
     return builder.add_several("If", len(results), flag, then_branch=bodies[0], else_branch=bodies[1])
+
+
+def _loop(b: Builder, node: Node, inputs: list[str], graph: Graph, body: Callable[..., list[str]]) -> list[str]:
+    values, outer, stops = values_of(graph), b.nodes, node.op == "while"
+    loop = Loop(node, values)
+    given, count = inputs[2 - stops :], len(loop.firsts)
+
+    def flag(name: str) -> str:
+        return b.cast(b.add("Reshape", name, b.integers([])), "bool")
+
+    def typed(name: str, value: int) -> ValueInfoProto:
+        return helper.make_tensor_value_info(
+            name, TensorProto.FLOAT if values[value].is_real else TensorProto.INT64, None
+        )
+
+    most, starts = b.add("Reshape", inputs[0], b.integers([])), flag(given[0]) if stops else ""
+    b.nodes, (step, go, *carried) = [], (b.name("argument") for _ in range(2 + count))
+    results = [
+        b.add("Identity", each) for each in body(*carried, *(b.add("Gather", each, step) for each in given[count:]))
+    ]
+    ends = [helper.make_tensor_value_info(flag(results[0]) if stops else b.add("Identity", go), TensorProto.BOOL, [])]
+    firsts = [helper.make_tensor_value_info(*each, []) for each in ((step, TensorProto.INT64), (go, TensorProto.BOOL))]
+    firsts += map(typed, carried, loop.firsts)
+    ends += map(typed, results, node.branches[0].results)
+    nodes, b.nodes = b.nodes, outer
+    graph_of_body = helper.make_graph(nodes, b.name("step"), firsts, ends)
+    return b.add_several("Loop", len(results), most, starts, *given[:count], body=graph_of_body)
 
 
 def _operator(b: Builder, node: Node, inputs: list[str], graph: Graph) -> list[str]:

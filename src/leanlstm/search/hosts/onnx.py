@@ -18,7 +18,7 @@ from leanlstm.formats.onnx.placement import NotWholeError, region_session, whole
 from leanlstm.formats.onnx.reading import Source
 from leanlstm.formats.onnx.session import NODES, Session
 from leanlstm.formats.onnx.standard import restore
-from leanlstm.formats.onnx.survey import survey
+from leanlstm.formats.onnx.survey import SPELLED_OUT, survey
 from leanlstm.search.hosts.session import SessionHost, name_of
 
 STATE_NOT_CARRIED = (
@@ -77,14 +77,14 @@ class OnnxHost(SessionHost):
         except NotWholeError as reason:
             if self._only_whole:
                 raise ValueError(f"the model cannot run wholly in the engine, as {reason}") from None
-            self._survey.require_lstm(f"; the whole graph cannot run in the engine either, as {reason}")
             self._place(region_session(self._survey, self._nodes, request, rounds=True, timed=self._timed))
-            regions = len(self._placement.regions)
+            if not (regions := len(self._placement.regions)):
+                self._survey.require_lstm(f"; the whole graph cannot run in the engine either, as {reason}")
             inside = f"the recurrent nodes and {regions} region(s) of the graph" if regions else "the recurrent nodes"
             self.obstacle = str(reason)
             self.notes = [f"Only {inside} run in the engine, as {reason}."]
             return self.capture(sample)
-        if self._survey.spelled_out and self._feeder is not None and not self._feeder.state:
+        if SPELLED_OUT in self._survey.skipped.values() and self._feeder is not None and not self._feeder.state:
             self.notes = [STATE_NOT_CARRIED]
         return captured
 
