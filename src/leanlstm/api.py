@@ -17,7 +17,7 @@ from leanlstm.core.files import Archive, ModelFile, read_archive, write_archive
 from leanlstm.core.format.atomic import PathLike, check_path
 from leanlstm.core.patterns import Patterns
 from leanlstm.formats.file_kinds import kind_of_file, refuse_foreign
-from leanlstm.graph.passes import simplified
+from leanlstm.graph.passes import simplified, with_fast_loops
 from leanlstm.runtime import PackedGraph, PackedNetwork, model_file
 from leanlstm.runtime.model import PackedModel
 
@@ -122,7 +122,7 @@ class Model(PackedModel):
 
             graph, kept = checked_graph(source, sample, dynamic_shapes)
             state = {**state, **kept} if isinstance(state, Mapping) else kept if state is None else state
-        graph = graph if isinstance(source, PackedModel) else simplified(graph)
+        graph = graph if isinstance(source, PackedModel) else simplified(with_fast_loops(graph))
         if recipe is not None:
             graph = graph.with_parts(rewrite_parts(recipe_targets(graph), recipe))
         super().__init__(PackedGraph.of(graph, threads=threads), state, threads)

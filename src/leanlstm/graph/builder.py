@@ -9,7 +9,7 @@ from leanlstm.core.arrays import Array
 from leanlstm.core.maps.linear_map import Affine
 from leanlstm.core.network import Part
 from leanlstm.graph import reference
-from leanlstm.graph.shapes import Size
+from leanlstm.graph.shapes import Shape, Size
 from leanlstm.graph.structure import LOOPS, Block, Graph, Node, Port
 from leanlstm.graph.values import Value, arguments_of, carried_by, outputs_of, real_outputs, value_of_input
 
@@ -144,9 +144,9 @@ class GraphBuilder:
         parts = {node.part: self.parts[node.part] for node in body.walk() if node.part is not None}
         return Graph(self._inputs, tuple(outputs), constants, body, parts)
 
-    def unknown(self, *, real: bool) -> int:
+    def unknown(self, *, real: bool, shape: Shape = None) -> int:
         """A new value, for a node to make."""
-        self._known[value := next(self._values)] = Value(real, None)
+        self._known[value := next(self._values)] = Value(real, shape)
         return value
 
     def _needed(self, block: Block, needed: set[int | None]) -> Block:

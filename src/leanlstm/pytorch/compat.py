@@ -1,7 +1,7 @@
 """Every private name of PyTorch that we use. Each has a fallback, or raises a clear error where a release lacks it."""
 
 import importlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from types import MethodType
 from typing import Any, TypeVar
@@ -214,6 +214,17 @@ def _imported(module: str, name: str) -> Any:
         return getattr(importlib.import_module(f"torch.{module}"), name)
     except (ImportError, AttributeError):
         raise UnsupportedTorchError(f"torch.{module}.{name}") from None
+
+
+tree_map, tree_leaves = _function("utils._pytree.tree_map"), _function("utils._pytree.tree_leaves")
+
+
+def holders_of(names: Collection[str], others: Iterable[dict[str, Any]]) -> list[tuple[str, dict[str, Any]]]:
+    """Each name and namespace, among PyTorch's and those, under which one of these higher-order operators is found."""
+    package = importlib.import_module("torch._higher_order_ops")
+    wanted = {id(getattr(package, name)) for name in names if hasattr(package, name)}
+    spaces = {id(each): each for each in (vars(torch), vars(package), *others)}.values()
+    return [(name, space) for space in spaces for name, value in space.items() if id(value) in wanted]
 
 
 @contextmanager

@@ -9,11 +9,11 @@ import linecache
 import os
 import sys
 import textwrap
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from enum import Enum, auto
 from types import FrameType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import sympy
 import torch
@@ -51,6 +51,8 @@ class Assumptions:
         choices: the way that each branch on a value took.
         draws: the symbols of random numbers from 0 to 1.
         assigning: whether the questions come from `x[...] = value`.
+        in_function: whether they come from one of PyTorch's functions, and not from the model's own code.
+        loop: inside a loop that is to be rolled up, what to call with the reason if its steps might differ.
     """
 
     def __init__(self, inputs: Sequence[Tensor], examples: Sequence[Tensor], choices: Sequence[bool]) -> None:
@@ -62,7 +64,9 @@ class Assumptions:
         self._note_hints(inputs, examples)
         self._environment, self._tracer = compat.shape_environment(), compat.proxy_mode().tracer
         self._evaluate, self._forced = self._environment.evaluate_expr, list(choices)
-        self._in_operator = self._in_library = self.assigning = False
+        self._in_operator = self._in_library = self.assigning = self.in_function = False
+        self.loop: Callable[[str], NoReturn] | None = None
+        self._indices: dict[sympy.Symbol, sympy.Symbol] = {}
         placeholders = self._tracer.graph.find_nodes(op="placeholder")
         self._real = fx.Interpreter(self._tracer.root, garbage_collect_values=False, graph=self._tracer.graph)
         self._real.env = dict(zip(placeholders, examples, strict=True))
@@ -83,6 +87,10 @@ class Assumptions:
             yield self._unkept
         finally:
             self._in_operator, self._in_library = earlier
+
+    def add_index(self, symbol: sympy.Symbol, example: int) -> None:
+        """Of a loop's step. What is asked of it must have one answer for all steps."""
+        self._hints[symbol], self._indices[symbol] = sympy.Integer(example), sympy.Dummy(integer=True, nonnegative=True)
 
     def example(self, expr: Any) -> Any:
         """Its value for the examples. One that depends on their values takes a real run of what is captured so far."""
@@ -112,6 +120,15 @@ class Assumptions:
             return expr
         if self.assigning and not self._in_library and isinstance(expr, sympy.Eq | sympy.Ne) and 1 in expr.args:
             return sympy.sympify(isinstance(expr, sympy.Ne))  # it would only drop a leading 1, which broadcasts anyway
+        if self._indices.keys() & expr.free_symbols:
+            # Such as whether it is in range, which the engine checks.
+            if self._in_operator or (self.in_function and is_question(expr)):
+                answer = expr.xreplace(self._hints)
+                return self._evaluate(expr, *args, **options) if answer.free_symbols else answer
+            if not (answer := expr.xreplace(self._indices)).free_symbols:
+                return answer
+            if self.loop is not None:
+                self.loop("it branches on its index, or makes a plain number of it")
         is_check = _is_check()
         if self._in_operator and not (is_check and _fixes_a_size(expr)):
             if not is_check or isinstance(expr, sympy.Eq):  # equal sizes might broadcast instead
@@ -133,6 +150,8 @@ class Assumptions:
             answer, kind = self.example(expr), Kind.CHECK if self._in_library else Kind.NUMBER
         elif len(self.choices) == MOST_CHOICES:
             raise ValueError(f"a call branches on values more than {MOST_CHOICES} times")
+        elif self.loop is not None:
+            self.loop("it branches on a value")
         else:
             self.choices.append(self._forced.pop(0) if self._forced else bool(self.example(expr)))
             answer, kind = sympy.sympify(self.choices[-1]), Kind.CHOICE
@@ -141,6 +160,8 @@ class Assumptions:
         return answer
 
     def _check(self, expr: Any, *_: Any, **__: Any) -> bool:
+        if self._indices.keys() & expr.free_symbols:
+            return True
         if self._in_operator:
             self._unkept += [expr] * isinstance(expr, sympy.Eq)
         elif (known := compat.evident(self._environment, expr)) is None:

@@ -77,6 +77,39 @@ def _(data: Tensor, batch_sizes: Tensor, value: float, steps: int) -> tuple[Tens
     return data.new_empty(steps, rows, *data.shape[1:]), batch_sizes.new_empty(rows)
 
 
+@_operator("(SymInt count, str where, int run, int shown) -> Tensor")
+def step(count: int, where: str, run: int, shown: int) -> Tensor:
+    """Marks the start of one of the steps that a loop shows, or its end, and gives that step's index."""
+    return torch.tensor(min(shown, count - 1))
+
+
+@_shapes_of(step)
+def _(count: int, where: str, run: int, shown: int) -> Tensor:
+    return torch.empty((), dtype=torch.int64)
+
+
+@_operator("(Tensor[] shown, SymInt count, int run) -> Tensor")
+def steps(shown: list[Tensor], count: int, run: int) -> Tensor:
+    """The stack of what all steps have in the place of these."""
+    return torch.stack([shown[min(at, len(shown) - 1)] for at in range(count)])
+
+
+@_shapes_of(steps)
+def _(shown: list[Tensor], count: int, run: int) -> Tensor:
+    return shown[-1].new_empty(count, *shown[-1].shape)
+
+
+def _copies(carried: list[Tensor]) -> list[Tensor]:
+    return [each.clone() for each in carried]
+
+
+begin_while, end_while = (
+    torch.library.custom_op(f"leanlstm::{name}", _copies, mutates_args=()) for name in ("begin_while", "end_while")
+)
+for _marker in begin_while, end_while:
+    _marker.register_fake(lambda carried: [each.new_empty(each.shape) for each in carried])
+
+
 def pack_padded(x: Tensor, lengths: Tensor, batch_first: bool) -> tuple[Tensor, Tensor]:
     x = x.transpose(0, 1) if batch_first else x
     data, batch_sizes = pack(x, lengths)

@@ -1,6 +1,6 @@
 """Calls that are unlike the sample, on which a captured graph is compared with its module."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 import torch
 from torch import Tensor
@@ -8,6 +8,7 @@ from torch import Tensor
 from leanlstm.calls.other_values import other_values
 from leanlstm.graph import Port
 
+OTHER_STEPS = (1, 2, 7, 130)
 MOST_SHOWN = 8  # values of an input in a message
 
 
@@ -27,6 +28,24 @@ def other_calls(sample: Sequence[Tensor], ports: Sequence[Port]) -> Iterator[tup
     yield "the sample, after other calls", sample
 
 
+def other_lengths(
+    sample: Sequence[Tensor], axes: Collection[tuple[int, int]], steps: int
+) -> Iterator[tuple[str, Sequence[Tensor]]]:
+    """Along those of its axes, by input, over which a loop takes so many steps. Axes of like size go with them."""
+    sizes = {sample[at].shape[axis] for at, axis in axes if at < len(sample)}
+    for wanted in OTHER_STEPS:
+        new = {size: max(1, size * wanted // max(steps, 1)) for size in sizes}
+        yield f"about {wanted} steps", [with_sizes(each, [new.get(n, n) for n in each.shape]) for each in sample]
+
+
+def with_sizes(tensor: Tensor, sizes: Sequence[int]) -> Tensor:
+    """With its own values in their order, so that tokens stay valid and sorted lengths sorted."""
+    for axis, (size, wanted) in enumerate(zip(tensor.shape, sizes, strict=True)):
+        if size and wanted > 0 and wanted != size:
+            tensor = tensor.index_select(axis, torch.arange(wanted) * size // wanted)
+    return tensor
+
+
 def disturbed(tensors: Sequence[Tensor]) -> list[Tensor]:
     """Other values, even for a sample of zeros. Whole numbers only change places, so that they stay valid."""
     generator = torch.Generator().manual_seed(0)
@@ -40,8 +59,5 @@ def disturbed(tensors: Sequence[Tensor]) -> list[Tensor]:
 
 
 def _resized(tensor: Tensor, port: Port, change: int) -> Tensor:
-    """With its own values in their order, so that tokens stay valid and sorted lengths sorted."""
-    for axis, (size, fixed) in enumerate(zip(tensor.shape, port.shape or (), strict=True)):
-        if fixed is None and size and size + change > 0:
-            tensor = tensor.index_select(axis, torch.arange(size + change) * size // (size + change))
-    return tensor
+    sizes = zip(tensor.shape, port.shape or (), strict=True)
+    return with_sizes(tensor, [size + change * (fixed is None) for size, fixed in sizes])

@@ -9,17 +9,20 @@ import sympy
 import torch
 from torch import Tensor, fx
 
-from leanlstm.graph import Node
+from leanlstm.graph import Node, layers
 from leanlstm.pytorch import compat
 from leanlstm.pytorch.capture.assumptions import Assumption, expression, new_symbol
 from leanlstm.pytorch.capture.aten import ELEMENTWISE, OF_COMPLEX, READS_ONLY_SHAPES, ROWWISE, TRANSLATIONS
 from leanlstm.pytorch.capture.aten.movement import places, put
 from leanlstm.pytorch.capture.aten.spectra import TRANSFORMS
+from leanlstm.pytorch.capture.loops import SHOWN
 from leanlstm.pytorch.capture.recording import NOTE, ON_LAST_AXIS, Program, name_of, tensors_in
+from leanlstm.pytorch.capture.rolling import Roller, While
 from leanlstm.pytorch.capture.values import DTYPES, SharingBuilder, Translation, Value
 from leanlstm.pytorch.obstacles import dtype_name
 
 ITEMS = ("item", "_local_scalar_dense")
+MARKERS = ("leanlstm.step", "leanlstm.steps", "leanlstm.begin_while", "leanlstm.end_while")
 FOR_PACKED = ("leanlstm.recurrent", "leanlstm.unpack")
 
 
@@ -75,6 +78,8 @@ class Reader:
         self._values: dict[fx.Node, Any] = {}
         self._views: dict[fx.Node, list[fx.Node]] = {}  # by the node that owns their memory
         self._sure: set[fx.Node] = set()
+        self._rollers: dict[int, Roller] = {}
+        self._whiles: list[While] = []
         for node, value, symbols in zip(program.nodes, inputs, program.symbols, strict=False):
             self._values[node] = replace(value, like=node.meta["val"])
             self._bind(symbols, value)
@@ -101,7 +106,9 @@ class Reader:
             self._values[node] = Value(None, tensor.detach(), tensor, self._context.names.get(id(tensor), ""))
         elif note is not None and name_of(node.target) in ITEMS:
             if (symbol := new_symbol(result)) is not None:
-                self.t.symbols[symbol] = self.t.number(self.t.reshaped(self._operand(node.args[0]), []))
+                self.t.symbols[symbol] = self.t.number(self.t.layer(layers.scalar, self._operand(node.args[0])))
+        elif note is not None and name_of(node.target) in MARKERS:
+            self._values[node] = self._marked(node)
         elif note is not None and tensors_in(result):
             self._values[node] = value = self._computed(node)
             if name_of(node.target) == "copy_":
@@ -114,6 +121,29 @@ class Reader:
                 self._bind(list(map(new_symbol, result.shape)), value)
                 if note.measured and note.doubtful:
                     self.checks.append(self._operand(node))
+
+    def _marked(self, node: Any) -> Any:
+        t, g, name = self.t, self.t.builder, name_of(node.target)
+        args = fx.node.map_arg(node.args, lambda each: self._operand(each, any_shape=True))
+        if name == "leanlstm.begin_while":
+            self._whiles.append(While(g, list(map(t.number, args[0]))))
+            return list(map(Value, self._whiles[-1].arguments))
+        if name == "leanlstm.end_while":
+            g.label = node.meta[NOTE].where
+            return list(map(Value, self._whiles.pop().end(list(map(t.number, args[0])))))
+        if name == "leanlstm.steps":
+            return Value(self._rollers[args[2]].sequence([each.number for each in args[0]]), like=node.meta["val"])
+        count, where, key, shown = args
+        if not shown:
+            self._rollers[key] = Roller(g, where, t.number(count))
+        if shown < SHOWN:
+            return Value(self._rollers[key].next_step(), like=node.meta["val"])
+        tensors = [each for each in self._values.values() if isinstance(each, Value) and each.like is not None]
+        self._rollers[key].end({each.number: each.shape for each in tensors if each.number is not None})
+        self.checks[:] = [
+            each for each in self.checks if each.number not in g.unusable
+        ]  # the last step's stand for all
+        return None
 
     def _bind(self, symbols: list[Any], value: Value) -> None:
         for axis, symbol in enumerate(symbols):

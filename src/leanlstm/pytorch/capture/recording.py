@@ -30,6 +30,7 @@ from leanlstm.pytorch.capture.assumptions import (
     new_symbol,
     user_line,
 )
+from leanlstm.pytorch.capture.loops import STEP, Loops, StepsDifferError, Unrolling
 from leanlstm.pytorch.capture.stand_ins import FUNCTIONS, WriteOnly, standing_in
 
 aten = torch.ops.aten
@@ -84,6 +85,13 @@ class Program(NamedTuple):
     example: Callable[[Any], Any]
     failure: Exception | None
 
+    @property
+    def looped_axes(self) -> set[tuple[int, int]]:
+        """Those of the inputs that decide the steps of a loop."""
+        counts = [node.args[0] for node in self.nodes if node.target is torch.ops.leanlstm.step.default]
+        found = {each for n in counts if isinstance(n, fx.Node) for each in n.meta["val"].node.expr.free_symbols}
+        return {(at, axis) for at, own in enumerate(self.symbols) for axis, symbol in enumerate(own) if symbol in found}
+
 
 class Settings(NamedTuple):
     """
@@ -92,12 +100,14 @@ class Settings(NamedTuple):
         decomposes: whether the others are. If not, only those that make a view or change a tensor are.
         most_operators: a capture that gets any longer fails.
         code: the model's own, each with its globals.
+        unrolling: which loops are not to be rolled up.
     """
 
     known: Collection[str]
     decomposes: bool
     most_operators: float
     code: Mapping[CodeType, dict[str, Any]]
+    unrolling: Unrolling
 
 
 def record(
@@ -123,6 +133,8 @@ def record(
                     results = [compat.node_of(each, tracer) for each in function(tensors)]
                 except Exception as error:  # a model may refuse in any way
                     failure = error
+            if failure is None or recorder.loops.failure is not None:
+                recorder.loops.end()
             if failure is None and (caught := recorder.errors + WriteOnly.reads):
                 failure = CaughtError(caught[0])
             nodes = list(tracer.graph.nodes)
@@ -136,6 +148,8 @@ def record(
             torch.export.export(Root(), (real,), dynamic_shapes=(list(open_axes),), strict=False)
         except _Recorded as stop:
             return stop.args[0]
+        except StepsDifferError:
+            raise
         except Exception as error:
             raise ValueError(f"torch.export does not take it: {str(error).partition('The error above')[0]}") from error
     raise AssertionError("torch.export has not called the model")
@@ -197,13 +211,14 @@ class _Recorder(TorchFunctionMode):
         self._assumptions, self._settings, self._mode = assumptions, settings, compat.proxy_mode()
         self._dispatch, self._origin, self._count = self._mode.__torch_dispatch__, "", 0
         self.errors: list[str] = []  # where PyTorch's functions raised
+        self.loops = Loops(assumptions, settings.unrolling)
 
     @contextmanager
     def recording(self) -> Iterator[None]:
         with (
             self._assumptions.answering(),
             compat.dispatching(self._mode, self._operator),
-            standing_in(self._settings.code),
+            standing_in(self._settings.code, self.loops),
             self,
         ):
             yield
@@ -216,14 +231,14 @@ class _Recorder(TorchFunctionMode):
                 return WriteOnly("it computes in NumPy with a tensor that depends on the inputs; use tensor operations")
             with compat.outside_capture():
                 return func(constant, *args[1:], **(kwargs or {}))
-        self._assumptions.assigning = func is Tensor.__setitem__
+        self._assumptions.assigning, self._assumptions.in_function = func is Tensor.__setitem__, True
         try:
-            return FUNCTIONS.get(func, func)(*args, **(kwargs or {}))
+            return self.loops.call(FUNCTIONS.get(func, func), *args, **(kwargs or {}))
         except (RuntimeError, IndexError, ValueError, AssertionError):
             self.errors.append(user_line())
             raise
         finally:
-            self._assumptions.assigning = False
+            self._assumptions.assigning = self._assumptions.in_function = False
 
     def _operator(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name, kwargs, outer = name_of(func), kwargs or {}, self._origin
@@ -283,6 +298,8 @@ class _Recorder(TorchFunctionMode):
         for each in tensors_in(result):
             if name != "copy_" and compat.is_fake(each):
                 setattr(each, NOTE, note)
+                if not any(each is given for given in inputs):
+                    setattr(each, STEP, self.loops.current)
         return result
 
 

@@ -17,8 +17,10 @@ from torch import Tensor
 from leanlstm.pytorch import compat
 from leanlstm.pytorch.capture import operators
 from leanlstm.pytorch.capture.assumptions import expression, is_the_models, user_line
+from leanlstm.pytorch.capture.loops import Loops, scan, while_loop
 
 SYMBOLIC: dict[type, type] = {torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool}
+CLASSES = frozenset({"int", "float", "range", "zip", "enumerate"})
 READING = "getattr getitem iter next len contains bool index float array eq ne lt le gt ge neg abs"
 ARITHMETIC = "add sub mul truediv floordiv mod pow matmul"
 
@@ -53,20 +55,26 @@ for _name in (*READING.split(), *(side + name for name in ARITHMETIC.split() for
 
 
 @contextmanager
-def standing_in(code: Mapping[CodeType, dict[str, Any]]) -> Iterator[None]:
+def standing_in(code: Mapping[CodeType, dict[str, Any]], loops: Loops) -> Iterator[None]:
     """For what a mode of PyTorch's cannot intercept. `code` is the model's own, each with its globals."""
     with ExitStack() as stack:
         WriteOnly.reads.clear()
         stack.enter_context(compat.overridden(torch, cond=_cond))
         stack.enter_context(compat.overridden(math, sqrt=partial(_square_root, math.sqrt)))
-        stack.enter_context(compat.overridden(Tensor, contiguous=_contiguous))
+        stack.enter_context(compat.overridden(Tensor, contiguous=_contiguous, __iter__=_iterator(loops)))
+        control = {"scan": partial(scan, loops), "while_loop": while_loop}
+        for name, holder in compat.holders_of(control, code.values()):
+            stack.callback(holder.__setitem__, name, holder[name])
+            holder[name] = control[holder[name].__name__]
+        own = {"len": partial(_length, loops), "isinstance": _is_instance, "int": _Int, "float": _Float}
+        own |= loops.builtins()
         stack.enter_context(compat.overridden(torch.SymInt, __hash__=_hash(torch.SymInt.__hash__)))
         for_numpy = {name: partialmethod(_fixed_for, getattr(np, name)) for name in ("sqrt", "log", "log2", "log10")}
         for symbolic in SYMBOLIC:
             stack.enter_context(compat.overridden(symbolic, __format__=lambda number, _: str(number), **for_numpy))
         as_types = {(id(names), name) for each, names in code.items() for name in _not_only_called(each)}
         for names in code.values():
-            for name, function in {"len": _length, "isinstance": _is_instance, "int": _Int, "float": _Float}.items():
+            for name, function in own.items():
                 if name not in names and (id(names), name) not in as_types:
                     names[name] = function
                     stack.callback(names.pop, name)
@@ -74,9 +82,9 @@ def standing_in(code: Mapping[CodeType, dict[str, Any]]) -> Iterator[None]:
 
 
 def _not_only_called(code: CodeType) -> Iterator[str]:
-    """Which of `int` and `float` it passes on, such as for a dtype, where only the real one would do."""
-    for each in dis.get_instructions(code) if {"int", "float"} & {*code.co_names} else ():
-        if each.opname == "LOAD_GLOBAL" and each.argval in ("int", "float") and not (each.arg or 0) & 1:
+    """Which of those classes it passes on, such as for a dtype, where only the real one would do."""
+    for each in dis.get_instructions(code) if CLASSES & {*code.co_names} else ():
+        if each.opname == "LOAD_GLOBAL" and each.argval in CLASSES and not (each.arg or 0) & 1:
             yield each.argval
 
 
@@ -106,7 +114,13 @@ def _contiguous(x: Tensor, **options: Any) -> Tensor:
     return torch.ops.aten.contiguous(x, **options)
 
 
-def _length(value: Any) -> Any:
+def _iterator(loops: Loops) -> Callable[[Tensor], Iterator[Tensor]]:
+    return lambda x: loops.iterate(x, sys._getframe(1))
+
+
+def _length(loops: Loops, value: Any) -> Any:
+    if (count := loops.length(value)) is not None:
+        return count
     return value.shape[0] if isinstance(value, Tensor) and value.ndim else builtins.len(value)
 
 

@@ -61,13 +61,31 @@ class SharingBuilder(GraphBuilder):
 
     Attributes:
         sources: the inputs on whose values, and not only shapes, each value depends.
+        lasts: for a value of a loop's last step, what stands for it after the loop.
+        unusable: the values of its other steps, with what to raise if they are read.
     """
 
     def __init__(self, inputs: Sequence[Port], given: Mapping[str, Part]) -> None:
         super().__init__(inputs)
         self.parts = dict(given)
         self.sources = {value: frozenset([value]) for value in range(len(inputs))}
+        self.lasts: dict[int, int] = {}
+        self.unusable: dict[int, Exception] = {}
         self._added: dict[Node, list[int]] = {}
+
+    @property
+    def mark(self) -> int:
+        return len(self._nodes)
+
+    def put_back(self, nodes: Sequence[Node]) -> None:
+        self._nodes += nodes
+
+    def take_since(self, mark: int) -> list[Node]:
+        """Removes the latest nodes. No later one shares them."""
+        taken, self._nodes[mark:] = self._nodes[mark:], []
+        gone = {node.outputs[0] for node in taken}
+        self._added = {node: made for node, made in self._added.items() if made[0] not in gone}
+        return taken
 
     def add_node(self, node: Node, reals: Sequence[bool]) -> list[int]:
         key = node if node.op in ("require", "foreign") else node._replace(label="")
@@ -111,7 +129,11 @@ class Translation:
     def number(self, given: Any) -> int:
         """The graph's value for it."""
         if isinstance(given, Value):
-            return self.builder.constant(self.array(given)) if given.number is None else given.number
+            if given.number is None:
+                return self.builder.constant(self.array(given))
+            if given.number in self.builder.unusable:
+                raise self.builder.unusable[given.number]
+            return self.builder.lasts.get(given.number, given.number)
         if isinstance(given, sympy.Basic):
             try:
                 return evaluate(self.builder, given, self.symbols)

@@ -1,10 +1,10 @@
 """A whole PyTorch model as a graph, with the trials that whatever is made of that must pass."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+import warnings
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import chain
 from typing import Any
 
 import torch
@@ -18,11 +18,13 @@ from leanlstm.core.text import escaped
 from leanlstm.graph import Graph, Port
 from leanlstm.pytorch.capture.aten import IN_ONNX, KNOWN
 from leanlstm.pytorch.capture.importer import Choices, Importer
+from leanlstm.pytorch.capture.loops import StepsDifferError, Unrolling
 from leanlstm.pytorch.capture.nesting import Path, dotted, flattened
 from leanlstm.pytorch.capture.operators import CAPTURED
-from leanlstm.pytorch.capture.other_calls import disturbed, other_calls
+from leanlstm.pytorch.capture.other_calls import disturbed, other_calls, other_lengths
 from leanlstm.pytorch.capture.reader import ITEMS, Context, Foreign
 from leanlstm.pytorch.capture.recording import Program, Settings, quietly, record
+from leanlstm.pytorch.capture.shortening import MOST_CALLS, MOST_SHORTENINGS, SHORTENING, TooLongError, cut, limited
 from leanlstm.pytorch.capture.signature import Signature, distinct
 from leanlstm.pytorch.capture.state import STARTED, State, followed_axes, name_of, with_rows_of_inputs
 from leanlstm.pytorch.capture.values import DTYPES, SharingBuilder, Value
@@ -39,6 +41,7 @@ from leanlstm.pytorch.side_effects import global_generators, seeded
 from leanlstm.pytorch.stock import RECURRENT
 from leanlstm.pytorch.survey import survey
 from leanlstm.pytorch.weights import effective_weights, label, read_part
+from leanlstm.runtime import PackedGraph
 
 MOST_OBSTACLES = 40  # in a message
 DRAWS = 64  # calls that must agree, of a model that draws from a generator of Python's or NumPy's
@@ -48,8 +51,31 @@ def checked_graph(model: Any, sample: Any, dynamic_shapes: Any = None) -> tuple[
     """For the engine, with its state. Its maps keep their forms."""
     if sample is None:
         raise ValueError("a PyTorch model is captured, which takes a sample: Model(model, sample)")
-    capture = Capture(model, sample, dynamic_shapes)
-    return capture.for_engine(), capture.state
+    capture, graph = _from_a_short_sample(model, sample, dynamic_shapes)
+    for where, reason in capture.unrolling.reasons.items():
+        steps = capture.unrolling.seen[where]
+        warnings.warn(escaped(f"leanlstm: the loop at {where} keeps its {steps} steps, as {reason}"), stacklevel=3)
+    return graph, capture.state
+
+
+def _from_a_short_sample(model: Any, sample: Any, dynamic_shapes: Any) -> tuple["Capture", Graph]:
+    """A capture calls the model a dozen times. Its graph is right for all that it takes, which must include `sample`."""
+    length = None
+    for _ in range(MOST_SHORTENINGS):
+        try:
+            capture = Capture(model, sample, dynamic_shapes, shortened=(length, MOST_CALLS))
+            graph = capture.for_engine()
+            if length is not None:
+                PackedGraph.of(graph).run(capture.whole_sample)
+        except TooLongError as error:
+            length = error.length // SHORTENING
+        except Exception:  # a model may refuse a short input in any way
+            if length is None:
+                raise
+            break
+        else:
+            return capture, graph
+    return (capture := Capture(model, sample, dynamic_shapes)), capture.for_engine()
 
 
 class Capture:
@@ -57,6 +83,7 @@ class Capture:
     Args:
         for_onnx: leave it to ONNX to run what the engine cannot, or not as well.
         most_operators: a call with more is not captured.
+        shortened: a length for the sample's longest axes, and the most functions that a call of that may take.
 
     Attributes:
         graph: its parts are without their rounding, where a comparison can be strict.
@@ -64,6 +91,7 @@ class Capture:
         state: the input that each state output feeds.
         foreign: the calls that the engine cannot run, by the first output of their nodes.
         obstacles: all else that is in the way.
+        unrolling: what became of the model's Python loops.
     """
 
     def __init__(
@@ -74,6 +102,7 @@ class Capture:
         *,
         for_onnx: bool = False,
         most_operators: float = math.inf,
+        shortened: tuple[int | None, float] = (None, math.inf),
     ) -> None:
         copy = copy_model(model, remedy="export the module inside it", device=CPU)
         if not callable(copy):
@@ -95,9 +124,14 @@ class Capture:
         self._exact = {name: unrounded(part) for name, part in self.parts.items()}
         self._signature = Signature(copy, moved(sample, CPU))
         self._sample, self._open_axes = list(self._signature.inputs.values()), self._signature.open_axes(dynamic_shapes)
+        self._sample, first = cut(self._sample, shortened[0]), list[Tensor]()
+
+        def first_call() -> None:
+            with limited(self._sample, shortened[1]):
+                first.extend(self._plain_call(self._sample).values())
+
         with seeded():
-            first: list[Tensor] = []
-            self._variables = Variables(copy, lambda: first.extend(self._plain_call(self._sample).values()))
+            self._variables = Variables(copy, first_call)
         self._rounded = None if skips_work(self.parts.values()) or not for_onnx else _arrays(first)
         for module in convolutions.values():
             uninstall(module)
@@ -105,27 +139,58 @@ class Capture:
             slip_in(module, CAPTURED[stock_class(module)])
             vars(module)["_leanlstm"] = Accelerator(module, self._exact[name], name, Conversion(threads=1))
 
-        self._settings = Settings({*KNOWN, *ITEMS}, not for_onnx, most_operators, self._variables.code)
+        self.unrolling = Unrolling()
+        self._settings = Settings({*KNOWN, *ITEMS}, not for_onnx, most_operators, self._variables.code, self.unrolling)
         self._leaves_out = IN_ONNX if for_onnx else frozenset()
         self._outputs: dict[str, Tensor] = {}
+        self._looped_axes: set[tuple[int, int]] = set()
         self.obstacles: list[str] = []
         self._carried: list[Path] = []
         self._is_outdated = self._has_every_way = False
         self._state: State
         with seeded():
             unsteady = self._try(sample)
-            self._carried = list(self._state.candidates)
             self._followed: dict[Path, dict[int, tuple[int, int]]] = {}
-            if self._carried:
-                self._find_state()
-            if not self._carried and self._state.repeats:
-                self._state.start_afresh()
-            self._is_outdated = True
-            while self._is_outdated:
-                self._is_outdated = False
-                self._import(final=True)
+            self._capture()
+            if self.unrolling.rolled and (flaw := self._flaw_of_loops()):
+                self.unrolling.leave_all(flaw)
+                self._capture()
         self._state.reset()
         self.obstacles += [] if self._carried else unsteady
+
+    def _capture(self) -> None:
+        """Again for each loop that turns out to need more care."""
+        while True:
+            try:
+                self._carried = list(self._state.candidates)
+                if self._carried:
+                    self._find_state()
+                if not self._carried and self._state.repeats:
+                    self._state.start_afresh()
+                self._is_outdated = True
+                while self._is_outdated:
+                    self._is_outdated = False
+                    self._import(final=True)
+            except StepsDifferError as error:
+                self.unrolling.note(error)
+            else:
+                return
+
+    def _flaw_of_loops(self) -> str | None:
+        """Three steps do not show all that Python can do, so the loops are proved at other lengths."""
+        if self.obstacles:
+            return self.obstacles[0]
+        if self.foreign:  # the engine refuses it either way
+            return "ONNX Runtime runs a part of the model" if self._leaves_out else None
+        self._state.reset()
+        lengths = other_lengths(self._sample, self._looped_axes, max(self.unrolling.rolled.values()))
+        trials = [self._trial("the sample", self._sample), *self._trials_of(lengths)]
+        self._state.reset()
+        try:
+            require_agreement(self.graph, [trials[0], *(each._replace(may_refuse=True) for each in trials[1:])])
+        except ValueError as error:
+            return f"as one loop, {error}"
+        return None
 
     def for_engine(self, *, thorough: bool = True) -> Graph:
         """Raises ValueError with all that is in the way. Unless `thorough`, it is tried on the sample alone."""
@@ -147,6 +212,12 @@ class Capture:
         stored = {name: own for name, part in found for plain, own in self._convolutions if is_same_layer(part, plain)}
         return self.graph.with_parts(stored | self.parts)
 
+    @property
+    def whole_sample(self) -> dict[str, Array]:
+        """As the graph takes it."""
+        given = _arrays([*self._signature.inputs.values(), *self._state.current(self._carried)])
+        return {port.name: array for port, array in zip(self.graph.inputs, given, strict=True)}
+
     def trials(self) -> Iterator[Trial]:
         """One at a time, since outputs may be large. The calls follow each other, so any memory of them would show."""
         advice = f". A call changes {changed}" if (changed := self._state.changed_names) else ""
@@ -159,15 +230,20 @@ class Capture:
             yield self._trial("a second call with the sample", self._sample)._replace(advice=advice)
         self._state.reset()
         others = other_calls(self._sample, self.graph.inputs[: len(self._sample)])
-        for index, (words, tensors) in enumerate(chain([("other values", disturbed(self._sample))], others)):
+        for trial in self._trials_of([("other values", disturbed(self._sample))]):
+            # A graph that lacks some ways is of use only if they are rare.
+            yield trial._replace(advice=advice, may_refuse=self._has_every_way)
+        yield from (trial._replace(advice=advice, may_refuse=True) for trial in self._trials_of(others))
+        self._state.reset()
+
+    def _trials_of(self, calls: Iterable[tuple[str, Sequence[Tensor]]]) -> Iterator[Trial]:
+        for words, tensors in calls:
             try:
                 trial = self._trial(words, tensors)
             except Exception:  # a model may refuse an input in any way, of which NaN is one
                 continue
             if not any(torch.as_tensor(each).isnan().any() for each in trial.expected):
-                # A graph that lacks some ways is of use only if they are rare.
-                yield trial._replace(advice=advice, may_refuse=bool(index) or self._has_every_way)
-        self._state.reset()
+                yield trial
 
     def _trial(self, words: str, tensors: Sequence[Tensor]) -> Trial:
         given = _arrays([*tensors, *self._state.current(self._carried)])
@@ -293,6 +369,7 @@ class Capture:
         axes = [dict.fromkeys(self._followed.get(path, ()), torch.export.Dim.AUTO) for path in self._carried]
         self._state.prepare(first=STARTED in self._carried and choices[:1] == (False,))
         program = record(function, self._sample + state, self._open_axes + axes, choices, self._settings)
+        self._looped_axes |= program.looped_axes
         names, hides_more = self._state.surprises()
         obstacles += [f"for some inputs a call changes {name!r}, which the sample does not show" for name in names]
         self._is_outdated |= hides_more
