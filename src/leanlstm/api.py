@@ -100,7 +100,8 @@ class Model(PackedModel):
         _check_recipe(recipe)
         if (search := sys.modules.get("leanlstm.search")) and isinstance(source, search.Result):
             state, dynamic_shapes = source._state if state is None else state, dynamic_shapes or source._dynamic_shapes
-            source = source.model
+            source = source._whole or source.model
+            dynamic_shapes = None if isinstance(source, PackedModel) else dynamic_shapes
         _check_dynamic_shapes(source, dynamic_shapes)
         if (kind := _kind_of_file(source)) == "leanlstm":
             source = _load_whole(ModelFile(source))
@@ -297,7 +298,11 @@ def optimize(
         return replace(search.optimize(trials, job, clock), _state=state)
     if state is not None:
         raise ValueError("state= names the inputs and outputs of an ONNX model; for a PyTorch one, carry it in call=")
-    _pytorch(model)
+    if _pytorch(model).may_have_its_own_cell(model) and include is exclude is None:
+        from leanlstm.search.hosts.loops import LoopHost
+
+        loops = LoopHost(model, call, threads, dynamic_shapes)
+        return replace(search.optimize(loops, job, clock), _whole=loops.result)
     from leanlstm.search.hosts.pytorch import TorchHost
 
     with TorchHost(

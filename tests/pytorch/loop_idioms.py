@@ -166,12 +166,12 @@ def layer_norm(m, x):
 @rolled("scan")
 def with_a_fixed_gate(m, x):
     h = c = zeros(x)
-    i = m.x(x[:, 0])[:, :8].sigmoid()
+    i, outputs = m.x(x[:, 0])[:, :8].sigmoid(), []
     for row in x.unbind(1):
         f, o, g, _ = (torch.addmm(m.h.bias, h, m.h.weight.T) + row @ m.x.weight.T).chunk(4, 1)
         c = f.sigmoid() * c + i * g.tanh()
-        h = o.sigmoid() * c.tanh()
-    return h
+        outputs.append(h := o.sigmoid() * c.tanh())
+    return torch.stack(outputs, 1)
 
 
 @rolled("scan")

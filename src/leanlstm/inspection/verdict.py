@@ -29,6 +29,7 @@ class Verdict:
         obstacle: why it cannot run the whole model, or None.
         bound: the speed-up if all that it can run took no time; None if that is everything.
         int8_speedup: measured with every weight matrix in int8, whatever the error; None if there is no such layer.
+        only_as_a_model: whether the module itself cannot be made faster, and that gain is a Model's.
     """
 
     seconds: float
@@ -37,6 +38,7 @@ class Verdict:
     obstacle: str | None
     bound: float | None
     int8_speedup: float | None
+    only_as_a_model: bool = False
 
     @classmethod
     def of(cls, seconds: float, costs: Iterable[Cost], obstacle: str | None, int8_speedup: float | None) -> "Verdict":
@@ -64,4 +66,7 @@ class Verdict:
             lines.append(f"What is left bounds the gain: it can be at most about {self.bound:.1f}x.")
         if self.int8_speedup is not None:
             lines.append(f"In int8 it ran at {self.int8_speedup:.1f}x. That is unchecked; optimize finds what is safe.")
+        if self.only_as_a_model:
+            took = self.seconds / (self.int8_speedup or 1) * 1e6
+            lines.append(f"Its cell runs in Python, so the gain is in leanlstm.Model(result): about {took:,.1f} us.")
         return "\n".join(lines)

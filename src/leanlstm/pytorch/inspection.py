@@ -20,7 +20,7 @@ def inspect(model: object) -> Inspection:
     targets, skipped = found.targets, found.skipped
     if not any(isinstance(module, RECURRENT) for module in targets.values()):
         targets = {name: module for name, module in targets.items() if accelerator_of(module) is not None}
-        alone = "linear layers are converted only beside an LSTM, a GRU or an RNN"
+        alone = "linear layers are converted only beside an LSTM, a GRU or an RNN; optimize takes your own cells too"
         skipped = skipped | dict.fromkeys((name for name in found.targets if name not in targets), alone)
     entries = tuple(_entry(name, module, found) for name, module in targets.items())
     return Inspection(entries, skipped, _tensor_bytes(found))

@@ -41,6 +41,13 @@ class Survey:
             raise ValueError(f"found no nn.LSTM or nn.LSTMCell to convert, nor a GRU or RNN{ending}")
 
 
+def may_have_its_own_cell(model: object) -> bool:
+    """Whether it can be called and has weights, but none of PyTorch's recurrent layers."""
+    modules = survey(model).modules
+    has_weights = any(compat.parameters(each) or compat.buffers(each) for each in modules)
+    return callable(model) and has_weights and not any(isinstance(each, RECURRENT) for each in modules)
+
+
 def survey(
     model: object,
     include: Patterns = None,

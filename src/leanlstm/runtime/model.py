@@ -106,6 +106,11 @@ class ModelStream:
         shown = [outputs[at] for at in self._shown] or [each.copy() for each in outputs]
         return shown[0] if len(shown) == 1 else tuple(shown)
 
+    @property
+    def state(self) -> dict[str, Array]:
+        """A copy, by the names of the inputs. `model.stream(**state)` goes on from it."""
+        return {name: each.copy() for name, each in self._state.items()}
+
     def reset(self) -> None:
         """Back to the state that it began with."""
         self._state = self._first

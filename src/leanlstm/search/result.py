@@ -36,6 +36,7 @@ class Result:
     # As `optimize` was given them, for a Model of the result.
     _state: Any = None
     _dynamic_shapes: Any = None
+    _whole: Any = None  # that Model itself, where only it has the gain
 
     @property
     def notes(self) -> list[str]:

@@ -2,6 +2,8 @@
 
 import warnings
 from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -45,10 +47,14 @@ def of_onnx(path: Any, sample: Any) -> Verdict:
 def of_pytorch(model: Any, sample: Any, whole: Callable[[Any, Recipe], Callable[..., Any]]) -> Verdict:
     """`whole` makes a Model of it."""
     from leanlstm.pytorch.profiling import costs_of
+    from leanlstm.pytorch.survey import may_have_its_own_cell
+    from leanlstm.search.hosts.loops import LoopHost
     from leanlstm.search.hosts.pytorch import TorchHost
 
-    with TorchHost(model) as host, host.threads():
+    with nullcontext(LoopHost(model)) if may_have_its_own_cell(model) else TorchHost(model) as host, host.threads():
         sample = as_request(host, sample, "the sample")
+        if host.gains_only_as_a_model:
+            host.first_call(sample)
         run = host.timed(sample)
         seconds = race({"": run}, seconds=SECONDS / 2)[""]
         costs = costs_of(host.model, run, _runs(seconds))
@@ -59,7 +65,7 @@ def of_pytorch(model: Any, sample: Any, whole: Callable[[Any, Recipe], Callable[
         except (ValueError, TypeError, ImportError) as error:
             return Verdict.of(seconds, costs, str(error).partition("\n")[0], _gain_in_int8(host, sample))
         gain = laps({"original": run, "whole": call}, seconds=SECONDS, rounds=ROUNDS).gain("whole", "original")
-        return Verdict.of(seconds, costs, None, gain.ratio)
+        return replace(Verdict.of(seconds, costs, None, gain.ratio), only_as_a_model=host.gains_only_as_a_model)
 
 
 def of_session(session: Runnable, sample: Any, obstacle: str | None, host: Host | None = None) -> Verdict:

@@ -13,6 +13,10 @@ INTERRUPTION = "The search was interrupted; this is the best that had been check
 UNRELIABLE = "The timing is unreliable, since {}; time the result yourself before you count on its speed."
 OUT_OF_TIME = "The search ran out of time; more minutes may find a faster plan."
 AS_A_MODEL = "As leanlstm.Model(result, request), without PyTorch, a request takes {} us: about {:.1f}x as fast."
+ONLY_AS_A_MODEL = (
+    "The module runs its own cell in Python, so result.model is the original. The gain is in leanlstm.Model(result), "
+    "where a request takes {} us: about {:.1f}x as fast."
+)
 GUARDED = "error in ids or in what can change"
 UNCHECKED = "no held-back sample reaches it, so a change could not be checked"
 UNSEEN = "the check hardly notices if it is gone, so a change could not be checked"

@@ -3,7 +3,6 @@
 The steps are marked in the capture, and `rolling.py` makes one loop of them if they are alike.
 """
 
-import builtins
 import itertools
 import sys
 from collections import Counter, deque
@@ -181,7 +180,9 @@ class Loops:
                 x, index = args[0], _without_single_slices(args[1] if isinstance(args[1], tuple) else args[1:2])
                 if any(map(_is_open, index)) and not any(isinstance(each, Tensor | list) for each in index):
                     view = Tensor.__getitem__(x, index)  # __setitem__ would fix the index
-                    return view if len(args) < 3 else (view.copy_ if isinstance(args[2], Tensor) else view.fill_)(args[2])
+                    return (
+                        view if len(args) < 3 else (view.copy_ if isinstance(args[2], Tensor) else view.fill_)(args[2])
+                    )
         return function(*args, **named)
 
     def joined(self, pieces: Sequence[Tensor], axis: int, stacks: bool) -> Tensor:
@@ -223,10 +224,10 @@ class Loops:
             return range(*given)
         return Steps(self, count, lambda at: start + at * stride)
 
-    def _zip(self, *given: Any, **named: Any) -> Any:
+    def _zip(self, *given: Any, strict: bool = False) -> Any:
         found = [each for each in map(self._along, given) if each is not None]
         if not given or len(found) < len(given) or any(each.count != found[0].count for each in found):
-            return builtins.zip(*given, **named)
+            return zip(*given, strict=strict)
         return Steps(self, found[0].count, lambda at: tuple(each.item(at) for each in found))
 
     def _enumerate(self, iterable: Any, start: int = 0) -> Any:

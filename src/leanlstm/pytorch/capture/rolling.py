@@ -60,12 +60,13 @@ class Roller:
         self._rows = dict(zip(made, outputs[len(taken) :], strict=True))
         lasts = {value: g("gather", rows, np.array(-1), np.array(0)) for value, rows in self._rows.items()}
         unusable = {*self._own, *self._carried, *(a for b, a in self._first.items() if b in self._own)}
+        unusable |= {each for each in made if self._unchecked(each) in taken}
         g.lasts |= lasts | dict(zip(body.results, outputs[: len(taken)], strict=False))
         g.unusable |= dict.fromkeys(unusable, StepsDifferError(self._where, "some of its steps are used apart"))
 
     def sequence(self, values: Sequence[int]) -> int:
         """What all steps have in the place of those of the three."""
-        first, second, third = values
+        first, second, third = map(self._unchecked, values)
         if third not in self._rows or self._earlier.get(third) != second or not self._unify(second, first):
             self._differ("what it gathers differs from step to step")
         return self._rows[third]

@@ -51,15 +51,15 @@ def checked_graph(model: Any, sample: Any, dynamic_shapes: Any = None) -> tuple[
     """For the engine, with its state. Its maps keep their forms."""
     if sample is None:
         raise ValueError("a PyTorch model is captured, which takes a sample: Model(model, sample)")
-    capture, graph = _from_a_short_sample(model, sample, dynamic_shapes)
+    capture, graph = captured(model, sample, dynamic_shapes)
     for where, reason in capture.unrolling.reasons.items():
         steps = capture.unrolling.seen[where]
         warnings.warn(escaped(f"leanlstm: the loop at {where} keeps its {steps} steps, as {reason}"), stacklevel=3)
     return graph, capture.state
 
 
-def _from_a_short_sample(model: Any, sample: Any, dynamic_shapes: Any) -> tuple["Capture", Graph]:
-    """A capture calls the model a dozen times. Its graph is right for all that it takes, which must include `sample`."""
+def captured(model: Any, sample: Any, dynamic_shapes: Any) -> tuple["Capture", Graph]:
+    """A capture calls the model a dozen times, so a long sample is cut. The graph must take it all the same."""
     length = None
     for _ in range(MOST_SHORTENINGS):
         try:

@@ -43,6 +43,7 @@ class Host(Protocol):
     remembers: bool
     longest_stream: int
     whole: bool
+    gains_only_as_a_model: bool
     notes: Sequence[str]
     answers: Sequence[Array]
     free_embeddings: dict[str, Array]

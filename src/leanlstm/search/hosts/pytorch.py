@@ -1,9 +1,8 @@
 """A PyTorch model as a search sees it: named parts to exchange, and calls that can be compared and timed."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import nullcontext
 from dataclasses import replace
-from functools import partial
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -17,12 +16,11 @@ from leanlstm.core import Part
 from leanlstm.core.arrays import Array
 from leanlstm.core.embedded import EmbeddedNetwork, without_embedding
 from leanlstm.core.patterns import Patterns, listed
-from leanlstm.machine import changing
 from leanlstm.nn.train.batches import EndlessBatches
 from leanlstm.nn.train.fine_tuning import Trainer
 from leanlstm.nn.train.on_device import ModelOnDevice, usable_device
 from leanlstm.pytorch import compat, samples
-from leanlstm.pytorch.copying import CPU, copy_model, detached_copy, device_of
+from leanlstm.pytorch.copying import CPU, copy_model, device_of
 from leanlstm.pytorch.embeddings import Embeddings, give_rows, rows_of
 from leanlstm.pytorch.entry_points import EntryPoints
 from leanlstm.pytorch.factored import Factored
@@ -32,19 +30,19 @@ from leanlstm.pytorch.patching.classes import slip_in
 from leanlstm.pytorch.patching.convert import Snapshot, all_or_nothing, install, restore, uninstall
 from leanlstm.pytorch.patching.dropped_layers import spare_layers
 from leanlstm.pytorch.patching.no_ops import SHORTCUTS, take_shortcuts
-from leanlstm.pytorch.readings import FORMS, Reading, SampleError, readings, with_batch_axis
-from leanlstm.pytorch.side_effects import Memory, global_generators, seeded
+from leanlstm.pytorch.side_effects import Memory, seeded
 from leanlstm.pytorch.stock import RECURRENT
 from leanlstm.pytorch.survey import Survey, survey
 from leanlstm.pytorch.tapping import recording_outputs, tapped
 from leanlstm.pytorch.traversal import find_modules
 from leanlstm.pytorch.weights import effective_weights, label, read_part, to_array
+from leanlstm.search.hosts.module import ModuleHost
 from leanlstm.search.hosts.whole_model import WholeModel
 
 T = TypeVar("T")
 
 
-class TorchHost:
+class TorchHost(ModuleHost):
     """Trials run on a copy of the model or, with `inplace`, on the model itself until `close` puts it back.
 
     Attributes:
@@ -61,12 +59,11 @@ class TorchHost:
         remembers: Whether a call changes what the next one gives, as `first_call` found.
         longest_stream: The most calls through which such a state has been carried.
         whole: Whether all of a result runs in the engine, and not only its parts.
+        gains_only_as_a_model: Whether `finish` gives the original, and the times are those of a Model.
         notes: What the user should know of how the model is run, once `first_call` is made.
     """
 
-    whole = False
-    notes: Sequence[str] = ()
-    answers: Sequence[Array] = ()
+    whole = gains_only_as_a_model = False
 
     def __init__(
         self,
@@ -79,8 +76,7 @@ class TorchHost:
         inplace: bool = False,
         device: Any = None,
     ) -> None:
-        if call is not None and not callable(call):
-            raise TypeError(f"call= must be a function of (model, sample), not {type(call).__name__}")
+        super().__init__(call, threads)
         if any(map(spare_layers, find_modules(model))):
             if inplace:
                 raise ValueError("some of this model's layers were dropped; pass leanlstm.restore(model) in its place")
@@ -92,7 +88,7 @@ class TorchHost:
                 raise ValueError(f"the result runs on the CPU, so inplace=True does not go with a model on {home}")
             model = copy_model(model, remedy="move it to the CPU first", device=CPU)
         self._whole: WholeModel | None = None
-        self._original, self._call, self._threads, self._inplace = model, call, threads, inplace
+        self._original, self._inplace = model, inplace
         self.model = model if inplace else copy_model(model)
         # Each is read twice, and may be an iterator.
         include, exclude = (None if each is None else listed(each) for each in (include, exclude))
@@ -129,9 +125,7 @@ class TorchHost:
         self._in_use: dict[str, Part] = {}
         self._installed: dict[str, dict[Part, Snapshot]] = {name: {} for name in found.targets}
         self._idle = [module for module in found.modules if type(module) in SHORTCUTS]
-        self._closed = self._has_shortcuts = self.remembers = False
-        self._streamed: int | None = None  # calls since the state was put back, while it is being carried
-        self.longest_stream = 0
+        self._closed = self._has_shortcuts = False
         try:
             for module in found.modules:
                 module.eval()
@@ -191,37 +185,6 @@ class TorchHost:
 
     use_as_result = use  # the working model is always just what `finish` would make
 
-    def output(self, sample: Any) -> Any:
-        """What the model returns for `sample`, under the same conditions as in every other trial."""
-        with torch.no_grad(), self.calling(sample) as output:
-            return samples.private_copy(output)
-
-    def arrays(self, value: Any) -> Outputs:
-        """Those in an output or a sample."""
-        return samples.arrays_in(value)
-
-    def with_arrays(self, sample: Any, arrays: Outputs) -> Any:
-        """A copy of the sample that has these in place of some of its own `arrays`."""
-        own = {path: leaf for path, leaf in samples.leaves(sample) if path in arrays}
-        return detached_copy(sample, {id(leaf): _like(leaf, arrays[path]) for path, leaf in own.items()})
-
-    @contextmanager
-    def streaming(self) -> Iterator[None]:
-        """Inside, a model that `remembers` keeps its state from each call of `output` or `capture` to the next."""
-        self._recall()
-        self._streamed = 0 if self.remembers else None
-        try:
-            yield
-        finally:
-            self._streamed = None
-            self._memory.recall()
-
-    @contextmanager
-    def calling(self, sample: Any, within: AbstractContextManager[None] | None = None) -> Iterator[Any]:
-        """The model's output, with its graph if gradients are enabled. What the model changed is put back on exit."""
-        with self._equal_conditions(), within or nullcontext():
-            yield self._run(samples.moved(sample, CPU))
-
     def evaluate(self, function: Callable[[Any], T]) -> T:
         """`function(model)`, under those same conditions."""
         watching = nullcontext() if self._evaluated else self._entry_points.watching()
@@ -232,47 +195,9 @@ class TorchHost:
         return result
 
     def capture(self, sample: Any) -> dict[str, list[Call]]:
-        """What reached each part during `sample`, in order. A part that was never called has an empty list."""
         with self._equal_conditions(), torch.no_grad(), tapped(self._survey.targets) as calls:
             self._run(sample)
         return calls
-
-    def timed(self, sample: Any) -> Callable[[], object]:
-        """A call of the working model, with whichever parts are in use when it is made, and as little else as can be.
-
-        One trial shows what the model changes: its input, what it remembers, the global random generators.
-        Only those are renewed for each call.
-        """
-        probe = samples.private_copy(sample)
-        with self._equal_conditions(), torch.no_grad():
-            input_memory, generators = Memory(probe), global_generators()
-            self._bind(probe)()
-            changes_input = bool(input_memory.changes())
-            remembered = self._memory.changes()
-            draws = any(generator.changed() for generator in generators)
-
-        sample = samples.private_copy(sample)
-        run = self._bind(sample)
-        is_enabled, set_enabled = torch.is_grad_enabled, compat.set_grad_enabled
-
-        def plain(run: Callable[[], object] = run) -> object:
-            enabled = is_enabled()
-            set_enabled(False)  # torch.no_grad itself would take as long as a step of a small network
-            try:
-                return run()
-            finally:
-                set_enabled(enabled)
-
-        def renewed() -> object:
-            for record in remembered:
-                record.put_back()
-            call = self._bind(samples.private_copy(sample)) if changes_input else run
-            if not draws:
-                return plain(call)
-            with seeded():
-                return plain(call)
-
-        return changing(renewed if changes_input or remembered or draws else plain, _views(sample))
 
     def take_graph(self, sample: Any) -> bool:
         """Captures the whole model if it can, for `timed_whole` to call on that sample."""
@@ -290,44 +215,6 @@ class TorchHost:
         embedded = {name: part for name, part in parts.items() if isinstance(part, EmbeddedNetwork)}
         alike = {name: part.with_tables_of(self.free_embeddings[part.embedding]) for name, part in embedded.items()}
         return self._whole.call_with({**parts, **alike})
-
-    def reading(self, sample: Any, *, is_a_row: bool) -> Callable[[Any], Any]:
-        """What makes inputs of samples like this one. Only if the model does not take it as it is, is it changed."""
-        is_tensor = isinstance(sample, torch.Tensor)
-        if self._call is not None or (is_tensor and not is_a_row):
-            return lambda each: each
-        failure: Exception | None = None
-        try:
-            self.capture(self.keep(sample))
-            return lambda each: each
-        except Exception as error:
-            failure = error
-        if is_a_row:  # the batch is the axis that leaves the layers the most steps
-            chosen = max(with_batch_axis(sample), key=lambda each: self._steps_under(each, sample))
-            options: Iterable[Reading] = [chosen]
-        else:
-            options = readings(self.model, sample)
-        for option in options:
-            if self._steps_under(option, sample):
-                self.notes = [f"Each sample {option.meaning}."]
-                return option.apply
-        problem = f"a {type(sample).__name__} ({type(failure).__name__}: {failure})"
-        raise SampleError(f"the model does not take the first sample, {problem}; {FORMS}") from failure
-
-    def _steps_under(self, reading: Reading, sample: Any) -> int:
-        """That the recurrent layers take; none if the model fails."""
-        try:
-            calls = self.capture(self.keep(reading.apply(sample)))
-        except Exception:
-            return 0
-        return sum(len(call.x) for own in calls.values() for call in own if call.x.ndim == 3)
-
-    def check_sample(self, sample: Any, label: str) -> None:
-        """Only the model itself knows what it takes."""
-
-    def keep(self, sample: Any) -> Any:
-        """A copy on the CPU that nothing else can change."""
-        return samples.moved(samples.private_copy(sample), CPU)
 
     def embeddings(self) -> list[Array]:
         """The rows of every embedding in the model."""
@@ -350,20 +237,6 @@ class TorchHost:
             self.use({})
             on_device = ModelOnDevice(self.model, self._call, self._device, batches.take()[0])
         return Trainer(self, self._survey.targets | self._embeddings.modules, batches, loss, scored, on_device)
-
-    def size(self, sample: Any) -> int:
-        """How many elements the sample holds."""
-        return samples.count_elements(sample)
-
-    @contextmanager
-    def threads(self) -> Iterator[None]:
-        """Inside, PyTorch has as many threads as the engine."""
-        earlier = torch.get_num_threads()
-        torch.set_num_threads(self._threads)
-        try:
-            yield
-        finally:
-            torch.set_num_threads(earlier)
 
     def finish(self, parts: Mapping[str, Part]) -> Any:
         """The user's model, or a copy, in the modes it came in and with `parts`. With `inplace`, trials end here."""
@@ -422,53 +295,6 @@ class TorchHost:
         for module in self._idle if self._has_shortcuts and not wanted else ():
             slip_in(module, None)
         self._has_shortcuts = wanted
-
-    @contextmanager
-    def _equal_conditions(self, *, thorough: bool = False) -> Iterator[None]:
-        carries = self._streamed is not None
-        if not carries:
-            self._recall()
-        try:
-            with seeded():
-                yield
-        finally:
-            if not carries:
-                self._memory.recall(thorough=thorough)
-
-    def _run(self, sample: Any) -> Any:
-        if self._streamed is None:
-            return self._bind(samples.private_copy(sample))()
-        try:
-            output = self._bind(samples.private_copy(sample))()
-        except Exception:  # the state does not fit this sample, which has another batch size, say
-            if not self._streamed:
-                raise
-            self._memory.recall()
-            self._streamed = 0
-            return self._run(sample)
-        self._streamed += 1
-        self.longest_stream = max(self.longest_stream, self._streamed)
-        return output
-
-    def _bind(self, sample: Any) -> Callable[[], Any]:
-        return samples.bind(self.model, sample) if self._call is None else partial(self._call, self.model, sample)
-
-
-def _like(leaf: Any, array: Array) -> Any:
-    if not isinstance(leaf, torch.Tensor):
-        return array.astype(leaf.dtype)
-    tensor = torch.from_numpy(array)
-    return (torch.view_as_complex(tensor) if leaf.is_complex() else tensor).to(leaf.dtype)
-
-
-def _views(sample: Any) -> Iterator[Any]:
-    """Of its arrays and tensors, as far as NumPy can show them."""
-    for _, leaf in samples.leaves(sample):
-        if isinstance(leaf, torch.Tensor):
-            with suppress(TypeError, RuntimeError):
-                yield leaf.detach().numpy()
-        else:
-            yield leaf
 
 
 def _are_equal(one: Outputs, other: Outputs) -> bool:

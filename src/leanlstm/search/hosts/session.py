@@ -1,8 +1,8 @@
 """What the hosts of ONNX files and of whole models share: a session in which any layer can be exchanged."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from copy import deepcopy
 from typing import Any, NoReturn
 
@@ -43,7 +43,7 @@ class Untrainable:
         self._subject = subject
 
     def importance(self, *_: object, **__: object) -> NoReturn:
-        raise RecoveryError(f"{self._subject} cannot be fine-tuned, as a PyTorch model can")
+        raise RecoveryError(f"{self._subject} cannot be fine-tuned, as PyTorch's recurrent layers can")
 
     pulls = divergence = train = distil = importance
 
@@ -55,6 +55,7 @@ class SessionHost:
     subject: str
     remembers, longest_stream = False, 0  # a session keeps nothing; `state` and `call` carry it
     answers: Sequence[Array] = ()
+    gains_only_as_a_model = False
 
     def __init__(
         self, original: Runnable, call: Callable[[Any, Any], Any] | None, state: Mapping[str, str] | None, threads: int
@@ -108,16 +109,21 @@ class SessionHost:
         return function(self._model())
 
     def capture(self, sample: Any) -> dict[str, list[Call]]:
+        with self.tapping() as calls:
+            self.output(sample)
+        return calls
+
+    @contextmanager
+    def tapping(self) -> Iterator[dict[str, list[Call]]]:
         earlier = self._session
         if earlier is not self._converted:
             self.use(self.parts)
             self._session = self._converted
         try:
             with tapped(self._converted) as calls:
-                self.output(sample)
+                yield calls
         finally:
             self._session = earlier
-        return calls
 
     def timed(self, sample: Any) -> Callable[[], object]:
         given = self._private(sample)

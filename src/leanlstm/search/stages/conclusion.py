@@ -20,6 +20,7 @@ from leanlstm.search.timer import Timer
 from leanlstm.search.wording import (
     AS_A_MODEL,
     INTERRUPTION,
+    ONLY_AS_A_MODEL,
     UNRELIABLE,
     is_small,
     listed,
@@ -48,6 +49,8 @@ def conclude(original: SizedModel, evaluator: Evaluator, timer: Timer, clock: Cl
     if winner is not None and standings.whole is not None:
         after = standings.whole.median(winner)
         log.note(AS_A_MODEL.format(microseconds(after), timing.before / after))
+    if winner is not None and host.gains_only_as_a_model:
+        log.note(ONLY_AS_A_MODEL.format(microseconds(timing.after), timing.gain.ratio))
     weigh_evidence(original, evaluator, log, lossy=winner is not None and not winner.is_lossless)
 
     share, measured = estimated_share(winner, timing, original), Measurements(winner, original, evaluator, log)
