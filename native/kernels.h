@@ -306,7 +306,7 @@ struct Kernels {
   // As `multiply` in float32, with an operand that has a row for each input.
   void (*multiply_transposed)(const Product&);
   // The operators of a graph. These need no padding, and `out` may be an input of `elementwise`.
-  void (*elementwise)(Elementwise, Strided a, Strided b, Index rows, Index count, float* out);
+  void (*elementwise)(Elementwise, const Strided& a, const Strided& b, Index rows, Index count, float* out);
   float (*sum)(const float* row, Index count);
   float (*largest)(const float* row, Index count);
   // x times each of `outputs` rows; and the `rows` of a times b, whose own rows are `outputs` wide.

@@ -53,7 +53,8 @@ void AffineRunner::run(const Affine& affine, const Rows& x, float* y, Index firs
       } else if (!affine.bands.empty()) {
         write_bands(affine, rows, out);
       } else if (affine.groups.empty()) {
-        write(affine, affine.bias, rows, first_panel, end_panel, out);
+        // Every other step reads the weights backwards, and so begins with those that are still in cache.
+        write(affine, affine.bias, rows, first_panel, end_panel, out, x.step & 1);
       } else {
         const auto& [factor, bias] = affine.groups[group];
         chains_.aim_instead(factor, 0, rows);
@@ -79,6 +80,7 @@ AffineRunner::Chunk AffineRunner::take(const Affine& affine, Chunk chunk, Index 
       chains_.append(x.at(row), x.inner_stride, some = std::min(x.inner - row % x.inner, first + rows - row));
     }
   }
+  if (x.step) chains_.expect_warm();
   chains_.advance();
   return chunk;
 }
@@ -111,12 +113,12 @@ AffineRunner::Chunk AffineRunner::gather(const Affine& affine, const Chunk& chun
 
 // The outputs of one group, or else all.
 void AffineRunner::write(const Affine& affine, const float* bias, Index rows, Index first_panel, Index end_panel,
-                         float* out) {
+                         float* out, bool backwards) {
   const Index lanes = affine.kernels->lanes, panel_width = kPanelVectors * lanes;
   const Index stride = affine.map.outputs(), outputs = stride / affine.group_count();
   // Kernels write whole vectors, so a panel that ends within one goes by way of a buffer.
   const Index direct_end = outputs % lanes ? std::min(end_panel, outputs / panel_width) : end_panel;
-  if (first_panel < direct_end) chains_.finish(first_panel, direct_end, false, {bias}, out, stride);
+  if (first_panel < direct_end) chains_.finish(first_panel, direct_end, backwards, {bias}, out, stride);
   if (direct_end == end_panel) return;
   const Index column = direct_end * panel_width;
   chains_.finish(direct_end, end_panel, false, {bias}, last_panel_.data(), panel_width);

@@ -12,6 +12,7 @@ struct Rows {
   Index outer, inner, outer_stride, inner_stride;
   bool padded = true;                // or else they have only the units that a narrowed map reads
   const Windows* windows = nullptr;  // if the rows are those of an image at `data`
+  Index step = 0;                    // of a loop that applies the map in each
 
   Index count() const { return outer * inner; }
   bool are_evenly_spaced() const { return outer == 1 || outer_stride == inner * inner_stride; }
@@ -82,7 +83,8 @@ class AffineRunner {
   Chunk take(const Affine& affine, Chunk chunk, Index group);
   Chunk copy_windows(const Affine& affine, const Chunk& chunk);
   Chunk gather(const Affine& affine, const Chunk& chunk);
-  void write(const Affine& affine, const float* bias, Index rows, Index first_panel, Index end_panel, float* out);
+  void write(const Affine& affine, const float* bias, Index rows, Index first_panel, Index end_panel, float* out,
+             bool backwards = false);
   void write_bands(const Affine& affine, Index rows, float* out);
   void preview(const Affine& affine, const Chunk& chunk, float* out);
 

@@ -109,7 +109,7 @@ Tensors linear(Planner& p, const Tensors& in) {
   p.emit_layer(y, [&affine, grid = Rows{nullptr, x.shape[0], inner, x.strides[0], x.strides[1], padded},
                    from = x.start](const Frame& frame, float* out, const Epilogue& epilogue) {
     Rows rows = grid;
-    rows.data = frame.at<float>(from);
+    rows.data = frame.at<float>(from), rows.step = frame.step;
     affine.run(rows, out, *frame.workspace, epilogue);
   });
   return {y.permuted(inverse_of(order))};

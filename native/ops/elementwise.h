@@ -71,7 +71,7 @@ LEANLSTM_INLINE Floats square_root(Floats x) {
 LEANLSTM_INLINE Floats maximum(Floats a, Floats b) { return b != b ? b : at_least(a, b); }
 LEANLSTM_INLINE Floats minimum(Floats a, Floats b) { return b != b ? b : at_most(a, b); }
 
-void elementwise(Elementwise op, Strided first, Strided second, Index rows, Index count, float* out) {
+void elementwise(Elementwise op, const Strided& first, const Strided& second, Index rows, Index count, float* out) {
 #define LEANLSTM_CASE(name, expression) \
   case Elementwise::name:               \
     return map_rows(first, second, rows, count, out, [](Floats a, [[maybe_unused]] Floats b) { return expression; })

@@ -39,6 +39,28 @@ class GrowingGraph {
     entry_ = before;
   }
 
+  // Makes the graph's last few nodes the body of a loop, which carries or takes the rows of an earlier value.
+  void try_loop(const Kernels& kernels) {
+    const Json before = entry_;
+    Json& nodes = entry_["body"]["nodes"];
+    const Index count = random_.between(0, std::min<Index>(nodes.size(), 4)), given = made_.end()[-1 - count];
+    const Index argument = values_++, output = values_++;
+    Json body{{"nodes", Json(nodes.end() - count, nodes.end())}, {"results", {count ? made_.back() : argument}}};
+    body["arguments"] = {argument};
+    for (Json& node : body["nodes"])
+      std::replace(node["inputs"].begin(), node["inputs"].end(), Json(given), Json(argument));
+    nodes.erase(nodes.end() - count, nodes.end());
+    const Json inputs{constant({}, {random_.between(0, 3)}), constant({}, {random_.between(0, 1)}), given};
+    entry_["body"]["nodes"].push_back(
+        {{"op", "scan"}, {"label", ""}, {"inputs", inputs}, {"outputs", {output}}, {"branches", {body}}});
+    entry_["body"]["results"] = {output};
+    try {
+      if (!run(kernels).empty()) return made_.resize(made_.size() - count), made_.push_back(output);
+    } catch (const std::invalid_argument&) {
+    }
+    entry_ = before;
+  }
+
   Values run(const Kernels& kernels) const {
     const Graph graph = read_graph(entry_.dump(), description_.arrays);
     const Model model(graph, {}, kernels);
@@ -59,6 +81,10 @@ class GrowingGraph {
       value = random_.one_in(20) ? random_.pick({INT64_MIN, INT64_MAX, Whole(1) << 31}) : random_.between(-1, 2);
     }
     const Shape shape = values.size() == 1 && random_.one_in(2) ? Shape{} : Shape{Index(values.size())};
+    return constant(shape, values);
+  }
+
+  Index constant(const Shape& shape, const std::vector<Whole>& values) {
     entry_["constants"].push_back({{"value", values_}, {"array", description_.store("int64", shape, values.data())}});
     return values_++;
   }
@@ -86,8 +112,10 @@ void check_graph(Index number, const Tables& tables) {
   }
   GrowingGraph graph(number);
   Random random(number + 1);
-  for (Index tries = 0; tries < kTries; ++tries)
+  for (Index tries = 0; tries < kTries; ++tries) {
     graph.try_node(choices[random.between(0, choices.size() - 1)], *tables[0]);
+    if (random.one_in(4)) graph.try_loop(*tables[0]);
+  }
   const Values wanted = graph.run(*tables[0]);
   for (const Kernels* kernels : tables) {
     const Values found = graph.run(*kernels);
