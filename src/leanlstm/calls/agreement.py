@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import product
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,14 +18,13 @@ from leanlstm.core import Affine, Dense, Dynamic, LinearMap, Part, maps_of, with
 from leanlstm.core.arrays import Array
 from leanlstm.core.network import with_fast_activations
 from leanlstm.graph import Graph, reference
+from leanlstm.graph.reference import Nudge
 from leanlstm.runtime import PackedGraph
 
 TOLERANCE = 1e-4  # of each value; relative to the output's largest where that exceeds 1
 ROUNDED_TOLERANCE = 0.1  # relative L2 error of each output, against an engine that rounds activations
 NUDGE = 3e-6  # relative to an array's largest value; some ten times what a sum in another order changes
 NUDGES = 4  # each is tried both ways, and one of the two breaks nearly any near tie
-
-Nudge: TypeAlias = Callable[[Array], Array]
 
 
 class Trial(NamedTuple):

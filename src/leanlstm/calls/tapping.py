@@ -1,5 +1,6 @@
 """Records what reaches each part of a session."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from copy import copy
@@ -40,6 +41,18 @@ def tapped(session: Runnable) -> Iterator[dict[str, list[Call]]]:
                 recording.run(feeds)
 
 
+@contextmanager
+def noting_values(session: Runnable) -> Iterator[dict[int, Array]]:
+    """Of a session's whole graph, in the first call."""
+    engine, values = session.engine, dict[int, Array]()
+    assert engine is not None
+    session.engine = _recording(engine, defaultdict(list), values)
+    try:
+        yield values
+    finally:
+        session.engine = engine
+
+
 def alone(session: Runnable, calls: dict[str, list[Call]], kind: type) -> Callable[[], object]:
     """Repeats those `calls` that reached a part of this kind, on the part by itself."""
     runs = [
@@ -52,7 +65,9 @@ def alone(session: Runnable, calls: dict[str, list[Call]], kind: type) -> Callab
     return lambda: [run() for run in runs]
 
 
-def _recording(engine: PackedGraph, calls: dict[str, list[Call]]) -> PackedGraph:
+def _recording(
+    engine: PackedGraph, calls: dict[str, list[Call]], values: dict[int, Array] | None = None
+) -> PackedGraph:
     """The native executor keeps nothing, so the reference follows each call, with the packed parts for its layers."""
 
     outline, recording = engine.outline(), copy(engine)
@@ -82,7 +97,9 @@ def _recording(engine: PackedGraph, calls: dict[str, list[Call]]) -> PackedGraph
 
     def run(feeds: Any) -> list[Array] | None:
         if (outputs := engine.run(feeds)) is not None:
-            reference.run(outline, feeds, layers)
+            found = reference.every_value(outline, feeds, layers)
+            if values is not None and not values:
+                values.update(found)
         return outputs
 
     recording.run = run

@@ -16,14 +16,22 @@ from leanlstm.core.outputs import repeated
 from leanlstm.graph.structure import LOOPS, Block, Graph, Node
 
 MOST_OPEN_STEPS = 100_000
+Nudge: TypeAlias = Callable[[Array], Array]
 Layers: TypeAlias = Mapping[str, Callable[..., Any]]
 """For each part, a function: of (..., taps, features) for an affine map, and of x, (h, c) and a mask for a network."""
 
 
 def run(
-    graph: Graph, feeds: Mapping[str, Array], layers: Layers | None = None, nudge: Callable[[Array], Array] = np.asarray
+    graph: Graph, feeds: Mapping[str, Array], layers: Layers | None = None, nudge: Nudge = np.asarray
 ) -> list[Array]:
     """`layers` stand in for the parts' own reference. `nudge` disturbs their outputs, and values about to be ranked."""
+    values = every_value(graph, feeds, layers, nudge)
+    return [values[each].astype(port.dtype) for each, port in zip(graph.body.results, graph.outputs, strict=True)]
+
+
+def every_value(
+    graph: Graph, feeds: Mapping[str, Array], layers: Layers | None = None, nudge: Nudge = np.asarray
+) -> dict[int, Array]:
     if layers is None:
         layers = {
             name: partial(_affine, part) if isinstance(part, Affine) else partial(_network, part)
@@ -50,7 +58,8 @@ def run(
             return _recurrent(layers[node.part], *inputs)
         return [held(layers[node.part](_taps(0, *inputs) if node.op == "convolve" else inputs[0][..., None, :]))]
 
-    return [each.astype(port.dtype) for each, port in zip(follow(graph.body), graph.outputs, strict=True)]
+    follow(graph.body)
+    return values
 
 
 def held(values: Any) -> Array:

@@ -11,6 +11,7 @@ from leanlstm.calls.call import Call
 from leanlstm.calls.ways import OtherWays
 from leanlstm.core import Part
 from leanlstm.core.arrays import Array
+from leanlstm.graph import Graph
 from leanlstm.graph.passes import simplified, with_fast_loops
 from leanlstm.graph.structure import LOOPS
 from leanlstm.machine import changing
@@ -110,6 +111,10 @@ class LoopHost(ModuleHost):
         finally:
             self._in_engine = earlier
         return calls
+
+    def edges(self, sample: Any) -> tuple[Graph, dict[int, Array]] | None:
+        self.use(self.parts)
+        return self._engine.edges(sample, self.output)
 
     def evaluate(self, function: Callable[[Any], T]) -> T:
         with self._equal_conditions(thorough=True):

@@ -199,6 +199,9 @@ class TorchHost(ModuleHost):
             self._run(sample)
         return calls
 
+    def edges(self, sample: Any) -> None:
+        """The whole graph that runs the candidates, with its values for that sample. A module runs Python."""
+
     def take_graph(self, sample: Any) -> bool:
         """Captures the whole model if it can, for `timed_whole` to call on that sample."""
         if self._call is None and not self.remembers:

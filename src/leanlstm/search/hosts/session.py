@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from copy import deepcopy
+from dataclasses import replace
 from typing import Any, NoReturn
 
 import numpy as np
@@ -12,11 +13,12 @@ from leanlstm.calls.call import KEPT_PACKED, Call
 from leanlstm.calls.feeds import Feeder, leaves
 from leanlstm.calls.outputs import Outputs, named_arrays
 from leanlstm.calls.sessions import Runnable
-from leanlstm.calls.tapping import tapped
+from leanlstm.calls.tapping import noting_values, tapped
 from leanlstm.calls.ways import OtherWays
 from leanlstm.core import Part
 from leanlstm.core.arrays import Array
 from leanlstm.core.errors import RecoveryError
+from leanlstm.graph import Graph
 from leanlstm.machine import changing
 from leanlstm.runtime import pack
 
@@ -112,6 +114,14 @@ class SessionHost:
         with self.tapping() as calls:
             self.output(sample)
         return calls
+
+    def edges(self, sample: Any, call: Callable[[Any], object] | None = None) -> tuple[Graph, dict[int, Array]] | None:
+        if (engine := self._converted.engine) is None:
+            return None
+        self.use(self.parts)
+        with noting_values(self._converted) as values:
+            (call or self.output)(sample)
+        return replace(engine.outline(), parts=self.parts), values
 
     @contextmanager
     def tapping(self) -> Iterator[dict[str, list[Call]]]:

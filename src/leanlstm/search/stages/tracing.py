@@ -1,11 +1,12 @@
 """Finds all that reads a layer's units, and so whether the layer can safely be narrowed.
 
-The trace is an experiment, which sees through any code. A layer's units are shuffled, and so are the columns of the
-maps whose inputs then arrive shuffled, alone or beside other values. If the model's outputs stay the same, nothing else
-tells one unit from another. That speaks only for the calls that are checked, so the host must know of no other way in.
+Where a graph runs the candidates, its edges tell. Elsewhere it takes an experiment, which sees through any code. A
+layer's units are shuffled, and so are the columns of the maps whose inputs then arrive shuffled. If the model's outputs
+stay the same, nothing else tells one unit from another. That speaks only for the calls that are checked, so the host
+must know of no other way in.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
@@ -16,10 +17,13 @@ from leanlstm.compress.narrow import cut, reading, side_by_side, why_not_narrowe
 from leanlstm.core import Affine, Network, Part, maps_of, qualified, with_maps
 from leanlstm.core.arrays import Array
 from leanlstm.core.network import cell_name
+from leanlstm.graph import Graph
+from leanlstm.graph.readers import UnitsShowError, readers_of
 from leanlstm.search.clock import OutOfTimeError
 from leanlstm.search.hosts.protocol import Host
 
 UNCHANGED = 1e-3  # the relative error that another order of additions may cause
+SHOWN = "its output or state is returned, is given to it, or is read by more than linear layers and recurrent ones"
 NOT_TRACED = "there was no time to trace what reads it"
 
 
@@ -47,10 +51,40 @@ def trace(host: Host, sample: Any, error: Callable[[], float]) -> tuple[dict[str
     with suppress(OutOfTimeError):
         host.use(parts)
         before = {name: calls[0].x for name, calls in host.capture(sample).items() if calls}
+        edges = host.edges(sample) if names else None
         for name, layer in names.items():
-            found[name] = _shuffle(host, sample, error, parts, before, layer)
+            found[name] = (
+                _obstacle(parts[layer.part], layer, before)
+                or (_follow(*edges, layer) if edges else _shuffle(host, sample, error, parts, before, layer))
+                or _shown_otherwise(host, layer)
+                or layer
+            )
     layers = {name: each for name, each in found.items() if isinstance(each, Layer)}
     return layers, {name: each for name, each in found.items() if isinstance(each, str)}
+
+
+def _obstacle(network: Part, layer: Layer, used: Container[str]) -> str | None:
+    assert isinstance(network, Network)
+    if layer.part not in used:
+        return "the request does not use it"
+    if reason := next(filter(None, map(why_not_narrowed, network.layers[layer.number])), None):
+        return reason
+    if any(found.density is not None for key, found in maps_of(network).items() if not key.endswith("gate")):
+        return "it is already pruned in blocks, which narrowing would break up"
+    return None
+
+
+def _follow(graph: Graph, call: Mapping[int, Array], layer: Layer) -> str | None:
+    """Notes the layer's readers, or says why it cannot be narrowed."""
+    try:
+        found = readers_of(graph, call, layer.part, layer.number)
+    except UnitsShowError:
+        return SHOWN
+    for name, offsets in found.items():
+        first = [key for key in maps_of(graph.parts[name], name) if _reads_input(key, name)]
+        layer.readers.update(dict.fromkeys(first, name))
+        layer.offsets.update(dict.fromkeys(first, offsets))
+    return None
 
 
 def _shuffle(
@@ -60,17 +94,11 @@ def _shuffle(
     parts: Mapping[str, Part],
     before: Mapping[str, Array],
     layer: Layer,
-) -> Layer | str:
+) -> str | None:
+    """Likewise."""
     network = parts[layer.part]
     assert isinstance(network, Network)
     cells = network.layers[layer.number]
-    if layer.part not in before:
-        return "the request does not use it"
-    for cell in cells:
-        if reason := why_not_narrowed(cell):
-            return reason
-    if any(found.density is not None for key, found in maps_of(network).items() if not key.endswith("gate")):
-        return "it is already pruned in blocks, which narrowing would break up"
     # Rotations move every unit. The directions turn opposite ways, so that a sum of the two would show.
     width = cells[0].hidden
     orders = [np.roll(np.arange(width), shift) for shift in (1, -1)[: len(cells)]]
@@ -94,18 +122,18 @@ def _shuffle(
                 shuffled[name] = with_maps(shuffled[name], moved, name)
                 layer.readers.update(dict.fromkeys(first, name))
                 layer.offsets.update(dict.fromkeys(first, offsets))
+    host.use(shuffled)
+    return None if error() <= UNCHANGED else SHOWN
+
+
+def _shown_otherwise(host: Host, layer: Layer) -> str | None:
     if computed := host.computed & {layer.part, *layer.readers.values()}:
         return f"a weight of {min(computed) or 'the model'} is computed or rearranged, as for a norm, and cannot be cut"
-    host.use(shuffled)
-    if not error() <= UNCHANGED:
-        return (
-            "its output or state is returned, is given to it, or is read by more than linear layers and recurrent ones"
-        )
     ways = host.other_ways
     if exposed := ways.exposed.keys() & {layer.part, *layer.readers.values()}:
         return f"{ways.exposed[min(exposed)]} may show its units, and the samples do not check that"
     ways.readers.setdefault(layer.part, set()).update(layer.readers.values())
-    return ways.unknown or layer
+    return ways.unknown
 
 
 def _reads_input(key: str, part: str) -> bool:
