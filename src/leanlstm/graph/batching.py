@@ -42,7 +42,9 @@ def batched(g: GraphBuilder, node: Node, has_axis: Sequence[bool], count: int) -
     if op in AXES_AT and (op != "squeeze" or inputs[1] is not None):
         given = inputs[AXES_AT[op]]
         axes = (
-            np.arange(g.shape(inputs[1])[0] if op == "slice" else g.rank(x) - 1) if given is None else _axes(g, given)
+            np.arange(int(g.shape(inputs[1])[0] or 0) if op == "slice" else g.rank(x) - 1)
+            if given is None
+            else _axes(g, given)
         )
         inputs[AXES_AT[op]] = g.constant(axes + (axes >= 0))
         return g.add_several(op, inputs, len(node.outputs))

@@ -18,40 +18,39 @@ Body: TypeAlias = Callable[..., Sequence[int]]
 
 
 class GraphBuilder:
-    """`label` goes to the nodes that are added next. `last_affine` names the part of the latest `add_affine`."""
+    """`label` goes to the nodes that are added next. `last_affine` names the part of the latest `add_affine`.
+
+    `values` has what is known of each, but not its users.
+    """
 
     def __init__(self, inputs: Sequence[Port]) -> None:
         self.label = ""
         self.last_affine: str | None = None
         self.constants: dict[int, Array] = {}
         self.parts: dict[str, Part] = {}
-        self._inputs, self._values = tuple(inputs), count(len(inputs))
-        self._known = dict(enumerate(map(value_of_input, inputs)))
+        self._inputs, self._numbers = tuple(inputs), count(len(inputs))
+        self.values = dict(enumerate(map(value_of_input, inputs)))
         self._affines: dict[object, str] = {}
         self._nodes: list[Node] = []
         self._small: dict[object, int] = {}
 
     def is_real(self, value: int | None) -> bool:
-        return value is not None and self._known[value].is_real
+        return value is not None and self.values[value].is_real
 
     def shape(self, value: int) -> tuple[Size, ...]:
-        if (shape := self._known[value].shape) is None:
+        if (shape := self.values[value].shape) is None:
             raise ValueError("the number of its input's axes must be known beforehand")
         return shape
 
     def rank(self, value: int) -> int:
         return len(self.shape(value))
 
-    def known(self, value: int) -> Value:
-        """Without its users."""
-        return self._known[value]
-
     def constant(self, values: Any) -> int:
         array = reference.held(values)
         key = (array.dtype, array.shape, array.tobytes()) if array.size <= SMALL else object()
         if key not in self._small:
-            self._small[key] = value = next(self._values)
-            self.constants[value], self._known[value] = array, Value.of(array)
+            self._small[key] = value = next(self._numbers)
+            self.constants[value], self.values[value] = array, Value.of(array)
         return self._small[key]
 
     def like(self, value: int, number: float) -> int:
@@ -78,8 +77,8 @@ class GraphBuilder:
         """Gives it an output for each of `reals`, which says whether that is float32."""
         made = [self.unknown(real=real) for real in reals]
         self._nodes.append(node := node._replace(outputs=tuple(made)))
-        for value, inferred in zip(made, outputs_of(node, self._known, self.parts), strict=True):
-            self._known[value] = replace(inferred, is_real=self.is_real(value))
+        for value, inferred in zip(made, outputs_of(node, self.values, self.parts), strict=True):
+            self.values[value] = replace(inferred, is_real=self.is_real(value))
         return made
 
     def require(self, x: int, checked: int, reason: str, shown: int | None = None) -> int:
@@ -124,12 +123,12 @@ class GraphBuilder:
 
     def add_nesting(self, node: Node, *bodies: Body) -> list[int]:
         """With a block for each function."""
-        node = node._replace(branches=tuple(self._block(each, arguments_of(node, self._known)) for each in bodies))
+        node = node._replace(branches=tuple(self._block(each, arguments_of(node, self.values)) for each in bodies))
         return self.add_node(node, list(map(self.is_real, node.branches[0].results)))
 
     def _block(self, body: Body, given: Sequence[Value]) -> Block:
-        arguments = {next(self._values): each for each in given}
-        self._known |= arguments
+        arguments = {next(self._numbers): each for each in given}
+        self.values |= arguments
         outer, self._nodes = self._nodes, []
         try:
             results = tuple(body(*arguments))
@@ -146,7 +145,7 @@ class GraphBuilder:
 
     def unknown(self, *, real: bool, shape: Shape = None) -> int:
         """A new value, for a node to make."""
-        self._known[value := next(self._values)] = Value(real, shape)
+        self.values[value := next(self._numbers)] = Value(real, shape)
         return value
 
     def _needed(self, block: Block, needed: set[int | None]) -> Block:
@@ -162,7 +161,7 @@ class GraphBuilder:
 
     def _pruned(self, loop: Node, needed: set[int | None]) -> Node:
         """Without the values that it carries, takes or gives in vain."""
-        (body,), count = loop.branches, carried_by(loop, self._known)
+        (body,), count = loop.branches, carried_by(loop, self.values)
         live = {at for at, value in enumerate(loop.outputs) if value in needed or (loop.op, at) == ("while", 0)}
         while True:
             read: set[int | None] = set()

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from itertools import product
+from itertools import product, takewhile
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -30,13 +30,20 @@ class Source(NamedTuple):
 
 
 class Found(NamedTuple):
-    """A cell, with its input, its state, what it makes of that, and the names of the parts that it was read from."""
+    """A cell, with its input, its state, the next state as terms and as values, and the parts that it was read from."""
 
     cell: Cell
     x: Source
     state: tuple[int, ...]
     results: tuple[Terms, ...]
+    outputs: tuple[int, ...]
     parts: tuple[str, ...]
+
+    @property
+    def name(self) -> str:
+        """Of the module that holds all of those."""
+        paths = zip(*(each.split(".")[:-1] for each in self.parts), strict=False)
+        return ".".join(steps[0] for steps in takewhile(lambda steps: len(set(steps)) == 1, paths))
 
 
 def plus(a: Terms, b: Terms, scale: float = 1) -> Terms:
@@ -94,7 +101,7 @@ class Equations:
         first, *rest = given = [self._values[each] for each in node.inputs if each is not None]
         match node.op:
             case "add" | "subtract":
-                return plus(*map(terms, node.inputs), 1 if node.op == "add" else -1)  # type: ignore[call-arg]
+                return plus(terms(node.inputs[0]), terms(node.inputs[1]), 1 if node.op == "add" else -1)
             case "multiply":
                 return times(*map(terms, node.inputs))
             case "require" | "expand" | "to_float":
@@ -109,13 +116,14 @@ class Equations:
     def cell(self, h: int, *, known_h: int | None = None) -> Found | None:
         """The cell whose new h that is. Unless `known_h` says which of its two sources is the state, both are tried."""
         self._read = []
-        for kind, gates, state, results in self._readings(self.terms(h)):
+        for kind, gates, state, c in self._readings(self.terms(h)):
             sources = {source for each in gates for source in each if source is not None}
             for old in sorted(sources, key=self._likeness_to_a_state) if len(sources) == 2 else ():
                 fits = not old.moves and known_h in (None, old.value) and (kind is LSTM or state in ((), (old.value,)))
                 (x,) = sources - {old}
                 if fits and (cell := _cell(kind, gates, x, old)) is not None:
-                    return Found(cell, x, (old.value, *state * (kind is LSTM)), results, tuple(self._read))
+                    state, outputs = (old.value, *state * (kind is LSTM)), (h, *c)
+                    return Found(cell, x, state, tuple(map(self.terms, outputs)), outputs, tuple(self._read))
         return None
 
     def _likeness_to_a_state(self, source: Source) -> tuple[int, int]:
@@ -126,20 +134,20 @@ class Equations:
                 history += (value for value in node.reads if self._values[value].constant is None)
         return len(history), -source.value
 
-    def _readings(self, h: Terms) -> Iterator[tuple[Kind, list[Sums], tuple[int, ...], tuple[Terms, ...]]]:
-        """Each kind that it may be, with the sums of its gates and the value that a gate keeps."""
+    def _readings(self, h: Terms) -> Iterator[tuple[Kind, list[Sums], tuple[int, ...], tuple[int, ...]]]:
+        """Each kind that it may be, with the sums of its gates, the value that a gate keeps, and any new c."""
         for value, node in self._applied(h, "tanh", "maximum"):
             is_relu = node.op == "maximum" and self._values[node.inputs[1] or 0].scalar == 0
             if h == alone(value) and (is_relu or node.op == "tanh"):
-                yield RNN_RELU if is_relu else RNN_TANH, [self._sums(self.terms(node.inputs[0]))], (), (h,)
+                yield RNN_RELU if is_relu else RNN_TANH, [self._sums(self.terms(node.inputs[0]))], (), ()
         for (output, o), (squashed, node) in product(self._gates(h), self._applied(h, "tanh")):
             if h == times(output, alone(squashed)):
-                for (_, f), (_, i), kept, candidate in self._blends(c := self.terms(node.inputs[0])):
-                    yield LSTM, [i, f, self._sums(candidate), o], (kept,), (h, c)
+                for (_, f), (_, i), kept, candidate in self._blends(self.terms(c := node.inputs[0] or 0)):
+                    yield LSTM, [i, f, self._sums(candidate), o], (kept,), (c,)
         for (update, z), (admitted, _), kept, candidate in self._blends(h):
             if plus(update, admitted) == ONE:
                 for kind, r, n in self._reset(candidate, kept):
-                    yield kind, [r, z, *n], (kept,), (h,)
+                    yield kind, [r, z, *n], (kept,), ()
 
     def _blends(self, terms: Terms) -> Iterator[tuple[tuple[Terms, Sums], tuple[Terms, Sums], int, Terms]]:
         """Each way in which it is one gate times a value, plus another times the tanh of a candidate."""
@@ -179,7 +187,7 @@ class Equations:
         total: Sums = {}
         for key, weight in terms.items():
             own: Sums = (
-                {} if key[1:] or depth > MOST_DEPTH else self._product(*key, depth) if key else {None: np.ones(1)}
+                {} if key[1:] or depth > MOST_DEPTH else self._product(key[0], depth) if key else {None: np.ones(1)}
             )
             if not own or len({len(each) for each in (*own.values(), *total.values())} - {1}) > 1:
                 return {}
@@ -198,7 +206,7 @@ class Equations:
             if not isinstance(part, Affine) or not part.is_plain or part.groups > 1:
                 return {}
             self._read.append(node.part or "")
-            bias = {} if part.bias is None else {None: part.bias}
+            bias: Sums = {} if part.bias is None else {None: part.bias}
             return {self._source(node.inputs[0] or 0): part.map.dense(), **bias}
         if node.op not in ("split", "slice", "gather", "transpose"):
             return {}
@@ -240,6 +248,19 @@ class Equations:
         if node.op == "transpose":
             return numbers is not None and numbers[-1] == rank - 1
         return node.op == "gather" and numbers is not None and numbers[0] in range(rank - 1)
+
+
+def single_steps(
+    values: Mapping[int, Value], parts: Mapping[str, Part], opens: Callable[[int], bool]
+) -> Iterator[Found]:
+    """The LSTM and GRU cells on rows of features. Attention has the equation of a plain RNN, so that is not one."""
+    equations, taken = Equations(values, parts, opens=opens), set[int]()
+    for value in [key for key, each in values.items() if each.producer and each.producer.op in ("add", "multiply")]:
+        if (found := equations.cell(value)) and found.cell.kind in (LSTM, GRU) and taken.isdisjoint(found.outputs):
+            ranks = [len(values[each].shape or ()) for each in (found.x.value, *found.state, value)]
+            if not found.x.moves and ranks[0] == 2 and max(ranks) == 2:
+                taken.update(found.outputs)
+                yield found
 
 
 def _cell(kind: Kind, gates: Sequence[Sums], x: Source, h: Source) -> Cell | None:

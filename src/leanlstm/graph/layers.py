@@ -20,7 +20,7 @@ def sizes(g: GraphBuilder, x: int, first: int, end: int) -> int:
 
 def scalar(g: GraphBuilder, x: int) -> int:
     """Of one number."""
-    return x if g.known(x).shape == () else g("reshape", x, np.zeros(0, np.int64), None)
+    return x if g.values[x].shape == () else g("reshape", x, np.zeros(0, np.int64), None)
 
 
 def moved(g: GraphBuilder, x: int, source: int, target: int) -> int:

@@ -10,7 +10,7 @@ from leanlstm.graph.shapes import MOST_AXES, Shape, common, numbers_of, shapes_o
 from leanlstm.graph.structure import LOOPS, Block, Graph, Node, Port
 
 WHOLE = ("shape", "size", "equal", "less", "to_int64", "to_int32")
-KEEPING_FLAGS = "to_float to_int64 to_int32 require reshape squeeze unsqueeze transpose expand slice gather take_at"
+MOVING = ("require", "reshape", "flatten", "squeeze", "unsqueeze", "transpose", "expand", "slice", "gather", "take_at")
 
 
 @dataclass(eq=False)
@@ -102,7 +102,10 @@ def outputs_of(node: Node, values: Mapping[int, Value], parts: Mapping[str, Part
         return [Value(a.is_real, common(a.shape, b.shape), node) for a, b in pairs]
     given = [None if key is None else values[key] for key in node.inputs]
     reals = real_outputs(node.op, [each is not None and each.is_real for each in given], len(node.outputs))
-    shapes, numbers = shapes_of(node, given, parts.get(node.part or "")), numbers_of(node, given)
+    shapes, numbers = (
+        shapes_of(node, given, None if node.part is None else parts.get(node.part)),
+        numbers_of(node, given),
+    )
     return [Value(*each, node, None, numbers, _is_flag(node.op, given)) for each in zip(reals, shapes, strict=True)]
 
 
@@ -111,7 +114,7 @@ def _is_flag(op: str, inputs: Sequence[Any]) -> bool:
         return all(each.is_flag for each in inputs)
     if op == "subtract":
         return inputs[0].scalar == 1 and inputs[1].is_flag
-    return op in ("equal", "less") or (op in KEEPING_FLAGS.split() and inputs[0].is_flag)
+    return op in ("equal", "less") or (op in (*MOVING, "to_float", "to_int64", "to_int32") and inputs[0].is_flag)
 
 
 def real_outputs(op: str, inputs: Sequence[bool], outputs: int) -> list[bool]:

@@ -11,7 +11,7 @@ import numpy as np
 import onnx
 from onnx import ModelProto, numpy_helper
 
-from leanlstm.calls.agreement import Nudge, Trial, first_failure, skips_work, unrounded
+from leanlstm.calls.agreement import Trial, first_failure, skips_work, unrounded
 from leanlstm.calls.feeds import Feeder, Feeds, Input, inputs_of
 from leanlstm.calls.other_values import other_values
 from leanlstm.calls.sessions import Runnable
@@ -20,6 +20,7 @@ from leanlstm.core.format.atomic import PathLike, write_atomically
 from leanlstm.formats.onnx.graphs import copied
 from leanlstm.formats.onnx.session import Session
 from leanlstm.formats.onnx.standard import graph_of_network, graph_of_session
+from leanlstm.graph.reference import Nudge
 from leanlstm.runtime import PackedNetwork
 
 # For made-up inputs: the first size that a graph leaves open in each, and the others.

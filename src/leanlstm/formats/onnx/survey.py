@@ -187,7 +187,7 @@ def _look(model: ModelProto) -> tuple[dict[str, Target], dict[str, str]]:
                 skipped[name] = f"is left as it is: {error}"
         elif node.op_type in OTHERS:
             skipped[name_of(node)] = OTHERS[node.op_type]
-        elif placed.is_standard("Loop", "Scan") and _holds_products(node):
+        elif placed.is_standard("Loop", "Scan") and _holds_a_cell(node):
             skipped[name_of(node)] = LOOP
         elif {*placed.inside} <= {"If"} and _updates_a_cell(placed):
             skipped[name_of(node)] = SPELLED_OUT
@@ -210,7 +210,7 @@ def _target(model: ModelProto, placed: Placed, earlier: Iterable[Target]) -> Tar
     return Target(placed.node, weights, network_of(placed.node, weights), sources, placed.inside)
 
 
-def _holds_products(loop: NodeProto) -> bool:
+def _holds_a_cell(loop: NodeProto) -> bool:
     inner = [placed for body in subgraphs(loop) for placed in walk(body)]
     return not any(map(is_recurrent, inner)) and any(each.is_standard("MatMul", "Gemm", "Conv") for each in inner)
 

@@ -5,16 +5,18 @@ from collections.abc import Callable, Sequence
 from leanlstm.graph.passes.count_steps import count_steps
 from leanlstm.graph.passes.fold_norms import fold_norms
 from leanlstm.graph.passes.fold_pads import fold_pads
+from leanlstm.graph.passes.fuse_cells import fuse_cells
+from leanlstm.graph.passes.gather_slices import gather_slices
 from leanlstm.graph.passes.join_steps import join_steps
 from leanlstm.graph.passes.lift_from_loops import lift_from_loops
 from leanlstm.graph.passes.merge_transposes import merge_transposes
 from leanlstm.graph.passes.split_products import split_products
 from leanlstm.graph.structure import LOOPS, Graph
 
-FOR_LOOPS = (count_steps, split_products, lift_from_loops, join_steps)
+FOR_LOOPS = (gather_slices, count_steps, split_products, lift_from_loops, join_steps)
 KEEPING_PARTS = (merge_transposes, fold_pads)
 """These leave the weights as they are, so that a session's saved parts still fit the graph that it reads again."""
-PASSES = (*KEEPING_PARTS, fold_norms)
+PASSES = (*KEEPING_PARTS, fold_norms, fuse_cells)
 
 
 def with_fast_loops(graph: Graph) -> Graph:

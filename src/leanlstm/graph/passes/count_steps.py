@@ -23,9 +23,11 @@ def count_steps(graph: Graph) -> Graph:
         steps, flags, lasts = layers.scalar(g, copy(loop.steps)), {}, {}
         if node.op == "while":
             flag = next(iter(loop.firsts))
-            if (found := _bound(values, loop, loop.nexts[flag], counters)) is None:
+            if values[loop.nexts[flag]].scalar == 1:
+                found = [g.constant(0), g.constant(layers.LAST)]
+            elif not (found := list(map(copy, _bound(values, loop, loop.nexts[flag], counters)))):
                 return None
-            given = (layers.cast(g, copy(each), "int64") for each in (*found, loop.firsts[flag]))
+            given = (layers.cast(g, each, "int64") for each in (*found, copy(loop.firsts[flag])))
             first, bound, go = (layers.scalar(g, each) for each in given)
             wanted = g("where", go, g("maximum", g("subtract", bound, first), np.array(1)), np.array(0))
             steps = g("maximum", g("minimum", wanted, steps), np.array(0))
@@ -39,7 +41,7 @@ def count_steps(graph: Graph) -> Graph:
 
         def body(*arguments: int) -> list[int]:
             copy.copies.update(zip([*carried, *sequences], arguments, strict=True))
-            copy.copies.update(flags)
+            copy.copies.update(flags.items())
             copy.nodes(loop.nodes)
             return list(map(copy, [*map(loop.nexts.get, carried), *loop.rows.values()]))
 
@@ -65,11 +67,11 @@ def _counts(values: Mapping[int, Value], argument: int, result: int) -> bool:
     return any(a == argument and values[b or 0].scalar == 1 for a, b in (node.inputs, node.inputs[::-1]))
 
 
-def _bound(values: Mapping[int, Value], loop: Loop, flag: int, counters: list[int]) -> tuple[int, int] | None:
+def _bound(values: Mapping[int, Value], loop: Loop, flag: int, counters: list[int]) -> list[int]:
     """If the flag says that a counter's next value is under a whole number from outside: its first value, and that."""
     if (node := values[flag].producer) is None or node.op != "less" or values[flag].shape != ():
-        return None
+        return []
     counted, bound = (_uncast(values, each) for each in node.inputs)
     found = [loop.firsts[each] for each in counters if _uncast(values, loop.nexts[each]) == counted]
     is_whole = not values[bound].is_real or (values[bound].scalar or 0.5) % 1 == 0
-    return (found[0], bound) if found and bound not in loop.own and is_whole else None
+    return [found[0], bound] if found and bound not in loop.own and is_whole else []

@@ -21,7 +21,7 @@ def fold_norms(graph: Graph) -> Graph:
     values, parts = values_of(graph), {}
     uses, skipped = Counter(node.part for node in graph.body.walk()), dict[Node, int]()
     for node in graph.body.walk():
-        part = graph.parts.get(node.part or "") if uses[node.part] == 1 else None
+        part = graph.parts[node.part] if node.part is not None and uses[node.part] == 1 else None
         if not isinstance(part, Affine) or part.preview is not None or part.map.factors[-1].precision != "float32":
             continue
         *first, last = part.map.factors

@@ -1,8 +1,7 @@
 """Makes a recurrent layer of a loop that does just what one does, with or without a mask."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from functools import partial
-from itertools import takewhile
 from typing import NamedTuple
 
 import numpy as np
@@ -82,14 +81,8 @@ def _steps(loop: Loop, values: Mapping[int, Value], parts: Mapping[str, Part], l
         if found and found.x.value not in loop.own and all(each in loop.firsts for each in found.state):
             if not found.x.moves and len(values[found.x.value].shape or ()) != 3:
                 continue
-            name = _owner(found.parts) or loop.node.label
+            name = found.name or loop.node.label
             yield Step(name, Network(((found.cell,),)), found.x, found.state, found.results, found.results[:1])
-
-
-def _owner(names: Sequence[str]) -> str:
-    """The module that holds all of those layers."""
-    paths = zip(*(each.split(".")[:-1] for each in names), strict=False)
-    return ".".join(steps[0] for steps in takewhile(lambda steps: len(set(steps)) == 1, paths))
 
 
 def _roles(loop: Loop, step: Step, live: Equations, idle: Equations | None) -> dict[int, int | None] | None:

@@ -47,7 +47,9 @@ class Roller:
             if node.reads & self._carried.keys() - self._first.keys():  # such as an input that is only kept for a step
                 self._unify(node.outputs[0], other.outputs[0])
         for given in self._carried:
-            sizes = [shapes[each] for each in (given, self._carried[given], self._first.get(given)) if each in shapes]
+            sizes = [
+                shapes[each] for each in (given, self._carried[given], self._first.get(given, -1)) if each in shapes
+            ]
             if given not in self._first or any(each != sizes[0] for each in sizes):
                 self._differ("a value that it carries changes its shape")
         later = {earlier: value for value, earlier in self._earlier.items()}
@@ -111,13 +113,13 @@ class Roller:
                 if self._unchecked(found.get(value, value)) != self._unchecked(first):
                     return False
                 continue
-            found[value], node, first = first, self._g.known(value).producer, self._unchecked(first)
+            found[value], node, first = first, self._g.values[value].producer, self._unchecked(first)
             if node is None or value in self._carried:
                 continue
             if node.op == "require":
                 waiting.append((node.inputs[0] or 0, first))
                 continue
-            other = self._g.known(first).producer
+            other = self._g.values[first].producer
             if other is None or _form(node) != _form(other) or node.outputs.index(value) != other.outputs.index(first):
                 return False
             waiting += (
@@ -127,7 +129,7 @@ class Roller:
         return True
 
     def _unchecked(self, value: int) -> int:
-        while (node := self._g.known(value).producer) is not None and node.op == "require":
+        while (node := self._g.values[value].producer) is not None and node.op == "require":
             value = node.inputs[0] or 0
         return value
 
@@ -140,7 +142,7 @@ class While:
 
     def __init__(self, g: SharingBuilder, firsts: Sequence[int]) -> None:
         self._g, self._firsts, self._mark = g, firsts, g.mark
-        self.arguments = [g.unknown(real=g.is_real(each), shape=g.known(each).shape) for each in firsts]
+        self.arguments = [g.unknown(real=g.is_real(each), shape=g.values[each].shape) for each in firsts]
 
     def end(self, results: Sequence[int]) -> list[int]:
         g = self._g
