@@ -1,6 +1,6 @@
 """An LSTM that is spelled as a Scan which no pass recognises, against the fused layer and ONNX Runtime, in float32.
 
-    python benchmarks/cells.py [--steps 100]
+python benchmarks/cells.py [--steps 100]
 """
 
 import argparse
@@ -46,7 +46,9 @@ def main() -> None:
     for units, rows in SIZES:
         x = np.random.default_rng(1).standard_normal((steps, rows, units), np.float32)
         fused, scan = (spelled_out(units, rows, recognisable=each) for each in (True, False))
-        calls = {"theirs": partial(onnxruntime.InferenceSession(fused.SerializeToString(), options).run, None, {"x": x})}
+        calls = {
+            "theirs": partial(onnxruntime.InferenceSession(fused.SerializeToString(), options).run, None, {"x": x})
+        }
         calls |= {"fused": partial(leanlstm.Model(fused), x), "scan": partial(leanlstm.Model(scan), x)}
         theirs, ours, general = (1e9 * each / steps for each in race(calls, seconds=0.5).values())
         print(f"{units:5}{rows:6}{theirs:14.0f}{ours:10.0f}{general:10.0f}{general / ours:14.2f}")

@@ -306,13 +306,12 @@ def test_a_state_is_an_input_whose_batch_is_open(path, make, shapes):
     assert_agree(opened(path).run(None, {"input": x.numpy(), "hx_0": h.numpy(), "hx_1": c.numpy()}), expected)
 
 
-def test_a_python_loop_over_the_steps_fixes_their_number(path):
+def test_a_python_loop_over_the_steps_takes_any_number(path):
     module, x = Looping(), torch.randn(5, 3, 4)
     leanlstm.export_onnx(module, path, x[:, :2])
     session = onnxruntime.InferenceSession(path)
     np.testing.assert_allclose(session.run(None, {"x": x.numpy()})[0], module(x).detach(), atol=1e-5)
-    with pytest.raises(Exception, match="Got: 4 Expected: 5"):
-        session.run(None, {"x": x[:4].numpy()})
+    np.testing.assert_allclose(session.run(None, {"x": x[:4].numpy()})[0], module(x[:4]).detach(), atol=1e-5)
 
 
 def test_what_cannot_be_exported_is_refused_by_name(path):

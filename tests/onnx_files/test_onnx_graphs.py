@@ -94,16 +94,9 @@ def test_what_is_left_alone_is_named_and_runs_as_before(tmp_path):
     assert_same(session.run(None, feeds), stock(model).run(None, feeds))
 
 
-def looped():
-    inputs = [value("step", [], TensorProto.INT64), value("go", [], TensorProto.BOOL), value("old", [1, 2])]
-    body = helper.make_graph(spelled_out("x", "old"), "body", inputs, [inputs[1], value("cn", [1, 2])])
-    return [make_node("Loop", ["count", "", "c"], ["y"], body=body)], {}
-
-
 @pytest.mark.parametrize(
     ("graph", "reason"),
     [
-        (looped(), "inside a Loop.*Model"),
         (([make_node("DynamicQuantizeLSTM", ["x"], ["y"], domain="com.microsoft")], {}), "quantised, but lacks a W"),
         (([make_node("GRU", ["x", "W", "R"], ["y"])], {}), "GRU_0.*not a constant"),
         (([make_node("Relu", ["x"], ["y"])], {}), "in the graph"),

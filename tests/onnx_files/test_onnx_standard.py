@@ -11,7 +11,7 @@ from onnx import numpy_helper
 from onnx.backend.test.case.node import collect_testcases
 
 from leanlstm.formats.onnx.survey import survey
-from leanlstm.formats.onnx.translations import TRANSLATIONS
+from leanlstm.formats.onnx.translations import TRANSLATIONS, sequences
 from leanlstm.formats.onnx.whole import graph_of_survey
 from leanlstm.graph import reference
 from leanlstm.graph.passes import simplified
@@ -56,5 +56,11 @@ def test_each_is_right_or_refused(cases):
     counts = Counter(each for _, each in outcomes)
     assert [each for each in counts if each not in ("right", "refused")] == []
     right = {case.model.graph.node[0].op_type for case, each in outcomes if each == "right"}
-    assert set(TRANSLATIONS) - right == {"Cast", "CastLike", "Einsum", "ReduceLogSumExp"}  # these have other types
-    assert {"Attention", "LSTM", "GRU", "Softsign", "GroupNormalization"} <= right
+    lists = sequences.TRANSLATIONS.keys()  # their cases take or give a list, which a graph does not
+    assert set(TRANSLATIONS) - right - lists == {
+        "Cast",
+        "CastLike",
+        "Einsum",
+        "ReduceLogSumExp",
+    }  # these have other types
+    assert {"Attention", "LSTM", "GRU", "Softsign", "GroupNormalization", "Scan", "Loop"} <= right

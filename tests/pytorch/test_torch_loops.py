@@ -59,3 +59,36 @@ def test_an_export_takes_any_length(name, tmp_path):
     session = onnxruntime.InferenceSession(tmp_path / "loop.onnx")
     assert_agrees(lambda x: session.run(None, {"x": x}), module, 3, 11)
     assert_agrees(Model(tmp_path / "loop.onnx"), module, 3, 11)
+
+
+class OwnCell(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.gates, self.norm = torch.nn.Linear(6 + 96, 192), torch.nn.LayerNorm(192)
+
+    def forward(self, x):
+        h = x.new_zeros(len(x), 96)
+        for row in x.unbind(1):
+            update, new = self.norm(self.gates(torch.cat([row, h], 1))).chunk(2, 1)
+            h = torch.lerp(h, new.tanh(), update.sigmoid())
+        return {"h": h}
+
+
+@pytest.mark.parametrize("call", [None, lambda model, x: model(x=x)["h"]])
+def test_the_gain_of_a_search_is_in_the_model(call):
+    module, fresh = OwnCell().eval(), torch.randn(3, 300, 6)
+    result = leanlstm.optimize(module, list(torch.randn(24, 1, 12, 6)), call=call, max_error=0.05, minutes=0.3)
+    assert result.model is module
+    assert {"gates.input", "gates.recurrent"} == result.plan.maps.keys()
+    assert any("The gain is in leanlstm.Model(result), where a request takes" in note for note in result.notes)
+    expected = module(fresh)["h"].detach().numpy()
+    assert np.linalg.norm(Model(result)(fresh) - expected) < 0.05 * np.linalg.norm(expected)
+
+
+def test_inspect_says_so_too():
+    assert "the gain is in leanlstm.Model(result)" in str(leanlstm.inspect(OwnCell(), torch.randn(1, 12, 6)))
+
+
+def test_a_model_without_any_recurrence_is_still_refused():
+    with pytest.raises(ValueError, match=r"found no nn\.LSTM"):
+        leanlstm.optimize(torch.nn.Linear(4, 4), [torch.randn(1, 4)])

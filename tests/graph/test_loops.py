@@ -1,0 +1,189 @@
+"""Loops in the engine and in the reference, and the passes on them."""
+
+from functools import partial
+
+import numpy as np
+import pytest
+
+import leanlstm
+from leanlstm.core import Affine, LinearMap
+from leanlstm.graph import Port, layers, reference
+from leanlstm.graph.builder import GraphBuilder
+from leanlstm.graph.passes import FOR_LOOPS, simplified, with_fast_loops
+from leanlstm.graph.passes.fuse_cells import fuse_cells
+from leanlstm.runtime import PackedGraph
+from leanlstm.runtime.model import PackedModel
+
+N = 4  # rows, features and units alike, so that a wrong axis would go unnoticed
+PORTS = [Port("x", "float32", (None, None, N)), Port("mask", "bool", (None, None, 1)), Port("h", "float32", (None, N))]
+AXIS = {name: np.array(axis) for name, axis in (("first", 0), ("last", -1))}
+
+
+def linear(g, rng, x, inputs=N, outputs=N):
+    weights, bias = rng.normal(size=(outputs, inputs)) / inputs, rng.normal(size=outputs)
+    return g.add_affine("cell.layer", Affine(LinearMap.of(weights.astype("f")), bias.astype("f")), x)
+
+
+def finished(g, results):
+    return g.finish(
+        [Port(f"y{at}", "float32" if g.is_real(y) else "int64", None) for at, y in enumerate(results)], results
+    )
+
+
+def feeds_of(rng, steps):
+    x, h = (rng.normal(size=shape).astype("f") for shape in ((steps, N, N), (N, N)))
+    return {"x": x, "mask": rng.random((steps, N, 1)) < 0.6, "h": h}
+
+
+def assert_alike(graphs, feeds):
+    expected = reference.run(graphs[0], feeds)
+    for found in (each for graph in graphs for each in (PackedGraph.of(graph).run(feeds), reference.run(graph, feeds))):
+        for ours, theirs in zip(found, expected, strict=True):
+            np.testing.assert_allclose(ours, theirs, 2e-3, 2e-4, strict=True)
+
+
+def random_body(g, rng, count, made, depth=0):
+    """`made` has the carried values first. All values are (N, N)."""
+
+    def pick():
+        return made[-1 - int(rng.integers(len(made)) * rng.random())] if rng.random() < 0.6 else int(rng.choice(made))
+
+    def inner():
+        rows = g("unsqueeze", pick(), [1])
+        return g.scan(
+            g.constant(N), [pick()], [rows], lambda h, row: random_body(g, rng, 1, [h, g("add", row, pick())], 1)[:1]
+        )[0]
+
+    ways = [
+        lambda: linear(g, rng, pick()),
+        lambda: linear(g, rng, g("concatenate", AXIS["last"], pick(), pick()), 2 * N),
+        lambda: g("tanh", g(str(rng.choice(["add", "subtract", "multiply", "maximum"])), pick(), pick())),
+        lambda: g("where", g("less", pick(), 0.25), g("floor", g("sigmoid", pick())), pick()),
+        lambda: g("transpose", pick(), None),
+        lambda: g("softmax", pick(), np.array(rng.integers(-2, 2))),
+        lambda: g("subtract", pick(), g("mean", pick(), [None, [0], [-1]][rng.integers(3)])),
+        lambda: g("add", pick(), g("gather", pick(), np.array(1), np.array(rng.integers(2)))),
+        lambda: g("reshape", g("flatten", pick(), AXIS["first"]), g("shape", pick()), None),
+        lambda: g("expand", g("slice", pick(), [1], [2], None, None), g("shape", pick())),
+        lambda: g("concatenate", np.array(1), *g.add_several("split", [pick(), g.constant(1), None], 2)[::-1]),
+        lambda: g("tanh", g("matmul", pick(), pick())),
+        lambda: g("put_along", pick(), np.zeros((1, N), int), AXIS["first"], g("slice", pick(), [2], [3], None, None)),
+        *[inner] * (not depth),
+    ]
+    for _ in range(rng.integers(9)):
+        made.append(rng.choice(ways)())
+    return [pick() for _ in range(count + 2)]
+
+
+@pytest.mark.parametrize("simplify", [*FOR_LOOPS, with_fast_loops])
+def test_random_loops_keep_their_outputs(simplify, rng):
+    for _ in range(40):
+        g, count = GraphBuilder(PORTS), int(rng.integers(4))
+        outer = g("tanh", 2)
+
+        def body(*given, g=g, count=count, outer=outer):
+            number, *carried, row = given
+            scaled = g("divide", row, g("add", g("to_float", number), 2.0))
+            return [g("add", number, np.array(1)), *random_body(g, rng, count, [*carried, outer, scaled])]
+
+        made = g.scan(layers.sizes(g, 0, 0, 1), [g.constant(0), *[2, outer, 2][:count]], [0], body)
+        graph = finished(g, [each for each in made if rng.random() < 0.7] or made)
+        for steps in 0, 1, N:
+            assert_alike([graph, simplify(graph)], feeds_of(rng, steps))
+
+
+def cell(g, rng, kind, x, h, c):
+    def sums(state=h):
+        if rng.random() < 0.5:
+            return g("add", linear(g, rng, state), linear(g, rng, x))
+        return g("subtract", linear(g, rng, x), g("multiply", linear(g, rng, state), 0.5))
+
+    def blend(gate, new):
+        if rng.random() < 0.5:
+            return g("add", new, g("multiply", gate, g("subtract", h, new)))
+        return g("add", g("multiply", g("subtract", 1.0, gate), h), g("multiply", new, gate))
+
+    gates = [g("sigmoid", sums()) for _ in range(3)]
+    if kind in ("lstm", "coupled"):
+        admitted = gates[1] if kind == "lstm" else g("subtract", 1.0, gates[0])
+        c = g("add", g("multiply", admitted, g("tanh", sums())), g("multiply", c, gates[0]))
+        return [g("multiply", g("tanh", c), gates[2]), c]
+    if kind == "gru":
+        return [blend(gates[0], g("tanh", g("add", g("multiply", gates[1], linear(g, rng, h)), linear(g, rng, x))))]
+    if kind == "gru_reset_first":
+        return [blend(gates[0], g("tanh", sums(g("multiply", h, gates[1]))))]
+    return [g("tanh", sums()) if kind == "rnn_tanh" else g("maximum", sums(), 0.0)]
+
+
+@pytest.mark.parametrize("masking", ["none", "zeros", "held", "inverted", "forgetting"])
+@pytest.mark.parametrize("kind", ["lstm", "coupled", "gru", "gru_reset_first", "rnn_tanh", "rnn_relu"])
+def test_a_cell_becomes_its_layer_only_if_it_does_the_same(kind, masking, rng):
+    g = GraphBuilder(PORTS)
+
+    def body(*given):
+        *state, x, mask = given
+        new = cell(g, rng, kind, x, state[0], state[-1])
+        weight = g("to_float", g("equal", mask, np.array(0)) if masking == "inverted" else mask)
+        kept = [
+            g("add", g("multiply", a, weight), g("multiply", g("subtract", 1.0, weight), b))
+            for a, b in zip(new, state, strict=True)
+        ]
+        if masking in ("none", "forgetting"):
+            kept = new if masking == "none" else [g("multiply", each, weight) for each in new]
+        return [*kept, g("where", mask, new[0], 0.0) if masking == "zeros" else kept[0]]
+
+    firsts = [2, g("tanh", 2)][: 1 + (kind in ("lstm", "coupled"))]
+    graph = finished(g, g.scan(layers.sizes(g, 0, 0, 1), firsts, [0, 1], body))
+    fast = with_fast_loops(graph)
+    found = [fast.parts[node.part].kind.name for node in fast.body.walk() if node.op == "recurrent"]
+    assert found == ([] if masking == "forgetting" else [kind.replace("coupled", "lstm")])
+    for steps in 1, 9:
+        assert_alike([graph, fast], feeds_of(rng, steps))
+
+
+@pytest.mark.parametrize("kind", ["lstm", "gru"])
+def test_a_single_step_is_fused(kind, rng):
+    g = GraphBuilder(PORTS)
+    graph = finished(g, cell(g, rng, kind, g("gather", 0, np.array(0), AXIS["first"]), 2, g("tanh", 2)))
+    assert [part.kind.name for part in simplified(graph, [fuse_cells]).parts.values()] == [kind]
+    assert_alike([graph, fuse_cells(graph)], feeds_of(rng, 1))
+
+
+def doubling_until(limit, most=layers.LAST):
+    g = GraphBuilder([Port("x", "float32", (1,))])
+
+    def body(_, count, x):
+        return [g("less", x := g("add", x, x), limit), g("add", count, np.array(1)), x]
+
+    _, count, x = g.repeat_while(g.constant(most), [g("less", 0, limit), g.constant(0), 0], body)
+    return PackedModel(PackedGraph.of(finished(g, [g("count_to", count), x])))
+
+
+def test_a_loop_may_end_on_a_value_and_decide_a_shape(tmp_path):
+    leanlstm.save(doubling_until(100.0, 5), tmp_path / "loop.safetensors")
+    model = leanlstm.load(tmp_path / "loop.safetensors")
+    for first, steps in (200, 0), (30, 2), (1, 5):
+        counted, x = model([first])
+        assert (len(counted), x) == (steps, first * 2**steps)
+
+
+def test_a_loop_that_never_ends_is_refused():
+    with pytest.raises(ValueError, match="has not ended after 100000 steps"):
+        doubling_until(100.0)([0])
+
+
+@pytest.mark.parametrize(
+    ("step", "reason"),
+    [
+        (lambda g, h, t: g("concatenate", AXIS["first"], h, h), r"changes its shape from \(4, 4\) to \(8, 4\)"),
+        (
+            lambda g, h, t: g("add", h, g("to_float", g("size", g("count_to", t)))),
+            "values that change from step to step",
+        ),
+    ],
+)
+def test_what_cannot_be_planned_once_is_refused(step, reason, rng):
+    g = GraphBuilder(PORTS)
+    made = g.scan(g.constant(3), [2], [g.constant([0, 1, 2])], lambda *given: [partial(step, g)(*given)])
+    with pytest.raises(ValueError, match=reason):
+        PackedGraph.of(finished(g, made)).run(feeds_of(rng, 1))
