@@ -155,6 +155,7 @@ CHECKS = {
     **dict.fromkeys(["model.md", "your-own-model.md"], lambda names, expected: assert_near(names["y"], expected)),
     "pytorch.md": lambda names, expected: assert_near(names["fast"](names["sample"]), expected),
     "capture.md": lambda names, expected: assert_near(names["whole"](names["sample"]), expected),
+    "cells.md": lambda names, _: assert_near(names["y"], names["module"](torch.ones(2, 500, 6))),
     "README.md": check_readme,
     "engine.md": check_engine,
     "file-format.md": check_file_format,
