@@ -92,7 +92,7 @@ void Network::run(const NetworkCall& call, Workspace& workspace) const {
       whole.pads = index + 1 == layers.size() && call.pads;
       if (index + 1 < layers.size()) {
         Buffer<float>& buffer = workspace.between_layers[index % 2];
-        buffer.reserve(span * batch * stride);
+        buffer.reserve((spans == 1 ? call.steps * batch : std::max(span_rows, batch)) * stride);
         whole.y = {buffer.data(), batch * stride, stride, first};
       }
       run_layer(*kernels, layers[index], whole, team, workspace);

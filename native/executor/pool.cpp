@@ -75,6 +75,8 @@ struct alignas(2 * kLine) Worker {
 
 }  // namespace
 
+Index usable_threads(Index wanted) { return wanted > 1 ? std::min({wanted, kMaxThreads, allowed_cores()}) : wanted; }
+
 // Never destroyed: its threads outlive the interpreter's shutdown, and a forked child must not touch their locks.
 class Pool {
  public:
@@ -111,7 +113,7 @@ class Pool {
 #endif
 
 Team::Team(Index wanted) {
-  if (wanted > 1) wanted = std::min({wanted, kMaxThreads, allowed_cores()});
+  wanted = usable_threads(wanted);
   if (wanted > 1 && (pool_ = Pool::borrow())) size_ = pool_->grow(wanted);
 }
 

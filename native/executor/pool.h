@@ -10,6 +10,9 @@ namespace leanlstm {
 
 constexpr Index kMaxThreads = 64;
 
+// As many of `wanted` as this process has cores for.
+Index usable_threads(Index wanted);
+
 // The calling thread and the workers that it has borrowed for one call. While another call has the workers, the team is
 // the caller alone; results do not depend on its size. A forked child starts with no workers and makes its own.
 class Team {

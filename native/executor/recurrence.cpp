@@ -353,7 +353,8 @@ class Recurrence::Block {
 
 void Recurrence::reserve(const CellShare& share) {
   const Cell& cell = *share.cell;
-  const Index rows = block_rows(share), chunk_rows = rows * chunk_steps(share);
+  const Index rows = block_rows(share), steps = share.end_step - share.first_step;
+  const Index chunk_rows = std::min(rows * steps, std::max(rows, cell.chunk_rows));  // no shorter call needs more
   chains_.reserve(cell.input, chunk_rows);
   chains_.reserve(cell.recurrent, rows);
   chains_.reserve(cell.later, rows);

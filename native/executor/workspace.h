@@ -8,7 +8,7 @@ namespace leanlstm {
 
 struct Workspace {
   Buffer<char> values;  // of a graph
-  Buffer<float> between_layers[2], detectors, patches;
+  Buffer<float> between_layers[2], detectors, patches, states;
   Buffer<Tap> taps;
   std::vector<Recurrence> recurrences;
   std::vector<CellShare> shares;

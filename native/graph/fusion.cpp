@@ -81,7 +81,12 @@ void FusedStep::operator()(const Frame& frame) const {
     const Index work = size_ * instructions_.size();
     return share_out(threads_, size_, work, [&](Index first, Index end, Index) { run(frame, first, end); });
   }
-  const auto finish = [&](Index first, Index end) { run(frame, first, end); };
+  const auto finish = [&](Index first, Index end) {
+    if (frame.streams == 1) return run(frame, first, end);
+    for (Index stream = first / size_, start = stream * size_; start < end; ++stream, start += size_) {
+      run(frame.only(stream), std::max(first - start, Index{}), std::min(end - start, size_));
+    }
+  };
   const auto call = [](const void* own, Index first, Index end) { (*static_cast<decltype(&finish)>(own))(first, end); };
   producer_(frame, frame.at<float>(produced_), instructions_.empty() ? Epilogue{} : Epilogue{call, &finish});
 }

@@ -1,5 +1,6 @@
 // The operators that hold maps.
 #include <algorithm>
+#include <utility>
 
 #include "graph/operators.h"
 
@@ -14,6 +15,26 @@ bool mark_steps(const Whole* lengths, Index steps, Index batch, std::uint8_t* ma
     for (Index step = 0; step < steps; ++step) mask[step * batch + row] = step < lengths[row];
   }
   return true;
+}
+
+// The rows of all streams as one batch. Each stream's state lies together, where a network wants each cell's together.
+void run_together(const Network& network, NetworkCall call, Index streams, Workspace& workspace) {
+  const Index batch = std::exchange(call.attendance.batch, call.attendance.batch * streams), cells = network.cells();
+  if (cells == 1) return network.run(call, workspace);
+  const Index widths[] = {batch * network.h_width(), batch * network.c_width()};
+  workspace.states.reserve(streams * cells * (widths[0] + widths[1]));
+  float *const theirs[] = {call.h, call.c}, *const own[] = {call.h = workspace.states.data(),
+                                                            call.c = call.h + streams * cells * widths[0]};
+  const auto exchange = [&](bool back) {
+    for (Index half = 0; half < 2; ++half) {
+      for (Index at = 0; at < streams * cells; ++at) {
+        float *one = theirs[half] + at * widths[half],
+              *other = own[half] + (at % cells * streams + at / cells) * widths[half];
+        std::copy_n(back ? other : one, widths[half], back ? one : other);
+      }
+    }
+  };
+  exchange(false), network.run(call, workspace), exchange(true);
 }
 
 // x, lengths, h, c and a mask to y, h and c, in the shapes that an Engine has.
@@ -44,7 +65,7 @@ Tensors recurrent(Planner& p, const Tensors& in) {
   planned.attendance.batch = batch;
   planned.x = {nullptr, x.strides[0], x.strides[1]};
   planned.y = {nullptr, y.strides[0], y.strides[1]};
-  p.emit(h, [=, &network, x = x.start, y = y.start, h = h.start, c = c.start](const Frame& frame) {
+  const auto run = [=, &network, x = x.start, y = y.start, h = h.start, c = c.start](const Frame& frame) {
     NetworkCall call = planned;
     by_ids ? void(call.x.ids = frame.at<Whole>(x)) : void(call.x.data = frame.at<float>(x));
     call.y.data = frame.at<float>(y);
@@ -63,8 +84,13 @@ Tensors recurrent(Planner& p, const Tensors& in) {
         std::fill_n(call.c + at * network.c_width(), network.c_width(), 0.0f);
       }
     }
-    network.run(call, *frame.workspace);
-  });
+    if (frame.streams == 1) return network.run(call, *frame.workspace);
+    if (batch == 1) call.x.row_stride = by_ids ? frame.apart<Whole>(x) : frame.apart<float>(x);
+    if (batch == 1) call.y.row_stride = frame.apart<float>(y);
+    run_together(network, call, frame.streams, *frame.workspace);
+  };
+  const bool rows_follow = batch == 1 || (steps == 1 && x.strides[1] * batch == p.values_in_buffer_of(x));
+  p.emit(h, Step(run, rows_follow && mask.buffer < 0));
   return {y, h, c};
 }
 
@@ -106,12 +132,18 @@ Tensors linear(Planner& p, const Tensors& in) {
   if (!x.has_adjacent_features()) x = p.dense(x);
   shape.back() = affine.map.outputs();
   const Tensor y = p.make(Type::real, shape);
-  p.emit_layer(y, [&affine, grid = Rows{nullptr, x.shape[0], inner, x.strides[0], x.strides[1], padded},
-                   from = x.start](const Frame& frame, float* out, const Epilogue& epilogue) {
+  const Rows grid = inner == 1 ? Rows{nullptr, 1, x.shape[0], 0, x.strides[0], padded}
+                               : Rows{nullptr, x.shape[0], inner, x.strides[0], x.strides[1], padded};
+  const auto multiply = [&affine, grid, from = x.start](const Frame& frame, float* out, const Epilogue& epilogue) {
     Rows rows = grid;
     rows.data = frame.at<float>(from), rows.step = frame.step;
+    if (frame.streams > 1) {
+      rows.outer = frame.streams, rows.inner = grid.count(), rows.outer_stride = frame.apart<float>(from);
+      if (rows.inner == 1) rows.inner_stride = rows.outer_stride;
+    }
     affine.run(rows, out, *frame.workspace, epilogue);
-  });
+  };
+  p.emit_layer(y, multiply, grid.are_evenly_spaced());
   return {y.permuted(inverse_of(order))};
 }
 

@@ -57,11 +57,12 @@ Tensors scan(Planner& p, const Tensors& in) {
     }
     carry(p, results, carried);
   });
-  p.emit([steps, step = std::move(step)](Frame frame) {
+  const auto repeat = [steps, step = std::move(step)](Frame frame) {
     for (frame.step = 0; frame.step < steps; ++frame.step) {
       for (const Step& each : step) each(frame);
     }
-  });
+  };
+  p.emit(Step(repeat, true));
   return outputs;
 }
 

@@ -49,32 +49,40 @@ std::shared_ptr<const Plan> Model::new_plan(const Given* inputs, const std::vect
 }
 
 const Whole* Model::ask(const Plan& question, const Given* inputs, Workspace& workspace) const {
-  return take_steps(question, inputs, nullptr, workspace).at<Whole>(question.outputs[0].start);
+  return take_steps(question, inputs, nullptr, workspace, 1).at<Whole>(question.outputs[0].start);
 }
 
 void Model::run(const Plan& plan, const Given* inputs, void* const* outputs) const {
   Workspace::lend([&](Workspace& workspace) { run(plan, inputs, outputs, workspace); });
 }
 
-Frame Model::take_steps(const Plan& plan, const Given* inputs, void* const* outputs, Workspace& workspace) const {
-  workspace.values.reserve(plan.bytes + 1);
-  const Frame frame{plan.places.data(), &workspace, outputs};
-  for (std::size_t at = 0; at < plan.inputs.size(); ++at) {
-    const Tensor& input = plan.inputs[at];
-    const Port& port = graph_.inputs[at];
-    if (port.decides || !plan.is_question)
-      read_input(inputs[at], port.element, count_of(input.shape), frame.at<char>(input.start));
+Frame Model::take_steps(const Plan& plan, const Given* inputs, void* const* outputs, Workspace& workspace,
+                        Index streams) const {
+  workspace.values.reserve(plan.bytes * streams + 1);
+  const Frame frame{plan.places.data(), &workspace, outputs, streams, 0, streams};
+  for (Index stream = 0; stream < streams; ++stream) {
+    for (std::size_t at = 0; at < plan.inputs.size(); ++at, ++inputs) {
+      const Port& port = graph_.inputs[at];
+      if (port.decides || !plan.is_question) {
+        read_input(*inputs, port.element, inputs->size(), frame.only(stream).at<char>(plan.inputs[at].start));
+      }
+    }
   }
   const KernelMode mode;
   for (const Step& step : plan.steps) step(frame);
   return frame;
 }
 
-void Model::run(const Plan& plan, const Given* inputs, void* const* outputs, Workspace& workspace) const {
-  const Frame frame = take_steps(plan, inputs, outputs, workspace);
+void Model::run(const Plan& plan, const Given* inputs, void* const* outputs, Workspace& workspace,
+                Index streams) const {
+  const Frame frame = take_steps(plan, inputs, outputs, workspace, streams);
   for (std::size_t at = 0; at < plan.outputs.size(); ++at) {
     const Tensor& output = plan.outputs[at];
-    write_output(frame.at<char>(output.start), graph_.outputs[at].element, count_of(output.shape), outputs[at]);
+    const Element element = graph_.outputs[at].element;
+    for (Index stream = 0, count = count_of(output.shape); stream < streams; ++stream) {
+      char* to = static_cast<char*>(outputs[at]) + stream * count * bytes_of(element);
+      write_output(frame.only(stream).at<char>(output.start), element, count, to);
+    }
   }
 }
 

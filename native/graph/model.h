@@ -26,11 +26,13 @@ class Model {
   // `outputs` have the plan's shapes and the graph's types, and are aligned to those. Throws std::invalid_argument for
   // a value that is out of range, such as an id, and may then have written some of them.
   void run(const Plan& plan, const Given* inputs, void* const* outputs) const;
-  void run(const Plan& plan, const Given* inputs, void* const* outputs, Workspace& workspace) const;
+  // For several streams, all inputs of each follow those of the one before, and each output has a row for each.
+  void run(const Plan& plan, const Given* inputs, void* const* outputs, Workspace& workspace, Index streams = 1) const;
 
  private:
   std::shared_ptr<const Plan> new_plan(const Given* inputs, const std::vector<Whole>& answers) const;
-  Frame take_steps(const Plan& plan, const Given* inputs, void* const* outputs, Workspace& workspace) const;
+  Frame take_steps(const Plan& plan, const Given* inputs, void* const* outputs, Workspace& workspace,
+                   Index streams) const;
 
   const Graph& graph_;
   const std::vector<Runner> parts_;

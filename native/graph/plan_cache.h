@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <map>
 
 #include "graph/planner.h"
 
@@ -10,6 +11,9 @@ namespace leanlstm {
 // For one thread at a time.
 class PlanCache {
  public:
+  PlanCache() = default;
+  PlanCache(const PlanCache&) = delete;
+
   // The plan of a call, after any questions, which `ask` runs and gives the output of. `make` gets the answers so far.
   // It is called only for a call unlike those kept, and otherwise nothing is allocated.
   template <class Make, class Ask>
@@ -32,6 +36,12 @@ class PlanCache {
     return find_one(make);
   }
 
+  // Keeps for good those that it has now.
+  void pin() {
+    for (Kept& each : kept_) pinned_.emplace(std::pair(std::move(each.shapes), std::move(each.answers)), each.plan);
+    kept_.clear();
+  }
+
  private:
   static constexpr Index kKeptPlans = 32, kKeptWithQuestions = 8 * kKeptPlans;
 
@@ -44,14 +54,15 @@ class PlanCache {
     shapes_.clear();
     for (const Given* given = inputs; given != inputs + graph.inputs.size(); ++given) {
       shapes_.push_back(given->rank);
-      shapes_.insert(shapes_.end(), given->shape, given->shape + given->rank);
+      for (Index axis = 0; axis < given->rank; ++axis) shapes_.push_back(given->shape[axis]);
     }
   }
 
   template <class Make>
   const std::shared_ptr<const Plan>& find_one(const Make& make) {
-    const auto fits = [&](const Kept& each) { return each.shapes == shapes_ && each.answers == answers_; };
-    if (const auto found = std::find_if(kept_.begin(), kept_.end(), fits); found != kept_.end()) {
+    const auto is_it = [&](const Kept& each) { return each.shapes == shapes_ && each.answers == answers_; };
+    if (const auto found = pinned_.find(key_); found != pinned_.end()) return found->second;
+    if (const auto found = std::find_if(kept_.begin(), kept_.end(), is_it); found != kept_.end()) {
       std::rotate(kept_.begin(), found, found + 1);
     } else {
       kept_.insert(kept_.begin(), {shapes_, answers_, make(answers_)});
@@ -63,7 +74,9 @@ class PlanCache {
     return kept_.front().plan;
   }
 
-  std::vector<Whole> shapes_, answers_;
+  std::pair<std::vector<Whole>, std::vector<Whole>> key_;
+  std::vector<Whole>&shapes_ = key_.first, &answers_ = key_.second;
+  std::map<decltype(key_), std::shared_ptr<const Plan>> pinned_;
   std::vector<Kept> kept_;  // the most recently used first
 };
 

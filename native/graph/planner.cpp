@@ -50,6 +50,14 @@ Index most_threads(const std::vector<Runner>& parts) {
 
 }  // namespace
 
+void require_shape_of(const Port& port, const Given& given) {
+  const auto fits = [](Index wanted, Index size) { return wanted < 0 || wanted == size; };
+  const Index *first = given.shape, *end = first + given.rank;
+  if (port.shape && !std::equal(port.shape->begin(), port.shape->end(), first, end, fits)) {
+    refuse(port.label, " must have shape ", *port.shape, ", where -1 is any size, and not ", Shape(first, end));
+  }
+}
+
 void read_input(const Given& given, Element element, Index count, void* to) {
   const char* from = static_cast<const char*>(given.data);
   if (element == Element::int32) return widen<std::int32_t>(from, count, static_cast<Whole*>(to));
@@ -80,10 +88,7 @@ Plan Planner::plan(const Graph& graph, const Block& body, const std::vector<Runn
   for (std::size_t at = 0; at < graph.inputs.size(); ++at) {
     const Port& port = graph.inputs[at];
     const Shape shape(inputs[at].shape, inputs[at].shape + inputs[at].rank);
-    const auto fits = [](Index wanted, Index size) { return wanted < 0 || wanted == size; };
-    if (port.shape && !std::equal(port.shape->begin(), port.shape->end(), shape.begin(), shape.end(), fits)) {
-      refuse(port.label, " must have shape ", *port.shape, ", where -1 is any size, and not ", shape);
-    }
+    require_shape_of(port, inputs[at]);
     planner.define(at, planner.plan_.inputs.emplace_back(planner.make(type_of(port.element), shape)));
   }
   Tensors results;
@@ -187,7 +192,7 @@ std::vector<Step> Planner::repeated(const std::function<void()>& plan) {
     if (life.first <= start && life.last >= start) life.last = time_;
   }
   std::vector<Step> steps(plan_.steps.begin() + first, plan_.steps.end());
-  plan_.steps.resize(first);
+  plan_.steps.erase(plan_.steps.begin() + first, plan_.steps.end());
   return steps;
 }
 
@@ -243,7 +248,7 @@ void Planner::lay_out() {
 
 Tensor Planner::add_buffer(Type type, const Shape& shape, char* fixed) {
   lives_.push_back({checked_size(shape), round_up(checked_size(shape) * bytes_of(type) + 1, kLine), time_, time_});
-  plan_.places.push_back({fixed, 0});
+  plan_.places.push_back({fixed, fixed ? 0 : checked_size(shape) * bytes_of(type)});
   return {type, shape, dense_strides(shape), {Index(lives_.size()) - 1, 0}};
 }
 
@@ -302,10 +307,10 @@ void Planner::emit(Step step) {
   plan_.steps.push_back(std::move(step));
 }
 
-void Planner::emit_layer(const Tensor& result, Producer producer) {
+void Planner::emit_layer(const Tensor& result, Producer producer, bool takes_streams) {
   if (!result.size()) return;
   if (folding_) return producer(frame(), frame().at<float>(result.start), {});
-  open_fusion(result, std::move(producer));
+  open_fusion(result, std::move(producer), takes_streams);
 }
 
 void Planner::emit_elementwise(Elementwise op, const Tensor& a, const Tensor& b, const Tensor& result) {
@@ -314,7 +319,7 @@ void Planner::emit_elementwise(Elementwise op, const Tensor& a, const Tensor& b,
     FusedStep step(kernels, 1, result);
     return step.add(op, a, b, result), step(frame());
   }
-  if (!fusing_ || decides() || !fusions_.back().step->takes(a, b)) open_fusion(result, {});
+  if (!fusing_ || decides() || !fusions_.back().step->takes(a, b)) open_fusion(result);
   Fusion& fusion = fusions_.back();
   fusion.step->add(op, a, b, result);
   fusion.last = time_;
@@ -322,9 +327,9 @@ void Planner::emit_elementwise(Elementwise op, const Tensor& a, const Tensor& b,
 }
 
 // What decides a shape runs in a question too, and so stays apart.
-void Planner::open_fusion(const Tensor& result, Producer producer) {
+void Planner::open_fusion(const Tensor& result, Producer producer, bool takes_streams) {
   const auto step = std::make_shared<FusedStep>(kernels, threads, result, std::move(producer));
-  emit(result, [step](const Frame& frame) { (*step)(frame); });
+  emit(result, Step([step](const Frame& frame) { (*step)(frame); }, takes_streams));
   fusions_.push_back({step, time_, time_});
   fusing_ = !decides();
 }

@@ -11,7 +11,6 @@ namespace leanlstm {
 
 using Runner = std::variant<const Network*, const Affine*>;
 
-using Step = std::function<void(const Frame&)>;
 using Tensors = std::vector<Tensor>;
 
 // Immutable, so threads share it. Where a shape or a branch depends on a call's values, the plan is a question: its
@@ -37,6 +36,7 @@ struct Given {
   }
 };
 
+void require_shape_of(const Port& port, const Given& given);
 void read_input(const Given& given, Element element, Index count, void* to);
 
 // What operators plan with. A small node whose inputs are all known runs at once, and so its outputs are known too.
@@ -61,6 +61,9 @@ class Planner {
   Tensor known(const Shape& shape, const std::vector<Whole>& values);
   Tensor zero(Type type);
   bool is_known(const Tensor& tensor) const { return plan_.places[tensor.start.buffer].fixed; }
+  Index values_in_buffer_of(const Tensor& tensor) const {
+    return is_known(tensor) ? 0 : lives_[tensor.start.buffer].values;
+  }
   std::vector<Whole> values_of(const Tensor& known) const;
   const Whole* data_of(const Tensor& known) const { return frame().at<Whole>(known.start); }
   Whole value_of(const Tensor& known) const;
@@ -69,7 +72,7 @@ class Planner {
   void emit(const Tensor& result, Step step) { result.size() ? emit(std::move(step)) : void(); }
   void emit(Step step);
   // The same for a layer and for an element-wise operator, which join in one step where they follow each other.
-  void emit_layer(const Tensor& result, Producer producer);
+  void emit_layer(const Tensor& result, Producer producer, bool takes_streams = false);
   void emit_elementwise(Elementwise op, const Tensor& a, const Tensor& b, const Tensor& result);
   // The same for a step that touches only what is known, whatever else its node reads.
   void run_now(const Tensor& result, const Step& step) const { result.size() ? step(frame()) : void(); }
@@ -106,7 +109,7 @@ class Planner {
   Tensor make_known(Type type, const Shape& shape);
   void count_reads(const Block& block);
   void define(Index value, Tensor tensor);
-  void open_fusion(const Tensor& result, Producer producer);
+  void open_fusion(const Tensor& result, Producer producer = {}, bool takes_streams = false);
   // A loop runs in a question as a whole, or not at all.
   bool decides() const { return node_ && node_->decides && loops_.empty(); }
   Tensors follow(const Block& block);

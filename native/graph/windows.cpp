@@ -73,11 +73,14 @@ Tensors convolve(Planner& p, const Tensors& in) {
   if (stays(windows.down) && stays(windows.across)) return linear(p, {x});
   shape.back() = outputs;
   const Tensor y = p.make(Type::real, shape);
-  p.emit_layer(
-      y, [&affine, winograd, windows = windows, x = x.start](const Frame& frame, float* out, const Epilogue& epilogue) {
-        if (winograd) return winograd->run(windows, frame.at<float>(x), out, *frame.workspace, epilogue);
-        affine.run({frame.at<float>(x), 1, windows.count(), 0, 0, true, &windows}, out, *frame.workspace, epilogue);
-      });
+  const auto run = [&affine, winograd, one = windows, x = x.start](const Frame& frame, float* out,
+                                                                   const Epilogue& epilogue) {
+    Windows all = one;
+    if (frame.streams > 1) all.images = frame.streams, all.image_stride = frame.apart<float>(x);
+    if (winograd) return winograd->run(all, frame.at<float>(x), out, *frame.workspace, epilogue);
+    affine.run({frame.at<float>(x), 1, all.count(), 0, 0, true, &all}, out, *frame.workspace, epilogue);
+  };
+  p.emit_layer(y, run, windows.images == 1);
   return {y};
 }
 

@@ -1,8 +1,8 @@
 /* Runs a saved leanlstm.Model from C or C++.
  *
  * No function aborts, prints or throws. One that can fail returns a status, and leanlstm_error_message says why.
- * Any number of threads may share a model. A stream is for one thread at a time. Every call runs on its caller's
- * thread.
+ * Any number of threads may share a model. A stream is for one thread at a time. A call runs on its caller's thread,
+ * unless the model was loaded for more.
  */
 #ifndef LEANLSTM_H
 #define LEANLSTM_H
@@ -66,8 +66,15 @@ LEANLSTM_API const char* leanlstm_error_message(void);
 /* Both check the whole file, and keep nothing of the caller's. A failure sets *model to NULL. */
 LEANLSTM_API leanlstm_status leanlstm_load(const char* path, leanlstm_model** model);
 LEANLSTM_API leanlstm_status leanlstm_load_bytes(const void* bytes, size_t size, leanlstm_model** model);
+/* The same for a model whose large calls use up to so many threads. Such a call may lock, and start those threads. */
+LEANLSTM_API leanlstm_status leanlstm_load_for_threads(const char* path, int32_t threads, leanlstm_model** model);
+LEANLSTM_API leanlstm_status leanlstm_load_bytes_for_threads(const void* bytes, size_t size, int32_t threads,
+                                                             leanlstm_model** model);
 /* Takes NULL too. The model's streams go on working. */
 LEANLSTM_API void leanlstm_model_free(leanlstm_model* model);
+
+/* The checksum of its file, as 64 hexadecimal digits. It lasts as long as the model. */
+LEANLSTM_API const char* leanlstm_model_digest(const leanlstm_model* model);
 
 LEANLSTM_API size_t leanlstm_input_count(const leanlstm_model* model);
 LEANLSTM_API size_t leanlstm_output_count(const leanlstm_model* model);
@@ -89,7 +96,26 @@ LEANLSTM_API leanlstm_status leanlstm_stream_open(const leanlstm_model* model, l
  */
 LEANLSTM_API leanlstm_status leanlstm_stream_run(leanlstm_stream* stream, const leanlstm_tensor* inputs,
                                                  size_t input_count, leanlstm_tensor* outputs, size_t output_count);
-/* Sets the state to what it started as. It neither allocates nor locks. */
+/* After it, no leanlstm_stream_run of this stream allocates or locks for a block up to the size of this one. It takes
+ * inputs as that does, and leaves the state as it is. The block's length is their largest open size, at most 65,536. */
+LEANLSTM_API leanlstm_status leanlstm_stream_reserve(leanlstm_stream* stream, const leanlstm_tensor* inputs,
+                                                     size_t input_count);
+/* One call of each of some streams of the model, which is much faster than calling each. The outputs have a new first
+ * axis, with a row for each stream. So has each input, unless it goes to all, or is state and left all zero. The
+ * outputs' data lasts until this thread's next leanlstm_step. A failure leaves every state as it was. */
+LEANLSTM_API leanlstm_status leanlstm_step(const leanlstm_model* model, leanlstm_stream* const* streams,
+                                           size_t stream_count, const leanlstm_tensor* inputs, size_t input_count,
+                                           leanlstm_tensor* outputs, size_t output_count);
+/* Fills in a tensor for each input that is state, and all zero for the others. The data lasts until the state changes.
+ */
+LEANLSTM_API leanlstm_status leanlstm_stream_state(const leanlstm_stream* stream, leanlstm_tensor* inputs,
+                                                   size_t input_count);
+/* A new stream that goes on from such a state, which may be another process's. `digest` is that of the model that it
+ * came from, and must be this one's. */
+LEANLSTM_API leanlstm_status leanlstm_stream_resume(const leanlstm_model* model, const char* digest,
+                                                    const leanlstm_tensor* inputs, size_t input_count,
+                                                    leanlstm_stream** stream);
+/* Sets the state to zeros. It neither allocates nor locks. */
 LEANLSTM_API leanlstm_status leanlstm_stream_reset(leanlstm_stream* stream);
 /* A new stream, which goes on from the same state by itself. */
 LEANLSTM_API leanlstm_status leanlstm_stream_copy(const leanlstm_stream* stream, leanlstm_stream** copy);

@@ -138,7 +138,7 @@ Container::Container(const Format& format, const Source& source) {
   if (data.size != end) refuse_damage("its tensors take " + text_of(end) + " bytes, which is not its size");
   data_ = data.data;
   for (const auto& [place, array] : by_place) array->data = data_.get() + place.first;
-  if (metadata["sha256"] != checksum(manifest_, arrays_)) {
+  if (metadata["sha256"] != (digest_ = checksum(manifest_, arrays_))) {
     refuse("it is damaged: its checksum does not match its contents");
   }
 }

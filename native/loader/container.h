@@ -25,9 +25,10 @@ class Container {
 
   const std::string& manifest() const { return manifest_; }
   const Arrays& arrays() const { return arrays_; }
+  const std::string& digest() const { return digest_; }
 
  private:
-  std::string manifest_;
+  std::string manifest_, digest_;
   Arrays arrays_;
   std::shared_ptr<char> data_;
 };

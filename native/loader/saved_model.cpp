@@ -34,8 +34,9 @@ const Runner* kept(Packed<Runner> packed, std::deque<Packed<Runner>>& all) {
 
 }  // namespace
 
-SavedModel::SavedModel(const Source& source, const Kernels& kernels) {
+SavedModel::SavedModel(const Source& source, const Kernels& kernels, Index threads) {
   const ModelFile file(source);
+  digest_ = file.digest();
   Json manifest = parse_json(file.manifest());
   Json& notes = manifest["notes"];
   if (!notes.contains("graph")) {
@@ -58,8 +59,9 @@ SavedModel::SavedModel(const Source& source, const Kernels& kernels) {
     if (network && (network->repeats_output || network->processing_order)) {
       refuse("a network in a graph must have zeros on masked steps, and its outputs in order");
     }
-    if (is_new && network) known->second = kept(pack(*network, kernels, 1), networks_);
-    if (is_new && !network) known->second = kept(pack(std::get<stored::Affine>(part->second), kernels, 1), affines_);
+    if (is_new && network) known->second = kept(pack(*network, kernels, threads), networks_);
+    if (is_new && !network)
+      known->second = kept(pack(std::get<stored::Affine>(part->second), kernels, threads), affines_);
     runners.push_back(known->second);
   }
   model_.emplace(graph, std::move(runners), kernels);

@@ -13,11 +13,12 @@ namespace leanlstm {
 class SavedModel {
  public:
   // Throws std::invalid_argument with the reason.
-  SavedModel(const Source& source, const Kernels& kernels);
+  SavedModel(const Source& source, const Kernels& kernels, Index threads = 1);
   SavedModel(const SavedModel&) = delete;
 
   const Model& model() const { return *model_; }
   const Graph& graph() const { return *graph_; }
+  const std::string& digest() const { return digest_; }
   // For each input, the output that feeds it in a stream, or kAbsent.
   const std::vector<Index>& state() const { return state_; }
 
@@ -27,6 +28,7 @@ class SavedModel {
   std::deque<Packed<Affine>> affines_;
   std::optional<Model> model_;
   std::vector<Index> state_;
+  std::string digest_;
 };
 
 // The bytes must outlive it.

@@ -3,8 +3,8 @@
 #include <cstdio>
 #include <system_error>
 
+#include "bindings/c/caller.h"
 #include "dispatch.h"
-#include "graph/stream.h"
 #include "leanlstm.h"
 #include "loader/saved_model.h"
 
@@ -18,6 +18,10 @@ struct leanlstm_model {
 struct leanlstm_stream {
   std::shared_ptr<const SavedModel> saved;
   Stream stream;
+  std::unique_ptr<Caller> caller = nullptr;  // a stream that only takes part in steps needs none
+  bool is_listed = false;
+
+  Caller& own_caller() { return *(caller ? caller : caller = std::make_unique<Caller>()); }
 };
 
 namespace {
@@ -81,11 +85,12 @@ std::vector<leanlstm_port> described(const std::vector<Port>& ports) {
   return found;
 }
 
-leanlstm_model* load(const Source& source, const std::string& name) {
+leanlstm_model* load(const Source& source, const std::string& name, Index threads) {
+  if (threads < 1) refuse("the number of threads must be at least 1, not ", threads);
   const Kernels& kernels = active_kernels();
   std::shared_ptr<const SavedModel> saved;
   try {
-    saved = std::make_shared<SavedModel>(source, kernels);
+    saved = std::make_shared<SavedModel>(source, kernels, usable_threads(threads));
   } catch (const std::invalid_argument& error) {
     throw Failure{LEANLSTM_INVALID_FILE, "cannot load " + name + ": " + error.what()};
   }
@@ -119,7 +124,24 @@ Given given_of(const leanlstm_tensor& tensor, const Port& port) {
   return given;
 }
 
-// `run` takes the inputs, and gives the results. With `carries`, a state that is left out gets the rank kAbsent.
+leanlstm_tensor tensor_of(const Given& given, const Port& port) {
+  leanlstm_tensor tensor{given.data, type_code(port.element), std::int32_t(given.rank), {}};
+  for (Index axis = 0; axis < given.rank; ++axis) tensor.shape[axis] = given.shape[axis];
+  return tensor;
+}
+
+// With `carries`, a state that is left out gets the rank kAbsent.
+void read_inputs(const SavedModel& saved, bool carries, const leanlstm_tensor* inputs, size_t count, Given* given) {
+  const std::vector<Port>& ports = saved.graph().inputs;
+  if (count != ports.size()) refuse("the model has ", Index(ports.size()), " inputs, not ", Index(count));
+  if (count) required(inputs, "inputs");
+  for (size_t at = 0; at < count; ++at) {
+    const bool carried = carries && saved.state()[at] != kAbsent && !inputs[at].data && !inputs[at].type;
+    carried ? void(given[at].rank = kAbsent) : void(given[at] = given_of(inputs[at], ports[at]));
+  }
+}
+
+// `run` takes the inputs, and gives the results.
 template <class Run>
 void call(const SavedModel& saved, bool carries, const leanlstm_tensor* inputs, size_t input_count,
           leanlstm_tensor* outputs, size_t output_count, const Run& run) {
@@ -128,18 +150,25 @@ void call(const SavedModel& saved, bool carries, const leanlstm_tensor* inputs, 
     refuse("the model has ", Index(graph.inputs.size()), " inputs and ", Index(graph.outputs.size()), " outputs, not ",
            Index(input_count), " and ", Index(output_count));
   }
-  if (input_count) required(inputs, "inputs");
   if (output_count) required(outputs, "outputs");
   Given given[kMostPorts];
-  for (size_t at = 0; at < input_count; ++at) {
-    const bool carried = carries && saved.state()[at] != kAbsent && !inputs[at].data && !inputs[at].type;
-    given[at] = carried ? Given{nullptr, kAbsent, {}} : given_of(inputs[at], graph.inputs[at]);
+  read_inputs(saved, carries, inputs, input_count, given);
+  const std::vector<Given>& results = run(given);
+  for (size_t at = 0; at < output_count; ++at) outputs[at] = tensor_of(results[at], graph.outputs[at]);
+}
+
+void list_streams(const SavedModel& saved, leanlstm_stream* const* streams, size_t count,
+                  std::vector<Stream*>& listed) {
+  if (count) required(streams, "streams");
+  for (size_t at = 0; at < count; ++at) {
+    if (required(streams[at], "streams").saved.get() != &saved)
+      refuse("the stream ", Index(at), " is of another model");
   }
-  const std::vector<OwnedArray>& results = run(given);
-  for (size_t at = 0; at < output_count; ++at) {
-    outputs[at] = {results[at].data, type_code(graph.outputs[at].element), std::int32_t(results[at].rank), {}};
-    std::copy_n(results[at].shape, results[at].rank, outputs[at].shape);
-  }
+  listed.resize(count);
+  size_t at = 0;
+  for (; at < count && !std::exchange(streams[at]->is_listed, true); ++at) listed[at] = &streams[at]->stream;
+  for (size_t each = 0; each < at; ++each) streams[each]->is_listed = false;
+  if (at < count) refuse("the stream ", Index(at), " is listed twice");
 }
 
 }  // namespace
@@ -149,6 +178,10 @@ int32_t leanlstm_abi_version(void) { return LEANLSTM_ABI_VERSION; }
 const char* leanlstm_error_message(void) { return message; }
 
 leanlstm_status leanlstm_load(const char* path, leanlstm_model** model) {
+  return leanlstm_load_for_threads(path, 1, model);
+}
+
+leanlstm_status leanlstm_load_for_threads(const char* path, int32_t threads, leanlstm_model** model) {
   return create(model, "model", [&] {
     const std::unique_ptr<std::FILE, int (*)(std::FILE*)> file(std::fopen(&required(path, "path"), "rb"), std::fclose);
     if (!file) cannot_read(path);
@@ -157,19 +190,26 @@ leanlstm_status leanlstm_load(const char* path, leanlstm_model** model) {
       if (std::ferror(file.get())) cannot_read(path);
       return count;
     };
-    return load(read, path);
+    return load(read, path, threads);
   });
 }
 
 leanlstm_status leanlstm_load_bytes(const void* bytes, size_t size, leanlstm_model** model) {
+  return leanlstm_load_bytes_for_threads(bytes, size, 1, model);
+}
+
+leanlstm_status leanlstm_load_bytes_for_threads(const void* bytes, size_t size, int32_t threads,
+                                                leanlstm_model** model) {
   return create(model, "model", [&] {
     const char* start = static_cast<const char*>(bytes);
     if (size) required(start, "bytes");
-    return load(source_of({start, size}), "the model");
+    return load(source_of({start, size}), "the model", threads);
   });
 }
 
 void leanlstm_model_free(leanlstm_model* model) { delete model; }
+
+const char* leanlstm_model_digest(const leanlstm_model* model) { return model ? model->saved->digest().c_str() : ""; }
 
 size_t leanlstm_input_count(const leanlstm_model* model) { return model ? model->inputs.size() : 0; }
 
@@ -188,10 +228,10 @@ leanlstm_status leanlstm_run(const leanlstm_model* model, const leanlstm_tensor*
   return as_status([&] {
     const SavedModel& saved = *required(model, "model").saved;
     call(saved, false, inputs, input_count, outputs, output_count, [&](const Given* given) -> auto& {
-      static thread_local std::vector<OwnedArray> results;
+      static thread_local Results results;
       const auto plan = saved.model().plan(given);
-      Workspace::lend([&](Workspace& workspace) { run_into(saved.model(), *plan, given, results, workspace); });
-      return results;
+      return results.filled(saved.graph().outputs, *plan, kAbsent,
+                            [&](void* const* to) { saved.model().run(*plan, given, to); });
     });
   });
 }
@@ -207,7 +247,68 @@ leanlstm_status leanlstm_stream_run(leanlstm_stream* stream, const leanlstm_tens
                                     leanlstm_tensor* outputs, size_t output_count) {
   return as_status([&] {
     call(*required(stream, "stream").saved, true, inputs, input_count, outputs, output_count,
-         [&](Given* given) -> auto& { return stream->stream.run(given); });
+         [&](Given* given) -> auto& { return stream->own_caller().run(stream->stream, given); });
+  });
+}
+
+leanlstm_status leanlstm_stream_reserve(leanlstm_stream* stream, const leanlstm_tensor* inputs, size_t input_count) {
+  return as_status([&] {
+    Given given[kMostPorts];
+    read_inputs(*required(stream, "stream").saved, true, inputs, input_count, given);
+    stream->own_caller().reserve(stream->stream, given);
+  });
+}
+
+leanlstm_status leanlstm_step(const leanlstm_model* model, leanlstm_stream* const* streams, size_t stream_count,
+                              const leanlstm_tensor* inputs, size_t input_count, leanlstm_tensor* outputs,
+                              size_t output_count) {
+  return as_status([&] {
+    static thread_local std::vector<Stream*> listed;
+    static thread_local StreamCall together;
+    static thread_local Results results, earlier;  // which may be the inputs of streams that are still to come
+    const SavedModel& saved = *required(model, "model").saved;
+    std::swap(results, earlier);
+    list_streams(saved, streams, stream_count, listed);
+    call(saved, true, inputs, input_count, outputs, output_count, [&](const Given* given) -> auto& {
+      const auto find = [&](const Given* all) { return saved.model().plan(all); };
+      const Plan& plan = stream_count
+                             ? together.plan(*listed[0], listed.data(), stream_count, given, true, find)
+                             : together.plan(Stream(saved.model(), saved.state()), nullptr, 0, given, true, find);
+      return results.filled(saved.graph().outputs, plan, stream_count, [&](void* const* to) {
+        Workspace::lend([&](Workspace& workspace) { together.run(to, workspace); });
+      });
+    });
+  });
+}
+
+leanlstm_status leanlstm_stream_state(const leanlstm_stream* stream, leanlstm_tensor* inputs, size_t input_count) {
+  return as_status([&] {
+    const std::vector<Port>& ports = required(stream, "stream").saved->graph().inputs;
+    if (input_count != ports.size()) refuse("the model has ", Index(ports.size()), " inputs, not ", Index(input_count));
+    if (input_count) required(inputs, "inputs");
+    std::vector<Given> state(input_count, {nullptr, kAbsent, {}});
+    stream->stream.fill(state.data());
+    for (size_t at = 0; at < input_count; ++at) {
+      inputs[at] = state[at].rank == kAbsent ? leanlstm_tensor{} : tensor_of(state[at], ports[at]);
+    }
+  });
+}
+
+leanlstm_status leanlstm_stream_resume(const leanlstm_model* model, const char* digest, const leanlstm_tensor* inputs,
+                                       size_t input_count, leanlstm_stream** stream) {
+  return create(stream, "stream", [&] {
+    const auto& saved = required(model, "model").saved;
+    if (saved->digest() != &required(digest, "digest")) refuse("that state is of another model");
+    if (input_count != model->inputs.size())
+      refuse("the model has ", Index(model->inputs.size()), " inputs, not ", Index(input_count));
+    std::vector<Given> state(input_count, {nullptr, kAbsent, {}});
+    for (size_t at = 0; at < input_count; ++at) {
+      if (saved->state()[at] != kAbsent)
+        state[at] = given_of((&required(inputs, "inputs"))[at], saved->graph().inputs[at]);
+    }
+    Stream resumed(saved->model(), saved->state());
+    resumed.start(state.data());
+    return new leanlstm_stream{saved, std::move(resumed)};
   });
 }
 
@@ -216,7 +317,7 @@ leanlstm_status leanlstm_stream_reset(leanlstm_stream* stream) {
 }
 
 leanlstm_status leanlstm_stream_copy(const leanlstm_stream* stream, leanlstm_stream** copy) {
-  return create(copy, "copy", [&] { return new leanlstm_stream(required(stream, "stream")); });
+  return create(copy, "copy", [&] { return new leanlstm_stream{required(stream, "stream").saved, stream->stream}; });
 }
 
 void leanlstm_stream_free(leanlstm_stream* stream) { delete stream; }

@@ -75,6 +75,7 @@ struct Api {
                  Value** value) const {
     return call(91, context, index, sizes, rank, value);
   }
+  void release(Status* status) const { reinterpret_cast<void (*)(Status*)>(entries[93])(status); }
   void release(Shape* shape) const { reinterpret_cast<void (*)(Shape*)>(entries[99])(shape); }
 
  private:

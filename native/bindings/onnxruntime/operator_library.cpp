@@ -1,5 +1,5 @@
 // The operator library, which needs no Python. Its one operator, "Model", has a saved Model as its attribute "model",
-// and that model's inputs and outputs.
+// and that model's inputs and outputs. The attribute "threads" is optional.
 #include "bindings/onnxruntime/nodes.h"
 #include "dispatch.h"
 #include "loader/saved_model.h"
@@ -18,9 +18,12 @@ ort::Status* create(const ort::Operator*, const ort::Api* api, const ort::Kernel
     ort::check(api->attribute(info, "model", nullptr, &size));
     std::string bytes(size, '\0');
     ort::check(api->attribute(info, "model", bytes.data(), &size));
+    std::int64_t threads = 1;
+    if (ort::Status* absent = api->attribute(info, "threads", &threads)) api->release(absent);
+    if (threads < 1) refuse("the node's threads must be at least 1, not ", Index(threads));
     const Kernels& kernels = active_kernels();
     try {
-      *kernel = new Kernel{api, SavedModel(source_of({bytes.data(), size - 1}), kernels)};
+      *kernel = new Kernel{api, SavedModel(source_of({bytes.data(), size - 1}), kernels, usable_threads(threads))};
     } catch (const std::invalid_argument& error) {
       refuse("leanlstm cannot load the node's model: ", error.what());
     }

@@ -87,6 +87,7 @@ void bind_files(nb::module_& module) {
              new (self) Container({name, version, writer, remedy}, source_of(file));
            })
       .def_prop_ro("manifest", &Container::manifest)
+      .def_prop_ro("digest", &Container::digest)
       .def("arrays", arrays_of);
   nb::class_<ModelFile, Container>(module, "ModelFile")
       .def("__init__",

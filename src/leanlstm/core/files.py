@@ -3,6 +3,7 @@
 The native loader reads and checks a file. That runs no code from it, and needs no framework.
 """
 
+import io
 import json
 import os
 from collections.abc import Iterator
@@ -61,6 +62,11 @@ def sealed(archive: Archive) -> bytes:
     except ValueError as error:
         raise ValueError(f"the model is not saved, since it could not be loaded: {error}") from None
     return MODEL.seal(manifest, named)
+
+
+def digest_of(archive: Archive) -> str:
+    """The checksum of its file."""
+    return _native.ModelFile(io.BytesIO(sealed(archive))).digest
 
 
 class ModelFile:

@@ -1,17 +1,22 @@
 """A whole model as users call it, and its streams."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from copy import copy
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
+from leanlstm import _native
 from leanlstm.core.arrays import Array
+from leanlstm.core.files import digest_of
 from leanlstm.core.text import escaped
 from leanlstm.graph import Graph, Port
 from leanlstm.runtime.graph import PackedGraph
+from leanlstm.runtime.model_file import checked_state, to_archive
 
 MOST_AXES = 8
+DIGEST = "model_digest"
 
 
 class PackedModel:
@@ -27,6 +32,8 @@ class PackedModel:
         self.inputs, self.outputs = engine.inputs, engine.outputs
         self._names = tuple(port.name for port in self.inputs)
         self.state = checked_state(state, self.inputs, self.outputs)
+        self._carried = tuple(port for port in self.inputs if port.name in self.state.values())
+        self._fed = tuple(name for name in self._names if name not in self.state.values())
 
     @classmethod
     def _from_engine(cls, engine: PackedGraph, state: Mapping[str, str] | None, threads: int) -> Self:
@@ -41,9 +48,16 @@ class PackedModel:
 
     def stream(self, /, **state: Any) -> "ModelStream":
         """A new stream, which carries the state from call to call. That starts as given here, or as zeros."""
-        if not self.state:
-            raise ValueError("this model has no state to carry; pair outputs with inputs, as in state={'hn': 'h'}")
         return ModelStream(self, state)
+
+    def step(self, streams: Iterable["ModelStream"], /, *arrays: Any, **named: Any) -> Any:
+        """One call of each of these streams, which is much faster than calling each. An error changes no state.
+
+        The outputs have a new first axis, with a row for each stream. So has each input, unless it goes to all.
+        """
+        feeds, step, streams = feeds_of(self._fed, arrays, named), self._carrier.step, tuple(streams)
+        outputs = step(streams, feeds) or step(streams, self._converted(feeds, self._fed))
+        return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
     @property
     def graph(self) -> Graph:
@@ -66,58 +80,80 @@ class PackedModel:
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         PackedModel.__init__(self, PackedGraph(*state[:3]), *state[3:])
 
+    @cached_property
+    def _carrier(self) -> Any:
+        if not self.state:
+            raise ValueError(
+                "this model has no state to carry; pair outputs with inputs, as in state={'hn': 'h'}, or use 'auto'"
+            )
+        feeding = {self.state.get(port.name): at for at, port in enumerate(self.outputs)}
+        return _native.Carrier(self._engine._model, [feeding.get(name, -1) for name in self._names])
+
+    @cached_property
+    def _digest(self) -> str:
+        """The checksum of its file."""
+        return digest_of(to_archive(self.graph, self.state))
+
+    def _checked_state(self, given: Mapping[str, Any]) -> dict[str, Array]:
+        ports, given = {port.name: port for port in self._carried}, dict(given)
+        if DIGEST not in ports and DIGEST in given and np.asarray(given.pop(DIGEST)).tobytes().hex() != self._digest:
+            raise ValueError(f"that state is of another model; if it does fit this one, leave out its {DIGEST!r}")
+        if unknown := [name for name in given if name not in ports]:
+            raise TypeError(f"the model has no state {unknown[0]!r}; its states are {list(ports)}")
+        return {name: converted(value, ports[name]) for name, value in given.items()}
+
     def _outputs(self, feeds: dict[str, Any]) -> list[Array]:
-        outputs = self._run(feeds)
-        if outputs is None:
-            if unknown := [name for name in feeds if name not in self._names]:
-                raise TypeError(f"the model has no input {unknown[0]!r}; its inputs are {list(self._names)}")
-            if missing := [name for name in self._names if name not in feeds]:
-                raise TypeError(f"the call lacks the input {missing[0]!r}; the inputs are {list(self._names)}")
-            outputs = self._run({port.name: converted(feeds[port.name], port) for port in self.inputs})
-            assert outputs is not None
-        return outputs
+        return self._run(feeds) or self._run(self._converted(feeds, self._names)) or []
+
+    def _converted(self, feeds: Mapping[str, Any], names: tuple[str, ...]) -> dict[str, Array]:
+        if carried := [name for name in feeds if name in self._names and name not in names]:
+            raise TypeError(f"the stream carries {carried[0]!r} itself; give its first value to model.stream")
+        if unknown := [name for name in feeds if name not in names]:
+            raise TypeError(f"the model has no input {unknown[0]!r}; its inputs are {list(self._names)}")
+        if missing := [name for name in names if name not in feeds]:
+            raise TypeError(f"the call lacks the input {missing[0]!r}; the inputs are {list(self._names)}")
+        return {port.name: converted(feeds[port.name], port) for port in self.inputs if port.name in names}
 
 
-class ModelStream:
+class ModelStream(_native.Stream):
     """Owns the state of one sequence of calls. Use it from one thread at a time."""
 
-    _state: dict[str, Array]
+    __slots__ = ("_first", "_model")
 
     def __init__(self, model: PackedModel, first: Mapping[str, Any]) -> None:
-        ports = {port.name: port for port in model.inputs if port.name in model.state.values()}
-        if unknown := [name for name in first if name not in ports]:
-            raise TypeError(f"the model has no state {unknown[0]!r}; its states are {list(ports)}")
-        self._model = model
-        self._first = {n: converted(first[n], port) if n in first else _zeros(port) for n, port in ports.items()}
-        self._names = tuple(port.name for port in model.inputs if port.name not in ports)
-        names = [port.name for port in model.outputs]
-        self._carried = [(names.index(output), name) for output, name in model.state.items()]
-        self._shown = [at for at, name in enumerate(names) if name not in model.state]
-        self.reset()
+        super().__init__(model._carrier)
+        self._model, self._first = model, model._checked_state(first) if first else None
+        if unknown := [port.name for port in model._carried if port.shape is None and port.name not in first]:
+            raise ValueError(f"the shape of the state {unknown[0]!r} is unknown; give its first value to model.stream")
+        if first:
+            self.reset()
 
     def __call__(self, /, *arrays: Any, **named: Any) -> Any:
         """Takes the inputs and gives the outputs that are not state, or else the state. An error changes nothing."""
-        feeds = feeds_of(self._names, arrays, named)
-        if named and (given := [name for name in self._state if name in named]):
-            raise TypeError(f"the stream carries {given[0]!r} itself; give its first value to model.stream")
-        feeds.update(self._state)
-        outputs = self._model._outputs(feeds)
-        self._state = {name: outputs[at] for at, name in self._carried}
-        shown = [outputs[at] for at in self._shown] or [each.copy() for each in outputs]
-        return shown[0] if len(shown) == 1 else tuple(shown)
+        feeds = feeds_of(self._model._fed, arrays, named)
+        outputs = self._run(feeds) or self._run(self._model._converted(feeds, self._model._fed))
+        return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
     @property
     def state(self) -> dict[str, Array]:
-        """A copy, by the names of the inputs. `model.stream(**state)` goes on from it."""
-        return {name: each.copy() for name, each in self._state.items()}
+        """A copy, by the names of the inputs, with the model's digest. `model.stream(**state)` goes on from it."""
+        return self._arrays() | {DIGEST: np.frombuffer(bytes.fromhex(self._model._digest), np.uint8).copy()}
 
     def reset(self) -> None:
         """Back to the state that it began with."""
-        self._state = self._first
+        self._start(self._first or {})
 
     def copy(self) -> Self:
         """A stream that goes on from here by itself."""
-        return copy(self)  # no array of a state is ever written to
+        return copy(self)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"_model": self._model, "_first": self._first, "_state": self._arrays()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__init__(state["_model"]._carrier)
+        self._model, self._first = state["_model"], state["_first"]
+        self._start({name: np.array(each, order="C") for name, each in state["_state"].items()})
 
 
 def feeds_of(names: tuple[str, ...], arrays: tuple[Any, ...], named: dict[str, Any]) -> dict[str, Any]:
@@ -141,26 +177,3 @@ def converted(value: Any, port: Port) -> Array:
     if not np.array_equal(*(map(np.isinf, (cast, array)) if array.dtype.kind == "f" else (cast, array))):
         raise ValueError(f"{port.name!r} holds numbers that do not fit {port.dtype}")
     return cast
-
-
-def checked_state(state: object, inputs: tuple[Port, ...], outputs: tuple[Port, ...]) -> dict[str, str]:
-    if state is not None and not isinstance(state, Mapping):
-        raise TypeError(f"state= must be a dict from output names to input names, not {type(state).__name__}")
-    taken, given = ({port.name: port.dtype for port in ports} for ports in (inputs, outputs))
-    pairs = dict(state or {})
-    for output, name in pairs.items():
-        if output not in given or name not in taken or given[output] != taken[name]:
-            raise ValueError(
-                f"the state must pair an output with an input of its type, and {output!r} with {name!r} does not; "
-                f"the outputs are {list(given)}, and the inputs are {list(taken)}"
-            )
-    if len(set(pairs.values())) < len(pairs):
-        raise ValueError("the state pairs two outputs with one input")
-    return pairs
-
-
-def _zeros(port: Port) -> Array:
-    """An open size is taken for the batch, of one row."""
-    if port.shape is None:
-        raise ValueError(f"the shape of the state {port.name!r} is unknown; give its first value to model.stream")
-    return np.zeros([1 if size is None else size for size in port.shape], port.dtype)
