@@ -5,19 +5,18 @@ import sys
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
-from pathlib import Path
 from time import perf_counter
-from types import ModuleType
-from typing import TYPE_CHECKING, Any, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, cast, overload
 
+from leanlstm import sources
+from leanlstm.calls.streaming import AUTO
 from leanlstm.compress import check_rank, rewrite_part
 from leanlstm.compress.graphs import recipe_targets, rewrite_parts
 from leanlstm.core import LSTM, Network, Plan, Recipe
 from leanlstm.core.files import Archive, ModelFile, read_archive, write_archive
 from leanlstm.core.format.atomic import PathLike, check_path
 from leanlstm.core.patterns import Patterns
-from leanlstm.formats.file_kinds import kind_of_file, refuse_foreign
-from leanlstm.graph.passes import simplified, with_fast_loops
+from leanlstm.formats.file_kinds import ONLY_AS_MODELS, refuse_foreign
 from leanlstm.runtime import PackedGraph, PackedNetwork, model_file
 from leanlstm.runtime.model import PackedModel
 
@@ -60,7 +59,9 @@ class Engine(PackedNetwork):
         elif isinstance(model, PackedNetwork):
             network = model.network
         else:
-            network = _pytorch(model, "a torch.nn.LSTM, GRU or RNN, one of their cells, or a Network").network_of(model)
+            network = sources.pytorch(
+                model, "a torch.nn.LSTM, GRU or RNN, one of their cells, or a Network"
+            ).network_of(model)
         if recipe is not None:
             check_rank([network], recipe)
         super().__init__(network if recipe is None else rewrite_part(network, recipe), threads=threads)
@@ -73,13 +74,13 @@ class Model(PackedModel):
     >>> y = model(x)
 
     Args:
-        source: a PyTorch model; the path of an ONNX file, a Keras file or a saved session; what `accelerate` or
+        source: a PyTorch model; the path of an ONNX, Keras or NAM file or of a saved session; what `accelerate` or
             `optimize` gave; or another Model. Its matrices stay as they are stored.
         sample: the input of one call, on which a PyTorch model is captured. The result is compared with its source on
             that and on other inputs.
         recipe: how to compress the recurrent and the wide linear layers, unchecked. By default they stay as they are.
-        state: the input that each state output feeds in the next call of a `stream`. What a PyTorch model keeps
-            between calls is added to it.
+        state: the input that each state output feeds in the next call of a `stream`. What a PyTorch or Keras model
+            keeps between calls is added to it. "auto" adds all that a model of whole sequences needs to stream.
         threads: the most threads that one call may use.
         dynamic_shapes: for a PyTorch model, its open axes, as for torch.export. By default, all that its code allows.
 
@@ -93,7 +94,7 @@ class Model(PackedModel):
         sample: Any = None,
         *,
         recipe: Recipe | None = None,
-        state: Mapping[str, str] | None = None,
+        state: Mapping[str, str] | Literal["auto"] | None = None,
         threads: int = 1,
         dynamic_shapes: Any = None,
     ) -> None:
@@ -103,27 +104,13 @@ class Model(PackedModel):
             source = source._whole or source.model
             dynamic_shapes = None if isinstance(source, PackedModel) else dynamic_shapes
         _check_dynamic_shapes(source, dynamic_shapes)
-        if (kind := _kind_of_file(source)) == "leanlstm":
+        if sources.kind_of(source) == "leanlstm":
             source = _load_whole(ModelFile(source))
             if source is None:
                 raise ValueError(
                     "the file holds weights without a graph, as one saved from PyTorch or an Engine does; use load"
                 )
-        if isinstance(source, PackedModel):
-            graph, state = source.graph, source.state if state is None else state
-        elif kind == "keras":
-            from leanlstm.formats.keras.importer import import_graph
-
-            graph = import_graph(source)
-        elif _is_onnx(source):
-            graph = _onnx().checked_graph(source, sample)
-        else:
-            _pytorch(source, "a PyTorch model, the path of an ONNX or Keras file, or what leanlstm made of one")
-            from leanlstm.pytorch.capture.whole import checked_graph
-
-            graph, kept = checked_graph(source, sample, dynamic_shapes)
-            state = {**state, **kept} if isinstance(state, Mapping) else kept if state is None else state
-        graph = graph if isinstance(source, PackedModel) else simplified(with_fast_loops(graph))
+        graph, state = sources.graph_of(source, sample, state, dynamic_shapes)
         if recipe is not None:
             graph = graph.with_parts(rewrite_parts(recipe_targets(graph), recipe))
         super().__init__(PackedGraph.of(graph, threads=threads), state, threads)
@@ -181,11 +168,13 @@ def accelerate(
     """
     _check_recipe(recipe)
     _check_session_options(model, session_options)
-    if _is_onnx(model):
-        return _onnx(model, inplace=inplace).accelerate(
+    if sources.is_onnx(model):
+        return sources.onnx(model, inplace=inplace).accelerate(
             model, recipe, threads=threads, include=include, exclude=exclude, options=session_options
         )
-    return _pytorch(model).accelerate(model, recipe, threads=threads, include=include, exclude=exclude, inplace=inplace)
+    return sources.pytorch(model).accelerate(
+        model, recipe, threads=threads, include=include, exclude=exclude, inplace=inplace
+    )
 
 
 def optimize(
@@ -193,7 +182,7 @@ def optimize(
     samples: Iterable[Any],
     *,
     call: Callable[[Any, Any], Any] | None = None,
-    state: Mapping[str, str] | None = None,
+    state: Mapping[str, str] | Literal["auto"] | None = None,
     request: Any = None,
     max_error: float = 0.02,
     error: Callable[[Any, Any], Any] | None = None,
@@ -226,7 +215,8 @@ def optimize(
             A third of them is held back for checking.
         call: `call(model, sample)`, where the way in is not `model(sample)`.
         state: except for PyTorch, the input that each of its state outputs feeds in the next call. A sample is then
-            a whole clip: a list of calls, or arrays with a further first axis.
+            a whole clip: a list of calls, or arrays with a further first axis. With "auto", as for a `Model`, it may
+            also be a whole sequence, and a file gives a Model.
         request: the input whose latency counts; the first sample by default.
         max_error: without `score`, the error allowed on the samples that are held back. It also limits the share
             of ids, flags or characters that change. A matrix whose loss the check would not notice stays in float32.
@@ -267,28 +257,27 @@ def optimize(
         seed=seed,
         threads=threads,
     )
-    clock = search.Clock(job.minutes, start)
+    clock, pairs = search.Clock(job.minutes, start), None if state == AUTO else cast("Mapping[str, str]", state)
     _check_session_options(model, session_options)
     _check_dynamic_shapes(model, dynamic_shapes)
     for name, value in {"train": train, "device": device}.items():
-        if value is not None and (_is_onnx(model) or isinstance(model, PackedModel)):
+        if value is not None and (sources.is_onnx(model) or isinstance(model, PackedModel)):
             raise ValueError(f"{name}= needs a PyTorch model: an ONNX or Keras one, or a Model, cannot be fine-tuned")
-    if isinstance(model, PackedModel) or _kind_of_file(model) == "keras":
+    if sources.is_only_a_model(model) or (state == AUTO and sources.is_onnx(model)):
         if inplace or include is not None or exclude is not None:
-            raise ValueError("inplace=, include= and exclude= do not apply to a Model or a Keras file")
+            raise ValueError("inplace=, include= and exclude= do not apply to a Model, a Keras file or state='auto'")
         from leanlstm.search.hosts.model import ModelHost
 
-        return search.optimize(
-            ModelHost(Model(model, threads=threads), call=call, state=state, source=model), job, clock
-        )
-    if _is_onnx(model):
-        _onnx(model, inplace=inplace)
+        whole = Model(model, state=AUTO if state == AUTO else None, threads=threads)
+        return search.optimize(ModelHost(whole, call=call, state=pairs, source=model), job, clock)
+    if sources.is_onnx(model):
+        sources.onnx(model, inplace=inplace)
         from leanlstm.search.hosts.onnx import OnnxHost
 
         trials = OnnxHost(
             model,
             call=call,
-            state=state,
+            state=pairs,
             include=include,
             exclude=exclude,
             threads=threads,
@@ -296,19 +285,19 @@ def optimize(
             options=session_options,
         )
         return replace(search.optimize(trials, job, clock), _state=state)
-    if state is not None:
+    if pairs is not None:
         raise ValueError("state= names the inputs and outputs of an ONNX model; for a PyTorch one, carry it in call=")
-    if _pytorch(model).may_have_its_own_cell(model) and include is exclude is None:
+    if sources.pytorch(model).may_have_its_own_cell(model) and include is exclude is None:
         from leanlstm.search.hosts.loops import LoopHost
 
         loops = LoopHost(model, call, threads, dynamic_shapes)
-        return replace(search.optimize(loops, job, clock), _whole=loops.result)
+        return replace(search.optimize(loops, job, clock), _whole=loops.result, _state=state)
     from leanlstm.search.hosts.pytorch import TorchHost
 
     with TorchHost(
         model, call=call, include=include, exclude=exclude, threads=threads, inplace=inplace, device=device
     ) as host:
-        return replace(search.optimize(host, job, clock), _dynamic_shapes=dynamic_shapes)
+        return replace(search.optimize(host, job, clock), _state=state, _dynamic_shapes=dynamic_shapes)
 
 
 def inspect(model: Any, sample: Any = None) -> "Inspection":
@@ -319,7 +308,7 @@ def inspect(model: Any, sample: Any = None) -> "Inspection":
     from leanlstm.calls.sessions import ModelSession
     from leanlstm.inspection.layers import inspect_packed, inspect_parts
 
-    if (kind := _kind_of_file(model)) == "keras":
+    if (kind := sources.kind_of(model)) in ONLY_AS_MODELS:
         model = Model(model)
     elif kind == "leanlstm":
         file = ModelFile(model)
@@ -332,7 +321,7 @@ def inspect(model: Any, sample: Any = None) -> "Inspection":
         constants = sum(each.nbytes for each in model._engine.outline().constants.values())
         found = inspect_packed(ModelSession(model), constants, "constants")
     else:
-        found = (_onnx() if _is_onnx(model) else _pytorch(model)).inspect(model)
+        found = (sources.onnx() if sources.is_onnx(model) else sources.pytorch(model)).inspect(model)
     return found if sample is None else replace(found, verdict=_verdict(model, sample))
 
 
@@ -342,9 +331,9 @@ def restore(model: Host, *, inplace: bool = False) -> Host:
     With `inplace`, `model` itself is restored, as one that cannot be copied needs.
     A session gives one whose graph has standard operators alone, as `export_onnx` writes it.
     """
-    if _is_session(model):
-        return _onnx(inplace=inplace).restore(model)
-    return _pytorch(model).restore(model, inplace=inplace)
+    if sources.is_session(model):
+        return sources.onnx(inplace=inplace).restore(model)
+    return sources.pytorch(model).restore(model, inplace=inplace)
 
 
 def export_onnx(
@@ -373,16 +362,16 @@ def export_onnx(
     check_path(path)
     _check_dynamic_shapes(model, dynamic_shapes)
     source = model.network if isinstance(model, PackedNetwork) else model
-    if operator and (isinstance(source, Network | PackedModel) or _is_session(source)):
-        _onnx().export_with_operator(source, path, sample)
+    if operator and (isinstance(source, Network | PackedModel) or sources.is_session(source)):
+        sources.onnx().export_with_operator(source, path, sample)
     elif isinstance(source, PackedModel):
         raise TypeError("a Model has no form in standard ONNX; pass operator=True, or export what it was made from")
     elif isinstance(source, Network):
-        _onnx().export_network(source, path, sample)
-    elif _is_session(source):
-        _onnx().export_session(source, path, sample)
+        sources.onnx().export_network(source, path, sample)
+    elif sources.is_session(source):
+        sources.onnx().export_session(source, path, sample)
     else:
-        _pytorch(source, "an Engine, a PyTorch model or a session that leanlstm made")
+        sources.pytorch(source, "an Engine, a PyTorch model or a session that leanlstm made")
         from leanlstm.pytorch.capture import to_onnx
 
         (to_onnx.export_with_operator if operator else to_onnx.export_onnx)(source, path, sample, dynamic_shapes)
@@ -394,10 +383,10 @@ def save(model: object, path: PathLike) -> None:
         archive = Archive({"": model if isinstance(model, Network) else model.network})
     elif isinstance(model, PackedModel):
         archive = model_file.to_archive(model.graph, model.state)
-    elif _is_session(model):
-        archive = _onnx().to_archive(model)
+    elif sources.is_session(model):
+        archive = sources.onnx().to_archive(model)
     else:
-        archive = _pytorch(model, "an Engine, a PyTorch model or a session that leanlstm made").to_archive(model)
+        archive = sources.pytorch(model, "an Engine, a PyTorch model or a session that leanlstm made").to_archive(model)
     write_archive(archive, path)
     if os.fsdecode(path).lower().endswith(".onnx"):
         warnings.warn(
@@ -446,17 +435,17 @@ def load(
     if like is None and session_options is not None:
         if name is not None or inplace:
             raise ValueError("session_options= loads a whole session, so it goes with neither name= nor inplace=")
-        _onnx().check_options(session_options)
-        return _onnx().from_archive(read_archive(path), None, threads=threads, options=session_options)
+        sources.onnx().check_options(session_options)
+        return sources.onnx().from_archive(read_archive(path), None, threads=threads, options=session_options)
     if like is not None:
         _check_session_options(like, session_options)
         if name is not None:
             raise ValueError("name= picks one layer for an Engine, and like= loads the whole model; pass only one")
-        if _is_onnx(like):
-            return _onnx(inplace=inplace).from_archive(
+        if sources.is_onnx(like):
+            return sources.onnx(inplace=inplace).from_archive(
                 read_archive(path), like, threads=threads, options=session_options
             )
-        return _pytorch(like).from_archive(
+        return sources.pytorch(like).from_archive(
             read_archive(path), like, threads=threads, inplace=inplace, trainable=_trainable
         )
     if inplace:
@@ -524,26 +513,24 @@ def _verdict(model: Any, sample: Any) -> "Verdict":
     if isinstance(model, PackedModel):
         stateless = model._from_engine(model._engine, None, model.threads)
         return verdicts.of_session(ModelSession(model), sample, None, ModelHost(stateless))
-    if _is_session(model):
+    if sources.is_session(model):
         return verdicts.of_session(model, sample, None if model.engine else "this session leaves some to ONNX Runtime")
-    if _is_onnx(model):
+    if sources.is_onnx(model):
         return verdicts.of_onnx(model, sample)
     return verdicts.of_pytorch(model, sample, lambda given, recipe: Model(model, given, recipe=recipe))
 
 
 def _load_model(file: ModelFile, threads: int) -> Model:
-    return Model._from_engine(*model_file.open_model(file, threads), threads)
+    model = Model._from_engine(*model_file.open_model(file, threads), threads)
+    model._digest = file.native.digest
+    return model
 
 
 def _load_whole(file: ModelFile, threads: int = 1) -> "Model | Session | None":
     """None for a file that holds layers without a graph."""
     if model_file.holds_model(file):
         return _load_model(file, threads)
-    return _onnx().from_archive(file.archive(), None, threads=threads) if "onnx" in file.notes else None
-
-
-def _kind_of_file(model: object) -> str | None:
-    return kind_of_file(Path(model)) if isinstance(model, str | os.PathLike) and os.path.isfile(model) else None
+    return sources.onnx().from_archive(file.archive(), None, threads=threads) if "onnx" in file.notes else None
 
 
 def _check_recipe(recipe: object) -> None:
@@ -552,7 +539,9 @@ def _check_recipe(recipe: object) -> None:
 
 
 def _check_dynamic_shapes(model: object, dynamic_shapes: object) -> None:
-    if dynamic_shapes is not None and (_is_onnx(model) or isinstance(model, PackedModel | PackedNetwork | Network)):
+    if dynamic_shapes is not None and (
+        sources.is_onnx(model) or isinstance(model, PackedModel | PackedNetwork | Network)
+    ):
         raise ValueError("dynamic_shapes= is for a PyTorch model; any other says itself which of its sizes are open")
 
 
@@ -562,41 +551,8 @@ def _trainable(stock: type) -> type | None:
     return TRAINABLE.get(stock)
 
 
-def _is_onnx(model: object) -> bool:
-    """Whether it is a path, an ONNX model in memory, or a session that we made."""
-    in_memory = (onnx := sys.modules.get("onnx")) is not None and isinstance(model, onnx.ModelProto)
-    return isinstance(model, str | os.PathLike | bytes) or in_memory or _is_session(model)
-
-
 def _check_session_options(model: object, options: object) -> None:
-    if options is not None and (not _is_onnx(model) or _kind_of_file(model) == "keras"):
+    if options is not None and (not sources.is_onnx(model) or sources.is_only_a_model(model)):
         raise ValueError("session_options= is for an ONNX model, which ONNX Runtime runs")
     if options is not None:
-        _onnx().check_options(options)
-
-
-def _is_session(model: object) -> bool:
-    adapter = sys.modules.get("leanlstm.formats.onnx")
-    return adapter is not None and isinstance(model, adapter.Session)
-
-
-def _onnx(file: object = "", *, inplace: bool = False) -> ModuleType:
-    """The ONNX adapter. `file` is a model that must not be a session."""
-    if _is_session(file):
-        raise TypeError("this session is converted already; pass the path of its ONNX file")
-    if inplace:
-        raise ValueError("inplace=True is for PyTorch models; an ONNX file is never changed")
-    from leanlstm.formats import onnx
-
-    return onnx
-
-
-def _pytorch(model: object, expected: str = "a torch.nn.Module or an object that holds one") -> ModuleType:
-    """The PyTorch adapter. If torch was never imported then `model` cannot be PyTorch's, and torch may be absent."""
-    if type(model).__module__.partition(".")[0] in ("onnx", "onnxruntime") and not _is_onnx(model):
-        raise TypeError(f"expected an ONNX model as its path, its bytes or a ModelProto, not {type(model).__name__}")
-    if sys.modules.get("torch") is None or isinstance(model, PackedModel | PackedNetwork | Network) or _is_onnx(model):
-        raise TypeError(f"expected {expected}, not {type(model).__name__}")
-    from leanlstm import pytorch
-
-    return pytorch
+        sources.onnx().check_options(options)

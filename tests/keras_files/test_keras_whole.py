@@ -78,16 +78,16 @@ def test_a_stream_carries_the_state_that_a_model_returns(folder):
     np.testing.assert_array_equal(stream(x[:, 5:]), model(x[:, 5:], h, c)[0])
 
 
-@pytest.mark.parametrize(
-    ("name", "reason"),
-    [
-        ("lambdas", "the layer 'mine' is not supported: it is a Lambda"),
-        ("stateful", "stateful"),
-    ],
-)
-def test_what_is_not_supported_is_refused_by_name(folder, name, reason):
-    with pytest.raises(ValueError, match=reason):
-        Model(folder / f"{name}.keras")
+def test_what_is_not_supported_is_refused_by_name(folder):
+    with pytest.raises(ValueError, match="the layer 'mine' is not supported: it is a Lambda"):
+        Model(folder / "lambdas.keras")
+
+
+def test_a_stateful_layer_carries_its_state(folder):
+    stream, x = Model(folder / "stateful.keras").stream(), np.random.default_rng(0).standard_normal((2, 3, 9, 4), "f")
+    (network,) = leanlstm.read_keras(folder / "stateful.keras").values()
+    expected, _ = leanlstm.Engine(network).run(np.concatenate(x.swapaxes(1, 2)))
+    np.testing.assert_allclose([stream(each) for each in x], expected[8::9], atol=1e-6)
 
 
 @pytest.mark.parametrize(

@@ -70,7 +70,10 @@ class Feeder:
         inputs: those that a sample must give. A state is optional, and starts as zeros.
     """
 
-    def __init__(self, session: Runnable, state: Mapping[str, str] | None = None) -> None:
+    def __init__(
+        self, session: Runnable, state: Mapping[str, str] | None = None, *, takes_any_length: bool = False
+    ) -> None:
+        """With `takes_any_length`, a whole sequence is a clip of one call."""
         if state is not None and not isinstance(state, Mapping):
             raise TypeError(f"state= must be a dict from output names to input names, not {type(state).__name__}")
         self._all, self._outputs = inputs_of(session), [each.name for each in session.get_outputs()]
@@ -84,6 +87,7 @@ class Feeder:
         if len(set(self.state.values())) < len(self.state):
             raise ValueError("the state pairs two outputs with one input")
         self.inputs = {name: each for name, each in self._all.items() if name not in self.state.values()}
+        self._takes_any_length = takes_any_length
         self._carried = [(self._outputs.index(output), name) for output, name in self.state.items()]
 
     def calls(self, sample: Any) -> list[Feeds]:
@@ -136,6 +140,8 @@ class Feeder:
 
     def _split(self, clip: dict[str, Any]) -> list[dict[str, Any]]:
         stacked = {n: v for n, v in clip.items() if n in self._all and np.ndim(v) == len(self._all[n].shape) + 1}
+        if not stacked and self._takes_any_length:
+            return [clip]
         if len(lengths := {len(values) for values in stacked.values()}) != 1:
             raise ValueError(
                 "with a state, a sample is a whole clip: a list of calls, "

@@ -43,7 +43,8 @@ def run(args: argparse.Namespace) -> Report:
             key: Model(model, recipe=Recipe(key), threads=args.threads) for key in _in_each_precision(model.graph.parts)
         }
         return _time_sessions(args, ModelSession(model), lambda _: {key: ModelSession(m) for key, m in forms.items()})
-    if isinstance(found := models.open_saved(args.model, args.threads), dict):
+    found = Model(args.model, threads=args.threads) if kind == "nam" else models.open_saved(args.model, args.threads)
+    if isinstance(found, dict):
         networks = {name: part for name, part in found.items() if isinstance(part, Network)}
         return _time_networks(args, networks, {}, saved=True)
     session = ModelSession(found) if isinstance(found, Model) else found

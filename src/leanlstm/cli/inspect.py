@@ -32,6 +32,8 @@ def run(args: argparse.Namespace) -> Report:
         sample = _sample(args, whole)
         verdict = None if sample is None else api.inspect(whole, sample).verdict
         found = replace(inspect_parts(networks, skipped, size, converted=False), notes=(note,), verdict=verdict)
+    elif kind == "nam":
+        found = api.inspect(model := api.Model(args.model), _sample(args, model))
     elif isinstance(saved := models.open_saved(args.model, threads=1), dict):
         _sample(args, f"{args.model} holds only layers")
         found = inspect_parts(saved, {}, size, converted=True)

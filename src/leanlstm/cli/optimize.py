@@ -22,6 +22,7 @@ from leanlstm.cli.common import (
 )
 from leanlstm.cli.outputs import check_outputs
 from leanlstm.core import Plan
+from leanlstm.formats.file_kinds import ONLY_AS_MODELS
 from leanlstm.search.wording import INTERRUPTION
 
 if TYPE_CHECKING:
@@ -96,6 +97,7 @@ def _techniques(text: str) -> list[str]:
 
 
 def run(args: argparse.Namespace) -> Report:
+    streams, args.state = (True, None) if args.state == [samples.AUTO] else (False, args.state)
     start, state = perf_counter(), samples.state_of(args)
     if (kind := models.kind_of(args.model)) == "leanlstm":
         raise CommandError(
@@ -108,18 +110,21 @@ def run(args: argparse.Namespace) -> Report:
     standard = exported and not args.operator
     if args.operator and not exported:
         raise UsageError("--operator writes ONNX, so -o needs a name that ends in .onnx")
-    if args.operator and args.threads > 1:
-        raise UsageError("the operator runs on one thread, so --operator does not go with --threads")
-    args.standalone |= kind == "keras"
+    args.standalone |= (as_a_model := kind in ONLY_AS_MODELS or streams)
     if args.standalone and (exported or args.include or args.exclude):
-        subject = "a Keras file gives" if kind == "keras" else "--standalone writes"
+        subject = (
+            "--state auto gives" if streams else "a Keras file gives" if kind == "keras" else "--standalone writes"
+        )
         raise CommandError(f"{subject} the whole model as .safetensors, without --include or --exclude")
     plan = None if args.plan is None else Plan.load(args.plan)
-    if kind == "keras":
+    if as_a_model:
         from leanlstm.search.hosts.model import ModelHost
 
         model = api.Model(args.model, threads=args.threads)
+        args.state = args.state or list(model.state.items())
         given = samples.read(args, ModelSession(model))
+        if streams:
+            args.state, model = None, api.Model(args.model, state="auto", threads=args.threads)
         host: Host = ModelHost(model, state=state, source=args.model)
     else:
         given = _onnx_samples(args)

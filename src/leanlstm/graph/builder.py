@@ -20,7 +20,8 @@ Body: TypeAlias = Callable[..., Sequence[int]]
 class GraphBuilder:
     """`label` goes to the nodes that are added next. `last_affine` names the part of the latest `add_affine`.
 
-    `values` has what is known of each, but not its users.
+    `values` has what is known of each, but not its users. `next_state` has, for each input of `add_state`, what the
+    next call is to get there.
     """
 
     def __init__(self, inputs: Sequence[Port]) -> None:
@@ -30,6 +31,8 @@ class GraphBuilder:
         self.parts: dict[str, Part] = {}
         self._inputs, self._numbers = tuple(inputs), count(len(inputs))
         self.values = dict(enumerate(map(value_of_input, inputs)))
+        self.next_state: dict[int, int] = {}
+        self._states: dict[int, Port] = {}
         self._affines: dict[object, str] = {}
         self._nodes: list[Node] = []
         self._small: dict[object, int] = {}
@@ -136,12 +139,33 @@ class GraphBuilder:
         finally:
             self._nodes = outer
 
+    def add_state(self, name: str, shape: tuple[int | None, ...], *, real: bool = True) -> int:
+        """A further input, which a further output is to feed."""
+        value = self.unknown(real=real, shape=shape)
+        self._states[value] = Port(name, "float32" if real else "int64", shape)
+        return value
+
+    def new_name(self, name: str) -> str:
+        """For a state: that one, with a number if an input has it."""
+        taken = {port.name for port in (*self._inputs, *self._states.values())}
+        return next(each for index in count() if (each := f"{name}_{index}" if index else name) not in taken)
+
+    @property
+    def state(self) -> dict[str, str]:
+        """The input of `add_state` that each further output feeds."""
+        return {f"{port.name}_out": port.name for port in self._states.values()}
+
     def finish(self, outputs: Sequence[Port], results: Sequence[int]) -> Graph:
         needed: set[int | None] = set()
-        body = self._needed(Block(tuple(self._nodes), tuple(results)), needed)
+        body = self._needed(
+            Block(tuple(self._nodes), (*results, *map(self.next_state.__getitem__, self._states))), needed
+        )
         constants = {value: array for value, array in self.constants.items() if value in needed}
         parts = {node.part: self.parts[node.part] for node in body.walk() if node.part is not None}
-        return Graph(self._inputs, tuple(outputs), constants, body, parts)
+        fed = [port._replace(name=name) for name, port in zip(self.state, self._states.values(), strict=True)]
+        graph = Graph((*self._inputs, *self._states.values()), (*outputs, *fed), constants, body, parts)
+        order = dict.fromkeys([*range(len(self._inputs)), *self._states, *self.values])  # the inputs come first
+        return graph.renumbered({value: at for at, value in enumerate(order)}) if fed else graph
 
     def unknown(self, *, real: bool, shape: Shape = None) -> int:
         """A new value, for a node to make."""

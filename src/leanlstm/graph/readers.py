@@ -13,7 +13,7 @@ from leanlstm.core.arrays import Array
 from leanlstm.graph import reference
 from leanlstm.graph.shapes import ELEMENTWISE
 from leanlstm.graph.structure import Graph, Node
-from leanlstm.graph.values import MOVING, Value, values_of
+from leanlstm.graph.values import MOVING, is_zero, values_of
 
 ALONG_AXES = ("sum", "mean", "largest", "softmax", "running_sum")
 
@@ -37,7 +37,7 @@ def readers_of(graph: Graph, call: Mapping[int, Array], name: str, layer: int) -
         if node.branches or (node.part is not None and any(each is not None for each in given[1:])):
             raise UnitsShowError
         if node.part == name:
-            if given[0] is not None or not all(_is_zero(values, each) for each in node.inputs[2:4]):
+            if given[0] is not None or not all(is_zero(values, each) for each in node.inputs[2:4]):
                 raise UnitsShowError
             y, *state = made = [np.full(call[each].shape, -1) for each in node.outputs]
             first = sum(map(len, network.layers[:layer]))
@@ -59,12 +59,6 @@ def readers_of(graph: Graph, call: Mapping[int, Array], name: str, layer: int) -
     if units.keys() & set(graph.body.results):
         raise UnitsShowError
     return readers
-
-
-def _is_zero(values: Mapping[int, Value], value: int | None) -> bool:
-    while value is not None and (node := values[value].producer) is not None and node.op in MOVING:
-        value = node.inputs[0]
-    return value is None or (values[value].constant is not None and not np.any(values[value].constant))
 
 
 def _passed(node: Node, units: Sequence[Any], inputs: Sequence[Any], output: Array) -> list[Array]:

@@ -74,6 +74,22 @@ class Graph:
         """Those of `parts` that it has, in place of its own."""
         return replace(self, parts={name: parts.get(name, part) for name, part in self.parts.items()})
 
+    def renumbered(self, numbers: Mapping[int, int]) -> Self:
+        def values(of: tuple[Any, ...]) -> tuple[Any, ...]:
+            return tuple(map(numbers.get, of))
+
+        def block(of: Block) -> Block:
+            return Block(tuple(map(node, of.nodes)), values(of.results), values(of.arguments))
+
+        def node(of: Node) -> Node:
+            return of._replace(
+                inputs=values(of.inputs), outputs=values(of.outputs), branches=tuple(map(block, of.branches))
+            )
+
+        return replace(
+            self, constants={numbers[key]: each for key, each in self.constants.items()}, body=block(self.body)
+        )
+
     def describe(self) -> tuple[dict[str, Any], dict[str, Array]]:
         """All but the parts' weights, as JSON and the arrays that it names."""
         numbers = {name: number for number, name in enumerate(self.parts)}

@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
+import numpy as np
+
 from leanlstm.core.arrays import Array
 from leanlstm.core.network import Part
 from leanlstm.graph.shapes import MOST_AXES, Shape, common, numbers_of, shapes_of
@@ -66,6 +68,13 @@ def values_of(graph: Graph) -> dict[int, Value]:
 
     follow(graph.body)
     return values
+
+
+def is_zero(values: Mapping[int, Value], value: int | None) -> bool:
+    """Whether it is absent, or zeros in every call."""
+    while value is not None and (node := values[value].producer) is not None and node.op in MOVING:
+        value = node.inputs[0]
+    return value is None or (values[value].constant is not None and not np.any(values[value].constant))
 
 
 def value_of_input(port: Port) -> Value:

@@ -17,6 +17,7 @@ from leanlstm.core.text import escaped
 if TYPE_CHECKING:
     from leanlstm.calls.sessions import Runnable
 
+AUTO = ("auto", "")
 SUFFIXES = (".npy", ".npz", ".csv", ".tsv")  # of the files that count in a folder
 
 
@@ -28,6 +29,7 @@ def add_options(parser: argparse.ArgumentParser, *, required: bool) -> None:
     add("--columns", type=_items, action="extend", metavar="A,B", help=explanation)
     add("--window", type=whole_number(1), metavar="STEPS", help="cut one long series into samples of this many steps")
     explanation = "an output that feeds an input in the next call; samples are then whole clips. May be repeated"
+    explanation += ". For optimize, auto makes a model of whole sequences stream"
     add("--state", type=_pair, action="append", metavar="OUTPUT=INPUT", help=explanation)
 
 
@@ -41,12 +43,14 @@ def _items(text: str) -> list[str]:
 
 def _pair(text: str) -> tuple[str, str]:
     output, _, name = text.partition("=")
-    if not (output and name):
-        raise argparse.ArgumentTypeError(f"must be OUTPUT=INPUT, not {text!r}")
+    if not (output and name) and text != AUTO[0]:
+        raise argparse.ArgumentTypeError(f"must be OUTPUT=INPUT or auto, not {text!r}")
     return output, name
 
 
 def state_of(args: argparse.Namespace) -> dict[str, str] | None:
+    if AUTO in (args.state or ()):
+        raise UsageError("--state auto is for optimize, and goes with no other --state")
     if args.state and len(dict(args.state)) < len(set(args.state)):
         raise UsageError("--state pairs one output with two inputs")
     return dict(args.state) if args.state else None

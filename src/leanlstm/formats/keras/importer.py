@@ -32,8 +32,11 @@ MISNUMBERED = "it is called several times, and Keras before 3.3 does not save wh
 Names = tuple[str, ...]
 
 
-def import_graph(path: PathLike) -> Graph:
-    """Raises FormatError for a damaged file, and ValueError, with every reason, for a model that it cannot give."""
+def import_graph(path: PathLike) -> tuple[Graph, dict[str, str]]:
+    """With the state of its stateful layers.
+
+    Raises FormatError for a damaged file, and ValueError, with every reason, for a model that it cannot give.
+    """
     try:
         with reading(path) as source:
             return Importer(source).graph()
@@ -61,7 +64,7 @@ class Importer:
         self._g = Builder(self._inputs)
         self._stand_in = Flow(self._g.unknown(real=True), 3)
 
-    def graph(self) -> Graph:
+    def graph(self) -> tuple[Graph, dict[str, str]]:
         given = [Flow(value, len(port.shape or ()), None, port.dtype) for value, port in enumerate(self._inputs)]
         given = [self._stand_in] * len(given) if self._obstacles else given
         flows = self._run(self._model, (), given)
@@ -82,7 +85,7 @@ class Importer:
         # A layer may give several outputs.
         names = [f"{name}_{names[:at].count(name)}" if name in names[:at] else name for at, name in enumerate(names)]
         ports = [Port(name, "float32", (None,) * flow.rank) for name, flow in zip(names, flows, strict=True)]
-        return self._g.finish(ports, [flow.value for flow in flows])
+        return self._g.finish(ports, [flow.value for flow in flows]), self._g.state
 
     def _refuse(self, names: Names, *reasons: str) -> None:
         for reason in reasons:
@@ -195,10 +198,8 @@ class Importer:
             options = Entry.of(entry.options["layer"]).options if both else entry.options
             if use.name not in self._networks:
                 use.obstacles.append(self._networks.skipped[use.name])
-            if options.get("stateful") or options.get("time_major"):
-                use.obstacles.append(
-                    "it is stateful or time-major; pass its state as inputs, and pair them with state="
-                )
+            if options.get("time_major"):
+                use.obstacles.append("it is time-major")
         elif inner.is_custom or inner.kind not in known:
             within = " within a TimeDistributed" * (inner is not entry)
             use.obstacles.append(f"it is a {inner.title}{within}{', whose code is not in the file' * inner.is_custom}")

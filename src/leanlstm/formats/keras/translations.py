@@ -23,14 +23,20 @@ def recurrent(use: Use, network: Network, options: dict[str, Any]) -> list[Flow]
     cells = range(sum(map(len, network.layers)))
     if use.x.rank != 3 or (use.state and [each.rank for each in use.state] != [2] * count * len(cells)):
         raise UnsupportedError("its input must have three axes, and its initial_state one matrix for each state")
+    if options.get("stateful") and (use.state or use.name in g.parts):
+        raise UnsupportedError("it is stateful, and is called twice or given an initial_state")
     g.parts.setdefault(use.name, replace(network, repeats_output=False, processing_order=False))
     # A constant of one row serves every row.
     rows = g("concatenate", g.constant(0), g("slice", g("shape", use.real), [0], [1], None, None), [1])
     first = [g.cast(each, "float32").value for each in use.state]
     first = [g("unsqueeze", g("expand", each, rows) if each in g.constants else each, [0]) for each in first]
     state = [g("concatenate", g.constant(0), *first[at::count]) if first and at < count else None for at in range(2)]
+    shapes = zip(network.kind.state, network.state_shapes(1), strict=True) if options.get("stateful") else ()
+    kept = [g.add_state(g.new_name(f"{use.name}_{key}"), (len(cells), None, shape[2])) for key, shape in shapes]
+    state[: len(kept)] = [g("expand", each, rows) for each in kept]
     mask = None if use.mask is None else g("transpose", use.flags(use.mask, 2), None)
     y, *last = g.add_layer("recurrent", use.name, [g("transpose", use.real, [1, 0, 2]), None, *state, mask], 3)
+    g.next_state.update(zip(kept, last, strict=False))
 
     def flipped(x: int) -> int:
         return g("slice", x, [-1], [-(2**62)], [0], [-1])
@@ -48,7 +54,7 @@ def recurrent(use: Use, network: Network, options: dict[str, Any]) -> list[Flow]
         output = Flow(g("transpose", y, [1, 0, 2]), 3, past_steps(use))
     elif both:
         value = g("concatenate", g.constant(-1), states[0].value, states[count].value)
-        if mask is not None and first:  # a row without a live step keeps its state, and puts out zeros
+        if mask is not None and (first or kept):  # a row without a live step keeps its state, and puts out zeros
             value = g("where", g("transpose", g("largest", mask, [0]), None), value, 0.0)
         output = Flow(value, 2)
     else:

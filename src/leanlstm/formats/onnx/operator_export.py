@@ -32,7 +32,7 @@ def export_with_operator(source: Session | PackedModel | Network, path: PathLike
     if isinstance(source, Session):
         original, model = source, operator_graph(source)
     elif isinstance(source, PackedModel):
-        original, model = ModelSession(source), _one_node(source._engine.graph)
+        original, model = ModelSession(source), _on_threads(_one_node(source._engine.graph), source.threads)
     else:
         original, model, sample = _of_network(source, sample)
     write_atomically(path, check_file(model, trials_with(original, sample), getattr(source, "options", None)))
@@ -48,12 +48,18 @@ def operator_graph(session: Session) -> ModelProto:
             for value in ours:
                 value.CopyFrom(next(each for each in theirs if each.name == value.name))
         whole.metadata_props.extend(model.metadata_props)
-        return whole
+        return _on_threads(whole, session.threads)
     if regions := session.placement.regions:
         cuts = map(Cutter(model, parts).cut_out, regions)
         nodes = [_node(slot.engine.graph, f"leanlstm/region_{at}") for at, slot in enumerate(session.region_slots)]
         model = with_nodes(model, list(zip(regions, cuts, nodes, strict=True)))
-    return with_weights_inside(model, parts)
+    return _on_threads(with_weights_inside(model, parts), session.threads)
+
+
+def _on_threads(model: ModelProto, threads: int) -> ModelProto:
+    for node in [each.node for each in walk(model.graph) if each.node.domain == DOMAIN and threads > 1]:
+        node.attribute.append(helper.make_attribute("threads", threads))
+    return model
 
 
 def with_weights_inside(model: ModelProto, parts: Mapping[str, Part]) -> ModelProto:

@@ -63,7 +63,7 @@ def _trials(source: Session, sample: Any) -> Iterable[Trial]:
     trials = trials_with(source, sample)
     if not trials:
         message = "leanlstm: the model takes no made-up input, so pass a sample to have it compared with its source"
-        warnings.warn(message, stacklevel=4)
+        warnings.warn(message, stacklevel=5)
     return chain(trials, varied_trials(source, trials))
 
 

@@ -47,15 +47,17 @@ MOST_OBSTACLES = 40  # in a message
 DRAWS = 64  # calls that must agree, of a model that draws from a generator of Python's or NumPy's
 
 
-def checked_graph(model: Any, sample: Any, dynamic_shapes: Any = None) -> tuple[Graph, dict[str, str]]:
-    """For the engine, with its state. Its maps keep their forms."""
+def checked_graph(
+    model: Any, sample: Any, dynamic_shapes: Any = None
+) -> tuple[Graph, dict[str, str], dict[str, Array]]:
+    """For the engine, with its state and the sample as it takes it. Its maps keep their forms."""
     if sample is None:
         raise ValueError("a PyTorch model is captured, which takes a sample: Model(model, sample)")
     capture, graph = captured(model, sample, dynamic_shapes)
     for where, reason in capture.unrolling.reasons.items():
         steps = capture.unrolling.seen[where]
-        warnings.warn(escaped(f"leanlstm: the loop at {where} keeps its {steps} steps, as {reason}"), stacklevel=3)
-    return graph, capture.state
+        warnings.warn(escaped(f"leanlstm: the loop at {where} keeps its {steps} steps, as {reason}"), stacklevel=4)
+    return graph, capture.state, capture.whole_sample
 
 
 def captured(model: Any, sample: Any, dynamic_shapes: Any) -> tuple["Capture", Graph]:

@@ -156,10 +156,10 @@ class LoopHost(ModuleHost):
             self._latest = given and (given, output)
             return output
         whole: PackedModel = self._engine.evaluate(lambda model: model)
-        run = whole.stream(**self.model.state) if whole.state else whole
+        run: Any = whole.stream(**self.model.state) if whole.state else whole
         found = run(*self._arrays(arguments))
         if whole.state:
-            self.model.state = run.state
+            self.model.state = run._arrays()
         tensors = [each for _, each in samples.leaves(self._output) if isinstance(each, Tensor)]
         arrays = found if isinstance(found, tuple) else [found]
         return detached_copy(self._output, {id(a): torch.from_numpy(b) for a, b in zip(tensors, arrays, strict=True)})

@@ -57,7 +57,7 @@ class SessionHost:
     subject: str
     remembers, longest_stream = False, 0  # a session keeps nothing; `state` and `call` carry it
     answers: Sequence[Array] = ()
-    gains_only_as_a_model = False
+    whole = gains_only_as_a_model = False
 
     def __init__(
         self, original: Runnable, call: Callable[[Any, Any], Any] | None, state: Mapping[str, str] | None, threads: int
@@ -72,7 +72,7 @@ class SessionHost:
         self.notes: Sequence[str] = ()
         self._original = self._session = original
         self._call, self._threads = call, threads
-        self._feeder = None if call is not None else Feeder(original, state)
+        self._feeder = None if call is not None else Feeder(original, state, takes_any_length=self.whole)
 
     def unprepared(self, parts: Mapping[str, Part]) -> dict[str, Part]:
         return {name: part for name, part in parts.items() if part not in self._packed[name]}
