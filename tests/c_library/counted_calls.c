@@ -1,28 +1,5 @@
-/* Prints how often a stream's first call, and then all its later ones, allocate or lock. It needs glibc. */
-#define _GNU_SOURCE
-#include <dlfcn.h>
-#include <leanlstm.h>
-#include <pthread.h>
-#include <stdio.h>
-
-static long events;
-
-void* __libc_malloc(size_t);
-void* __libc_calloc(size_t, size_t);
-void* __libc_realloc(void*, size_t);
-void* __libc_memalign(size_t, size_t);
-void __libc_free(void*);
-
-void* malloc(size_t size) { return ++events, __libc_malloc(size); }
-void* calloc(size_t count, size_t size) { return ++events, __libc_calloc(count, size); }
-void* realloc(void* old, size_t size) { return ++events, __libc_realloc(old, size); }
-void* aligned_alloc(size_t alignment, size_t size) { return ++events, __libc_memalign(alignment, size); }
-void free(void* old) { events += old != NULL, __libc_free(old); }
-
-int pthread_mutex_lock(pthread_mutex_t* mutex) {
-  int (*lock)(pthread_mutex_t*) = (int (*)(pthread_mutex_t*))dlsym(RTLD_NEXT, "pthread_mutex_lock");
-  return ++events, lock(mutex);
-}
+/* Prints how often a stream's first call, and then all its later ones, allocate or lock. */
+#include "counted.h"
 
 static leanlstm_stream* stream;
 

@@ -27,7 +27,7 @@ class Port(ctypes.Structure):
 
 
 c = ctypes.CDLL(str(OPERATOR_LIBRARY).replace("leanlstm_onnxruntime", "leanlstm"))
-c.leanlstm_error_message.restype = c_char_p
+c.leanlstm_error_message.restype = c.leanlstm_model_digest.restype = c_char_p
 c.leanlstm_input.restype = c.leanlstm_output.restype = POINTER(Port)
 SR = np.array(RATE)
 
@@ -103,6 +103,47 @@ def test_a_stream_is_copied_reset_given_a_state_and_outlives_errors_and_its_mode
     assert (step(copy, frames[0], np.zeros((2, 1, 3), np.float32)), step(copy, frames[1])) == tuple(wanted[:2])
     for each in (stream, copy, None):
         c.leanlstm_stream_free(each)
+
+
+def test_many_streams_step_as_each_does_alone_and_a_failure_changes_none(content, rng):
+    model, x = loaded(content), rng.standard_normal((2, 5, 1, 32), np.float32)
+    streams, solos = ([made(c.leanlstm_stream_open, model) for _ in range(5)] for _ in range(2))
+
+    def together(chosen, frames):
+        handles = (c_void_p * len(chosen))(*chosen), c_size_t(len(chosen))
+        return call(lambda model, *rest: c.leanlstm_step(model, *handles, *rest), model, frames, None, SR)[0][:, 0, 0]
+
+    for frames in x:
+        assert list(together(streams, frames)) == list(map(step, solos, frames))
+        for last, message in (
+            (streams[0], "twice"),
+            (None, "NULL"),
+            (made(c.leanlstm_stream_open, loaded(content)), "model"),
+        ):
+            with pytest.raises(Failed, match=message):
+                together([*streams[:4], last], frames)
+
+
+def test_a_state_moves_between_c_and_python_but_not_to_another_model(content):
+    model, frames, wanted = loaded(content), windows(noise()), chances(detector(3, 2), noise())
+    step(stream := made(c.leanlstm_stream_open, model), frames[0])
+    check(c.leanlstm_stream_state(stream, state := (Tensor * 3)(), c_size_t(3)))
+    digest = c.leanlstm_model_digest(model)
+    assert step(made(c.leanlstm_stream_resume, loaded(content), digest, state, c_size_t(3)), frames[1]) == wanted[1]
+    values = np.ctypeslib.as_array(ctypes.cast(state[1].data, POINTER(ctypes.c_float)), (2, 1, 3))
+    in_python = detector(3, 2).stream(state=values, model_digest=np.frombuffer(bytes.fromhex(digest.decode()), "u1"))
+    assert in_python(frames[1], SR) == wanted[1]
+    with pytest.raises(Failed, match="another model"):
+        made(c.leanlstm_stream_resume, model, digest[::-1], state, c_size_t(3))
+
+
+def test_threads_change_no_bit(tmp_path, rng):
+    leanlstm.save(wanted := detector(256, 64), tmp_path / "model")
+    inputs = rng.standard_normal((32, 320), np.float32), np.zeros((2, 32, 256), np.float32), SR
+    model = made(c.leanlstm_load_for_threads, bytes(tmp_path / "model"), 2)
+    np.testing.assert_equal(call(c.leanlstm_run, model, *inputs), list(wanted(*inputs)))
+    with pytest.raises(Failed, match="threads"):
+        made(c.leanlstm_load_for_threads, bytes(tmp_path / "model"), 0)
 
 
 X, H = np.zeros((1, 16), np.float32), np.zeros((2, 1, 3), np.float32)

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from nam_files import nam_file
 from voice_detector import chances, detector, noise, write_wav
 
 import leanlstm
@@ -66,6 +67,14 @@ def test_a_stream_allocates_and_locks_only_in_its_first_call(saved, tmp_path):
     program = built(HERE / "counted_calls.c", tmp_path, "-pthread", "-Wl,--no-as-needed", "-ldl")
     first, later, on_another_thread = map(int, output_of(program, saved).split())
     assert first > later == on_another_thread == 0
+
+
+@on_linux
+def test_no_block_up_to_the_stated_one_allocates_or_locks(tmp_path):
+    leanlstm.save(leanlstm.Model(nam_file(tmp_path / "amp.nam", layers=2)), tmp_path / "amp")
+    program = built(HERE / "random_blocks.c", tmp_path, "-pthread", "-Wl,--no-as-needed", "-ldl")
+    before, later = map(int, output_of(program, tmp_path / "amp").split())
+    assert before > later == 0
 
 
 @on_linux
