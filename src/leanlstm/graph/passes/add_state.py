@@ -196,7 +196,7 @@ class Streamer:
                 g, g("subtract", layers.sizes(g, inputs[0], axis, axis + 1), [further]), g.constant(stride)
             )
             reason = f"the length of a chunk must be a multiple of {self.granule}, for the stride of {node.label!r}:"
-            inputs[0] = g.require(inputs[0], layers.negative(g, left), reason, g.constant([]))
+            inputs[0] = g.require(inputs[0], layers.negative(g, left), reason, g.constant(np.zeros(0, int)))
         if before > 0:
             inputs[0] = self._with_history(
                 g, x, inputs[0], axis, before, g.constant(-np.inf) if node.op == "pool_largest" else None
