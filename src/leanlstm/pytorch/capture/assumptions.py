@@ -218,7 +218,9 @@ def user_line(frames: Iterable[tuple[FrameType, int]] | None = None) -> str:
 
 
 def is_the_models(frame: FrameType) -> bool:
-    return is_users(frame.f_globals.get("__name__") or "builtins")
+    """Code of no module is the user's if it has a file, since libraries generate theirs from text."""
+    module = frame.f_globals.get("__name__")
+    return is_users(module) if module else not frame.f_code.co_filename.startswith("<")
 
 
 def is_users(module: str) -> bool:
