@@ -1,109 +1,93 @@
-"""examples/serve.py with the speaker encoder's LSTM, on our engine and on PyTorch, driven from a second process.
+"""Live streams of a saved Model in real time: through `step` in one process, and through examples/serve.py on Ray.
 
-    python benchmarks/serving.py FOLDER
+    python benchmarks/serving.py MODEL CALL.npz --seconds-a-frame 0.032
 
-FOLDER is as for speaker.py. Requests of one window arrive at random times, whether or not earlier ones have been
-answered, and each one's latency counts from when it was due.
+CALL.npz holds the inputs of one call. Each stream's frames fall due at its own phase, and a frame's latency counts from
+then. The number of streams rises until the 99th percentile passes the length of a frame. Run it where there is only
+loopback, as with `unshare --map-root-user --net sh -c 'ip link set lo up && ...'`.
 """
 
 import argparse
 import asyncio
-import multiprocessing
-import socket
+import subprocess
 import sys
-import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
-import speaker
-import torch
-import uvicorn
-from report import heading, table
+import safetensors.numpy
+from report import ROOT, heading, table
 
 import leanlstm
 
-sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "examples"))
-
-LIMIT, SECONDS = 0.05, 5
-RATES = (10, 25, 50, 75, 100, 150, 200, 300, 400, 500, 600, 800)
+SECONDS, PORT = 8, 8000
 
 
-class OnPyTorch:
-    def __init__(self, lstm: torch.nn.LSTM) -> None:
-        self.lstm, self.state = lstm, None
-
-    def stream(self) -> "OnPyTorch":
-        return OnPyTorch(self.lstm)
-
-    @torch.inference_mode()
-    def run(self, frames: np.ndarray) -> np.ndarray:
-        y, self.state = self.lstm(torch.from_numpy(frames), self.state)
-        return y.numpy()
-
-
-def serve(listener: socket.socket, folder: Path, saved: Path | None) -> None:
-    from serve import create_app
-
-    torch.set_num_threads(1)
-    engine = OnPyTorch(speaker.load(folder)[0].lstm) if saved is None else leanlstm.load(saved)
-    uvicorn.Server(uvicorn.Config(create_app(engine, 40), log_level="error", timeout_keep_alive=60)).run([listener])
+def in_process(model: leanlstm.Model, call: dict[str, np.ndarray], period: float, count: int) -> np.ndarray:
+    streams, total, done, found = [model.stream() for _ in range(count)], int(SECONDS / period) * count, 0, []
+    start = time.perf_counter()
+    while done < total:
+        due = min(int((time.perf_counter() - start) / period * count) + 1, done + min(count, 256), total)
+        if ready := range(done, due):
+            inputs = {name: np.stack([x] * len(ready)) if x.ndim else x for name, x in call.items()}
+            model.step([streams[at % count] for at in ready], **inputs)
+            found.append(time.perf_counter() - start - np.array(ready) * period / count)
+            done = due
+    return np.concatenate(found)
 
 
-async def latencies(port: int, body: bytes, rate: float, seconds: float) -> np.ndarray:
-    message = f"POST /run HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(body)}\r\n\r\n".encode() + body
-    idle: list[tuple[asyncio.StreamReader, asyncio.StreamWriter]] = []
-
-    async def one(due: float) -> float:
-        reader, writer = idle.pop() if idle else await asyncio.open_connection("127.0.0.1", port)
-        writer.write(message)
-        if b" 200 " not in (head := await reader.readuntil(b"\r\n\r\n")):
-            raise RuntimeError(head.decode())
-        await reader.readexactly(4 * 256)
-        idle.append((reader, writer))
-        return time.monotonic() - due
-
-    tasks = []
-    for due in time.monotonic() + np.random.default_rng(0).exponential(1 / rate, int(rate * seconds)).cumsum():
-        await asyncio.sleep(due - time.monotonic())
-        tasks.append(asyncio.create_task(one(due)))
-    found = np.array(await asyncio.gather(*tasks))
-    for _, writer in idle:
+async def over_http(call: dict[str, np.ndarray], period: float, count: int) -> np.ndarray:
+    async def client(start: float) -> list[float]:
+        (reader, writer), state, found = await asyncio.open_connection("127.0.0.1", PORT), {}, []
+        for due in start + np.arange(0, SECONDS, period):
+            await asyncio.sleep(due - time.perf_counter())
+            body = safetensors.numpy.save(call | state)
+            writer.write(f"POST / HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(body)}\r\n\r\n".encode() + body)
+            if b" 200 " not in (head := await reader.readuntil(b"\r\n\r\n")):
+                raise RuntimeError(head.decode())
+            answer = await reader.readexactly(int(head.lower().partition(b"content-length:")[2].split()[0]))
+            state = {name: x for name, x in safetensors.numpy.load(answer).items() if name.startswith("state/")}
+            found.append(time.perf_counter() - due)
         writer.close()
-    return found
+        return found
+
+    starts = time.perf_counter() + 0.1 + period * np.arange(count) / count
+    return np.concatenate(await asyncio.gather(*map(client, starts)))
 
 
-def ramp(folder: Path, saved: Path | None, body: bytes) -> list[str]:
-    with socket.socket(socket.AF_INET, socket.SOCK_STREAM, socket.IPPROTO_TCP) as listener:
-        listener.bind(("127.0.0.1", 0))
-        listener.listen(1024)
-        server = multiprocessing.get_context("spawn").Process(target=serve, args=(listener, folder, saved), daemon=True)
-        server.start()
-        port, found, held = listener.getsockname()[1], {}, 0
-        asyncio.run(latencies(port, body, 20, 1))
-        for rate in RATES:
-            found[rate] = np.quantile(asyncio.run(latencies(port, body, rate, SECONDS)), [0.5, 0.99])
-            held = rate if found[rate][1] < LIMIT else held
-            if held < rate >= 100:
-                break
-        server.terminate()
-        server.join()
-    return [*(f"{1e3 * each:,.1f}" for each in found[100]), str(held)]
+def is_up(call: dict[str, np.ndarray]) -> bool:
+    try:
+        return bool(len(asyncio.run(over_http(call, 1, 1))))
+    except (OSError, RuntimeError):
+        return False
+
+
+def most_streams(latencies: Callable[[int], np.ndarray], count: int, period: float) -> list[str]:
+    held = [f"under {count}", "", ""]
+    while (found := np.quantile(latencies(count), [0.5, 0.99]))[1] < period:
+        held, count = [f"{count:,}", *(f"{1e3 * each:.1f}" for each in found)], count * 5 // 4
+    return held
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("folder", type=Path)
-    folder = parser.parse_args().folder
-    torch.set_num_threads(1)
-    model, calibration, test = speaker.load(folder)
-    with tempfile.TemporaryDirectory() as work:
-        saved = Path(work, "fast.safetensors")
-        leanlstm.save(leanlstm.optimize(model, calibration.split(1), max_error=0.04, minutes=1).model, saved)
-        body = test[0].numpy().astype("<f4").tobytes()
-        rows = [[name, *ramp(folder, file, body)] for name, file in {"PyTorch": None, "leanlstm": saved}.items()]
-    header = ["server on", "median at 100 a second, ms", "99th percentile", "highest rate with that under 50 ms"]
-    print(heading(1), table(header, rows), sep="\n\n")
+    parser.add_argument("model", type=Path)
+    parser.add_argument("call", type=lambda path: dict(np.load(path)))
+    parser.add_argument("--seconds-a-frame", type=float, required=True, dest="period")
+    parser.add_argument("--first", type=int, default=64, help="the streams to begin with in one process")
+    args = parser.parse_args()
+    model, call, period = leanlstm.load(args.model), args.call, args.period
+    rows = [["`step`, on one core", *most_streams(lambda n: in_process(model, call, period, n), args.first, period)]]
+    with subprocess.Popen([sys.executable, ROOT / "examples" / "serve.py", args.model, "--port", str(PORT)]) as server:
+        try:
+            while server.poll() is None and not is_up(call):
+                time.sleep(1)
+            held = most_streams(lambda count: asyncio.run(over_http(call, period, count)), 4, period)
+            rows.append(["Ray Serve, with one replica", *held])
+        finally:
+            server.terminate()
+    print(heading(1), table(["through", "streams", "median, ms", "99th percentile, ms"], rows), sep="\n\n")
 
 
 if __name__ == "__main__":

@@ -1,132 +1,115 @@
-"""Serves a saved Model over HTTP: one model for all clients, and a stream for each. It needs starlette and uvicorn.
+"""Serves live streams of a saved Model over HTTP, on Ray Serve. It needs ray[serve].
 
-    python serve.py fast.safetensors [--port 8000]
+    python serve.py fast.safetensors [--replicas 2] [--port 8000]
 
-    POST   /run            inputs in, outputs out; any state starts afresh, and nothing is remembered
-    POST   /streams/NAME   the same, going on from this client's earlier calls
-    DELETE /streams/NAME   forgets the client
+Post a frame to / as safetensors, with each array under the name of its input. The answer holds the outputs, and the
+stream's state under names that begin with "state/". Send that state back with the next frame. No replica remembers a
+stream, so any of them can go on with it, and a frame whose replica was lost is simply sent again.
 
-A body is safetensors, with each array under the name of its input or output. A file that holds only a recurrent layer
-is served too: bodies are then little-endian float32, frame after frame, and the answer is the last step's output.
-There is no authentication, so it listens on loopback.
+It joins the cluster that RAY_ADDRESS names, or starts one. There is no authentication, so it listens on loopback.
 """
 
 import argparse
-import asyncio
 import os
-import time
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from collections import defaultdict
+from dataclasses import dataclass
 from typing import Any
 
+os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+
 import numpy as np
+import ray
 import safetensors.numpy
-import uvicorn
-from starlette.applications import Starlette
-from starlette.exceptions import HTTPException
+from ray import serve
 from starlette.requests import Request
-from starlette.responses import Response
-from starlette.routing import Route
+from starlette.responses import PlainTextResponse, Response
 
 import leanlstm
 
-MOST_BYTES = 8 << 20
-MOST_CLIENTS = 10_000
-IDLE_SECONDS = 600  # once the server is full, a client that has been silent this long is forgotten
+STATE, MOST_BYTES, MOST_TOGETHER = "state/", 8 << 20, 64
+BAD_INPUT = (ValueError, TypeError, KeyError, safetensors.SafetensorError)
 
 
 @dataclass
-class Client:
+class Frame:
     stream: Any
-    turn: asyncio.Lock = field(default_factory=asyncio.Lock)  # a stream belongs to one thread at a time
-    seen: float = field(default_factory=time.monotonic)
+    inputs: dict[str, np.ndarray]
 
 
-class ModelService:
+@serve.deployment(max_ongoing_requests=4 * MOST_TOGETHER, logging_config={"enable_access_log": False})
+class Streams:
     def __init__(self, model: leanlstm.Model) -> None:
         self.model = model
         self.shown = [port.name for port in model.outputs if port.name not in model.state] or list(model.state)
 
-    def open(self) -> Any:
-        return self.model.stream() if self.model.state else self.model
-
-    def answer(self, stream: Any, body: bytes) -> bytes:
-        inputs = safetensors.numpy.load(body)
-        require_finite(*inputs.values())
-        outputs = stream(**inputs)
-        return safetensors.numpy.save(dict(zip(self.shown, outputs if self.shown[1:] else [outputs], strict=True)))
-
-
-class LayerService:
-    def __init__(self, engine: Any, inputs: int) -> None:
-        self.open, self.inputs = engine.stream, inputs
-
-    def answer(self, stream: Any, body: bytes) -> bytes:
-        if not body or len(body) % (4 * self.inputs):
-            raise ValueError(f"the body must be whole frames of {self.inputs} float32 values, not {len(body)} bytes")
-        frames = np.frombuffer(body, "<f4").astype(np.float32).reshape(-1, self.inputs)
-        require_finite(frames)
-        return stream.run(frames)[-1].astype("<f4").tobytes()
-
-
-def require_finite(*arrays: np.ndarray) -> None:
-    if not all(np.isfinite(each).all() for each in arrays):
-        raise ValueError("the input holds NaN or infinity, which would stay in the stream")
-
-
-async def read_body(request: Request) -> bytes:
-    body = bytearray()
-    async for chunk in request.stream():
-        body += chunk
-        if len(body) > MOST_BYTES:
-            raise HTTPException(413, f"send at most {MOST_BYTES} bytes at a time")
-    return bytes(body)
-
-
-def create_app(model: Any, inputs: int | None = None) -> Starlette:
-    """`inputs` are the features of a frame, for a recurrent layer alone."""
-    service = ModelService(model) if inputs is None else LayerService(model, inputs)
-    service.open()  # refuses what cannot stream now, and not in the first request
-    clients: dict[str, Client] = {}
-    cores = ThreadPoolExecutor(os.cpu_count())  # the engine releases the GIL
-
-    def client_named(name: str) -> Client:
-        if name not in clients and len(clients) >= MOST_CLIENTS:
-            for idle in [key for key, each in clients.items() if time.monotonic() - each.seen > IDLE_SECONDS]:
-                del clients[idle]
-            if len(clients) >= MOST_CLIENTS:
-                raise HTTPException(503, "there are too many streams; try again later")
-        client = clients[name] = clients.get(name) or Client(service.open())
-        client.seen = time.monotonic()
-        return client
-
-    async def run(request: Request) -> Response:
-        body, name = await read_body(request), request.path_params.get("name")
-        client = Client(service.open()) if name is None else client_named(name)
+    async def __call__(self, request: Request) -> Response:
+        body = bytearray()
+        async for chunk in request.stream():
+            body += chunk
+            if len(body) > MOST_BYTES:
+                return PlainTextResponse(f"send at most {MOST_BYTES} bytes at a time", 413)
         try:
-            async with client.turn:
-                answer = await asyncio.get_running_loop().run_in_executor(cores, service.answer, client.stream, body)
-        except (ValueError, TypeError, KeyError, safetensors.SafetensorError) as error:
-            raise HTTPException(400, str(error)) from None
-        return Response(answer, media_type="application/octet-stream")
+            arrays = safetensors.numpy.load(bytes(body))
+            state = {name.removeprefix(STATE): arrays.pop(name) for name in list(arrays) if name.startswith(STATE)}
+            frame = Frame(self.model.stream(**state), arrays)
+        except BAD_INPUT as error:
+            return PlainTextResponse(str(error), 400)
+        return await self.answer_ready(frame)
 
-    async def forget(request: Request) -> Response:
-        return Response(status_code=204 if clients.pop(request.path_params["name"], None) else 404)
+    @serve.batch(max_batch_size=MOST_TOGETHER, batch_wait_timeout_s=0)
+    async def answer_ready(self, frames: list[Frame]) -> list[Response]:
+        alike, answers = defaultdict(list), {}
+        for at, frame in enumerate(frames):
+            alike[frozenset((name, x.dtype, x.shape) for name, x in frame.inputs.items())].append(at)
+        for group in alike.values():
+            answers.update(zip(group, self.step([frames[at] for at in group]), strict=True))
+        return [answers[at] for at in range(len(frames))]
 
-    routes = [Route(path, run, methods=["POST"]) for path in ("/run", "/streams/{name}")]
-    return Starlette(routes=[*routes, Route("/streams/{name}", forget, methods=["DELETE"])])
+    def step(self, frames: list[Frame]) -> list[Response]:
+        inputs = {name: np.stack([each.inputs[name] for each in frames]) for name in frames[0].inputs}
+        try:
+            # Alone, a frame that lacks an axis is refused, where `step` would give it to all.
+            if len(frames) == 1 or any(len(each.shape or ()) >= inputs[each.name].ndim for each in self.given(inputs)):
+                return [self.alone(each) for each in frames]
+            outputs = self.named(self.model.step([each.stream for each in frames], **inputs))
+        except BAD_INPUT:  # no state has changed, and one client's mistake must not fail the others
+            return [self.alone(each) for each in frames]
+        return [answer({name: y[at] for name, y in outputs.items()}, each) for at, each in enumerate(frames)]
+
+    def alone(self, frame: Frame) -> Response:
+        try:
+            return answer(self.named(frame.stream(**frame.inputs)), frame)
+        except BAD_INPUT as error:
+            return PlainTextResponse(str(error), 400)
+
+    def given(self, inputs: dict[str, np.ndarray]) -> list[Any]:
+        return [port for port in self.model.inputs if port.name in inputs]
+
+    def named(self, outputs: Any) -> dict[str, np.ndarray]:
+        return dict(zip(self.shown, outputs if self.shown[1:] else [outputs], strict=True))
+
+
+def answer(outputs: dict[str, np.ndarray], frame: Frame) -> Response:
+    arrays = {name: np.asarray(y) for name, y in outputs.items()}
+    arrays |= {STATE + name: array for name, array in frame.stream.state.items()}
+    return Response(safetensors.numpy.save(arrays), media_type="application/octet-stream")
+
+
+def application(model: leanlstm.Model, replicas: int) -> serve.Application:
+    model.stream()  # refuses what cannot stream now, and not in the first request
+    return Streams.options(num_replicas=replicas).bind(model)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("model", help="a file that leanlstm.save wrote")
-    parser.add_argument("--name", help="which recurrent layer, to serve that alone")
-    parser.add_argument("--host", default="127.0.0.1")
+    parser.add_argument("model", help="a Model with state, as leanlstm.save wrote it")
+    parser.add_argument("--replicas", type=int, default=1, help="each takes a core")
     parser.add_argument("--port", type=int, default=8000)
     args = parser.parse_args()
-    model = leanlstm.load(args.model, name=args.name)
-    app = create_app(model, None if isinstance(model, leanlstm.Model) else model.network.inputs)
-    uvicorn.run(app, host=args.host, port=args.port, access_log=False)
+    served = application(leanlstm.load(args.model), args.replicas)
+    ray.init(include_dashboard=False)
+    serve.start(http_options={"host": "127.0.0.1", "port": args.port})
+    serve.run(served, blocking=True)
 
 
 if __name__ == "__main__":

@@ -1,20 +1,15 @@
-import http.client
 import os
 import re
 import runpy
+import shutil
 import subprocess
 import sys
-from contextlib import contextmanager
 from pathlib import Path
 
-import numpy as np
 import pytest
-import safetensors.numpy
-from c_library.voice_detector import RATE, chances, detector, noise, windows
 from fresh_process import run_python
 
 import leanlstm
-from leanlstm.machine.shapes import Shape
 
 EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
 
@@ -60,51 +55,14 @@ def test_the_demo_model_can_be_trained_again(tmp_path, monkeypatch, capsys):
     assert sorted(each.name for each in (tmp_path / "out").iterdir()) == ["held_out.txt", "model.safetensors"]
 
 
-@contextmanager
-def serving(model, tmp_path):
-    leanlstm.save(model, tmp_path / "model")
-    command = [sys.executable, EXAMPLES / "serve.py", tmp_path / "model", "--port", "0"]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
-        try:
-            port = next(int(found[1]) for line in process.stderr if (found := re.search(r"127\.0\.0\.1:(\d+)", line)))
-
-            def ask(method, path, body=b""):
-                connection = http.client.HTTPConnection("127.0.0.1", port, timeout=30)
-                connection.request(method, path, bytes(body))
-                response = connection.getresponse()
-                return response.status, response.read()
-
-            yield ask
-        finally:
-            process.terminate()
-
-
-@pytest.fixture
-def server(tmp_path, rng):
-    engine = leanlstm.Engine(Shape(3, 8, 2, 1, 1).random_network(rng))
-    with serving(engine, tmp_path) as ask:
-        yield engine, ask
-
-
-def test_the_server_streams_a_whole_model(tmp_path):
-    bodies = [safetensors.numpy.save({"input": each, "sr": np.array(RATE)}) for each in windows(noise(1500))]
-    with serving(detector(), tmp_path) as ask:
-        answers = [ask("POST", "/streams/a", bodies[0]), ask("POST", "/streams/a", bodies[1])]
-        assert ask("POST", "/streams/a", b"nonsense")[0] == 400
-        assert ask("POST", "/streams/a", safetensors.numpy.save({"sr": np.array(RATE)}))[0] == 400
-        answers += [ask("POST", "/streams/a", bodies[2]), ask("POST", "/run", bodies[0])]
-    found = [safetensors.numpy.load(body)["output"][0, 0] for _, body in answers]
-    assert found == list(chances(detector(), noise(1500))[[0, 1, 2, 0]])
-
-
-def test_the_server_keeps_a_stream_for_each_client(server, rng):
-    engine, ask = server
-    x = rng.standard_normal((2, 6, 3), np.float32)
-    whole = [(200, engine.stream().run(each)[-1].tobytes()) for each in x]
-    for client, frames in enumerate(x):
-        ask("POST", f"/streams/{client}", frames[:4])
-    assert ask("POST", "/streams/0", b"12345")[0] == 400
-    assert ask("POST", "/streams/0", x[0] * np.nan)[0] == 400
-    assert [ask("POST", f"/streams/{client}", frames[4:]) for client, frames in enumerate(x)] == whole
-    assert [ask("DELETE", "/streams/0")[0] for _ in range(2)] == [204, 404]
-    assert ask("POST", "/streams/0", x[1]) == ask("POST", "/run", x[1]) == whole[1]
+def test_streams_outlive_a_replica_and_recordings_are_scored_on_a_ray_cluster(tmp_path):
+    pytest.importorskip("ray")
+    # With processes of its own too, so that none of the cluster outlives the test.
+    apart = ["unshare", "--map-root-user", "--net", "--pid", "--fork", "--kill-child", "--mount-proc", "sh", "-c"]
+    if not shutil.which("unshare") or subprocess.run([*apart, "ip link set lo up"], check=False).returncode:
+        pytest.skip("it needs ip, and a network namespace of its own")
+    script = Path(__file__).with_name("on_a_cluster.py")
+    command = [*apart, 'ip link set lo up && "$@"', "sh", sys.executable, script, tmp_path]
+    environment = os.environ | {"RAY_USAGE_STATS_ENABLED": "0", "PYTHONPATH": os.fspath(script.parents[1])}
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=300, check=False)
+    assert done.returncode == 0, done.stderr
