@@ -45,6 +45,34 @@ LoadedModel loaded(const std::string& content) {
   return {model, leanlstm_model_free};
 }
 
+std::string bytes_in(const std::vector<leanlstm_tensor>& outputs, Index rows = 1, Index row = 0) {
+  std::string bytes;
+  for (const leanlstm_tensor& each : outputs) {
+    const Index size = checked_size({each.shape, each.shape + each.rank}) / rows;
+    const Index count = size * bytes_of(Element(each.type - LEANLSTM_FLOAT32));
+    bytes.append(static_cast<const char*>(each.data) + row * count, count);
+  }
+  return bytes;
+}
+
+// Streams that go on from this one's state, all in one call, each give what it gives next.
+std::vector<std::string> stepped(const leanlstm_model* model, const leanlstm_stream* stream,
+                                 const std::vector<leanlstm_tensor>& inputs) {
+  std::vector<leanlstm_tensor> state(inputs.size()), outputs(leanlstm_output_count(model));
+  std::vector<OpenStream> owners;
+  leanlstm_stream* streams[kCalls];
+  succeed(leanlstm_stream_state(stream, state.data(), state.size()));
+  for (leanlstm_stream*& each : streams) {
+    const auto status = leanlstm_stream_resume(model, leanlstm_model_digest(model), state.data(), state.size(), &each);
+    if (!accepted(status, LEANLSTM_INVALID_ARGUMENT)) return {};
+    owners.emplace_back(each, leanlstm_stream_free);
+  }
+  const auto status =
+      leanlstm_step(model, streams, kCalls, inputs.data(), inputs.size(), outputs.data(), outputs.size());
+  if (!accepted(status, LEANLSTM_INVALID_ARGUMENT)) return {};
+  return {bytes_in(outputs, kCalls, 0), bytes_in(outputs, kCalls, kCalls - 1)};
+}
+
 // The bytes of all outputs of a few calls on ones, as far as the model takes those. It goes on in a copy half way.
 std::string streamed(const leanlstm_model* model) {
   std::vector<leanlstm_tensor> inputs(leanlstm_input_count(model)), outputs(leanlstm_output_count(model));
@@ -69,12 +97,15 @@ std::string streamed(const leanlstm_model* model) {
   OpenStream stream(opened, leanlstm_stream_free);
   std::string bytes;
   for (Index call = 0; call < kCalls; ++call) {
+    if (call == 2)
+      accepted(leanlstm_stream_reserve(stream.get(), inputs.data(), inputs.size()), LEANLSTM_INVALID_ARGUMENT);
+    const auto together = call == 1 ? stepped(model, stream.get(), inputs) : std::vector<std::string>();
     const auto status = leanlstm_stream_run(stream.get(), inputs.data(), inputs.size(), outputs.data(), outputs.size());
     if (!accepted(status, LEANLSTM_INVALID_ARGUMENT)) break;
-    for (const leanlstm_tensor& each : outputs) {
-      const Index size = checked_size({each.shape, each.shape + each.rank});
-      bytes.append(static_cast<const char*>(each.data), size * bytes_of(Element(each.type - LEANLSTM_FLOAT32)));
+    for (const std::string& each : together) {
+      if (each != bytes_in(outputs)) throw std::runtime_error("a stream gave other bits among others than alone");
     }
+    bytes += bytes_in(outputs);
     if (call != 1) continue;
     succeed(leanlstm_stream_copy(stream.get(), &opened));
     stream.reset(opened);
