@@ -7,15 +7,36 @@
 namespace leanlstm {
 namespace {
 
-constexpr Index kLeastPixels = 64, kLeastRowWork = 40, kFewOutputs = 8, kChunkFloats = 1 << 14, kMostChunk = 2048;
+constexpr Index kLeastPixels = 64, kLeastRowWork = 16, kFewOutputs = 8, kChunkFloats = 1 << 14, kMostChunk = 2048;
+constexpr Index kMostStep = 4;
 
-Index reach_of(const Sweep& sweep) { return (sweep.size - 1) * sweep.dilation; }
+Index reach_of(const Sweep& sweep) { return (sweep.size - 1) * sweep.dilation / sweep.step; }
+
+// Rows are too short for a call of the library to pay.
+float* copy_every(Index step, const float* from, Index count, float* to) {
+  using Four = float __attribute__((vector_size(16), aligned(4), may_alias));
+  constexpr Index kLongRow = 128;
+  if (step == 1 && count >= kLongRow) return std::copy_n(from, count, to);
+  if (step > 2 || count < 4) {
+    for (Index at = 0; at < count; ++at) to[at] = from[step * at];
+    return to + count;
+  }
+  const auto read = [&](Index at) { return *reinterpret_cast<const Four*>(from + at); };
+  const auto copy = [&](Index at) {
+    Four four = read(step * at);
+    if (step == 2) four = Four{four[0], four[2], read(2 * at + 3)[1], read(2 * at + 3)[3]};
+    *reinterpret_cast<Four*>(to + at) = four;
+  };
+  for (Index at = 0; at < count - 4; at += 4) copy(at);
+  return copy(count - 4), to + count;
+}
 
 // Where windows have no width and rows follow each other, a plane is one long row.
 Windows with_rows_joined(Windows windows) {
   const Sweep down = windows.down, across = windows.across;
   const Index width = across.length;
   if (across.size > 1 || across.before || across.count != width || down.stride != width) return windows;
+  if (down.step > 1 || across.step > 1) return windows;
   windows.across = {down.length * width, 1, down.size, 1, down.dilation * width, down.before * width,
                     down.count * width};
   windows.down = {};
@@ -28,7 +49,7 @@ Windows with_rows_joined(Windows windows) {
 bool PlaneConvolution::gains(const Windows& windows, Index groups, Index outputs, bool is_last) {
   const Sweep &down = windows.down, &across = windows.across;
   const Index pixels = down.count * across.count;
-  return across.stride == 1 && across.step == 1 && down.step == 1 && pixels >= kLeastPixels &&
+  return across.stride == 1 && std::max(across.step, down.step) <= kMostStep && pixels >= kLeastPixels &&
          4 * reach_of(across) <= across.count && reach_of(down) <= down.count &&
          with_rows_joined(windows).across.count * (outputs / groups) >= kLeastRowWork &&
          (is_last || outputs <= groups * windows.channels || outputs < groups * kFewOutputs);
@@ -46,25 +67,39 @@ PlaneConvolution::PlaneConvolution(const Kernels& kernels, Index threads, const 
   pitch_ = across.count + reach_of(across);
   places_ = down.count * pitch_ - reach_of(across);
   reach_ = reach_of(down) * pitch_ + reach_of(across);
-  const Index wanted = std::max(2 * reach_, std::clamp(kChunkFloats / windows.channels, 4 * kLeastPixels, kMostChunk));
+  std::vector<std::pair<Index, Index>> taps;  // the phase of each, and its place there
+  for (Index tap = 0; tap < windows.taps(); ++tap) {
+    const Index high = tap / across.size * down.dilation, wide = tap % across.size * across.dilation;
+    const Phase phase{high % down.step - down.before, wide % across.step - across.before};
+    const Index found = std::find(phases_.begin(), phases_.end(), phase) - phases_.begin();
+    if (found == Index(phases_.size())) phases_.push_back(phase);
+    taps.emplace_back(found, high / down.step * pitch_ + wide / across.step);
+  }
+  planes_ = windows.channels * phases_.size();
+  const Index wanted = std::max(2 * reach_, std::clamp(kChunkFloats / planes_, 4 * kLeastPixels, kMostChunk));
   chunk_ = round_up(ceil_div(places_, ceil_div(places_, wanted)), kPlaneVectors * kernels.lanes);
   staged_stride_ = row_stride(chunk_ + reach_);
-  for (Index tap = 0; tap < windows.taps(); ++tap) {
-    const Index place = tap / across.size * down.dilation * pitch_ + tap % across.size * across.dilation;
-    for (Index channel = 0; channel < windows.channels; ++channel) offsets_.push_back(channel * staged_stride_ + place);
+  for (const auto& [phase, place] : taps) {
+    for (Index plane = phase; plane < planes_; plane += phases_.size())
+      offsets_.push_back(plane * staged_stride_ + place);
   }
 }
 
-void PlaneConvolution::stage(const float* plane, Index first, Index end, float* to) const {
+void PlaneConvolution::stage(const float* plane, Phase phase, Index first, Index end, float* to) const {
   const Sweep &down = windows_.down, &across = windows_.across;
-  for (Index row = first / pitch_; first < end; ++row) {
-    const Index last = std::min(end, (row + 1) * pitch_), start = row * pitch_ + across.before;
-    const Index from = down.has(row - down.before) ? std::clamp(start, first, last) : last;
-    const Index until = std::clamp(start + across.length, from, last);
-    to = std::fill_n(to, from - first, 0.0f);
-    if (from < until) to = std::copy_n(plane + (row - down.before) * down.stride + from - start, until - from, to);
-    to = std::fill_n(to, last - until, 0.0f);
-    first = last;
+  const auto [top, left] = phase;
+  const auto columns_before = [&, left = left](Index edge) {
+    return ceil_div(std::max<Index>(edge - left, 0), across.step);
+  };
+  const Index inside = columns_before(0), outside = columns_before(across.length);
+  if (inside || outside < pitch_ || top < 0 || !down.has(top + (end - 1) / pitch_ * down.step))
+    std::fill_n(to, end - first, 0.0f);
+  for (Index row = first / pitch_, start = row * pitch_; start < end; ++row, start += pitch_) {
+    const Index from = std::max(start + inside, first), until = std::min(start + std::min(outside, pitch_), end);
+    if (const Index y = top + row * down.step; down.has(y) && from < until) {
+      copy_every(across.step, plane + y * down.stride + left + (from - start) * across.step, until - from,
+                 to + from - first);
+    }
   }
 }
 
@@ -73,18 +108,18 @@ template <class Multiply>
 void PlaneConvolution::run_chunks(const float* x, float* y, Workspace& workspace, const Epilogue& epilogue,
                                   const Multiply& multiply) const {
   const Index width = windows_.across.count, pixels = windows_.down.count * width, chunks = ceil_div(places_, chunk_);
-  const Index floats = windows_.channels * staged_stride_ + outputs_ * row_stride(chunk_), terms = offsets_.size();
+  const Index floats = planes_ * staged_stride_ + outputs_ * row_stride(chunk_), terms = offsets_.size();
   workspace.patches.reserve(std::min(threads_, kMaxThreads) * floats);
   const Index work = windows_.count() * groups_ * (windows_.channels + outputs_ * ceil_div(terms, kFewOutputs));
   share_out(threads_, windows_.images * groups_ * chunks, work, [&](Index job, Index end_job, Index member) {
     const KernelMode mode;
-    float *staged = workspace.patches.data() + member * floats, *sums = staged + windows_.channels * staged_stride_;
+    float *staged = workspace.patches.data() + member * floats, *sums = staged + planes_ * staged_stride_;
     for (; job < end_job; ++job) {
       const Index image = job / chunks / groups_, group = job / chunks % groups_;
       const Index first = job % chunks * chunk_, end = std::min(places_, first + chunk_);
-      for (Index channel = 0; channel < windows_.channels; ++channel) {
-        stage(x + image * windows_.image_stride + (group * windows_.channels + channel) * channel_stride_, first,
-              end + reach_, staged + channel * staged_stride_);
+      const float* plane = x + image * windows_.image_stride + group * windows_.channels * channel_stride_;
+      for (float* to = staged; to < sums; plane += channel_stride_) {
+        for (const Phase& phase : phases_) stage(plane, phase, first, end + reach_, to), to += staged_stride_;
       }
       multiply(group,
                PlaneProduct{staged, offsets_.data(), terms, {}, outputs_, end - first, sums, row_stride(chunk_)});
@@ -94,7 +129,7 @@ void PlaneConvolution::run_chunks(const float* x, float* y, Workspace& workspace
         float* to = y + start;
         for (Index row = top * pitch_; row < end; row += pitch_) {
           const Index from = std::max(first, row), count = std::max<Index>(std::min(end, row + width) - from, 0);
-          to = std::copy_n(sums + output * row_stride(chunk_) + from - first, count, to);
+          to = copy_every(1, sums + output * row_stride(chunk_) + from - first, count, to);
         }
         epilogue(start, to - y);
       }

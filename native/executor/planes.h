@@ -1,4 +1,4 @@
-// A convolution in float32 with a stride of 1, from and to images that have a plane for each channel, as files do.
+// A convolution in float32, from and to images that have a plane for each channel, as files do.
 #pragma once
 
 #include <vector>
@@ -21,16 +21,20 @@ class PlaneConvolution {
   void run(const Filter& filter, const float* x, float* y, Workspace& workspace, const Epilogue& epilogue) const;
 
  private:
+  // The first of the pixels that a tap meets, as its row and column. A window with a stride has several such phases.
+  using Phase = std::pair<Index, Index>;
+
   template <class Multiply>
   void run_chunks(const float* x, float* y, Workspace& workspace, const Epilogue& epilogue,
                   const Multiply& multiply) const;
-  void stage(const float* plane, Index first, Index end, float* to) const;
+  void stage(const float* plane, Phase phase, Index first, Index end, float* to) const;
 
   const Kernels& kernels_;
   const Windows windows_;
   const Index threads_, channel_stride_, groups_, outputs_;
-  // A plane is taken as one long row with its pads, in which a window's places are at fixed offsets.
-  Index pitch_, places_, reach_, chunk_, staged_stride_;
+  // Each phase of a plane is taken as one long row with its pads, in which a window's places are at fixed offsets.
+  std::vector<Phase> phases_;
+  Index planes_, pitch_, places_, reach_, chunk_, staged_stride_;
   std::vector<Index> offsets_;
 };
 

@@ -99,3 +99,11 @@ def test_a_large_output_is_reused_only_once_nothing_refers_to_it():
     tracemalloc.stop()
     assert peak < expected[0].nbytes / 4
     assert_same([kept], [expected[0][0, 3]])
+
+
+@pytest.mark.parametrize("strides", [[1, 2], [2, 1], [3, 2], [2, 4]])
+@pytest.mark.parametrize(("size", "group", "pads"), [(1, 1, [0] * 4), (3, 6, [1] * 4), (4, 2, [3, 0, 1, 2])])
+def test_planes_take_strides(strides, size, group, pads):
+    options = {"strides": strides, "group": group, "pads": pads, "dilations": [1, size // 2 + 1]}
+    graph, feeds, expected = one_convolution(6, 6, (2, 71, 163), size, **options)
+    assert_same(PackedGraph.of(graph).run(feeds), expected, 1e-5)
