@@ -107,6 +107,7 @@ CASES = [
     ("LayerNormalization", [X], [ROW, -ROW], {}),
     ("BatchNormalization", [X], [noise(5), noise(5, seed=1), noise(5, seed=2), abs(noise(5, seed=3))], {}),
     ("MatMul", [X], [matrix(37, 70)], {}),
+    ("MatMul", [noise(2, 107, 530) / 23, noise(530, 75)], [], {}),  # in blocks, with some of each axis left over
     *(("MatMul", list(pair), [], {}) for pair in [(X, noise(3, 1, 37, 21)), (X, ROW), (noise(5), X), (ROW, ROW)]),
     ("Gemm", [X[0]], [matrix(9, 37), noise(9)], {"transB": 1, "alpha": 0.5, "beta": 2.0}),
     ("Gemm", [X[0]], [matrix(5, 9), noise(37, 1)], {"transA": 1}),

@@ -22,7 +22,7 @@ from leanlstm.runtime import PackedGraph, pack
 from leanlstm.runtime.onnx_slot import DOMAIN
 
 RACE, REGION_RACE = 0.1, 0.01  # seconds; slower calls are timed once
-LEAST_ON_LONG = 0.75  # of the speed without it; a model that is mostly given short inputs may lose so much on long ones
+LEAST_ON_LONG = 0.85  # of the speed without it; a model that is mostly given short inputs may lose so much on long ones
 LEAST_FOR_A_SEARCH = 0.9  # of that speed; a search can do more with the further layers than round them
 Request = Callable[[Session], Outputs]
 
