@@ -93,3 +93,12 @@ def test_logits_are_compared_by_their_probabilities():
     roots = root_probabilities(logits)
     np.testing.assert_allclose(roots**2, [[0.731, 0.269, 0, 0]], atol=1e-3)
     np.testing.assert_allclose(root_probabilities(logits + np.float32([500, 500, 480, 0])), roots, atol=1e-6)
+
+
+@pytest.mark.parametrize(("error", "passes"), [(None, True), (max, False)])
+def test_an_error_of_the_worst_sample_keeps_to_the_budget_itself_on_variations(error, passes):
+    judge, sized = Judge(Job(samples=[], max_error=0.05, error=error)), SimpleNamespace(is_resized=False, trained=False)
+    judge.fainter["quieter"] = 1
+    trial = Trial(sized, {"map": Choice("int8")}, {}, Error.exactly(0.01), None, False, beyond={"quieter": 0.04})
+    trial.varied_bound = 0.06
+    assert judge.passes(trial) == passes

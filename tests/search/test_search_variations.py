@@ -182,3 +182,12 @@ def test_a_score_is_not_joined_by_variations(untrained):
     model, samples = Tagger(inputs=256), speech(12)
     result = optimize(model, samples, score=lambda fast: -error_on(samples, fast, model), max_drop=0.05, **UNTRAINED)
     assert result.plan.measured["variations"] == {}
+
+
+def test_a_stream_is_also_checked_on_long_runs_at_other_levels():
+    model, clips = Tagger(inputs=256), [list(x.split(1, 1)) for x in speech(12)]
+    with TorchHost(model, call=lambda model, clip: model(torch.cat(clip, 1))) as host:
+        varied = Variations(host, clips, 10).of(clips)
+        usual, quiet, loud = (torch.cat(next(varied[f"longer{each}"])) for each in ("", " and quieter", " and louder"))
+    assert len(usual) == len(quiet) == len(loud) >= 480
+    assert 100 * quiet.std() < 10 * usual.std() < loud.std()

@@ -109,7 +109,8 @@ class Evaluator:
             trial = Trial(sized, selection, parts, error, score, was_trained, pace, self.scored_error())
             for name, comparison in () if judge.over_budget(trial) else self.beyond.items():
                 if not trial.is_lossless:
-                    trial.beyond[name] = comparison.error().guarded
+                    _, trial.beyond[name], bound, _ = comparison.error()
+                    trial.varied_bound = max(trial.varied_bound, 0.0 if name == REQUEST else bound)
                 elif name == REQUEST:  # on the variations it is the reference
                     trial.beyond[name] = comparison.error().value
         judge.trials.append(trial)

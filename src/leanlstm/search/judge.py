@@ -30,6 +30,7 @@ class Trial:
     `scored_error` is its relative error on the inputs that the user's score gave it, if the host could see those.
     For logits it is Hellinger's distance, since the score takes no notice of those that are far behind.
     `beyond` has its errors on the request and on variations of the samples, if it got that far.
+    `varied_bound` is the largest on those variations, with its margin for chance.
     """
 
     sized: SizedModel
@@ -41,6 +42,7 @@ class Trial:
     pace: float = 1.0
     scored_error: float | None = None
     beyond: dict[str, float] = field(default_factory=dict)
+    varied_bound: float = 0.0
 
     @property
     def distance(self) -> float:
@@ -111,6 +113,8 @@ class Judge:
             return math.inf
         if self.holds_error:
             likely = _share(trial.error_bound, error_share * self._job.max_error) ** 2
+            if self._job.error is not None:  # the worst of a few samples is often far below the worst of many
+                likely = max(likely, _share(trial.varied_bound, self._job.max_error) ** 2)
         else:
             likely = _share(self._likely_drop(trial), self._job.max_drop)
         return max(likely, *self.used(trial).values())

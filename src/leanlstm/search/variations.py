@@ -5,7 +5,7 @@ What an input means is not known. So it is varied in the way in which the sample
 
 import math
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
@@ -32,6 +32,7 @@ LEVELS = {
     "a little louder": 0.45,
 }
 EXTREMES, SILENT, LONG = ("much quieter", "much louder"), "silent", "longer"
+LONG_LEVELS = ("quieter", "louder")
 NOISE = 0.25  # of the loud frames' size, which is 12 dB below them
 LONGER, LEAST_STEPS = 10, 500  # times the samples; and steps, in which even a forget gate of 0.99 fills its cell
 LONG_RUNS = 8  # a model that sums a run up in one vector shows little in a single one
@@ -100,13 +101,19 @@ class Variations:
         found: dict[str, Iterator[Any]] = {
             name: map(partial(self._changed, change), samples) for name, change in changes.items() if self._levels
         }
-        if self._host.remembers:
-            found[LONG] = islice(cycle(samples), max(LONGER * len(samples), LEAST_STEPS))
-        elif self._times > 1:
-            given = sorted(samples, key=lambda sample: self._order[id(sample)])  # neighbours often belong together
-            starts = range(0, len(given), math.ceil(len(given) / LONG_RUNS))
-            found[LONG] = (self._joined(given[k:] + given[:k], self._axis, self._times) for k in starts)
+        if self._host.remembers or self._times > 1:
+            found[LONG] = self._long_runs(samples)
+            # A stream runs long at whatever level it meets, and errs most where both come together.
+            for name in LONG_LEVELS if self._levels and self._axis is None else ():
+                found[f"{LONG} and {name}"] = map(partial(self._changed, changes[name]), self._long_runs(samples))
         return found
+
+    def _long_runs(self, samples: Sequence[Any]) -> Iterator[Any]:
+        if self._host.remembers:
+            return islice(cycle(samples), max(LONGER * len(samples), LEAST_STEPS))
+        given = sorted(samples, key=lambda sample: self._order[id(sample)])  # neighbours often belong together
+        starts = range(0, len(given), math.ceil(len(given) / LONG_RUNS))
+        return (self._joined(given[k:] + given[:k], self._axis, self._times) for k in starts)
 
     def _changed(self, change: Callable[[Level, Array], Array], sample: Any) -> Any:
         arrays = self._host.arrays(sample)
@@ -159,8 +166,8 @@ class Variations:
 
 def share_of(name: str, names: Collection[str]) -> float:
     """Of the time and the weight that all those variations have. Long runs count as much as the others together."""
-    others = len(names) - (LONG in names)
-    return (1 if name == LONG else 1 / others) / (bool(others) + (LONG in names))
+    kinds = Counter(each.startswith(LONG) for each in names)
+    return 1 / kinds[name.startswith(LONG)] / len(kinds)
 
 
 def _input_of(sample: Any, path: str, array: Array) -> tuple[str, int]:

@@ -139,6 +139,8 @@ def _shortfall(trial: Trial, judge: Judge, job: Job) -> str:
     if trial.score is not None and math.isnan(trial.score):
         return "score returned NaN for it"
     name = over or (ERROR if judge.holds_error else SCORE)
+    if over is None and job.error and name == ERROR and trial.varied_bound > trial.error_bound:
+        name = max(trial.beyond, key=trial.beyond.__getitem__)
     if name == ERROR:
         found = f"its error was {error.value:.3g}"
         if error.value < error.guarded and not trial.is_lossless:
@@ -149,5 +151,6 @@ def _shortfall(trial: Trial, judge: Judge, job: Job) -> str:
         found = f"its score {'fell' if drop >= 0 else 'rose'} by {abs(drop):.3g}, against max_drop={job.max_drop:g}"
     else:
         subject = name if name == REQUEST else f"{name} samples"
-        found = f"its error was {trial.beyond[name]:.3g} on {subject}, where {judge.limit(trial, name):.3g} is allowed"
+        found = f"its error was {trial.beyond[name]:.3g} on {subject}"
+        found += f", where {judge.limit(trial, name):.3g} is allowed" if over else ""
     return found if over else f"{found}, which leaves too little margin for new data"
