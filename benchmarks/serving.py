@@ -81,7 +81,9 @@ def main() -> None:
     rows = [["`step`, on one core", *most_streams(lambda n: in_process(model, call, period, n), args.first, period)]]
     with subprocess.Popen([sys.executable, ROOT / "examples" / "serve.py", args.model, "--port", str(PORT)]) as server:
         try:
-            while server.poll() is None and not is_up(call):
+            while not is_up(call):
+                if server.poll() is not None:
+                    sys.exit("the server did not start")
                 time.sleep(1)
             held = most_streams(lambda count: asyncio.run(over_http(call, period, count)), 4, period)
             rows.append(["Ray Serve, with one replica", *held])

@@ -67,7 +67,8 @@ def main() -> None:
     parser.add_argument("--workers", type=int, default=1, help="each takes a core, and reading takes another")
     args = parser.parse_args()
     model = leanlstm.load(args.model)
-    ray.init(include_dashboard=False)
+    on_loopback = {} if os.environ.get("RAY_ADDRESS") else {"address": "local", "_node_ip_address": "127.0.0.1"}
+    ray.init(include_dashboard=False, **on_loopback)
     score(model, args.recordings, args.results, args.workers)
 
 

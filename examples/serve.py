@@ -107,7 +107,8 @@ def main() -> None:
     parser.add_argument("--port", type=int, default=8000)
     args = parser.parse_args()
     served = application(leanlstm.load(args.model), args.replicas)
-    ray.init(include_dashboard=False)
+    on_loopback = {} if os.environ.get("RAY_ADDRESS") else {"address": "local", "_node_ip_address": "127.0.0.1"}
+    ray.init(include_dashboard=False, **on_loopback)
     serve.start(http_options={"host": "127.0.0.1", "port": args.port})
     serve.run(served, blocking=True)
 
