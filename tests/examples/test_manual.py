@@ -148,7 +148,18 @@ def check_training(names, _):
     assert leanlstm.inspect(names["fast"]).fast
 
 
+def given_for_streams(given):
+    frames = np.ones((63, 1, 1, 6), np.float32)
+    return {"denoiser": given["model"], "recording": given["sample"][:1], "frame": frames[0], "frames": frames}
+
+
+def check_streams(names, _):
+    assert_near(names["ys"][5], names["y"], 0)
+    assert_near(names["resumed"](names["frame"]), names["model"](torch.ones(1, 2, 6)), 1e-5)
+
+
 GIVEN = {"README.md": given_for_readme, "onnx.md": given_for_onnx, "keras.md": given_for_keras}
+GIVEN["streams.md"] = given_for_streams
 CHECKS = {
     **dict.fromkeys(["budgets.md", "optimize.md", "plans.md"], check_result),
     **dict.fromkeys(["c.md", "export.md"], check_export),
@@ -156,6 +167,7 @@ CHECKS = {
     "pytorch.md": lambda names, expected: assert_near(names["fast"](names["sample"]), expected),
     "capture.md": lambda names, expected: assert_near(names["whole"](names["sample"]), expected),
     "cells.md": lambda names, _: assert_near(names["y"], names["module"](torch.ones(2, 500, 6))),
+    "streams.md": check_streams,
     "README.md": check_readme,
     "engine.md": check_engine,
     "file-format.md": check_file_format,
