@@ -163,3 +163,13 @@ def test_wrong_options_and_bytes_are_named(tmp_path):
     onnx.save(model := one_node(), tmp_path / "apart.onnx", save_as_external_data=True, size_threshold=0)
     with pytest.raises(leanlstm.FormatError, match="lies in another file"):
         leanlstm.accelerate(model)
+
+
+def test_a_node_has_the_threads_of_what_was_exported(plain, tmp_path):
+    feeds, found = {onnx.load(plain).graph.input[0].name: ids(64, 40).numpy()}, []
+    for threads in 1, 2:
+        leanlstm.export_onnx(leanlstm.accelerate(plain, threads=threads), path := tmp_path / "fast.onnx", operator=True)
+        own = [node for node in onnx.load(path).graph.node if node.domain == "ai.leanlstm"]
+        assert {each.i for node in own for each in node.attribute if each.name == "threads"} == {threads} - {1}
+        found.append(opened(path).run(None, feeds))
+    assert_same(*found, 1e-5)
