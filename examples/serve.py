@@ -36,7 +36,9 @@ class Frame:
     inputs: dict[str, np.ndarray]
 
 
-@serve.deployment(max_ongoing_requests=4 * MOST_TOGETHER, logging_config={"enable_access_log": False})
+@serve.deployment(
+    max_ongoing_requests=4 * MOST_TOGETHER, health_check_period_s=1, logging_config={"enable_access_log": False}
+)
 class Streams:
     def __init__(self, model: leanlstm.Model) -> None:
         self.model = model

@@ -18,9 +18,13 @@ EXAMPLES, PORT = Path(__file__).resolve().parents[2] / "examples", 8000
 
 
 def post(body):
-    connection = http.client.HTTPConnection("127.0.0.1", PORT, timeout=60)
-    connection.request("POST", "/", body)
-    response = connection.getresponse()
+    """As a client does, it sends again what a lost replica did not answer."""
+    for _ in range(300):
+        connection = http.client.HTTPConnection("127.0.0.1", PORT, timeout=120)
+        connection.request("POST", "/", body)
+        if (response := connection.getresponse()).status < 500:
+            break
+        time.sleep(0.2)
     return response.status, response.read()
 
 
@@ -29,8 +33,7 @@ def listen(samples, before_frame):
     for at, window in enumerate(windows(samples)):
         before_frame(at)
         body = safetensors.numpy.save({"input": window, "sr": np.array(RATE), **state})
-        while (answer := post(body))[0] >= 500:
-            time.sleep(0.1)
+        answer = post(body)
         assert answer[0] == 200, answer
         state = safetensors.numpy.load(answer[1])
         found.append(state.pop("output")[0, 0])
