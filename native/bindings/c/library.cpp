@@ -130,10 +130,15 @@ leanlstm_tensor tensor_of(const Given& given, const Port& port) {
   return tensor;
 }
 
-// With `carries`, a state that is left out gets the rank kAbsent.
-void read_inputs(const SavedModel& saved, bool carries, const leanlstm_tensor* inputs, size_t count, Given* given) {
+const std::vector<Port>& input_ports(const SavedModel& saved, size_t count) {
   const std::vector<Port>& ports = saved.graph().inputs;
   if (count != ports.size()) refuse("the model has ", Index(ports.size()), " inputs, not ", Index(count));
+  return ports;
+}
+
+// With `carries`, a state that is left out gets the rank kAbsent.
+void read_inputs(const SavedModel& saved, bool carries, const leanlstm_tensor* inputs, size_t count, Given* given) {
+  const std::vector<Port>& ports = input_ports(saved, count);
   if (count) required(inputs, "inputs");
   for (size_t at = 0; at < count; ++at) {
     const bool carried = carries && saved.state()[at] != kAbsent && !inputs[at].data && !inputs[at].type;
@@ -283,8 +288,7 @@ leanlstm_status leanlstm_step(const leanlstm_model* model, leanlstm_stream* cons
 
 leanlstm_status leanlstm_stream_state(const leanlstm_stream* stream, leanlstm_tensor* inputs, size_t input_count) {
   return as_status([&] {
-    const std::vector<Port>& ports = required(stream, "stream").saved->graph().inputs;
-    if (input_count != ports.size()) refuse("the model has ", Index(ports.size()), " inputs, not ", Index(input_count));
+    const std::vector<Port>& ports = input_ports(*required(stream, "stream").saved, input_count);
     if (input_count) required(inputs, "inputs");
     std::vector<Given> state(input_count, {nullptr, kAbsent, {}});
     stream->stream.fill(state.data());
@@ -299,12 +303,10 @@ leanlstm_status leanlstm_stream_resume(const leanlstm_model* model, const char* 
   return create(stream, "stream", [&] {
     const auto& saved = required(model, "model").saved;
     if (saved->digest() != &required(digest, "digest")) refuse("that state is of another model");
-    if (input_count != model->inputs.size())
-      refuse("the model has ", Index(model->inputs.size()), " inputs, not ", Index(input_count));
+    const std::vector<Port>& ports = input_ports(*saved, input_count);
     std::vector<Given> state(input_count, {nullptr, kAbsent, {}});
     for (size_t at = 0; at < input_count; ++at) {
-      if (saved->state()[at] != kAbsent)
-        state[at] = given_of((&required(inputs, "inputs"))[at], saved->graph().inputs[at]);
+      if (saved->state()[at] != kAbsent) state[at] = given_of((&required(inputs, "inputs"))[at], ports[at]);
     }
     Stream resumed(saved->model(), saved->state());
     resumed.start(state.data());
