@@ -16,6 +16,7 @@ from torch.nn.utils.rnn import pack_sequence
 
 import leanlstm
 from leanlstm import Plan, Recipe
+from leanlstm.core.plan import Choice
 from leanlstm.machine.timing import Laps
 from leanlstm.nn.train.distillation import Teacher
 from leanlstm.nn.train.mixing import Mixer
@@ -24,6 +25,7 @@ from leanlstm.search import candidates
 from leanlstm.search.evaluator import Evaluator
 from leanlstm.search.hosts.pytorch import TorchHost
 from leanlstm.search.judge import Judge
+from leanlstm.search.training import Training
 
 
 def taught(model, **options):
@@ -154,13 +156,16 @@ def test_an_output_layer_gets_bands_and_keeps_its_frequent_words(monkeypatch):
     def score(each):
         return -sum(functional.cross_entropy(each(x), model(x).softmax(-1)) for x, _ in batches[:3]) / 3
 
+    # Outputs are weighed, but nothing is trained: the clock would decide how far that gets.
+    monkeypatch.setattr(Training, "choose_teacher", lambda training: setattr(training, "is_possible", False))
     options = {"train": batches, "loss": functional.cross_entropy, "score": score, "max_drop": 0.02}
-    result = optimize(model, [x for x, _ in batches], techniques=["svd"], minutes=0.3, **options)
-    assert result.plan.maps["head"].bands
-    x = batches[-1][0]
-    errors = (result.model(x) - model(x)).abs().mean(0)
-    assert errors[frequent].mean() < errors.mean() / 3
-    assert optimize(model, [x], plan=result.plan, minutes=0.3, **options).plan.maps["head"].bands
+    samples = [x for x, _ in batches]
+    assert optimize(model, samples, techniques=["svd"], **options).plan.maps["head"].bands
+    plan = Plan({"head": Choice(rank=8, bands=((128, 64),))})
+    result = optimize(model, samples, plan=Plan.from_json(plan.to_json()), **options | {"max_drop": 100})
+    assert result.plan.maps["head"].bands == ((128, 64),)
+    errors = (result.model(samples[-1]) - model(samples[-1])).abs().mean(0)
+    assert errors[frequent].mean() < errors.mean() / 100
 
 
 def test_fast_activations_are_taken_where_they_gain_and_the_budget_allows():
