@@ -4,7 +4,8 @@
 
 Post a frame to / as safetensors, with each array under the name of its input. The answer holds the outputs, and the
 stream's state under names that begin with "state/". Send that state back with the next frame. No replica remembers a
-stream, so any of them can go on with it, and a frame whose replica was lost is simply sent again.
+stream, so any of them can go on with it. A frame whose replica was lost gets the status 408, or one of 500 or more, and
+is simply sent again.
 
 It joins the cluster that RAY_ADDRESS names, or starts one. There is no authentication, so it listens on loopback.
 """
@@ -27,6 +28,7 @@ from starlette.responses import PlainTextResponse, Response
 import leanlstm
 
 STATE, MOST_BYTES, MOST_TOGETHER = "state/", 8 << 20, 64
+MOST_SECONDS = 5  # Ray now and then never answers a request whose replica dies under it
 BAD_INPUT = (ValueError, TypeError, KeyError, safetensors.SafetensorError)
 
 
@@ -97,9 +99,10 @@ def answer(outputs: dict[str, np.ndarray], frame: Frame) -> Response:
     return Response(safetensors.numpy.save(arrays), media_type="application/octet-stream")
 
 
-def application(model: leanlstm.Model, replicas: int) -> serve.Application:
+def start(model: leanlstm.Model, replicas: int, port: int, *, blocking: bool = False) -> None:
     model.stream()  # refuses what cannot stream now, and not in the first request
-    return Streams.options(num_replicas=replicas).bind(model)
+    serve.start(http_options={"host": "127.0.0.1", "port": port, "request_timeout_s": MOST_SECONDS})
+    serve.run(Streams.options(num_replicas=replicas).bind(model), blocking=blocking)
 
 
 def main() -> None:
@@ -108,11 +111,10 @@ def main() -> None:
     parser.add_argument("--replicas", type=int, default=1, help="each takes a core")
     parser.add_argument("--port", type=int, default=8000)
     args = parser.parse_args()
-    served = application(leanlstm.load(args.model), args.replicas)
+    model = leanlstm.load(args.model)
     on_loopback = {} if os.environ.get("RAY_ADDRESS") else {"address": "local", "_node_ip_address": "127.0.0.1"}
     ray.init(include_dashboard=False, **on_loopback)
-    serve.start(http_options={"host": "127.0.0.1", "port": args.port})
-    serve.run(served, blocking=True)
+    start(model, args.replicas, args.port, blocking=True)
 
 
 if __name__ == "__main__":

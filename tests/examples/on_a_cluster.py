@@ -22,7 +22,7 @@ def post(body):
     for _ in range(300):
         connection = http.client.HTTPConnection("127.0.0.1", PORT, timeout=120)
         connection.request("POST", "/", body)
-        if (response := connection.getresponse()).status < 500:
+        if (response := connection.getresponse()).status < 500 and response.status != 408:
             break
         time.sleep(0.2)
     return response.status, response.read()
@@ -45,8 +45,7 @@ def replicas():
 
 
 def check_serving(model, recordings):
-    ray.serve.start(http_options={"host": "127.0.0.1", "port": PORT})
-    ray.serve.run(runpy.run_path(str(EXAMPLES / "serve.py"))["application"](model, 1))
+    runpy.run_path(str(EXAMPLES / "serve.py"))["start"](model, 1, PORT)
     (first,) = replicas()
     frame = {"input": windows(noise())[0], "sr": np.array(RATE)}
     other = {f"state/{name}": each for name, each in detector(features=4).stream().state.items()}

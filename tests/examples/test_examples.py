@@ -65,4 +65,4 @@ def test_streams_outlive_a_replica_and_recordings_are_scored_on_a_ray_cluster(tm
     command = [*apart, 'ip link set lo up && "$@"', "sh", sys.executable, script, tmp_path]
     environment = os.environ | {"RAY_USAGE_STATS_ENABLED": "0", "PYTHONPATH": os.fspath(script.parents[1])}
     done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=300, check=False)
-    assert done.returncode == 0, done.stderr
+    assert done.returncode == 0, done.stderr[-3000:]  # Ray logs much before the cause
