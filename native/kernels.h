@@ -105,7 +105,7 @@ struct RowSteps {
   Index steps, hidden;
   bool reverse;
   Addend input_sums;  // a row for each step
-  float *h, *c;       // updated in place, in whole vectors
+  float *h, *c;       // updated in place; a kind without a c needs none
   float* y;           // takes just the `hidden` values of each step
   Index y_stride;
   Multiply multiply;  // what `row_product` gave

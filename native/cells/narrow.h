@@ -56,9 +56,16 @@ void run_groups(const RowSteps& given) {
               last_apart = s.hidden - (groups - 1) * kLanes;
   alignas(kLine) float sums[Update::kGates * kRoom + kLanes] = {}, h[kRoom], c[kRoom];
   alignas(kLine) std::uint8_t levels[2 * kRoom];
-  for (Index at = 0; at < groups * kLanes; at += kLanes) {
-    store(h + at, load<Floats>(s.h + at)), store(c + at, load<Floats>(s.c + at));
-  }
+  const Index last = (groups - 1) * kLanes;
+  const auto read = [&](const float* from, float* own) __attribute__((always_inline)) {
+    for (Index at = 0; at < last; at += kLanes) store(own + at, from ? load<Floats>(from + at) : Floats{});
+    store(own + last, from ? load_first(from + last, last_apart) : Floats{});
+  };
+  const auto write = [&](const float* own, float* to) __attribute__((always_inline)) {
+    for (Index at = 0; at < last; at += kLanes) store(to + at, load<Floats>(own + at));
+    store_first(to + last, load<Floats>(own + last), last_apart);
+  };
+  read(s.h, h), read(s.c, c);
   float scale = 0;
   const bool rounds = s.recurrent->precision == Precision::int8, is_fine = s.recurrent->precision == Precision::int16;
   const Operand operand{rounds || is_fine ? static_cast<void*>(levels) : h, 0, &scale};
@@ -72,7 +79,7 @@ void run_groups(const RowSteps& given) {
       const float* later = s.input_sums.rows[s.reverse ? step - kStepsAhead : step + kStepsAhead];
       for (Index at = 0; at < Update::kGates * groups * kLanes; at += kLine / 4) __builtin_prefetch(later + at);
     }
-    if (rounds) round_values(h, (groups - 1) * kLanes, last_apart, levels, &scale);
+    if (rounds) round_values(h, last, last_apart, levels, &scale);
     if (is_fine) round_rows<round_finely_to>({h, s.hidden, 0}, 1, levels, 0, &scale);
     if (!kApart) product.addend.data = input_sums;
     product.backwards = turn & 1;
@@ -81,8 +88,8 @@ void run_groups(const RowSteps& given) {
       update_units<Update>({sums, 0, c, h, 0, 1, s.hidden, 0, groups, nullptr, h, {input_sums}, false});
     } else {
       constexpr Index kLast = Update::kGates * (Groups - 1) * kLanes;
-      const auto last = gates_apart<Update::kGates>(sums + kLast, last_apart);
-      const auto* gates = reinterpret_cast<const float*>(last.at);
+      const auto last_gates = gates_apart<Update::kGates>(sums + kLast, last_apart);
+      const auto* gates = reinterpret_cast<const float*>(last_gates.at);
       if constexpr (kApart) {
         const auto inputs = gates_apart<Update::kInputGates>(input_sums + kLast, last_apart);
         update_row<Update, Groups>({{{sums, kLanes, c, h}, input_sums, h}}, gates,
@@ -91,13 +98,10 @@ void run_groups(const RowSteps& given) {
         update_row<Update, Groups>({{sums, kLanes, c, h}}, gates, nullptr);
       }
     }
-    float* y = s.y + step * s.y_stride;
-    for (Index at = 0; at + 1 < groups; ++at) store(y + at * kLanes, load<Floats>(h + at * kLanes));
-    store_first(y + (groups - 1) * kLanes, load<Floats>(h + (groups - 1) * kLanes), last_apart);
+    write(h, s.y + step * s.y_stride);
   }
-  for (Index at = 0; at < groups * kLanes; at += kLanes) {
-    store(s.h + at, load<Floats>(h + at)), store(s.c + at, load<Floats>(c + at));
-  }
+  write(h, s.h);
+  if (s.c) write(c, s.c);
 }
 
 template <class Update, int Groups = kNarrowGroups>

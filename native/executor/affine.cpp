@@ -9,6 +9,7 @@ namespace {
 
 constexpr Index kChunkRows = 96;       // rows that share one pass over the weights
 constexpr Index kSearchOutputs = 512;  // a preview's outputs are searched so many at a time, while they are in cache
+constexpr Index kShortRow = 128;       // one row of so few outputs takes less time than sharing it out would
 // The bands of so many rows and outputs are merged while they are in cache. Shorter runs of stores would be slower.
 constexpr Index kBandRows = 6, kBandOutputs = 16384;
 
@@ -175,8 +176,14 @@ void Affine::run(const Rows& x, float* y) const {
 }
 
 void Affine::run(const Rows& x, float* y, Workspace& workspace, const Epilogue& epilogue) const {
-  const Index rows = x.count(), panels = panel_count(*kernels, map.outputs());
+  const Index rows = x.count(), outputs = map.outputs(), panels = panel_count(*kernels, outputs);
   if (rows == 0) return;
+  if (rows == 1 && outputs <= kShortRow && rows < parallel_rows && is_plain() && groups.empty() && !x.windows) {
+    const KernelMode mode;
+    alignas(kLine) float whole[kShortRow];
+    workspace.short_calls.apply(*kernels, map, x.data, 0, 1, bias, whole, 0, x.step & 1);
+    return std::copy_n(whole, outputs, y), epilogue(0, outputs);
+  }
   Team team(rows >= parallel_rows ? threads : 1);
   const bool is_one_piece = exact || !bands.empty() || !groups.empty() || panels < team.size();
   const bool by_rows = is_one_piece || team.size() == 1 || rows >= team.size() * kChunkRows;
@@ -190,7 +197,7 @@ void Affine::run(const Rows& x, float* y, Workspace& workspace, const Epilogue& 
     if (by_rows) return own.run(*this, x, y, rows * part / parts, rows * (part + 1) / parts, 0, panels, epilogue);
     own.run(*this, x, y, 0, rows, panels * part / parts, panels * (part + 1) / parts, {});
   });
-  if (!by_rows) epilogue(0, rows * map.outputs());
+  if (!by_rows) epilogue(0, rows * outputs);
 }
 
 }  // namespace leanlstm

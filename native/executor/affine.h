@@ -54,11 +54,8 @@ struct Affine {
   mutable std::shared_ptr<const Winograd> winograd = nullptr;  // made by the first plan that wants it
 
   Index group_count() const { return std::max<Index>(groups.size(), 1); }
-  bool is_dense_float32() const {
-    const Factor& first = map.factors[0];
-    return map.factors.size() == 1 && first.precision == Precision::float32 && !first.first_blocks && bands.empty() &&
-           !exact && !places;
-  }
+  bool is_plain() const { return bands.empty() && !exact && !places; }
+  bool is_dense_float32() const { return map.is_dense_float32() && is_plain(); }
 
   // `y` is [rows][outputs]. Any number of threads may call this at once.
   void run(const Rows& x, float* y) const;

@@ -14,16 +14,19 @@ struct Chain {
   bool empty() const { return factors.empty(); }
   Index inputs() const { return factors.front().inputs; }
   Index outputs() const { return factors.back().outputs; }
+  bool is_dense_float32() const {
+    return factors.size() == 1 && factors[0].precision == Precision::float32 && !factors[0].first_blocks;
+  }
 };
 
 inline Index panel_count(const Kernels& kernels, Index outputs) {
-  return ceil_div(outputs, kPanelVectors * kernels.lanes);
+  return (outputs + kPanelVectors * kernels.lanes - 1) >> __builtin_ctz(kPanelVectors * kernels.lanes);
 }
 
 // One thread's memory for applying chains, one at a time.
 class ChainRunner {
  public:
-  // Makes room for `rows` rows. Nothing else here allocates.
+  // Makes room for `rows` rows. Nothing else here allocates, but for `apply`.
   void reserve(const Chain& chain, Index rows);
 
   void start(const Kernels& kernels, const Chain& chain);
@@ -40,6 +43,18 @@ class ChainRunner {
   void finish(Index first_panel, Index end_panel, bool backwards, const Addend& addend, float* out,
               Index out_stride) const {
     kernels_->multiply({factor_, operand_, rows_, first_panel, end_panel, backwards, addend, out, out_stride, warm_});
+  }
+
+  // All of that at once, for all panels. It makes its own room, unless the chain is one that needs none.
+  void apply(const Kernels& kernels, const Chain& chain, const float* x, Index stride, Index rows, const float* bias,
+             float* out, Index out_stride, bool backwards = false) {
+    const Factor& first = chain.factors[0];
+    if (rows == 1 && chain.is_dense_float32()) {
+      const Index panels = panel_count(kernels, first.outputs);
+      return kernels.row_product(first)({&first, {x, 0, nullptr}, 1, 0, panels, backwards, {bias}, out, 0});
+    }
+    reserve(chain, rows), start_with(kernels, chain, x, stride, rows), advance();
+    finish(0, panel_count(kernels, chain.outputs()), backwards, {bias}, out, out_stride);
   }
 
   // Makes `finish` apply `other` to some of the rows. It reads the first of the last factor's inputs, as that does.

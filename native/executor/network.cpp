@@ -44,6 +44,47 @@ void run_layer(const Kernels& kernels, const std::vector<Cell>& layer, const Cel
   }
 }
 
+constexpr Index kShortSteps = 4;
+
+bool is_short(const Network& network, const NetworkCall& call) {
+  const auto is_plain = [](const std::vector<Cell>& layer) {
+    const Cell& cell = layer[0];
+    return layer.size() == 1 && cell.is_narrow() && cell.memo.empty() && !cell.places;
+  };
+  return call.attendance.batch == 1 && call.steps <= kShortSteps && !call.attendance.starts && !call.attendance.mask &&
+         !network.spare_cells && std::all_of(network.layers.begin(), network.layers.end(), is_plain);
+}
+
+// A few steps of one row through narrow layers take less time than cutting them into shares, blocks and chunks would.
+void run_short(const Network& network, const NetworkCall& call, ChainRunner& chains) {
+  constexpr Index kStride = row_stride(kPanelVectors * kNarrowUnits);
+  alignas(kLine) float sums[kShortSteps * kStride], between[kShortSteps * kNarrowUnits];
+  const Kernels& kernels = *network.kernels;
+  const KernelMode mode;
+  Sequence x = call.x;
+  float *h = call.h, *c = network.kind().has_c ? call.c : nullptr;
+  for (const std::vector<Cell>& layer : network.layers) {
+    const Cell& cell = layer[0];
+    const Factor& recurrent = cell.recurrent.factors[0];
+    const CellKernels& kind = kernels.cells[cell.kind - kKinds];
+    chains.apply(kernels, cell.input, x.data, x.step_stride, call.steps, cell.bias, sums, kStride);
+    x = &layer == &network.layers.back() ? call.y : Sequence{between, kNarrowUnits, 0};
+    (cell.fast_activations ? kind.fast : kind.exact)
+        .run_row({&recurrent,
+                  cell.recurrent_bias,
+                  call.steps,
+                  cell.hidden,
+                  cell.reverse,
+                  {sums, kStride},
+                  h,
+                  c,
+                  x.data,
+                  x.step_stride,
+                  kernels.row_product(recurrent)});
+    h += cell.hidden, c += c ? cell.hidden : 0;
+  }
+}
+
 }  // namespace
 
 Index Network::cells() const {
@@ -59,6 +100,7 @@ void Network::run(const NetworkCall& call) const {
 void Network::run(const NetworkCall& call, Workspace& workspace) const {
   const Index batch = call.attendance.batch;
   if (call.steps == 0 || batch == 0) return;
+  if (is_short(*this, call)) return run_short(*this, call, workspace.short_calls);
   Team team(call.steps * batch >= parallel_rows ? threads : 1);
   if (Index(workspace.recurrences.size()) < team.size()) workspace.recurrences.resize(team.size());
 

@@ -56,7 +56,7 @@ class KernelMode {
   KernelMode() {
 #if defined(__x86_64__)
     saved_ = _mm_getcsr();
-    _mm_setcsr(0x9fc0 | (saved_ & 0x3f));
+    if (is_changed()) _mm_setcsr(kModes | (saved_ & kFlags));
 #elif defined(__aarch64__)
     asm volatile("mrs %0, fpcr" : "=r"(saved_));
     asm volatile("msr fpcr, %0" : : "r"(std::uint64_t{1} << 24) : "memory");
@@ -65,7 +65,7 @@ class KernelMode {
 
   ~KernelMode() {
 #if defined(__x86_64__)
-    _mm_setcsr(unsigned(saved_));
+    if (is_changed()) _mm_setcsr(unsigned(saved_));
 #elif defined(__aarch64__)
     asm volatile("msr fpcr, %0" : : "r"(saved_) : "memory");
 #endif
@@ -75,6 +75,10 @@ class KernelMode {
   KernelMode& operator=(const KernelMode&) = delete;
 
  private:
+  static constexpr unsigned kModes = 0x9fc0, kFlags = 0x3f;  // of x86
+
+  bool is_changed() const { return (saved_ & ~kFlags) != kModes; }
+
   std::uint64_t saved_ = 0;
 };
 

@@ -13,6 +13,7 @@ struct Workspace {
   std::vector<Recurrence> recurrences;
   std::vector<CellShare> shares;
   std::vector<AffineRunner> affines;
+  ChainRunner short_calls;
 
   // Calls `work` with the calling thread's own, and then gives back what only one long call needed.
   template <class Work>

@@ -14,8 +14,11 @@ LEANLSTM_INLINE Floats read_some(Strided from, Index first, Index count) {
   return values;
 }
 
+// Apart for each function, or a short row would first pay for the constants of all.
 template <class Function>
-LEANLSTM_INLINE void map_rows(Strided a, Strided b, Index rows, Index count, float* out, const Function& function) {
+__attribute__((noinline)) void map_rows(const Strided& first, const Strided& second, Index rows, Index count,
+                                        float* out, Function function) {
+  Strided a = first, b = second;
   for (; rows > 0; --rows, a.data += rows ? a.row_step : 0, b.data += rows ? b.row_step : 0, out += count) {
     Index at = 0;
     if (a.step == 1 && b.step == 1) {
