@@ -67,11 +67,12 @@ void FusedStep::run(const Frame& frame, Index first, Index end) const {
                                        : scratch[value.slot] + (offset - first);
       };
       const auto& runs = each.runs;
-      runs.each_grid(
-          first, std::min(end, first + kBlock), [&](Index from, auto offsets, auto apart, Index rows, Index count) {
-            kernels_.elementwise(each.op, {at(each.a, offsets[0]), runs.steps[0], apart[0]},
-                                 {at(each.b, offsets[1]), runs.steps[1], apart[1]}, rows, count, at(each.result, from));
-          });
+      const auto apply = [&](Index from, Runs<2>::Offsets offsets, Runs<2>::Offsets apart, Index rows, Index count) {
+        kernels_.elementwise(each.op, {at(each.a, offsets[0]), runs.steps[0], apart[0]},
+                             {at(each.b, offsets[1]), runs.steps[1], apart[1]}, rows, count, at(each.result, from));
+      };
+      const bool is_one_run = !first && end == runs.length && end <= kBlock;
+      is_one_run ? apply(0, {}, {}, 1, end) : runs.each_grid(first, std::min(end, first + kBlock), apply);
     }
   }
 }

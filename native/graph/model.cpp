@@ -7,10 +7,20 @@
 namespace leanlstm {
 namespace {
 
-Index count_of(const Shape& shape) {
-  Index count = 1;
-  for (const Index size : shape) count *= size;
-  return count;
+template <class From>
+void widen(const char* from, Index count, Whole* to) {
+  for (Index at = 0; at < count; ++at) {
+    From value;
+    std::memcpy(&value, from + at * sizeof value, sizeof value);
+    to[at] = sizeof value == 1 ? value != 0 : value;
+  }
+}
+
+void read_input(const Given& given, Element element, Index count, void* to) {
+  const char* from = static_cast<const char*>(given.data);
+  if (element == Element::int32) return widen<std::int32_t>(from, count, static_cast<Whole*>(to));
+  if (element == Element::flag) return widen<std::uint8_t>(from, count, static_cast<Whole*>(to));
+  std::copy_n(from, count * bytes_of(type_of(element)), static_cast<char*>(to));
 }
 
 void write_output(const char* from, Element element, Index count, void* to) {
@@ -19,7 +29,7 @@ void write_output(const char* from, Element element, Index count, void* to) {
     std::copy_n(whole, count, static_cast<std::int32_t*>(to));
   } else if (element == Element::flag) {
     std::copy_n(whole, count, static_cast<bool*>(to));
-  } else if (from != to) {
+  } else {
     std::copy_n(from, count * bytes_of(type_of(element)), static_cast<char*>(to));
   }
 }
@@ -60,12 +70,9 @@ Frame Model::take_steps(const Plan& plan, const Given* inputs, void* const* outp
                         Index streams) const {
   workspace.values.reserve(plan.bytes * streams + 1);
   const Frame frame{plan.places.data(), &workspace, outputs, streams, 0, streams};
-  for (Index stream = 0; stream < streams; ++stream) {
-    for (std::size_t at = 0; at < plan.inputs.size(); ++at, ++inputs) {
-      const Port& port = graph_.inputs[at];
-      if (port.decides || !plan.is_question) {
-        read_input(*inputs, port.element, inputs->size(), frame.only(stream).at<char>(plan.inputs[at].start));
-      }
+  for (Index stream = 0; stream < streams; ++stream, inputs += graph_.inputs.size()) {
+    for (const auto& [port, element, count, address] : plan.reads) {
+      read_input(inputs[port], element, count, frame.only(stream).at<char>(address));
     }
   }
   const KernelMode mode;
@@ -76,12 +83,10 @@ Frame Model::take_steps(const Plan& plan, const Given* inputs, void* const* outp
 void Model::run(const Plan& plan, const Given* inputs, void* const* outputs, Workspace& workspace,
                 Index streams) const {
   const Frame frame = take_steps(plan, inputs, outputs, workspace, streams);
-  for (std::size_t at = 0; at < plan.outputs.size(); ++at) {
-    const Tensor& output = plan.outputs[at];
-    const Element element = graph_.outputs[at].element;
-    for (Index stream = 0, count = count_of(output.shape); stream < streams; ++stream) {
-      char* to = static_cast<char*>(outputs[at]) + stream * count * bytes_of(element);
-      write_output(frame.only(stream).at<char>(output.start), element, count, to);
+  for (const auto& [port, element, count, address] : plan.writes) {
+    for (Index stream = 0; stream < streams; ++stream) {
+      char* to = static_cast<char*>(outputs[port]) + stream * count * bytes_of(element);
+      write_output(frame.only(stream).at<char>(address), element, count, to);
     }
   }
 }

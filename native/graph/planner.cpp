@@ -15,15 +15,6 @@ constexpr Index kMostCallBytes = Index(16) << 30;
 constexpr Index kAlwaysKeptBytes = 256, kKeptBytes = 2 << 20;
 constexpr Index kMostListed = 1 << 16;  // sizes, axes and the like that one operator is given
 
-template <class From>
-void widen(const char* from, Index count, Whole* to) {
-  for (Index at = 0; at < count; ++at) {
-    From value;
-    std::memcpy(&value, from + at * sizeof value, sizeof value);
-    to[at] = sizeof value == 1 ? value != 0 : value;
-  }
-}
-
 // The strides with which `tensor` has that shape, if there are any.
 std::optional<Shape> strides_as(const Tensor& tensor, const Shape& shape) {
   Shape strides(shape.size());
@@ -58,13 +49,6 @@ void require_shape_of(const Port& port, const Given& given) {
   }
 }
 
-void read_input(const Given& given, Element element, Index count, void* to) {
-  const char* from = static_cast<const char*>(given.data);
-  if (element == Element::int32) return widen<std::int32_t>(from, count, static_cast<Whole*>(to));
-  if (element == Element::flag) return widen<std::uint8_t>(from, count, static_cast<Whole*>(to));
-  std::copy_n(from, count * bytes_of(type_of(element)), static_cast<char*>(to));
-}
-
 Planner::Planner(const Graph& graph, const std::vector<Runner>& parts, const Kernels& kernels,
                  const std::vector<Whole>& answers)
     : kernels(kernels),
@@ -89,13 +73,18 @@ Plan Planner::plan(const Graph& graph, const Block& body, const std::vector<Runn
     const Port& port = graph.inputs[at];
     const Shape shape(inputs[at].shape, inputs[at].shape + inputs[at].rank);
     require_shape_of(port, inputs[at]);
-    planner.define(at, planner.plan_.inputs.emplace_back(planner.make(type_of(port.element), shape)));
+    const Tensor input = planner.make(type_of(port.element), shape);
+    planner.plan_.reads.push_back({Index(at), port.element, input.size(), input.start});
+    planner.define(at, input);
   }
   Tensors results;
   try {
     results = planner.follow(body);
   } catch (const Question& question) {
     planner.ask(question.asked);
+    std::vector<Transfer>& reads = planner.plan_.reads;
+    const auto is_unused = [&](const Transfer& each) { return !graph.inputs[each.port].decides; };
+    reads.erase(std::remove_if(reads.begin(), reads.end(), is_unused), reads.end());
   }
   planner.folding_ = false;
   ++planner.time_;
@@ -135,6 +124,8 @@ void Planner::place_output(const Tensor& result, const Port& port) {
   const bool is_whole = life.values == result.size() && life.values > 0, is_input = life.first == 0;
   if (port.element == Element::float32 && is_whole && !is_input && !place.fixed && place.output == kAbsent) {
     place.output = plan_.outputs.size();
+  } else {
+    plan_.writes.push_back({Index(plan_.outputs.size()), port.element, result.size(), result.start});
   }
   plan_.outputs.push_back(result);
 }
@@ -337,6 +328,11 @@ void Planner::open_fusion(const Tensor& result, Producer producer, bool takes_st
 void Planner::copy(const Tensor& from, const Tensor& to, Index from_stride, Index to_stride) {
   with_type(to.type, [&](auto zero) {
     using T = decltype(zero);
+    if (from.shape == to.shape && from.is_dense() && to.is_dense()) {
+      return emit(to, [=, count = to.size(), from = from.start, to = to.start](const Frame& frame) {
+        std::copy_n(frame.at<T>(from) + frame.step * from_stride, count, frame.at<T>(to) + frame.step * to_stride);
+      });
+    }
     emit(to, [=, copy = Copy(from.broadcast(to.shape), to), from = from.start, to = to.start](const Frame& frame) {
       copy(frame.at<T>(from) + frame.step * from_stride, frame.at<T>(to) + frame.step * to_stride);
     });

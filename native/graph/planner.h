@@ -13,11 +13,20 @@ using Runner = std::variant<const Network*, const Affine*>;
 
 using Tensors = std::vector<Tensor>;
 
+// The values of an input or an output, where they must be copied between the caller's array and a buffer.
+struct Transfer {
+  Index port;
+  Element element;
+  Index count;
+  Address address;
+};
+
 // Immutable, so threads share it. Where a shape or a branch depends on a call's values, the plan is a question: its
 // steps compute just those few numbers, as its one output, and the next plan is made for their values.
 struct Plan {
   bool is_question = false;
-  Tensors inputs, outputs;  // all dense
+  Tensors outputs;  // all dense
+  std::vector<Transfer> reads, writes;
   std::vector<Step> steps;
   std::vector<Place> places;
   std::vector<Buffer<char>> known;
@@ -36,8 +45,13 @@ struct Given {
   }
 };
 
+inline bool has_shape_of(const Given& one, const Given& other) {
+  bool is_alike = one.rank == other.rank;
+  for (Index axis = 0; is_alike && axis < one.rank; ++axis) is_alike = one.shape[axis] == other.shape[axis];
+  return is_alike;
+}
+
 void require_shape_of(const Port& port, const Given& given);
-void read_input(const Given& given, Element element, Index count, void* to);
 
 // What operators plan with. A small node whose inputs are all known runs at once, and so its outputs are known too.
 class Planner {

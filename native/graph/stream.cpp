@@ -11,10 +11,6 @@ Index words_of(const Given& given, Element element) {
   return given.rank == kAbsent ? 0 : ceil_div(given.size() * bytes_of(element), sizeof(Whole));
 }
 
-bool has_shape_of(const Given& one, const Given& other) {
-  return std::equal(one.shape, one.shape + one.rank, other.shape, other.shape + other.rank);
-}
-
 // An open size is taken for the batch, of one row.
 Given zeros_for(const Port& port) {
   Given zeros{nullptr, port.shape ? Index(port.shape->size()) : kAbsent, {}};
@@ -62,7 +58,7 @@ void Stream::keep(const Given* inputs) {
     sizes += 1 + std::max<Index>(inputs[at].rank, 0), words += words_of(inputs[at], ports[at].element);
   }
   shapes_.reserve(sizes), values_.reserve(words);
-  shapes_.resize(sizes), values_.resize(words);
+  shapes_.resize(sizes), values_.resize(words), ++revision_;
   Whole *size = shapes_.data(), *values = values_.data();
   for (std::size_t at = 0; at < ports.size(); ++at) {
     if (fed_by()[at] == kAbsent) continue;

@@ -21,12 +21,15 @@ class Stream {
   // The same for values from elsewhere, which are checked. Zeros stand for those of rank kAbsent.
   void start(const Given* inputs);
   void reset();
+  // It changes whenever `keep` is called. While it does not, all that `fill` gave stays where it is.
+  Index revision() const { return revision_; }
 
  private:
   const Model* model_;
   const std::vector<Index>* fed_by_;
   std::vector<Whole> shapes_;  // for each state, its rank or kAbsent, and its sizes
   std::vector<Whole> values_;
+  Index revision_ = 0;
 };
 
 // One call of each of some streams of one model. It keeps its memory for the next.
