@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from nam_files import nam_file
 from voice_detector import RATE, chances, detector, noise, windows
 
 import leanlstm
@@ -56,9 +57,9 @@ def tensor(array):
     return Tensor(array.ctypes.data, TYPES[array.dtype.name], array.ndim, (c_int64 * 8)(*array.shape))
 
 
-def call(function, handle, *arrays):
-    inputs, outputs = (Tensor * len(arrays))(*map(tensor, arrays)), (Tensor * 2)()
-    check(function(handle, inputs, c_size_t(len(arrays)), outputs, c_size_t(2)))
+def call(function, handle, *arrays, outputs=2):
+    inputs, outputs = (Tensor * len(arrays))(*map(tensor, arrays)), (Tensor * outputs)()
+    check(function(handle, inputs, c_size_t(len(arrays)), outputs, c_size_t(len(outputs))))
     return [
         np.ctypeslib.as_array(ctypes.cast(t.data, POINTER(ctypes.c_float)), t.shape[: t.rank]).copy() for t in outputs
     ]
@@ -103,6 +104,30 @@ def test_a_stream_is_copied_reset_given_a_state_and_outlives_errors_and_its_mode
     assert (step(copy, frames[0], np.zeros((2, 1, 3), np.float32)), step(copy, frames[1])) == tuple(wanted[:2])
     for each in (stream, copy, None):
         c.leanlstm_stream_free(each)
+
+
+def test_calls_that_repeat_their_shapes_see_whatever_came_between(tmp_path, rng):
+    leanlstm.save(own := leanlstm.Model(nam_file(tmp_path / "amplifier.nam")), tmp_path / "model")
+    model, twin = loaded((tmp_path / "model").read_bytes()), own.stream()
+    stream, whole = made(c.leanlstm_stream_open, model), np.zeros((64,), np.float32)
+    together = (c_void_p * 1)(stream), c_size_t(1)
+    for action in rng.choice(["run", "step", "reset", "reserve", "given", "wrong"], 400, p=[0.75, *[0.05] * 5]):
+        x = rng.standard_normal(rng.choice([1, 3, 9], p=[0.8, 0.1, 0.1]), np.float32)
+        if action == "reset":
+            check(c.leanlstm_stream_reset(stream)), twin.reset()
+        elif action == "reserve":
+            check(c.leanlstm_stream_reserve(stream, (Tensor * 3)(tensor(whole)), c_size_t(3)))
+        elif action == "wrong":
+            with pytest.raises(Failed, match="must have shape"):
+                call(c.leanlstm_stream_run, stream, x[None], None, None, outputs=3)
+        elif action == "step":
+            found = call(lambda *rest: c.leanlstm_step(rest[0], *together, *rest[1:]), model, x, None, None, outputs=3)
+            np.testing.assert_equal(found[0][0], twin(x))
+        else:
+            h = rng.standard_normal(twin.state["h"].shape, np.float32) if action == "given" else None
+            if h is not None:
+                twin._start({"h": h, "c": twin.state["c"]})
+            np.testing.assert_equal(call(c.leanlstm_stream_run, stream, x, h, None, outputs=3)[0], twin(x))
 
 
 def test_many_streams_step_as_each_does_alone_and_a_failure_changes_none(content, rng):

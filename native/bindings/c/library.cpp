@@ -124,10 +124,9 @@ Given given_of(const leanlstm_tensor& tensor, const Port& port) {
   return given;
 }
 
-leanlstm_tensor tensor_of(const Given& given, const Port& port) {
-  leanlstm_tensor tensor{given.data, type_code(port.element), std::int32_t(given.rank), {}};
-  for (Index axis = 0; axis < given.rank; ++axis) tensor.shape[axis] = given.shape[axis];
-  return tensor;
+void describe(const Given& given, const Port& port, leanlstm_tensor& tensor) {
+  tensor.data = given.data, tensor.type = type_code(port.element), tensor.rank = given.rank;
+  for (Index axis = 0; axis < kMostAxes; ++axis) tensor.shape[axis] = axis < given.rank ? given.shape[axis] : 0;
 }
 
 const std::vector<Port>& input_ports(const SavedModel& saved, size_t count) {
@@ -159,7 +158,7 @@ void call(const SavedModel& saved, bool carries, const leanlstm_tensor* inputs, 
   Given given[kMostPorts];
   read_inputs(saved, carries, inputs, input_count, given);
   const std::vector<Given>& results = run(given);
-  for (size_t at = 0; at < output_count; ++at) outputs[at] = tensor_of(results[at], graph.outputs[at]);
+  for (size_t at = 0; at < output_count; ++at) describe(results[at], graph.outputs[at], outputs[at]);
 }
 
 void list_streams(const SavedModel& saved, leanlstm_stream* const* streams, size_t count,
@@ -293,7 +292,7 @@ leanlstm_status leanlstm_stream_state(const leanlstm_stream* stream, leanlstm_te
     std::vector<Given> state(input_count, {nullptr, kAbsent, {}});
     stream->stream.fill(state.data());
     for (size_t at = 0; at < input_count; ++at) {
-      inputs[at] = state[at].rank == kAbsent ? leanlstm_tensor{} : tensor_of(state[at], ports[at]);
+      state[at].rank == kAbsent ? void(inputs[at] = {}) : describe(state[at], ports[at], inputs[at]);
     }
   });
 }
