@@ -62,8 +62,9 @@ def test_idle_units_go_and_the_host_sees_its_old_shapes(kind, tmp_path):
 
     assert result.plan.measured["maps"]["head"]["shape"][1] == model.head.in_features // 4
     for again in (model, result.model):
-        assert error_on(new, optimize(again, sequences(), max_error=1e-3, plan=result.plan).model, model) < 1e-3
-    assert optimize(model, sequences(), max_error=1e-3, plan=result.plan).plan.widths == result.plan.widths
+        replayed = optimize(again, sequences(), max_error=1e-3, plan=result.plan)
+        assert error_on(new, replayed.model, model) < 1e-3
+        assert again is not model or replayed.plan.widths == result.plan.widths
 
     leanlstm.save(result.model, path := tmp_path / "narrow.safetensors")
     assert error_on(new, leanlstm.load(path, like=BUILDS[kind]()), result.model) == 0

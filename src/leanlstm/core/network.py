@@ -277,6 +277,17 @@ def maps_of(part: Part, prefix: str = "") -> dict[str, LinearMap]:
     return {qualified(prefix, name, role): found for name, cell in part.cells() for role, found in cell.maps().items()}
 
 
+def input_maps(part: Part, prefix: str = "") -> dict[str, LinearMap]:
+    """Those of `maps_of` that read what the part is given."""
+    if isinstance(part, Affine):
+        return {prefix: part.map}
+    return {qualified(prefix, cell_name(0, cell), "input"): cell.input for cell in part.layers[0]}
+
+
+def networks_in(parts: Mapping[str, Part]) -> dict[str, Network]:
+    return {name: part for name, part in parts.items() if isinstance(part, Network)}
+
+
 def gates_of(part: Part, prefix: str = "") -> dict[str, int]:
     """How many gates each of `maps_of` puts out; 0 for one whose outputs are something else."""
     if isinstance(part, Affine):

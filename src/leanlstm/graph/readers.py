@@ -1,4 +1,4 @@
-"""Follows a recurrent layer's units along a graph's edges, to the layers that read them.
+"""Follows a recurrent layer's units, or an embedding's columns, along a graph's edges to the layers that read them.
 
 Each value that they reach gets an array of its shape in one call, with the number of the unit at each place, or -1.
 """
@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from leanlstm.core import Network
 from leanlstm.core.arrays import Array
+from leanlstm.core.network import networks_in
 from leanlstm.graph import reference
 from leanlstm.graph.shapes import ELEMENTWISE
 from leanlstm.graph.structure import Graph, Node
@@ -17,48 +17,77 @@ from leanlstm.graph.values import MOVING, is_zero, values_of
 
 ALONG_AXES = ("sum", "mean", "largest", "softmax", "running_sum")
 
+Readers = dict[str, list[int]]
+"""For each part that reads some units, the inputs at which they begin."""
+
 
 class UnitsShowError(ValueError):
-    """Something tells one unit from another that is no linear or recurrent layer."""
+    """Something that is no linear or recurrent layer may tell one unit from another."""
 
 
-def readers_of(graph: Graph, call: Mapping[int, Array], name: str, layer: int) -> dict[str, list[int]]:
-    """For each part that reads that layer, the inputs at which its output begins. `call` has one call's values."""
-    network, values = graph.parts[name], values_of(graph)
-    assert isinstance(network, Network)
-    units, readers = dict[int, Array](), dict[str, list[int]]()
-    count, width = len(network.layers[layer]), network.layers[layer][0].width
-    if sum(node.part == name for node in graph.body.nodes) < sum(node.part == name for node in graph.body.walk()):
-        raise UnitsShowError
-    for node in graph.body.nodes:
-        given = [None if each is None else units.get(each) for each in node.inputs]
-        if node.op in ("shape", "size") or (node.part != name and node.reads.isdisjoint(units)):
-            continue
-        if node.branches or (node.part is not None and any(each is not None for each in given[1:])):
+class UnitsReturnedError(UnitsShowError):
+    """They are among the outputs, which leaves no doubt."""
+
+
+class Edges:
+    """`call` has the graph's values in one call. Each method raises `UnitsShowError` where it loses track."""
+
+    def __init__(self, graph: Graph, call: Mapping[int, Array]) -> None:
+        self._graph, self._call, self._values = graph, call, values_of(graph)
+        self._networks = networks_in(graph.parts)
+
+    def readers(self, name: str, layer: int, *, through_state: bool = True) -> Readers:
+        """Of that layer of a network."""
+        network, sources = self._networks[name], dict[Node, list[Array]]()
+        count, width = len(network.layers[layer]), network.layers[layer][0].width
+        first, is_last = sum(map(len, network.layers[:layer])), layer == len(network.layers) - 1
+        for node in self._graph.body.walk():
+            if node.part == name:
+                if node not in self._graph.body.nodes or not all(is_zero(self._values, x) for x in node.inputs[2:4]):
+                    raise UnitsShowError
+                y, *state = sources[node] = [np.full(self._call[each].shape, -1) for each in node.outputs]
+                y[...] = np.arange(count * width) if is_last else -1
+                for each in state[: len(network.kind.state) * through_state]:
+                    each[first : first + count] = np.arange(count * width).reshape(count, 1, width)
+        if (readers := self._followed(sources, count * width)) and not is_last:
             raise UnitsShowError
-        if node.part == name:
-            if given[0] is not None or not all(is_zero(values, each) for each in node.inputs[2:4]):
+        return readers
+
+    def reads_only_outputs(self, name: str, readers: Readers) -> bool:
+        """Whether those readers of a network's last layer get nothing from its state."""
+        return self.readers(name, len(self._networks[name].layers) - 1, through_state=False) == readers
+
+    def feeds_only(self, embedding: str, name: str) -> bool:
+        """Whether that network alone reads the rows that the node with that label looks up, and reads nothing else."""
+        lookups = [node for node in self._graph.body.walk() if node.op == "gather" and node.label == embedding]
+        if len(lookups) != 1 or lookups[0] not in self._graph.body.nodes:
+            raise UnitsShowError
+        shape = self._call[lookups[0].outputs[0]].shape
+        return self._followed({lookups[0]: [np.broadcast_to(np.arange(shape[-1]), shape)]}, shape[-1]) == {name: [0]}
+
+    def _followed(self, sources: Mapping[Node, list[Array]], count: int) -> Readers:
+        """`sources` are the nodes that make those `count` units, each with the arrays of its outputs."""
+        graph, call, units, readers = self._graph, self._call, dict[int, Array](), Readers()
+        for node in graph.body.nodes:
+            given = [None if each is None else units.get(each) for each in node.inputs]
+            if node.op in ("shape", "size") or node.reads.isdisjoint(units):
+                made = sources.get(node, [])
+            elif node in sources or node.branches:
                 raise UnitsShowError
-            y, *state = made = [np.full(call[each].shape, -1) for each in node.outputs]
-            first = sum(map(len, network.layers[:layer]))
-            y[...] = np.arange(count * width) if layer == len(network.layers) - 1 else -1
-            for each in state[: len(network.kind.state)]:
-                each[first : first + count] = np.arange(count * width).reshape(count, 1, width)
-        elif node.part is not None and given[0] is not None:
-            taps = call[node.inputs[1] or 0].reshape(-1, 3)[:, 0].prod() if node.op == "convolve" else 1
-            offsets, made = _offsets(np.tile(given[0], taps), count * width), []
-            is_shared = sum(each.part == node.part for each in graph.body.walk()) > 1
-            if is_shared or getattr(graph.parts[node.part], "groups", 1) > 1 or layer < len(network.layers) - 1:
-                raise UnitsShowError
-            readers[node.part] = offsets
-        else:
-            made = _passed(
-                node, given, [None if each is None else call[each] for each in node.inputs], call[node.outputs[0]]
-            )
-        units |= {value: each for value, each in zip(node.outputs, made, strict=False) if (each >= 0).any()}
-    if units.keys() & set(graph.body.results):
-        raise UnitsShowError
-    return readers
+            elif node.part is not None:
+                is_shared = sum(each.part == node.part for each in graph.body.walk()) > 1
+                is_grouped = getattr(graph.parts[node.part], "groups", 1) > 1
+                if given[0] is None or any(each is not None for each in given[1:]) or is_shared or is_grouped:
+                    raise UnitsShowError
+                taps = call[node.inputs[1] or 0].reshape(-1, 3)[:, 0].prod() if node.op == "convolve" else 1
+                readers[node.part], made = _offsets(np.tile(given[0], taps), count), []
+            else:
+                inputs = [None if each is None else call[each] for each in node.inputs]
+                made = _passed(node, given, inputs, call[node.outputs[0]])
+            units |= {value: each for value, each in zip(node.outputs, made, strict=False) if (each >= 0).any()}
+        if units.keys() & set(graph.body.results):
+            raise UnitsReturnedError
+        return readers
 
 
 def _passed(node: Node, units: Sequence[Any], inputs: Sequence[Any], output: Array) -> list[Array]:

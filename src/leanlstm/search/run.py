@@ -88,7 +88,10 @@ def _survey(
     original: SizedModel, evaluator: Evaluator, timer: Timer, training: Training, clock: Clock, log: Log
 ) -> Sizes:
     """Finds out what reads each layer, and what each map is given."""
-    with clock.stage("tracing") if evaluator.job.plan is None else nullcontext():
+    plan = evaluator.job.plan
+    if plan is None or plan.widths or plan.depths:
+        timer.take_graph(log.announce)
+    with clock.stage("tracing") if plan is None else nullcontext():
         layers = find_layers(original, evaluator, clock, log)
     if readers := {
         n: part for n, part in evaluator.host.small_parts.items() if n in layers.readers - original.parts.keys()
@@ -107,7 +110,6 @@ def _search(
     judge = evaluator.judge
     if all(trial.is_lossless or not judge.passes(trial) for trial in judge.trials):
         check_int8(original, evaluator, log)  # calibration may have mended it
-    timer.take_graph(log.announce)
     training.weigh_outputs(original)
     training.choose_teacher()
     with clock.stage("sizes"):

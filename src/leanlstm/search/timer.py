@@ -32,13 +32,14 @@ class Timer:
     """
     Attributes:
         race_seconds: the time for one race of whole models.
-        has_graph: whether the host has captured the whole model, whose time then counts.
+        has_graph: whether the host has captured the whole model for a search, so that its time counts.
     """
 
     def __init__(self, evaluator: Evaluator, clock: Clock) -> None:
         self._host, self._request, self._clock = evaluator.host, evaluator.samples.request, clock
         self.call_seconds = statistics.median(evaluator.original_seconds or [clock.longest("first call")])
         self.race_seconds, self.has_graph = max(clock.allowance("race"), 1e-3), False
+        self._follows_a_plan = evaluator.job.plan is not None
         self.machine = self._probe(evaluator.job.threads)
 
     def keep_time_for_the_end(self, copying: float) -> None:
@@ -52,9 +53,10 @@ class Timer:
         clock.reserved = copying + packs * seconds_to_pack(clock, self._host.parts) - GRACE * clock.total
 
     def take_graph(self, announce: Callable[[str], None]) -> None:
+        """Has the host capture the model, if there is time. A plan needs the graph only for its edges."""
         if self._clock.left > max(THOROUGH_FROM, CALLS_PER_GRAPH * self._clock.longest("call")):
             announce("capturing the whole model")
-            self.has_graph = self._host.take_graph(self._request)
+            self.has_graph = self._host.take_graph(self._request) and not self._follows_a_plan
 
     def good_width(self, least: int, most: int) -> int | None:
         """The first from `least` up that no wider one matches in speed. None if there is no time to find out."""
@@ -78,7 +80,10 @@ class Timer:
         """Side by side, since a shared machine drifts. Each runs as a `Model` if the host has the graph."""
         host, parts = self._host, [sized.fitter.parts(selection) for sized, selection in models]
         self._clock.require((2 + 2 * len(parts)) * self._clock.longest("call"))
-        calls = {index: host.timed_whole(each) or host.timed(self._request) for index, each in enumerate(parts)}
+        calls: dict[int, Any] = {
+            index: host.timed_whole(each) if self.has_graph else host.timed(self._request)
+            for index, each in enumerate(parts)
+        }
         return self.laps(calls, self.race_seconds / 5, None if self.has_graph else parts.__getitem__, rounds=5)
 
     def race(self, sample: object, trials: list[Trial], seconds: float, rounds: int) -> Laps[Trial | None]:

@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -93,6 +94,7 @@ class Capture:
         state: the input that each state output feeds.
         foreign: the calls that the engine cannot run, by the first output of their nodes.
         obstacles: all else that is in the way.
+        weight_reads: by the name of each weight, the operators that read it. A converted layer counts as none.
         unrolling: what became of the model's Python loops.
     """
 
@@ -333,6 +335,10 @@ class Capture:
         kept = [node.outputs[0] for node in self.graph.body.walk() if node.op == "foreign"]
         self.foreign: dict[int, Foreign] = {value: context.foreign[value] for value in kept}
         self.obstacles, self._has_every_way = context.obstacles, importer.has_every_way
+        self.weight_reads = Counter[str]()
+        for program in importer.programs:
+            read = [(node, weights[id(each)]) for node, each in program.constants.items() if id(each) in weights]
+            self.weight_reads |= Counter(name for node, name in read for _ in node.users)
         if importer.programs:
             shapes = importer.shapes()
             self.obstacles += self._unkept_promises(names, shapes)

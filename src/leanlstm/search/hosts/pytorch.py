@@ -1,5 +1,6 @@
 """A PyTorch model as a search sees it: named parts to exchange, and calls that can be compared and timed."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import nullcontext
 from dataclasses import replace
@@ -16,10 +17,12 @@ from leanlstm.core import Part
 from leanlstm.core.arrays import Array
 from leanlstm.core.embedded import EmbeddedNetwork, without_embedding
 from leanlstm.core.patterns import Patterns, listed
+from leanlstm.graph import Graph
 from leanlstm.nn.train.batches import EndlessBatches
 from leanlstm.nn.train.fine_tuning import Trainer
 from leanlstm.nn.train.on_device import ModelOnDevice, usable_device
 from leanlstm.pytorch import compat, samples
+from leanlstm.pytorch.convolutions import CONVOLUTIONS
 from leanlstm.pytorch.copying import CPU, copy_model, device_of
 from leanlstm.pytorch.embeddings import Embeddings, give_rows, rows_of
 from leanlstm.pytorch.entry_points import EntryPoints
@@ -199,11 +202,23 @@ class TorchHost(ModuleHost):
             self._run(sample)
         return calls
 
-    def edges(self, sample: Any) -> None:
-        """The whole graph that runs the candidates, with its values for that sample. A module runs Python."""
+    def edges(self, sample: Any) -> tuple[Graph, dict[int, Array]] | None:
+        """The graph that `take_graph` made of that sample, with its values. None if it hides some of the model's work.
+
+        A graph has no edge for an output that is no tensor, for a call that it has folded into a constant, or for a
+        weight that the model's code reads itself.
+        """
+        if (whole := self._whole) is None or len(self.arrays(self.output(sample))) != len(whole.graph.outputs):
+            return None
+        nodes = Counter(node.part for node in whole.graph.body.walk())
+        if any(len(calls) != nodes[name] for name, calls in self.capture(sample).items()):
+            return None
+        if any(self._is_read_by_other_code(weight, reads) for weight, reads in whole.weight_reads.items()):
+            return None
+        return whole.graph, whole.values()
 
     def take_graph(self, sample: Any) -> bool:
-        """Captures the whole model if it can, for `timed_whole` to call on that sample."""
+        """Captures the whole model on that sample if it can, for `edges` and `timed_whole`."""
         if self._call is None and not self.remembers:
             self.use(self.parts | self.small_parts)
             with self._equal_conditions():
@@ -282,6 +297,12 @@ class TorchHost(ModuleHost):
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _is_read_by_other_code(self, weight: str, reads: int) -> bool:
+        """Whether a search may change it, and more operators read it than its own embedding or convolution."""
+        owners = {name.rpartition(".")[0] for name in (weight, self._survey.ties.get(weight, weight))}
+        own = sum(isinstance(self._survey.by_name.get(name), (nn.Embedding, *CONVOLUTIONS)) for name in owners)
+        return reads > own and not owners.isdisjoint(self._survey.targets | self._embeddings.modules)
 
     def _check_names(self, parts: Mapping[str, Part]) -> None:
         if unknown := [name for name in parts if name not in self._survey.targets]:

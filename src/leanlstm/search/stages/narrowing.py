@@ -3,16 +3,15 @@
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from leanlstm.core import Network, Plan
+from leanlstm.core import Plan
+from leanlstm.core.network import input_maps, networks_in
 from leanlstm.core.plan import checked_depths, checked_widths
 from leanlstm.search.clock import Clock, OutOfTimeError
 from leanlstm.search.evaluator import Evaluator
 from leanlstm.search.job import Job
 from leanlstm.search.log import Log
 from leanlstm.search.sized_model import SizedModel
-from leanlstm.search.stages.depth import trace_depths
-from leanlstm.search.stages.embeddings import trace_embeddings
-from leanlstm.search.stages.tracing import NOT_TRACED, Layer, trace
+from leanlstm.search.stages.tracing import NOT_TRACED, Layer, Tracer
 from leanlstm.search.wording import hint
 
 NO_TIME = "there was no time to try a narrower one"
@@ -33,13 +32,14 @@ class Layers:
 
     @property
     def readers(self) -> set[str]:
-        return {part for layer in self.traced.values() for part in layer.readers.values()}
+        return {part for layer in self.traced.values() for part in layer.readers}
 
     def leave_out_unchecked(self, sized: SizedModel) -> dict[str, str]:
         """Returns the reason for each."""
         reasons = {}
         for name, layer in list(self.traced.items()):
-            own = [site for site in sized.sites.values() if site.part == layer.part or site.name in layer.readers]
+            reading = {key for reader in layer.readers for key in input_maps(sized.parts[reader], reader)}
+            own = [site for site in sized.sites.values() if site.part == layer.part or site.name in reading]
             if unchecked := next((site for site in own if not site.checked), None):
                 del self.traced[name]
                 self.shallow.discard(layer.part)
@@ -51,7 +51,7 @@ def find_layers(original: SizedModel, evaluator: Evaluator, clock: Clock, log: L
     """None, unless sizes matter. The log gets the reason for each other layer."""
     job, host, request, layers = evaluator.job, evaluator.host, evaluator.samples.request, Layers()
     drops = (job.allows("depth") and job.train is not None) if job.plan is None else bool(job.plan.depths)
-    if not (drops or (job.allows("width") if job.plan is None else job.plan.widths)):
+    if not original.widths or not (drops or (job.allows("width") if job.plan is None else job.plan.widths)):
         return layers
     log.width_reasons = dict.fromkeys(original.widths, NOT_TRACED)
     with suppress(OutOfTimeError):
@@ -61,13 +61,10 @@ def find_layers(original: SizedModel, evaluator: Evaluator, clock: Clock, log: L
                 original.widths, "the model has no output by which to trace what reads it"
             )
             return layers
-
-        def error() -> float:
-            return few.error().guarded
-
-        layers.traced, log.width_reasons = trace(host, request, error)
-        layers.shallow = trace_depths(host, request, layers.traced) if drops else set()
-        layers.embeddings = {} if job.train is None else trace_embeddings(host, request, error, layers.traced)
+        tracer = Tracer(host, request, lambda: few.error().guarded)
+        layers.traced, log.width_reasons = tracer.layers()
+        layers.shallow = tracer.shallow(layers.traced) if drops else set()
+        layers.embeddings = {} if job.train is None else tracer.embeddings(layers.traced)
     return layers
 
 
@@ -76,7 +73,7 @@ def planned_sizes(
 ) -> tuple[dict[str, int], dict[str, int]]:
     """The widths and the depths that change something. Whatever cannot be done is an error."""
     widths = original.widths
-    depths = {name: len(part.layers) for name, part in original.parts.items() if isinstance(part, Network)}
+    depths = {name: len(part.layers) for name, part in networks_in(original.parts).items()}
     for name, width in checked_widths(plan.widths).items():
         if name not in widths:
             remedy = hint(name, widths, "layers")

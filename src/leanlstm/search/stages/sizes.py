@@ -11,6 +11,7 @@ import numpy as np
 from leanlstm.compress.narrow import afresh
 from leanlstm.core import Network, Part
 from leanlstm.core.embedded import EmbeddedNetwork
+from leanlstm.core.network import networks_in
 from leanlstm.core.plan import Choice
 from leanlstm.search.candidates import TABLE, has_table
 from leanlstm.search.clock import Clock, OutOfTimeError
@@ -20,10 +21,8 @@ from leanlstm.search.log import Log
 from leanlstm.search.loop import Best, Candidate, Loop
 from leanlstm.search.sized_model import SizedModel, layer_widths
 from leanlstm.search.stages.calibration import calibrate
-from leanlstm.search.stages.depth import layers_of
-from leanlstm.search.stages.embeddings import with_embeddings
 from leanlstm.search.stages.narrowing import NO_TIME, Layers
-from leanlstm.search.stages.tracing import Layer
+from leanlstm.search.stages.tracing import Layer, layers_of
 from leanlstm.search.stages.units import narrow
 from leanlstm.search.timer import Timer
 from leanlstm.search.training import Training
@@ -108,8 +107,7 @@ class Sizes:
         widths = next(iter(self._cuts(parent, [FRESH])), {name: parent.widths[name] for name in self._traced(parent)})
         depths, left = {}, parent.widths | widths
         for name in {layer.part for layer in self.layers.traced.values()}:
-            network = parent.parts[name]
-            assert isinstance(network, Network)
+            network = networks_in(parent.parts)[name]
             own = list(layer_widths({name: network}))
             alike = widths.keys() >= set(own) and len({widths[key] for key in own}) == 1
             if alike and all(cell.gate is None for _, cell in network.cells()):
@@ -126,7 +124,7 @@ class Sizes:
         def one_round(seconds: float) -> Trial | None:
             if not parts:
                 parts.update(self._parts(parent, widths, depths, regrow=not depths))
-                parts.update(with_embeddings(self._evaluator.host, parts, self.layers.embeddings))
+                parts.update(self._with_embeddings(parts))
                 if if_faster and self._gain(parent.resized(parts), parent) < WORTHWHILE:
                     return None
             self._log.announce(f"training {_described(layer_widths(parts))}{' afresh' if depths else ''}")
@@ -154,16 +152,23 @@ class Sizes:
         pulls = partial(self._training.trainer.pulls, seconds=clock.allowance("race")) if regrow else None
         with clock.step("narrowing", sum(parent.widths[name] ** 3 for name in widths)):
             parts = narrow(parent, self._traced(parent), widths, pulls)
-        parts = with_embeddings(evaluator.host, parts, self.layers.embeddings if depths else {})
+        parts = self._with_embeddings(parts) if depths else parts
         rng = np.random.default_rng(self._job.seed)
         for name, depth in depths.items():
-            network = parts[name]
-            assert isinstance(network, Network)
+            network = networks_in(parts)[name]
             if isinstance(network, EmbeddedNetwork):
                 rows = network.rows * np.float32(FAINT / (np.sqrt(np.square(network.rows).mean()) or 1))
                 network = replace(network, rows=rows)
             parts[name] = afresh(network, depth, rng)
         return parts
+
+    def _with_embeddings(self, parts: Mapping[str, Part]) -> dict[str, Part]:
+        """Each network that has an embedding to itself brings it along."""
+        joined, rows = dict(parts), self._evaluator.host.free_embeddings
+        for name, embedding in self.layers.embeddings.items():
+            if type(network := parts.get(name)) is Network:
+                joined[name] = EmbeddedNetwork.of(network, embedding, rows[embedding])
+        return joined
 
     def _traced(self, sized: SizedModel) -> dict[str, Layer]:
         return layers_of(sized.parts, self.layers.traced)

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from functools import partial
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -10,9 +11,9 @@ import numpy as np
 from leanlstm.compress.narrow import cut, cut_inputs, reading, side_by_side
 from leanlstm.compress.svd import row_weights
 from leanlstm.compress.units import Reader, drop_units, regrow_units
-from leanlstm.core import Affine, Network, Part, maps_of, qualified, with_maps
+from leanlstm.core import Affine, Part, maps_of, qualified, with_maps
 from leanlstm.core.arrays import Array
-from leanlstm.core.network import cell_name
+from leanlstm.core.network import cell_name, input_maps, networks_in
 from leanlstm.search.sites import Site
 from leanlstm.search.sized_model import SizedModel
 from leanlstm.search.stages.tracing import Layer
@@ -64,11 +65,8 @@ def narrow(
             _regrow(choosing, found)
     parts = _unread(sized, choices)
     for choosing in choices:
-        network = parts[choosing.layer.part]
-        assert isinstance(network, Network)
-        parts[choosing.layer.part] = cut(
-            network, dict(zip(choosing.cells, map(np.flatnonzero, choosing.kept), strict=True))
-        )
+        kept = dict(zip(choosing.cells, map(np.flatnonzero, choosing.kept), strict=True))
+        parts[choosing.layer.part] = cut(networks_in(parts)[choosing.layer.part], kept)
     unread: dict[str, list[int]] = defaultdict(list)  # a linear layer may read several layers, or one in several places
     for choosing in choices:
         for reader in choosing.readers:
@@ -80,8 +78,7 @@ def narrow(
 
 
 def _start(sized: SizedModel, layer: Layer, width: int) -> Choosing:
-    network = sized.parts[layer.part]
-    assert isinstance(network, Network)
+    network = networks_in(sized.parts)[layer.part]
     cells, above = network.layers[layer.number], network.layers[layer.number + 1 : layer.number + 2]
     names = [cell_name(layer.number, cell) for cell in cells]
     units = np.arange(len(cells) * cells[0].hidden).reshape(len(cells), -1)
@@ -92,9 +89,9 @@ def _start(sized: SizedModel, layer: Layer, width: int) -> Choosing:
     inner = [qualified(layer.part, cell_name(layer.number + 1, cell), "input") for each in above for cell in each]
     readers += [MapReader(sized.sites[name], units.ravel(), units.ravel()) for name in inner]
     padded = side_by_side([cell.places for cell in cells], cells[0].width)
-    for name, owner in layer.readers.items():
+    for owner, offsets in layer.readers.items():
         part = sized.parts[owner]
-        for read in (offset + padded for offset in layer.offsets[name]):
+        for name, read in product(input_maps(part, owner), [offset + padded for offset in offsets]):
             columns = np.searchsorted(part.places, read) if isinstance(part, Affine) else read
             readers.append(MapReader(sized.sites[name], units.ravel(), columns))
     return Choosing(layer, names, readers, np.ones(units.shape, bool), width)
