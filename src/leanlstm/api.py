@@ -1,119 +1,31 @@
-"""The public functions. A framework is imported only once a caller has handed in something of its own."""
+"""The public functions, which only hand on. A framework is imported only for a model of its own."""
 
 import os
-import sys
 import warnings
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import replace
-from time import perf_counter
-from typing import TYPE_CHECKING, Any, Literal, TypeVar, cast, overload
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
 
 from leanlstm import sources
-from leanlstm.calls.streaming import AUTO
-from leanlstm.compress import check_rank, rewrite_part
-from leanlstm.compress.graphs import recipe_targets, rewrite_parts
-from leanlstm.core import LSTM, Network, Plan, Recipe
-from leanlstm.core.files import Archive, ModelFile, read_archive, write_archive
+from leanlstm.core import Network, Plan, Recipe
+from leanlstm.core.files import Archive, write_archive
 from leanlstm.core.format.atomic import PathLike, check_path
 from leanlstm.core.patterns import Patterns
-from leanlstm.formats.file_kinds import ONLY_AS_MODELS, refuse_foreign
-from leanlstm.runtime import PackedGraph, PackedNetwork, model_file
+from leanlstm.core.recipe import check_recipe
+from leanlstm.dispatch import loading
+from leanlstm.formats.file_kinds import refuse_foreign
+from leanlstm.models import Engine as Engine  # pickles name these two here
+from leanlstm.models import Model as Model
+from leanlstm.runtime import PackedNetwork, model_file
 from leanlstm.runtime.model import PackedModel
 
 if TYPE_CHECKING:
-    import torch
-
     from leanlstm.formats.keras import KerasNetworks
     from leanlstm.formats.onnx import Session
     from leanlstm.formats.onnx.reading import Source as OnnxSource
     from leanlstm.inspection.layers import Inspection
-    from leanlstm.inspection.verdict import Verdict
     from leanlstm.search import Result
 
 Host = TypeVar("Host")
-
-
-class Engine(PackedNetwork):
-    """One LSTM, GRU or plain RNN, packed for this CPU and run on NumPy arrays. Threads may share it.
-
-    >>> engine = Engine(lstm, Recipe(precision="int8"))
-    >>> y, state = engine.run(x)  # x is (steps, batch, inputs), whatever the module's batch_first
-
-    Args:
-        model: a torch.nn.LSTM, GRU or RNN or one of their cells, accelerated or not; a Network; or another Engine.
-            Its weights are copied.
-        recipe: how to compress its matrices. By default they stay as they are.
-        threads: the most threads that one call may use.
-    """
-
-    def __init__(
-        self,
-        model: "Network | Engine | torch.nn.RNNBase | torch.nn.RNNCellBase",
-        recipe: Recipe | None = None,
-        *,
-        threads: int = 1,
-    ) -> None:
-        _check_recipe(recipe)
-        if isinstance(model, Network):
-            network = model
-        elif isinstance(model, PackedNetwork):
-            network = model.network
-        else:
-            network = sources.pytorch(
-                model, "a torch.nn.LSTM, GRU or RNN, one of their cells, or a Network"
-            ).network_of(model)
-        if recipe is not None:
-            check_rank([network], recipe)
-        super().__init__(network if recipe is None else rewrite_part(network, recipe), threads=threads)
-
-
-class Model(PackedModel):
-    """A whole model that runs in the engine, on NumPy arrays. Once saved, it loads without any framework.
-
-    >>> model = Model(optimize(module, samples), samples[0])
-    >>> y = model(x)
-
-    Args:
-        source: a PyTorch model; the path of an ONNX, Keras or NAM file or of a saved session; what `accelerate` or
-            `optimize` gave; or another Model. Its matrices stay as they are stored.
-        sample: the input of one call, on which a PyTorch model is captured. The result is compared with its source on
-            that and on other inputs.
-        recipe: how to compress the recurrent and the wide linear layers, unchecked. By default they stay as they are.
-        state: the input that each state output feeds in the next call of a `stream`. What a PyTorch or Keras model
-            keeps between calls is added to it. "auto" adds all that a model of whole sequences needs to stream.
-        threads: the most threads that one call may use.
-        dynamic_shapes: for a PyTorch model, its open axes, as for torch.export. By default, all that its code allows.
-
-    Raises:
-        ValueError: with all that the engine lacks, or that cannot be captured.
-    """
-
-    def __init__(
-        self,
-        source: Any,
-        sample: Any = None,
-        *,
-        recipe: Recipe | None = None,
-        state: Mapping[str, str] | Literal["auto"] | None = None,
-        threads: int = 1,
-        dynamic_shapes: Any = None,
-    ) -> None:
-        _check_recipe(recipe)
-        if (search := sys.modules.get("leanlstm.search")) and isinstance(source, search.Result):
-            state, dynamic_shapes = source._state if state is None else state, dynamic_shapes or source._dynamic_shapes
-            source = source._whole or source.model
-            dynamic_shapes = None if isinstance(source, PackedModel) else dynamic_shapes
-        _check_dynamic_shapes(source, dynamic_shapes)
-        if sources.kind_of(source) == "leanlstm":
-            source = _load_whole(ModelFile(source))
-            if source is None:
-                raise ValueError(
-                    "the file holds weights without a graph, as one saved from PyTorch or an Engine does; use load"
-                )
-        graph, state = sources.graph_of(source, sample, state, dynamic_shapes)
-        if recipe is not None:
-            graph = graph.with_parts(rewrite_parts(recipe_targets(graph), recipe))
-        super().__init__(PackedGraph.of(graph, threads=threads), state, threads)
 
 
 @overload
@@ -166,8 +78,8 @@ def accelerate(
     Raises:
         ValueError: if there is no recurrent layer to convert, or a weight is not finite.
     """
-    _check_recipe(recipe)
-    _check_session_options(model, session_options)
+    check_recipe(recipe)
+    sources.check_session_options(session_options, for_onnx=sources.is_onnx(model))
     if sources.is_onnx(model):
         return sources.onnx(model, inplace=inplace).accelerate(
             model, recipe, threads=threads, include=include, exclude=exclude, options=session_options
@@ -239,8 +151,8 @@ def optimize(
         The `model` and its `plan`. If nothing faster keeps to the budget, the model is the original, and the
         result's `notes` say why.
     """
-    start = perf_counter()
     from leanlstm import search  # with rich, which a program that only loads a model need not import
+    from leanlstm.dispatch import searching
 
     job = search.Job(
         samples=samples,
@@ -257,47 +169,18 @@ def optimize(
         seed=seed,
         threads=threads,
     )
-    clock, pairs = search.Clock(job.minutes, start), None if state == AUTO else cast("Mapping[str, str]", state)
-    _check_session_options(model, session_options)
-    _check_dynamic_shapes(model, dynamic_shapes)
-    for name, value in {"train": train, "device": device}.items():
-        if value is not None and (sources.is_onnx(model) or isinstance(model, PackedModel)):
-            raise ValueError(f"{name}= needs a PyTorch model: an ONNX or Keras one, or a Model, cannot be fine-tuned")
-    if sources.is_only_a_model(model) or (state == AUTO and sources.is_onnx(model)):
-        if inplace or include is not None or exclude is not None:
-            raise ValueError("inplace=, include= and exclude= do not apply to a Model, a Keras file or state='auto'")
-        from leanlstm.search.hosts.model import ModelHost
-
-        whole = Model(model, state=AUTO if state == AUTO else None, threads=threads)
-        return search.optimize(ModelHost(whole, call=call, state=pairs, source=model), job, clock)
-    if sources.is_onnx(model):
-        sources.onnx(model, inplace=inplace)
-        from leanlstm.search.hosts.onnx import OnnxHost
-
-        trials = OnnxHost(
-            model,
-            call=call,
-            state=pairs,
-            include=include,
-            exclude=exclude,
-            threads=threads,
-            timed=plan is None,
-            options=session_options,
-        )
-        return replace(search.optimize(trials, job, clock), _state=state)
-    if pairs is not None:
-        raise ValueError("state= names the inputs and outputs of an ONNX model; for a PyTorch one, carry it in call=")
-    if sources.pytorch(model).may_have_its_own_cell(model) and include is exclude is None:
-        from leanlstm.search.hosts.loops import LoopHost
-
-        loops = LoopHost(model, call, threads, dynamic_shapes)
-        return replace(search.optimize(loops, job, clock), _whole=loops.result, _state=state)
-    from leanlstm.search.hosts.pytorch import TorchHost
-
-    with TorchHost(
-        model, call=call, include=include, exclude=exclude, threads=threads, inplace=inplace, device=device
-    ) as host:
-        return replace(search.optimize(host, job, clock), _state=state, _dynamic_shapes=dynamic_shapes)
+    return searching.optimize(
+        model,
+        job,
+        call=call,
+        state=state,
+        include=include,
+        exclude=exclude,
+        inplace=inplace,
+        session_options=session_options,
+        device=device,
+        dynamic_shapes=dynamic_shapes,
+    )
 
 
 def inspect(model: Any, sample: Any = None) -> "Inspection":
@@ -305,24 +188,9 @@ def inspect(model: Any, sample: Any = None) -> "Inspection":
 
     Given the input of one call, it also takes a few seconds to find where the time goes and what could be gained.
     """
-    from leanlstm.calls.sessions import ModelSession
-    from leanlstm.inspection.layers import inspect_packed, inspect_parts
+    from leanlstm.dispatch import inspecting
 
-    if (kind := sources.kind_of(model)) in ONLY_AS_MODELS:
-        model = Model(model)
-    elif kind == "leanlstm":
-        file = ModelFile(model)
-        if (whole := _load_whole(file)) is None:
-            if sample is not None:
-                raise ValueError(f"a sample needs a whole model, and {model} holds only layers; load it with like=")
-            return inspect_parts(file.archive().parts, {}, os.path.getsize(model), converted=True)
-        model = whole
-    if isinstance(model, PackedModel):
-        constants = sum(each.nbytes for each in model._engine.outline().constants.values())
-        found = inspect_packed(ModelSession(model), constants, "constants")
-    else:
-        found = (sources.onnx() if sources.is_onnx(model) else sources.pytorch(model)).inspect(model)
-    return found if sample is None else replace(found, verdict=_verdict(model, sample))
+    return inspecting.inspect(model, sample)
 
 
 def restore(model: Host, *, inplace: bool = False) -> Host:
@@ -360,7 +228,7 @@ def export_onnx(
         ValueError: if the model has no form in ONNX, or the file would not give its answers.
     """
     check_path(path)
-    _check_dynamic_shapes(model, dynamic_shapes)
+    sources.check_dynamic_shapes(model, dynamic_shapes)
     source = model.network if isinstance(model, PackedNetwork) else model
     if operator and (isinstance(source, Network | PackedModel) or sources.is_session(source)):
         sources.onnx().export_with_operator(source, path, sample)
@@ -432,35 +300,11 @@ def load(
     """
     check_path(path)
     refuse_foreign(path)
-    if like is None and session_options is not None:
-        if name is not None or inplace:
-            raise ValueError("session_options= loads a whole session, so it goes with neither name= nor inplace=")
-        sources.onnx().check_options(session_options)
-        return sources.onnx().from_archive(read_archive(path), None, threads=threads, options=session_options)
     if like is not None:
-        _check_session_options(like, session_options)
-        if name is not None:
-            raise ValueError("name= picks one layer for an Engine, and like= loads the whole model; pass only one")
-        if sources.is_onnx(like):
-            return sources.onnx(inplace=inplace).from_archive(
-                read_archive(path), like, threads=threads, options=session_options
-            )
-        return sources.pytorch(like).from_archive(
-            read_archive(path), like, threads=threads, inplace=inplace, trainable=_trainable
-        )
-    if inplace:
-        raise ValueError("inplace=True fills the model given as like=, and none was given")
-    file = ModelFile(path)
-    if name is None and model_file.holds_model(file):
-        return _load_model(file, threads)
-    kinds = file.kinds
-    if name is None and len(kinds) == 1:
-        (name,) = kinds
-    if name not in kinds:
-        problem = "pass name= to pick one" if name is None else f"none is called {name!r}"
-        layers = "LSTMs" if set(kinds.values()) == {LSTM} else "recurrent layers"
-        raise ValueError(f"{path} holds {f'the {layers} {list(kinds)}; {problem}' if kinds else 'no LSTM, GRU or RNN'}")
-    return Engine._from_file(file, name, threads=threads)
+        return loading.load_like(path, like, name, threads, inplace=inplace, options=session_options)
+    if session_options is not None:
+        return loading.load_session(path, name, threads, inplace=inplace, options=session_options)
+    return loading.load_alone(path, name, threads, inplace=inplace)
 
 
 def read_keras(
@@ -503,56 +347,3 @@ def read_keras(
         keras_version=keras_version,
         subclasses=subclasses,
     )
-
-
-def _verdict(model: Any, sample: Any) -> "Verdict":
-    from leanlstm.calls.sessions import ModelSession
-    from leanlstm.search import verdicts
-    from leanlstm.search.hosts.model import ModelHost
-
-    if isinstance(model, PackedModel):
-        stateless = model._from_engine(model._engine, None, model.threads)
-        return verdicts.of_session(ModelSession(model), sample, None, ModelHost(stateless))
-    if sources.is_session(model):
-        return verdicts.of_session(model, sample, None if model.engine else "this session leaves some to ONNX Runtime")
-    if sources.is_onnx(model):
-        return verdicts.of_onnx(model, sample)
-    return verdicts.of_pytorch(model, sample, lambda given, recipe: Model(model, given, recipe=recipe))
-
-
-def _load_model(file: ModelFile, threads: int) -> Model:
-    model = Model._from_engine(*model_file.open_model(file, threads), threads)
-    model._digest = file.native.digest
-    return model
-
-
-def _load_whole(file: ModelFile, threads: int = 1) -> "Model | Session | None":
-    """None for a file that holds layers without a graph."""
-    if model_file.holds_model(file):
-        return _load_model(file, threads)
-    return sources.onnx().from_archive(file.archive(), None, threads=threads) if "onnx" in file.notes else None
-
-
-def _check_recipe(recipe: object) -> None:
-    if recipe is not None and not isinstance(recipe, Recipe):
-        raise TypeError(f"the recipe must be a Recipe, such as Recipe(precision='int8'), not {recipe!r}")
-
-
-def _check_dynamic_shapes(model: object, dynamic_shapes: object) -> None:
-    if dynamic_shapes is not None and (
-        sources.is_onnx(model) or isinstance(model, PackedModel | PackedNetwork | Network)
-    ):
-        raise ValueError("dynamic_shapes= is for a PyTorch model; any other says itself which of its sizes are open")
-
-
-def _trainable(stock: type) -> type | None:
-    from leanlstm.nn.layers.conversion import TRAINABLE
-
-    return TRAINABLE.get(stock)
-
-
-def _check_session_options(model: object, options: object) -> None:
-    if options is not None and (not sources.is_onnx(model) or sources.is_only_a_model(model)):
-        raise ValueError("session_options= is for an ONNX model, which ONNX Runtime runs")
-    if options is not None:
-        sources.onnx().check_options(options)

@@ -6,26 +6,40 @@ from collections.abc import Mapping
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
 from leanlstm.calls.streaming import AUTO, with_state
 from leanlstm.core import Network
 from leanlstm.core.arrays import Array
+from leanlstm.core.files import ModelFile
 from leanlstm.formats import nam
-from leanlstm.formats.file_kinds import ONLY_AS_MODELS, kind_of_file
+from leanlstm.formats.file_kinds import Kind, kind_of_file
 from leanlstm.graph import Graph
 from leanlstm.graph.passes import simplified, with_fast_loops
-from leanlstm.runtime import PackedNetwork
+from leanlstm.runtime import PackedNetwork, model_file
 from leanlstm.runtime.model import PackedModel
 
+if TYPE_CHECKING:
+    from leanlstm.formats.onnx import Session
 
-def graph_of(source: Any, sample: Any, state: Any, dynamic_shapes: Any) -> tuple[Graph, Any]:
-    """Simplified, and with the state that the source keeps and that `state` asks for."""
-    kind, kept = kind_of(source), dict[str, str]()
-    if isinstance(source, PackedModel):
-        graph, kept = source.graph, source.state if state in (None, AUTO) else {}
+ModelT = TypeVar("ModelT", bound=PackedModel)
+
+
+def graph_of(
+    source: Any, kind: Kind | None, sample: Any = None, state: Any = None, dynamic_shapes: Any = None
+) -> tuple[Graph, dict[str, str]]:
+    """Simplified, and with the state that the source keeps and that `state` asks for. `kind` is its `kind_of`."""
+    is_auto, kept = isinstance(state, str) and state == AUTO, dict[str, str]()
+    if not (is_auto or state is None or isinstance(state, Mapping)):
+        raise TypeError(f"state= must be a dict from output names to input names, not {type(state).__name__}")
+    if kind == "leanlstm" and (source := saved_whole(ModelFile(source), PackedModel)) is None:
+        raise ValueError(
+            "the file holds weights without a graph, as one saved from PyTorch or an Engine does; use load"
+        )
+    if isinstance(source, PackedModel):  # the user's pairs take the place of its own
+        graph, kept = source.graph, {} if isinstance(state, Mapping) else source.state
     elif kind == "nam":
         graph, kept = nam.import_graph(source)
     elif kind == "keras":
@@ -39,10 +53,20 @@ def graph_of(source: Any, sample: Any, state: Any, dynamic_shapes: Any) -> tuple
         from leanlstm.pytorch.capture.whole import checked_graph
 
         graph, kept, sample = checked_graph(source, sample, dynamic_shapes)
-    graph = graph if isinstance(source, PackedModel) else simplified(with_fast_loops(graph))
-    if isinstance(state, str) and state == AUTO:
+    if not isinstance(source, PackedModel):
+        graph = simplified(with_fast_loops(graph))
+    if is_auto:
         return with_state(graph, _feeds(graph, sample), kept)
-    return graph, {**state, **kept} if isinstance(state, Mapping) else kept if state is None else state
+    return graph, {**(state or {}), **kept}
+
+
+def saved_whole(file: ModelFile, model_class: type[ModelT], threads: int = 1) -> "ModelT | Session | None":
+    """The model or the session that it was saved from. None if it holds layers without a graph."""
+    if not model_file.holds_model(file):
+        return onnx().from_archive(file.archive(), None, threads=threads) if "onnx" in file.notes else None
+    model = model_class._from_engine(*model_file.open_model(file, threads), threads)
+    model._digest = file.native.digest
+    return model
 
 
 def _feeds(graph: Graph, sample: Any) -> dict[str, Array]:
@@ -52,14 +76,9 @@ def _feeds(graph: Graph, sample: Any) -> dict[str, Array]:
     return {name: np.asarray(each) for name, each in sample.items()}
 
 
-def kind_of(model: object) -> str | None:
+def kind_of(model: object) -> Kind | None:
     """Of a file."""
     return kind_of_file(Path(model)) if isinstance(model, str | os.PathLike) and os.path.isfile(model) else None
-
-
-def is_only_a_model(model: object) -> bool:
-    """Whether nothing but the engine runs it."""
-    return isinstance(model, PackedModel) or kind_of(model) in ONLY_AS_MODELS
 
 
 def is_onnx(model: object) -> bool:
@@ -89,3 +108,15 @@ def pytorch(model: object, expected: str = "a torch.nn.Module or an object that 
     if sys.modules.get("torch") is None or isinstance(model, PackedModel | PackedNetwork | Network) or is_onnx(model):
         raise TypeError(f"expected {expected}, not {type(model).__name__}")
     return import_module("leanlstm.pytorch")
+
+
+def check_dynamic_shapes(model: object, dynamic_shapes: object) -> None:
+    if dynamic_shapes is not None and (is_onnx(model) or isinstance(model, PackedModel | PackedNetwork | Network)):
+        raise ValueError("dynamic_shapes= is for a PyTorch model; any other says itself which of its sizes are open")
+
+
+def check_session_options(options: object, *, for_onnx: bool) -> None:
+    if options is not None:
+        if not for_onnx:
+            raise ValueError("session_options= is for an ONNX model, which ONNX Runtime runs")
+        onnx().check_options(options)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from leanlstm import api
+from leanlstm import api, sources
 from leanlstm.cli.common import NOTHING_DONE, CommandError
 from leanlstm.core import Network, Part
 from leanlstm.core.files import ModelFile
@@ -25,7 +25,7 @@ def kind_of(path: Path) -> Kind:
 def open_saved(path: Path, threads: int) -> "Session | api.Model | dict[str, Part]":
     """A session or a Model, if the file was saved from one."""
     file = ModelFile(path)
-    whole = api._load_whole(file, threads)
+    whole = sources.saved_whole(file, api.Model, threads)
     return file.archive().parts if whole is None else whole
 
 

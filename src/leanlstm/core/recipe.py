@@ -59,3 +59,8 @@ class Recipe:
         text = self.precision if self.rank is None else f"{self.precision} {self.decomposition} {self.rank}"
         text += "" if self.density is None else f" density {self.density:g}"
         return text if self.activations == "exact" else f"{text}, fast activations"
+
+
+def check_recipe(recipe: object) -> None:
+    if recipe is not None and not isinstance(recipe, Recipe):
+        raise TypeError(f"the recipe must be a Recipe, such as Recipe(precision='int8'), not {recipe!r}")

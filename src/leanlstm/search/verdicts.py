@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from leanlstm.calls.feeds import Feeder
-from leanlstm.calls.sessions import Runnable
+from leanlstm.calls.sessions import ModelSession, Runnable
 from leanlstm.calls.tapping import alone, tapped
 from leanlstm.compress import rewrite_part
 from leanlstm.core import Recipe
@@ -16,6 +16,8 @@ from leanlstm.inspection import verdict
 from leanlstm.inspection.verdict import Cost, Verdict
 from leanlstm.machine import changing, laps, race
 from leanlstm.runtime import PackedAffine, PackedNetwork
+from leanlstm.runtime.model import PackedModel
+from leanlstm.search.hosts.model import ModelHost
 from leanlstm.search.hosts.protocol import Host
 from leanlstm.search.samples import as_request
 
@@ -66,6 +68,11 @@ def of_pytorch(model: Any, sample: Any, whole: Callable[[Any, Recipe], Callable[
             return Verdict.of(seconds, costs, str(error).partition("\n")[0], _gain_in_int8(host, sample))
         gain = laps({"original": run, "whole": call}, seconds=SECONDS, rounds=ROUNDS).gain("whole", "original")
         return replace(Verdict.of(seconds, costs, None, gain.ratio), only_as_a_model=host.gains_only_as_a_model)
+
+
+def of_model(model: PackedModel, sample: Any) -> Verdict:
+    stateless = model._from_engine(model._engine, None, model.threads)
+    return of_session(ModelSession(model), sample, None, ModelHost(stateless))
 
 
 def of_session(session: Runnable, sample: Any, obstacle: str | None, host: Host | None = None) -> Verdict:
