@@ -215,8 +215,8 @@ def test_a_mixture_that_the_teacher_cannot_answer_is_not_taught():
         return sample, Teacher((1 - sample.abs()).sqrt(), target, None)
 
     batches = SimpleNamespace(take=lambda: (2 * torch.rand(2, 9, 4) - 1, None))
-    lessons = TeacherCache(batches, answer, 0)
-    assert all(lessons.take(mixing="widely").teacher.outputs[0].isfinite().all() for _ in range(30))
+    cache = TeacherCache(batches, answer, 0)
+    assert all(cache.take(mixing="widely").teacher.outputs[0].isfinite().all() for _ in range(30))
 
 
 @pytest.mark.parametrize(

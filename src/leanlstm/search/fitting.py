@@ -12,8 +12,8 @@ from leanlstm.compress.bands import fit_bands
 from leanlstm.compress.cp import fit_cp
 from leanlstm.compress.rewrite import last_rewrite
 from leanlstm.compress.svd import Spectrum
-from leanlstm.core import Affine, Dense, LinearMap, Network, Part, Preview, maps_of, qualified, with_maps
-from leanlstm.core.network import with_fast_activations
+from leanlstm.core import Affine, Dense, LinearMap, Part, Preview, maps_of, qualified, with_maps
+from leanlstm.core.network import networks_in, with_fast_activations
 from leanlstm.core.plan import Choice
 from leanlstm.search.clock import Clock
 from leanlstm.search.detectors import calibrate_detector, with_detector
@@ -118,9 +118,8 @@ class Fitter:
         return self._clock.step(kind, work)
 
     def _calibrated(self, site: Site, choice: Choice, linear_map: LinearMap, call: Call) -> LinearMap:
-        network = self._parts[site.part]
-        assert isinstance(network, Network)
-        cell = next(cell for name, cell in network.cells() if qualified(site.part, name, "recurrent") == site.name)
+        cells = networks_in(self._parts)[site.part].cells()
+        cell = next(cell for name, cell in cells if qualified(site.part, name, "recurrent") == site.name)
         best = calibrate_detector(replace(cell, recurrent=linear_map), call)
         site.at_four_bits[choice] = best.share
         return with_detector(linear_map, best.detector)

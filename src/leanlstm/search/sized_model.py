@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 from leanlstm.calls.call import Call
 from leanlstm.calls.observer import Observer
-from leanlstm.core import Network, Part, qualified
+from leanlstm.core import Part, qualified
 from leanlstm.core.embedded import EmbeddedNetwork
+from leanlstm.core.network import networks_in
 from leanlstm.machine import Machine
 from leanlstm.search.clock import Clock
 from leanlstm.search.costs import Costs
@@ -79,9 +80,7 @@ class SizedModel:
     @property
     def depths(self) -> dict[str, int]:
         """The layers of each network that has dropped some."""
-        return {
-            n: len(part.layers) for n, part in self.parts.items() if isinstance(part, Network) and part.spare_layers
-        }
+        return {name: len(each.layers) for name, each in networks_in(self.parts).items() if each.spare_layers}
 
     @property
     def is_resized(self) -> bool:
@@ -90,8 +89,8 @@ class SizedModel:
     @property
     def stepped(self) -> list[str]:
         """The networks that a request calls for a single step."""
-        networks = [name for name, part in self.parts.items() if isinstance(part, Network)]
-        return [name for name in networks if sum(len(call.x) for call in self.workload.captured[name]) == 1]
+        captured = self.workload.captured
+        return [name for name in networks_in(self.parts) if sum(len(call.x) for call in captured[name]) == 1]
 
     def seconds(self, selection: Selection) -> float:
         """What a request is expected to take."""
@@ -108,7 +107,6 @@ def layer_widths(parts: Mapping[str, Part]) -> dict[str, int]:
     """The units in each direction of every layer, by names such as "lstm.l0"."""
     return {
         qualified(name, f"l{index}"): layer[0].hidden
-        for name, part in parts.items()
-        if isinstance(part, Network)
-        for index, layer in enumerate(part.layers)
+        for name, network in networks_in(parts).items()
+        for index, layer in enumerate(network.layers)
     }

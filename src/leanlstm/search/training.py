@@ -1,7 +1,7 @@
 """The host's trainer, with what a search must know of it: whether it works, and how long a step takes."""
 
-from leanlstm.core import Network
 from leanlstm.core.errors import RecoveryError
+from leanlstm.core.network import networks_in
 from leanlstm.search.clock import Clock
 from leanlstm.search.evaluator import Evaluator
 from leanlstm.search.hosts.deadline import seconds_to_pack
@@ -49,6 +49,6 @@ class Training:
         host, judge = self._evaluator.host, self._evaluator.judge
         rounded = next((trial for trial in judge.trials if not trial.is_lossless and judge.passes(trial)), None)
         if self.is_possible and not judge.holds_error and rounded is not None:
-            parts = host.parts | {name: part for name, part in rounded.parts.items() if isinstance(part, Network)}
+            parts = host.parts | networks_in(rounded.parts)
             if self._evaluator.plain_error(parts) < TEACHER_ERROR:
                 self.trainer.teacher = parts

@@ -13,9 +13,10 @@ import torch
 from torch import Tensor, nn
 
 from leanlstm.compress.prune import blocks_at
-from leanlstm.core import Affine, Network, Part, Sparse, maps_of, qualified
+from leanlstm.core import Affine, Part, Sparse, maps_of, qualified
 from leanlstm.core.arrays import Array
 from leanlstm.core.errors import RecoveryError
+from leanlstm.core.network import networks_in
 from leanlstm.nn.train.adam import Adam
 from leanlstm.nn.train.batches import EndlessBatches
 from leanlstm.nn.train.distillation import Distribution, Teacher, output_gradients, teacher_of_logits
@@ -171,8 +172,8 @@ class Trainer:
 
         Sparse maps stay sparse, and on the way are thinned out to their `densities`. The rate is divided by `caution`.
         """
-        networks = [part for part in parts.values() if isinstance(part, Network)]
-        fixed = set() if any(map(_drops_weights, networks)) else {n for n, p in parts.items() if p in networks}
+        networks = networks_in(parts)
+        fixed = set() if any(map(_drops_weights, networks.values())) else set(networks)
         fixed = fixed if any(map(_drops_weights, parts.values())) else set()  # the fault is then the rounding's
         rate = min(max(RATE_PER_ERROR * error, RATES[0]), RATES[1]) / caution
         return self._round(parts, seconds, rate, densities, fixed=fixed | self._other_ways.exposed.keys())

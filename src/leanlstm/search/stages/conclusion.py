@@ -3,7 +3,8 @@
 import math
 from contextlib import suppress
 
-from leanlstm.core import Network, Plan
+from leanlstm.core import Plan
+from leanlstm.core.network import networks_in
 from leanlstm.search.clock import Clock, OutOfTimeError
 from leanlstm.search.evaluator import Evaluator
 from leanlstm.search.frontier import WORTHWHILE
@@ -60,7 +61,7 @@ def conclude(original: SizedModel, evaluator: Evaluator, timer: Timer, clock: Cl
             share = share if host.whole else timed_share(winner, timing, evaluator, timer, clock)
     except KeyboardInterrupt:
         log.note(INTERRUPTION)
-    families = {part.kind.family for part in host.parts.values() if isinstance(part, Network)}
+    families = {network.kind.family for network in networks_in(host.parts).values()}
     share = share._replace(cells=families.pop() if len(families) == 1 else "recurrent", whole=host.whole)
     if is_small(share._asdict()):
         log.note(small_share_note(share._asdict()))

@@ -5,7 +5,8 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
-from leanlstm.core import Network, Part, qualified
+from leanlstm.core import Part, qualified
+from leanlstm.core.network import networks_in
 from leanlstm.search.candidates import TABLE, candidates, has_table
 from leanlstm.search.clock import Clock, OutOfTimeError
 from leanlstm.search.evaluator import Evaluator
@@ -77,7 +78,7 @@ def _with_fast_activations(
     sized: SizedModel, rungs: list[Option], distance: Callable[[Selection], float]
 ) -> list[Option]:
     """Each rung takes them if they gain enough, and harm it little."""
-    networks = {name: part for name, part in sized.parts.items() if isinstance(part, Network)}
+    networks = networks_in(sized.parts)
     cells = {qualified(name, key, "recurrent"): cell for name, each in networks.items() for key, cell in each.cells()}
     names = [name for name, cell in cells.items() if cell.variant is None and sized.sites[name].checked]
 

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from leanlstm.core import Network
+from leanlstm.core.network import networks_in
 from leanlstm.runtime import PackedNetwork
 from leanlstm.search.clock import Clock
 from leanlstm.search.evaluator import Evaluator
@@ -34,8 +34,7 @@ def timed_share(winner: Trial | None, timing: Timing, evaluator: Evaluator, time
     The faster they are there, the less noise that difference has.
     """
     host, captured = evaluator.host, evaluator.captured
-    parts = host.parts | dict({} if winner is None else winner.parts)
-    networks = {name: part for name, part in parts.items() if isinstance(part, Network)}
+    networks = networks_in(host.parts | dict({} if winner is None else winner.parts))
     seconds = min(timer.race_seconds / 3, AMPLE_CALLS * timing.before)
     clock.require(max(seconds, FEWEST_CALLS * timing.before) + 2 * seconds_to_pack(clock, networks))
     used = {name: part for name, part in networks.items() if captured[name]}
@@ -62,6 +61,6 @@ def estimated_share(winner: Trial | None, timing: Timing, original: SizedModel) 
 def _consistent(share: float, winner: Trial | None, timing: Timing, *, timed: bool) -> Share:
     """The layers that were converted took at least the time that was saved."""
     share, saved = min(max(share, 0.0), 1.0), 1 - 1 / timing.gain.ratio
-    if winner is None or all(isinstance(part, Network) for part in winner.parts.values()):
+    if winner is None or networks_in(winner.parts).keys() == winner.parts.keys():
         return Share(max(share, saved), timed)
     return Share(share, timed, saved if saved > share else None)
