@@ -45,6 +45,7 @@ class Detector(nn.Module):
 @pytest.fixture
 def untrained(monkeypatch):
     monkeypatch.setattr(training, "LEAST_STEPS", np.inf)
+    monkeypatch.setattr("leanlstm.nn.train.fine_tuning.MOST_STEPS", 10)  # a plan that only rounds is trained regardless
 
 
 @pytest.mark.parametrize("features", [list, log_spectra])
