@@ -1,11 +1,11 @@
 // The kinds of cell, as far as the loader, the packer and the executor must know them. core/cells.py has the equations.
 #pragma once
 
-#include <cstddef>
+#include <cstdint>
 
 namespace leanlstm {
 
-using Index = std::ptrdiff_t;
+using Index = std::int64_t;  // also where addresses have 32 bits, so that no check of a size can overflow
 
 struct Kind {
   const char* name;  // in a file

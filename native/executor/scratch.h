@@ -19,6 +19,11 @@ constexpr Index round_up(Index a, Index b) { return ceil_div(a, b) * b; }
 // Floats from one row of a buffer to the next: an odd number of cache lines, so that rows fall in different cache sets.
 constexpr Index row_stride(Index width) { return (ceil_div(width * 4, kLine) | 1) * (kLine / 4); }
 
+inline std::size_t addressable(Index bytes) {
+  if (bytes < 0 || bytes > PTRDIFF_MAX) throw std::bad_alloc();
+  return bytes;
+}
+
 // Memory that is kept from call to call, so that a repeated call allocates nothing.
 template <class T>
 class Buffer {
@@ -31,7 +36,7 @@ class Buffer {
     if (count <= capacity_) return;
     data_.reset();
     capacity_ = 0;
-    const std::size_t bytes = count * sizeof(T) + kLine;
+    const std::size_t bytes = addressable(count * sizeof(T) + kLine);
     data_.reset(static_cast<T*>(::operator new(bytes, std::align_val_t(kLine))));
     std::memset(data_.get(), 0, bytes);
     capacity_ = count;

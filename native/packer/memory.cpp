@@ -30,7 +30,7 @@ void Arena::reserve(Index bytes) {
     return;
   }
 #endif
-  block_.reset(std::calloc(bytes + kLine, 1), [](void* start) { std::free(start); });
+  block_.reset(std::calloc(addressable(bytes + kLine), 1), [](void* start) { std::free(start); });
   if (!block_) throw std::bad_alloc();
   next_ = aligned(block_.get(), kLine);
 }
