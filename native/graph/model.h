@@ -14,6 +14,7 @@ class Model {
   Model(const Graph& graph, std::vector<Runner> parts, const Kernels& kernels);
 
   const Graph& graph() const { return graph_; }
+  const Kernels& kernels() const { return kernels_; }
 
   // There is one of `inputs` for each of the graph's. Throws std::invalid_argument if their shapes do not fit.
   // The plans of recent shapes are kept, so a repeated call allocates nothing.

@@ -76,6 +76,9 @@ LEANLSTM_API void leanlstm_model_free(leanlstm_model* model);
 /* The checksum of its file, as 64 hexadecimal digits. It lasts as long as the model. */
 LEANLSTM_API const char* leanlstm_model_digest(const leanlstm_model* model);
 
+/* The name of the instruction set that its kernels use, such as "avx2". */
+LEANLSTM_API const char* leanlstm_model_instruction_set(const leanlstm_model* model);
+
 LEANLSTM_API size_t leanlstm_input_count(const leanlstm_model* model);
 LEANLSTM_API size_t leanlstm_output_count(const leanlstm_model* model);
 /* NULL past the last one. A port lasts as long as its model. */

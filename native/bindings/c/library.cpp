@@ -215,6 +215,10 @@ void leanlstm_model_free(leanlstm_model* model) { delete model; }
 
 const char* leanlstm_model_digest(const leanlstm_model* model) { return model ? model->saved->digest().c_str() : ""; }
 
+const char* leanlstm_model_instruction_set(const leanlstm_model* model) {
+  return model ? model->saved->model().kernels().name : "";
+}
+
 size_t leanlstm_input_count(const leanlstm_model* model) { return model ? model->inputs.size() : 0; }
 
 size_t leanlstm_output_count(const leanlstm_model* model) { return model ? model->outputs.size() : 0; }
