@@ -17,8 +17,8 @@
 
 namespace leanlstm {
 namespace tables {
-extern const Kernels portable, portable8, portable16, avx2, avx512bw, neon, neondot;
-extern const IntegerKernels avxvnni, avxvnni_evex, avx512;
+extern const Kernels portable, portable8, portable16, avx2, avx512bw, neon, neondot, simd128;
+extern const IntegerKernels avxvnni, avxvnni_evex, avx512, relaxed, relaxed_signed;
 }  // namespace tables
 
 namespace {
@@ -27,7 +27,7 @@ template <const IntegerKernels& own>
 const Kernels* extended(const Kernels& base) {
   static Kernels all = base;
   all.name = own.name, all.multiply = own.multiply, all.row_product = own.row_product;
-  all.start_groups = own.start_groups;
+  all.start_groups = own.start_groups, all.widens_bytes = false;
   return &all;
 }
 
@@ -76,6 +76,29 @@ bool has_dot_product() {
 }
 #endif
 
+#ifdef LEANLSTM_WITH_RELAXED
+// Multiplies every level by weights at the format's limits. A host without relaxed SIMD fails too; see
+// js/src/engine.js.
+bool is_exact(const IntegerKernels& kernels) {
+  constexpr std::int8_t kWeights[4][kQuad] = {
+      {127, 1, -127, -1}, {-64, -64, -1, -127}, {64, 64, 1, 127}, {127, -127, 3, -5}};
+  constexpr std::int32_t kSums[] = {0, -256, 256, -2};
+  constexpr float kOnes[] = {1, 1, 1, 1};
+  std::int32_t starts[4];
+  for (int lane = 0; lane < 4; ++lane) starts[lane] = -kLevelOffset * kSums[lane];
+  const Factor factor{Precision::int8, kQuad, 4, kWeights, kOnes, starts, nullptr, nullptr, nullptr, nullptr, 0};
+  for (int level = -127; level <= 127; ++level) {
+    const std::uint8_t byte = level + kLevelOffset, quad[] = {byte, byte, byte, byte};
+    float found[4];
+    kernels.multiply({&factor, {quad, 0, kOnes}, 1, 0, 1, false, {}, found, 0});
+    for (int lane = 0; lane < 4; ++lane) {
+      if (found[lane] != level * kSums[lane]) return false;
+    }
+  }
+  return true;
+}
+#endif
+
 }  // namespace
 
 const std::vector<InstructionSet>& instruction_sets() {
@@ -89,7 +112,14 @@ const std::vector<InstructionSet>& instruction_sets() {
 #ifdef LEANLSTM_WITH_AVXVNNI_EVEX
       {extended<tables::avxvnni_evex>(tables::avx2), Features().avx512_vnni, true},
 #endif
+#ifdef LEANLSTM_WITH_PORTABLE
       {&tables::portable, true, false},
+#endif
+#ifdef LEANLSTM_WITH_RELAXED
+      {&tables::simd128, true, false},
+      {extended<tables::relaxed>(tables::simd128), is_exact(tables::relaxed), false},
+      {extended<tables::relaxed_signed>(tables::simd128), is_exact(tables::relaxed_signed), false},
+#endif
 #ifdef LEANLSTM_WITH_AVX2
       {&tables::avx2, Features().avx2, false},
 #endif

@@ -1,4 +1,5 @@
-// As kernels.cpp, for an instruction set that only adds VNNI to another. That halves the size of the library.
+// As kernels.cpp, for an instruction set that only adds a dot product of bytes to another. That halves the size of the
+// library.
 #include LEANLSTM_SIMD
 // The vector operations come first; the kernels are written in them.
 #include "gemm/products.h"

@@ -26,7 +26,7 @@ Layout layout_in(Form form) {
 }
 
 Layout layout(Precision precision, Form form) {
-  if (precision == Precision::int4) return form == Form::sparse ? kSparseLayout<SparseInt4> : kInt4Layout;
+  if (precision == Precision::int4) return layout_in<SparseInt4>(form);
   if (precision == Precision::int16) return kDenseLayout<Int16>;
   return precision == Precision::int8 ? layout_in<Int8>(form) : layout_in<Float32>(form);
 }
@@ -39,6 +39,8 @@ namespace leanlstm::tables {
 extern const Kernels LEANLSTM_ISA;
 const Kernels LEANLSTM_ISA = {LEANLSTM_NAME(LEANLSTM_ISA),
                               kLanes,
+                              Float16::kVectorBytes == sizeof(Floats),
+                              kWidensBytes,
                               round_rows<round_to>,
                               round_rows<round_finely_to>,
                               spread_row,

@@ -274,6 +274,9 @@ struct CellKernels {
 struct Kernels {
   const char* name;
   Index lanes;
+  // Whether it holds float16 as float32, and int8 and int4 as 16 bits, since widening them in every product would be
+  // slower than float32. The latter are then of int8: each vector of quads is one of their even inputs and one of odd.
+  bool widens_halves, widens_bytes;
   // Rounds `count` rows to int8 and, except on Arm, adds kLevelOffset. `levels` is written in whole vectors.
   void (*round_rows)(const RowMajor& rows, Index count, std::uint8_t* levels, Index levels_stride, float* scales);
   // The same for an int16 factor: two bytes a level, and no offset.

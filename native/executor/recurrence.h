@@ -45,8 +45,8 @@ struct Cell {
   bool is_narrow() const {
     const Factor& factor = recurrent.factors[0];
     return hidden <= kNarrowUnits && recurrent.factors.size() == 1 && !factor.first_blocks &&
-           factor.precision != Precision::int4 && later.empty() && gate.empty() && projection.empty() &&
-           shared.empty() && !variant;
+           factor.precision != Precision::int4 && lower.empty() && later.empty() && gate.empty() &&
+           projection.empty() && shared.empty() && !variant;
   }
 };
 

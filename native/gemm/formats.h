@@ -33,21 +33,33 @@ constexpr bool kIsTransposed = false;
 template <>
 constexpr bool kIsTransposed<Transposed> = true;
 
+#ifdef LEANLSTM_WIDENS_HALVES
+using Float16 = Float32;
+#else
 struct Float16 : Float32 {
   static constexpr Index kVectorBytes = 2 * kLanes;
   static LEANLSTM_INLINE Floats weights(const char* from) { return load_halves(from); }
 };
+#endif
+
+#ifdef LEANLSTM_WIDENS_BYTES
+using Quads = Quad;
+#else
+using Quads = Ints;
+#endif
 
 struct Int8 {
   using Sum = Ints;
   static constexpr bool kInteger = true;
-  static constexpr Index kVectorBytes = 4 * kLanes;
-  static LEANLSTM_INLINE Ints weights(const char* from) { return load<Ints>(from); }
+  static constexpr Index kVectorBytes = sizeof(Quads);
+  static LEANLSTM_INLINE Quads weights(const char* from) { return load<Quads>(from); }
   static LEANLSTM_INLINE Quad input(const char* from) { return splat_quad(from); }
-  static LEANLSTM_INLINE Sum add(Sum sum, Ints w, Quad x) { return add_dot(sum, w, x); }
+  static LEANLSTM_INLINE Sum add(Sum sum, Quads w, Quad x) { return add_dot(sum, w, x); }
 };
 
 struct Int16 : Int8 {
+  static constexpr Index kVectorBytes = 4 * kLanes;
+  static LEANLSTM_INLINE Ints weights(const char* from) { return load<Ints>(from); }
   static LEANLSTM_INLINE Ints input(const char* from) { return load<std::int32_t>(from) + Ints{}; }
   static LEANLSTM_INLINE Sum add(Sum sum, Ints w, Ints x) { return add_pairs(sum, w, x); }
 };

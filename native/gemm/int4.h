@@ -16,8 +16,6 @@ LEANLSTM_INLINE Ints load_steps(const void* from) { return __builtin_convertvect
 LEANLSTM_INLINE Ints add_group(Ints sums, Ints group, Ints steps) { return joined(sums, group * steps); }
 #endif
 
-constexpr Layout kInt4Layout{kLanes, false, kPanelWidth, kOctet, kOctet};
-
 constexpr Index kGroupOctets = kGroup / kOctet;
 // The unpacking fills the CPU's window, which then sees too few loads. So a lone row fetches kLead bytes ahead in a
 // factor of kFar bytes or more, unless it is warm; from a cache, that would cost a tenth of the speed.

@@ -2,9 +2,11 @@
 #pragma once
 
 #include "gemm/cp.h"
-#include "gemm/int4.h"
 #include "gemm/one_row.h"
 #include "gemm/sparse.h"
+#ifndef LEANLSTM_WIDENS_BYTES
+#include "gemm/int4.h"
+#endif
 
 namespace leanlstm {
 #ifdef LEANLSTM_BASE
@@ -14,6 +16,13 @@ extern const Kernels LEANLSTM_BASE;
 #endif
 
 namespace {
+
+#ifdef LEANLSTM_WIDENS_BYTES
+constexpr bool kWidensBytes = true;
+constexpr decltype(nullptr) start_groups = nullptr;
+#else
+constexpr bool kWidensBytes = false;
+#endif
 
 template <class Format>
 void multiply_in(const Product& p) {
@@ -25,8 +34,10 @@ void multiply(const Product& p) {
   const Precision precision = p.factor->precision;
   if (precision == Precision::int8) return multiply_in<Int8>(p);
   if (precision == Precision::int16) return multiply_dense<Int16>(p);
+#ifndef LEANLSTM_WIDENS_BYTES
   if (precision == Precision::int4)
     return p.factor->first_blocks ? multiply_sparse<SparseInt4>(p) : multiply_nibbles(p);
+#endif
 #ifdef LEANLSTM_BASE
   tables::LEANLSTM_BASE.multiply(p);
 #else

@@ -1,5 +1,7 @@
 #include "packer/packer.h"
 
+#include <cmath>
+
 namespace leanlstm {
 namespace {
 
@@ -15,6 +17,20 @@ void set_level(char* nibbles, Index index, int level) {
 }
 
 int upper_level(int weight) { return (weight + 8) >> 4; }
+
+// Of finite values. Subnormal floats take no part, as they may be flushed.
+float widened(std::uint16_t half) {
+  const int exponent = half >> 10 & 31, fraction = half & 1023;
+  const float size = exponent ? float((1024 + fraction) * (Index(1) << (exponent - 1))) : fraction;
+  return (half >> 15 ? -size : size) * 0x1p-24f;
+}
+
+std::uint16_t narrowed(float value) {
+  std::uint32_t bits;
+  std::memcpy(&bits, &value, sizeof bits);
+  const std::uint32_t size = bits & 0x7fffffff;
+  return (bits >> 16 & 0x8000) | (size < 113 << 23 ? int(std::abs(value) * 0x1p24f) : (size >> 13) - (112 << 10));
+}
 
 }  // namespace
 
@@ -48,6 +64,7 @@ class Packer::Placement {
   Precision precision;  // of the packed weights
   Layout layout;
   Gates gates;
+  Index wide_lanes;                                            // 0, unless the kernels widen bytes
   std::shared_ptr<const std::vector<Index>> chosen = nullptr;  // the order, if only some rows are packed
 
   // The gates share the rows of CP.
@@ -113,11 +130,28 @@ class Packer::Placement {
     }
   }
 
-  // Calls visit(stored index, packed index) for each weight of int4.
+  // The packed index of one weight of a quad of integers.
+  Index in_quad(Index packed, Index at) const {
+    if (!wide_lanes) return packed + at * (precision == Precision::int4 ? 2 : 1);
+    const Index lane = packed / kQuad & (wide_lanes - 1);
+    return packed - 2 * lane + at % 2 * 2 * wide_lanes + at / 2;
+  }
+
+  void set_integer(char* weights, Index index, int value) const {
+    if (precision == Precision::int4) return set_level(weights, index, value);
+    wide_lanes ? void(reinterpret_cast<std::int16_t*>(weights)[index] = value) : void(weights[index] = char(value));
+  }
+
+  int integer(const char* weights, Index index) const {
+    if (precision == Precision::int4) return level_at(weights, index);
+    return wide_lanes ? reinterpret_cast<const std::int16_t*>(weights)[index] : std::int8_t(weights[index]);
+  }
+
+  // Calls visit(stored index, packed index, the index of its step) for each weight of int8 or int4.
   template <class Visit>
-  void each_nibble(const Visit& visit) const {
-    each_term([&](Index, Index, Index, Index stored, Index packed, Index count) {
-      for (Index at = 0; at < count; ++at) visit(stored + at, packed + 2 * at);
+  void each_integer(const Visit& visit) const {
+    each_term([&, groups = shape.groups()](Index, Index row, Index input, Index stored, Index packed, Index count) {
+      for (Index at = 0; at < count; ++at) visit(stored + at, in_quad(packed, at), row * groups + input / kGroup);
     });
   }
 
@@ -138,7 +172,10 @@ class Packer::Placement {
 };
 
 Packer::Placement Packer::place(const stored::Matrix& matrix, Precision precision, Gates gates) {
-  return {matrix, precision, kernels_.layout(precision, matrix.form), gates};
+  if (precision == Precision::float16 && kernels_.widens_halves) precision = Precision::float32;
+  if (precision == Precision::int4 && kernels_.widens_bytes) precision = Precision::int8;
+  return {matrix, precision, kernels_.layout(precision, matrix.form), gates,
+          kernels_.widens_bytes ? kernels_.lanes : 0};
 }
 
 // All but the weights, their steps and their starts.
@@ -179,19 +216,23 @@ Factor Packer::begin(const stored::Matrix& matrix, const Placement& placement) {
   return factor;
 }
 
-template <class T>
-const T* Packer::as_stored(const stored::Matrix& matrix, const Placement& placement) {
-  T* weights = zeros<T>(placement.end_of(placement.panels()));
+template <class Stored, class Packed>
+const Packed* Packer::as_stored(const stored::Matrix& matrix, const Placement& placement) {
+  Packed* weights = zeros<Packed>(placement.end_of(placement.panels()));
   if (!weights) return nullptr;
   placement.each_term(
-      [weights, data = matrix.values->data](Index, Index, Index, Index stored, Index packed, Index count) {
-        for (Index at = 0; at < count; ++at)
-          std::memcpy(weights + packed + at, data + (stored + at) * sizeof(T), sizeof(T));
+      [weights, &values = *matrix.values](Index, Index, Index, Index stored, Index packed, Index count) {
+        for (Index at = 0; at < count; ++at) {
+          const Stored value = values.template at<Stored>(stored + at);
+          weights[packed + at] = sizeof(Stored) == sizeof(Packed) ? value : widened(value);
+        }
       });
   on_unpacking(matrix, placement, [=](const Placement& placement, char* data) {
     placement.each_term([=](Index, Index, Index, Index stored, Index packed, Index count) {
-      for (Index at = 0; at < count; ++at)
-        std::memcpy(data + (stored + at) * sizeof(T), weights + packed + at, sizeof(T));
+      for (Index at = 0; at < count; ++at) {
+        const Stored value = sizeof(Stored) == sizeof(Packed) ? weights[packed + at] : narrowed(weights[packed + at]);
+        std::memcpy(data + (stored + at) * sizeof value, &value, sizeof value);
+      }
     });
   });
   return weights;
@@ -201,20 +242,22 @@ const T* Packer::as_stored(const stored::Matrix& matrix, const Placement& placem
 template <class Level>
 char* Packer::integers(const Placement& placement, const Array* steps, const Level& level, Factor& factor) {
   const bool halves = placement.precision == Precision::int4;
-  const Index size = placement.end_of(placement.panels()) / (1 + halves), groups = placement.shape.groups();
+  const Index count = placement.end_of(placement.panels()), groups = placement.shape.groups();
+  const Index size = halves ? count / 2 : placement.wide_lanes ? 2 * count : count;
   char* weights = zeros<char>(size);
   auto* starts = zeros<std::int32_t>(placement.order().size());
   factor.weights = weights, factor.starts = starts;
   if (!weights) return nullptr;
   if (halves) std::fill_n(weights, size, kZeroLevels);
   placement.each_term([=](Index place, Index row, Index input, Index stored, Index packed, Index count) {
+    const int step = steps ? steps->at<std::int8_t>(row * groups + input / kGroup) : 1;
     int sum = 0;
     for (Index at = 0; at < count; ++at) {
       const int found = level(stored + at);
-      halves ? set_level(weights, packed + 2 * at, found) : void(weights[packed + at] = char(found));
+      placement.set_integer(weights, placement.in_quad(packed, at), halves ? found : found * step);
       sum += found;
     }
-    starts[place] -= kLevelOffset * sum * (steps ? steps->at<std::int8_t>(row * groups + input / kGroup) : 1);
+    starts[place] -= kLevelOffset * sum * step;
   });
   return weights;
 }
@@ -254,23 +297,26 @@ Factor Packer::placed(const stored::Matrix& matrix, const Placement& placement) 
   if (matrix.precision == Precision::float32) {
     factor.weights = as_stored<float>(matrix, placement);
   } else if (matrix.precision == Precision::float16) {
-    factor.weights = as_stored<std::uint16_t>(matrix, placement);
+    factor.weights = kernels_.widens_halves
+                         ? static_cast<const void*>(as_stored<std::uint16_t, float>(matrix, placement))
+                         : as_stored<std::uint16_t>(matrix, placement);
   } else if (matrix.precision == Precision::int16) {
     factor.weights = as_stored<std::int16_t>(matrix, placement);
     factor.starts = zeros<std::int32_t>(placement.order().size());
   } else if (matrix.precision == Precision::int8) {
     const char* weights = integers(placement, nullptr, [=](Index at) { return std::int8_t(stored[at]); }, factor);
     on_unpacking(matrix, placement, [=](const Placement& placement, char* data) {
-      placement.each_term([=](Index, Index, Index, Index from, Index packed, Index count) {
-        count == kQuad ? std::memcpy(data + from, weights + packed, kQuad)
-                       : std::memcpy(data + from, weights + packed, count);
-      });
+      placement.each_integer([&](Index from, Index packed, Index) { data[from] = placement.integer(weights, packed); });
     });
   } else {
     const char* weights = integers(placement, matrix.steps, [=](Index at) { return level_at(stored, at); }, factor);
-    if (matrix.steps) factor.steps = steps(*matrix.steps, placement);
+    const char* applied = matrix.steps && kernels_.widens_bytes ? copy(*matrix.steps) : nullptr;
+    if (matrix.steps && !kernels_.widens_bytes) factor.steps = steps(*matrix.steps, placement);
     on_unpacking(matrix, placement, [=](const Placement& placement, char* data) {
-      placement.each_nibble([=](Index from, Index packed) { set_level(data, from, level_at(weights, packed)); });
+      placement.each_integer([&](Index from, Index packed, Index step) {
+        const int weight = placement.integer(weights, packed);
+        set_level(data, from, applied ? weight / std::int8_t(applied[step]) : weight);
+      });
     });
   }
   return factor;
@@ -289,8 +335,9 @@ std::pair<Factor, Factor> Packer::planes(const stored::Matrix& matrix, Gates gat
   const char* low =
       integers(placement, nullptr, [=](Index at) { return stored[at] - 16 * upper_level(stored[at]); }, lower);
   on_unpacking(*matrix.values, [=](char* data) {
-    placement.each_nibble(
-        [=](Index at, Index packed) { data[at] = char(16 * level_at(high, packed) + level_at(low, packed)); });
+    placement.each_integer([&](Index at, Index packed, Index) {
+      data[at] = char(16 * placement.integer(high, packed) + placement.integer(low, packed));
+    });
   });
   return {upper, lower};
 }

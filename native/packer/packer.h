@@ -65,8 +65,8 @@ class Packer {
   Placement place(const stored::Matrix& matrix, Precision precision, Gates gates);
   Factor placed(const stored::Matrix& matrix, const Placement& placement);
   Factor begin(const stored::Matrix& matrix, const Placement& placement);
-  template <class T>
-  const T* as_stored(const stored::Matrix& matrix, const Placement& placement);
+  template <class Stored, class Packed = Stored>
+  const Packed* as_stored(const stored::Matrix& matrix, const Placement& placement);
   template <class Level>
   char* integers(const Placement& placement, const Array* steps, const Level& level, Factor& factor);
   const char* steps(const Array& array, const Placement& placement);

@@ -1,6 +1,13 @@
-// Any CPU. At 8 and 16 lanes it takes the tile shapes of AVX2 and AVX-512, so that a CPU without
-// those can still test them.
+// Any CPU, and WebAssembly. At 8 and 16 lanes it takes the tile shapes and the layouts of AVX2 and AVX-512, so that a
+// CPU without those can still test them.
 #pragma once
+
+#if defined(__wasm_simd128__)
+#include <wasm_simd128.h>
+#elif defined(__SSE2__) && LEANLSTM_LANES == 4
+#include <emmintrin.h>
+#define LEANLSTM_SSE2
+#endif
 
 namespace leanlstm {
 namespace {
@@ -35,20 +42,34 @@ LEANLSTM_INLINE Vector in_register(Vector x) {
 
 LEANLSTM_INLINE Floats load_first(const float* from, Index count) {
   Floats value{};
-  for (Index lane = 0; lane < count; ++lane) value[lane] = from[lane];
+  LEANLSTM_UNROLLED(int lane = 0; lane < kLanes; ++lane) {
+    if (lane < count) value[lane] = from[lane];
+  }
   return value;
 }
 
+#if LEANLSTM_LANES == 4
+#define LEANLSTM_WIDENS_HALVES
+#else
 // For finite halves. The subnormal ones take their own route, since subnormal floats are flushed.
 LEANLSTM_INLINE Floats load_halves(const void* from) {
   const Ints bits = __builtin_convertvector(load<Halves>(from), Ints), size = bits & 0x7fff;
   const Floats value = size < 0x400 ? to_floats(size) * 0x1p-24f : Floats((size << 13) + (112 << 23));
   return Floats(Bits(value) | Bits(bits & 0x8000) << 16);
 }
+#endif
 
 LEANLSTM_INLINE Ints to_nearest(Floats x) { return Ints(Bits(x + 0x1.8p23f) - Bits(splat(0x1.8p23f))); }
 LEANLSTM_INLINE Ints load_bytes(const void* from) { return __builtin_convertvector(load<Bytes>(from), Ints); }
+
+#ifdef LEANLSTM_SSE2
+LEANLSTM_INLINE __m128i as_shorts(Ints x) { return _mm_packs_epi32(__m128i(x), __m128i(x)); }
+LEANLSTM_INLINE void store_shorts(void* to, Ints x) { store(to, as_shorts(x)[0]); }
+LEANLSTM_INLINE void store_bytes(void* to, Ints x) { store(to, Ints(_mm_packus_epi16(as_shorts(x), as_shorts(x)))[0]); }
+#else
+LEANLSTM_INLINE void store_shorts(void* to, Ints x) { store(to, __builtin_convertvector(x, Halves)); }
 LEANLSTM_INLINE void store_bytes(void* to, Ints x) { store(to, __builtin_convertvector(x, Bytes)); }
+#endif
 
 LEANLSTM_INLINE std::int32_t largest_lane(Ints x) {
   std::int32_t result = x[0];
@@ -89,12 +110,19 @@ LEANLSTM_INLINE Index keep_reaching(Floats x, float threshold, Index first, floa
   return count;
 }
 
-LEANLSTM_INLINE void store_shorts(void* to, Ints x) { store(to, __builtin_convertvector(x, Halves)); }
 LEANLSTM_INLINE Ints add_pairs(Ints sums, Ints weights, Ints x) {
+#if defined(__wasm_simd128__)
+  return wasm_i32x4_add(sums, wasm_i32x4_dot_i16x8(weights, x));
+#elif defined(LEANLSTM_SSE2)
+  asm("paddd %1, %0" : "+x"(sums) : "x"(_mm_madd_epi16(__m128i(weights), __m128i(x))));  // or GCC regroups and spills
+  return sums;
+#else
   const auto low = [](Ints pairs) { return Ints(Bits(pairs) << 16) >> 16; };
-  return sums + low(weights) * low(x) + (weights >> 16) * (x >> 16);
+  return Ints(Bits(sums) + Bits(low(weights) * low(x) + (weights >> 16) * (x >> 16)));
+#endif
 }
 
+#ifndef LEANLSTM_HAS_OWN_DOT
 // Four bytes a lane, widened to the 16 bits that every vector unit can multiply.
 struct Quad {
   Shorts even, odd;
@@ -105,10 +133,23 @@ LEANLSTM_INLINE Quad splat_quad(const void* from) {
   return {Shorts(bytes & 255), Shorts(bytes >> 8)};
 }
 
-LEANLSTM_INLINE Ints add_dot(Ints sums, Ints weights, Quad x) {
-  const Shorts pairs = (Shorts(ShortBits(weights) << 8) >> 8) * x.even + (Shorts(weights) >> 8) * x.odd;
-  return Ints(Bits(sums) + Bits((Ints(Bits(pairs) << 16) >> 16) + (Ints(pairs) >> 16)));
+#if defined(__wasm_simd128__)
+#define LEANLSTM_WIDENS_BYTES
+LEANLSTM_INLINE Ints add_dot(Ints sums, Quad weights, Quad x) {
+  return add_pairs(add_pairs(sums, Ints(weights.even), Ints(x.even)), Ints(weights.odd), Ints(x.odd));
 }
+#else
+LEANLSTM_INLINE Ints add_dot(Ints sums, Ints weights, Quad x) {
+  const Shorts even = Shorts(ShortBits(weights) << 8) >> 8, odd = Shorts(weights) >> 8;
+#ifdef LEANLSTM_SSE2
+  return add_pairs(add_pairs(sums, Ints(even), Ints(x.even)), Ints(odd), Ints(x.odd));
+#else
+  const Shorts pairs = even * x.even + odd * x.odd;
+  return Ints(Bits(sums) + Bits((Ints(Bits(pairs) << 16) >> 16) + (Ints(pairs) >> 16)));
+#endif
+}
+#endif
+#endif
 
 }  // namespace
 }  // namespace leanlstm
