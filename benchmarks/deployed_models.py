@@ -16,6 +16,7 @@ from types import ModuleType
 from typing import Any
 from unittest import mock
 
+import numpy as np
 from report import heading, table, write_into
 
 import leanlstm
@@ -39,6 +40,20 @@ def open_cases(parser: argparse.ArgumentParser, folder: Path) -> ModuleType:
         parser.error(f"{folder / 'real_models.py'} is missing")
     sys.path.insert(0, str(folder))
     return import_module("real_models")
+
+
+def run_clip(model: leanlstm.Model, clip: list[dict[str, np.ndarray]]) -> list[Any]:
+    """What each call gives that is not state."""
+    carried = model.state.values()
+    call = model.stream(**{name: clip[0][name] for name in carried}) if carried else model
+    return [call(**{name: x for name, x in feeds.items() if name not in carried}) for feeds in clip]
+
+
+def outputs_of(model: leanlstm.Model, clips: list[Any]) -> dict[str, np.ndarray]:
+    """Each of those over all the clips."""
+    names = [port.name for port in model.outputs if port.name not in model.state]
+    calls = [each if names[1:] else [each] for clip in clips for each in run_clip(model, clip)]
+    return {name: np.concatenate([each[at].ravel() for each in calls]) for at, name in enumerate(names)}
 
 
 def measure(cases: ModuleType, name: str, minutes: float, out: Path | None) -> Any:
