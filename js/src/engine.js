@@ -1,39 +1,18 @@
-// One instance of the C library, with its own memory. An AudioWorklet has no fetch, atob or TextDecoder, so the module
-// is part of the source, and nothing here needs those.
-
-import { base64, relaxedOffsets } from "./wasm.js";
+// One instance of the C library, with its own memory.
 
 const STATUSES = ["OK", "INVALID_ARGUMENT", "CANNOT_READ", "INVALID_FILE", "OUT_OF_MEMORY", "INTERNAL_ERROR"];
-const DIGITS = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
-const BITSELECT_AND_NOP = [0xfd, 0x52, 0x01];
 const MOST_BYTES = 2 ** 31 - 1;
+const RELAXED_DOT = [0xfd, 0x93, 0x02], BITSELECT_AND_NOP = [0xfd, 0x52, 0x01];
+// A module of one function: unreachable, and then that instruction.
+const PROBE = [0, 97, 115, 109, 1, 0, 0, 0, 1, 5, 1, 96, 0, 1, 123, 3, 2, 1, 0, 10, 8, 1, 6, 0, 0, ...RELAXED_DOT, 11];
 
-let compiled;
-
-function decoded(text) {
-  const values = new Uint8Array(128);
-  for (let at = 0; at < DIGITS.length; at++) values[DIGITS.charCodeAt(at)] = at;
-  const bytes = new Uint8Array(text.length * 0.75);
-  for (let at = 0, to = 0; at < text.length; at += 4) {
-    const high = (values[text.charCodeAt(at)] << 6) | values[text.charCodeAt(at + 1)];
-    const low = (values[text.charCodeAt(at + 2)] << 6) | values[text.charCodeAt(at + 3)];
-    bytes[to++] = high >> 4;
-    bytes[to++] = (high << 4) | (low >> 8);
-    bytes[to++] = low;
-  }
-  return bytes.subarray(0, bytes.length - text.endsWith("=") - text.endsWith("=="));
-}
-
-// A host without relaxed SIMD refuses the whole module. There, another instruction of the same type takes the place of
-// the relaxed one. The engine's test of those kernels then fails, and it uses the plain ones.
-async function compile() {
-  const bytes = decoded(base64);
-  try {
-    return await WebAssembly.compile(bytes);
-  } catch {
+// A host without relaxed SIMD would refuse the whole module. There, another instruction of the same type takes the place
+// of the relaxed one. The engine's test of those kernels then fails, and it uses the plain ones.
+export function compile(bytes, relaxedOffsets) {
+  if (!WebAssembly.validate(new Uint8Array(PROBE))) {
     for (const offset of relaxedOffsets) bytes.set(BITSELECT_AND_NOP, offset);
-    return WebAssembly.compile(bytes);
   }
+  return WebAssembly.compile(bytes);
 }
 
 export function failure(code, message) {
@@ -44,10 +23,10 @@ export class Engine {
   #staged = 0;
   #stagedBytes = 0;
 
-  static async create() {
+  static async create(module) {
     const engine = new Engine();
     const noEnvironment = (count, size) => (engine.words[count >> 2] = engine.words[size >> 2] = 0);
-    const { exports } = await WebAssembly.instantiate(await (compiled ??= compile()), {
+    const { exports } = await WebAssembly.instantiate(module, {
       env: { emscripten_notify_memory_growth: () => engine.#view() },
       // Only worker threads read the clock, and there are none.
       wasi_snapshot_preview1: { environ_sizes_get: noEnvironment, environ_get: () => 0, clock_time_get: () => 0 },
@@ -94,6 +73,7 @@ export class Engine {
     return this.words[this.result >> 2];
   }
 
+  // An AudioWorklet has no TextDecoder.
   text(address) {
     return decodeURIComponent(hex(this.bytes.subarray(address, this.bytes.indexOf(0, address)), "%"));
   }

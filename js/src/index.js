@@ -1,27 +1,22 @@
-import { failure } from "./engine.js";
-import { Model } from "./model.js";
+// The engine is part of the source, since an AudioWorklet cannot fetch it, and so that bundlers need no setting.
 
-async function download(url) {
-  // An import of "node:fs" would trouble bundlers.
-  const files = globalThis.process?.getBuiltinModule?.("node:fs/promises");
-  if (files && !/^(https?|data|blob):/.test(url)) return files.readFile(url.startsWith("file:") ? new URL(url) : url);
-  if (!globalThis.fetch) throw new Error("there is no fetch here, so pass the bytes");
-  const response = await fetch(url);
-  if (!response.ok) throw new Error(`the server answered ${response.status}`);
-  return new Uint8Array(await response.arrayBuffer());
+import { loader } from "./loading.js";
+import { base64, relaxedOffsets } from "./wasm.js";
+
+const DIGITS = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
+
+// An AudioWorklet has no atob either.
+function decoded(text) {
+  const values = new Uint8Array(128), bytes = new Uint8Array(text.length * 0.75);
+  for (let at = 0; at < DIGITS.length; at++) values[DIGITS.charCodeAt(at)] = at;
+  for (let at = 0, to = 0; at < text.length; at += 4) {
+    const high = (values[text.charCodeAt(at)] << 6) | values[text.charCodeAt(at + 1)];
+    const low = (values[text.charCodeAt(at + 2)] << 6) | values[text.charCodeAt(at + 3)];
+    bytes[to++] = high >> 4;
+    bytes[to++] = (high << 4) | (low >> 8);
+    bytes[to++] = low;
+  }
+  return bytes.subarray(0, bytes.length - text.endsWith("=") - text.endsWith("=="));
 }
 
-async function bytesOf(source) {
-  if (ArrayBuffer.isView(source)) return new Uint8Array(source.buffer, source.byteOffset, source.byteLength).slice();
-  if (source?.[Symbol.toStringTag]?.endsWith("ArrayBuffer")) return new Uint8Array(source).slice();
-  if (source?.arrayBuffer) return new Uint8Array(await source.arrayBuffer());
-  const url = source?.href ?? source;
-  if (typeof url !== "string") throw new TypeError("load takes the bytes of a saved Model, or its URL");
-  return download(url).catch((cause) => {
-    throw Object.assign(failure("CANNOT_READ", `cannot read ${url}: ${cause.message}`), { cause });
-  });
-}
-
-export async function load(source) {
-  return Model.of(await bytesOf(source));
-}
+export const load = loader(() => [decoded(base64), relaxedOffsets]);

@@ -149,8 +149,8 @@ class Stream {
 export class Model {
   #loaded;
 
-  static async of(bytes) {
-    return new Model(new Loaded(await Engine.create(), bytes));
+  static async of(module, bytes) {
+    return new Model(new Loaded(await Engine.create(module), bytes));
   }
 
   constructor(loaded) {
