@@ -87,7 +87,7 @@ def test_inspect_reads_each_kind_of_saved_file_as_the_command_does(capsys):
 def whole_session():
     leanlstm.save(leanlstm.accelerate("model.onnx", include="*"), "nodes.safetensors")
     nodes = leanlstm.load("nodes.safetensors", like="model.onnx")
-    return Session(onnx.ModelProto.FromString(nodes.graph), nodes.parts, placement=WHOLE)
+    return Session(nodes.read_graph(), nodes.parts, placement=WHOLE)
 
 
 @pytest.mark.parametrize("make", [whole_session, lambda: leanlstm.accelerate("model.onnx", include="*")])

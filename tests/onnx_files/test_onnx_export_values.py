@@ -154,7 +154,7 @@ def test_a_session_is_checked_with_ragged_lengths(path, monkeypatch):
     from leanlstm.formats.onnx import export, standard
 
     def without_lengths(graph, network, x, lengths, h, c):
-        return write(graph, network, x, "", h, c)
+        return write(graph, network, x, None, h, c)
 
     source, write = path.with_name("source.onnx"), standard.write_network
     model = Model(lambda m, x, n: m.packed(x, n)[0])

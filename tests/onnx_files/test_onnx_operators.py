@@ -8,6 +8,7 @@ from onnx_cases import assert_same, noise, saved, value
 
 import leanlstm
 from leanlstm.formats.onnx.importer import import_graph
+from leanlstm.formats.onnx.reading import read_model
 from leanlstm.runtime import PackedGraph
 
 X, ROW = noise(2, 5, 37), noise(37)
@@ -128,7 +129,7 @@ def one_operator(operator, fed, constant, attributes):
 @pytest.mark.parametrize("case", CASES, ids=[case[0] for case in CASES])
 def test_an_operator(case):
     feeds, model, expected = one_operator(*case)
-    assert_as_expected(import_graph(model, {}), feeds, expected)
+    assert_as_expected(import_graph(read_model(model), {}), feeds, expected)
 
 
 def random_step(g, rng, x, shape):
@@ -180,7 +181,7 @@ def random_graphs():
             names.append(g("Identity", random_step(g, rng, names[-1], list(shape))))
             shape = finished(g, feeds, names[-1:])[1][0].shape
         model, expected = finished(g, feeds, [names[-1], names[len(names) // 2 - 1]])
-        found.append((import_graph(model, {}), feeds, expected))
+        found.append((import_graph(read_model(model), {}), feeds, expected))
     return found
 
 
@@ -192,7 +193,7 @@ def test_random_graphs(random_graphs, isa):
 def test_the_kernels_of_each_instruction_set(isa):
     for case in [each for each in CASES if each[0] in ("Exp", "Sqrt", "Sigmoid", "Tanh", "ReduceSum", "MatMul")]:
         feeds, model, expected = one_operator(*case)
-        assert_as_expected(import_graph(model, {}), feeds, expected)
+        assert_as_expected(import_graph(read_model(model), {}), feeds, expected)
 
 
 def test_a_branch_follows_the_values_of_an_input(tmp_path):
@@ -226,7 +227,7 @@ def test_an_unknown_attribute_is_refused():
     _, model, _ = one_operator("Tanh", [X], [], {})
     model.graph.node[0].attribute.append(helper.make_attribute("slope", 2.0))
     with pytest.raises(ValueError, match="does not know its attribute slope"):
-        import_graph(model, {})
+        import_graph(read_model(model), {})
 
 
 def test_a_shape_may_depend_on_floats(tmp_path):
@@ -239,4 +240,4 @@ def test_a_shape_may_depend_on_floats(tmp_path):
 def test_a_huge_shape_is_refused_before_any_memory_is_taken():
     _, model, _ = one_operator("Expand", [ROW, np.array([1, 1])], [], {})
     with pytest.raises(ValueError, match=r"more than 2\^31 values"):
-        PackedGraph.of(import_graph(model, {})).run({"x0": ROW, "x1": np.array([2**30, 1])})
+        PackedGraph.of(import_graph(read_model(model), {})).run({"x0": ROW, "x1": np.array([2**30, 1])})

@@ -10,6 +10,7 @@ from onnx_cases import assert_same, noise
 from leanlstm import Recipe, _native
 from leanlstm.compress import rewrite_part
 from leanlstm.formats.onnx.importer import import_graph
+from leanlstm.formats.onnx.reading import read_model
 from leanlstm.graph import reference
 from leanlstm.graph.passes import simplified
 from leanlstm.runtime import PackedGraph
@@ -43,7 +44,7 @@ def random_stacks():
         y = g("PRelu", y, noise(channels, *[1] * axes))
         y, _ = random_layer(g, rng, g("Add", y, g("Tanh", y)), channels, axes)
         model, expected = finished(g, feeds, [y], 19)
-        found.append((simplified(import_graph(model, {})), feeds, expected))
+        found.append((simplified(import_graph(read_model(model), {})), feeds, expected))
     return found
 
 
@@ -62,7 +63,7 @@ def one_convolution(channels, outputs, shape, size=3, **options):
     g, feeds = Drawn(), {"x": noise(shape[0], channels, *shape[1:])}
     weights = matrix(outputs, channels // options.get("group", 1), size, size), noise(outputs)
     model, expected = finished(g, feeds, [g("Relu", g("Conv", "x", *weights, **options))])
-    return import_graph(model, {}), feeds, expected
+    return import_graph(read_model(model), {}), feeds, expected
 
 
 @pytest.mark.parametrize(

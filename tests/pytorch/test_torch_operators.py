@@ -41,6 +41,7 @@ EXPORTED_BY_PYTORCH = {"windows", "convolve", "depthwise", "pool_sum", "pool_lar
 @pytest.mark.parametrize("name", OPERATORS)
 def test_an_operator_in_the_engine_and_in_onnx(name):
     onnxruntime = pytest.importorskip("onnxruntime")
+    from leanlstm.formats.onnx.protos import serialised
     from leanlstm.formats.onnx.writer import model_of, standard_layer
 
     torch.manual_seed(0)
@@ -48,7 +49,7 @@ def test_an_operator_in_the_engine_and_in_onnx(name):
     graph = Capture(module, call_of(1, 7)).for_engine(thorough=False)
     assert_right(module, PackedGraph.of(graph).run)
     if all(node.op not in EXPORTED_BY_PYTORCH for node in graph.body.walk()):
-        session = onnxruntime.InferenceSession(model_of(graph, standard_layer).SerializeToString())
+        session = onnxruntime.InferenceSession(serialised(model_of(graph, standard_layer)))
         assert_right(
             module, lambda feeds: session.run(None, {each.name: feeds[each.name] for each in session.get_inputs()})
         )

@@ -1,4 +1,4 @@
-"""ONNX files in and out. Importing this package imports onnx and onnxruntime, and never torch."""
+"""ONNX files in and out. Importing this package imports onnx, onnx_ir and onnxruntime, and never torch."""
 
 import os
 
@@ -6,9 +6,11 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # read as ONNX Runtime load
 
 try:
     import onnx as _onnx  # noqa: F401
+    import onnx_ir as _onnx_ir  # noqa: F401
     import onnxruntime as _onnxruntime
 except ModuleNotFoundError as error:
-    raise ModuleNotFoundError(f"ONNX files need {error.name}: pip install onnx onnxruntime", name=error.name) from None
+    message = f"ONNX files need {error.name}: pip install onnx onnx-ir onnxruntime"
+    raise ModuleNotFoundError(message, name=error.name) from None
 
 from leanlstm.formats.onnx.conversion import accelerate, inspect
 from leanlstm.formats.onnx.export import export_network, export_session

@@ -9,10 +9,11 @@ from leanlstm.core import Network, Part, Recipe
 from leanlstm.core.patterns import Patterns
 from leanlstm.formats.onnx import node_timing
 from leanlstm.formats.onnx.export import made_up_trials
-from leanlstm.formats.onnx.graphs import fixed_sizes
+from leanlstm.formats.onnx.graphs import described, fixed_sizes
 from leanlstm.formats.onnx.long_inputs import long_inputs
 from leanlstm.formats.onnx.nodes import is_quantised
 from leanlstm.formats.onnx.placement import best_session
+from leanlstm.formats.onnx.protos import holders, serialised
 from leanlstm.formats.onnx.reading import Source
 from leanlstm.formats.onnx.session import NODES, Session
 from leanlstm.formats.onnx.survey import Survey, survey
@@ -42,9 +43,10 @@ def accelerate(
     networks |= {name: part for name, part in parts.items() if isinstance(part, Network)}
     if wider is not None and linear:  # it may be the linear layers that gain
         return found.session(parts, threads, wider.placement)
-    sizes = fixed_sizes(found.model) if include is None else {}
+    values = described(found.model) if include is None else {}
     for name, target in found.targets.items() if include is None else ():
-        speed = node_timing.speed_up(found.model, target, networks[name], sizes.get(target.node.input[0], []), threads)
+        sizes = fixed_sizes(values.get(x.name)) if (x := target.node.inputs[0]) else []
+        speed = node_timing.speed_up(found.model, target, networks[name], sizes, threads)
         if speed < LEAST_SPEED_UP:
             skipped[name] = (
                 f"is left to ONNX Runtime, as the engine ran at {speed:.2f} times its speed; include= forces it"
@@ -85,6 +87,6 @@ def inspect(model: Source | Session) -> Inspection:
     found = survey(model)
     entries = []
     for name, target in found.targets.items():
-        notes = (f"lies inside {', '.join(target.inside)}",) if target.inside else ()
+        notes = (f"lies inside {', '.join(holders(target.node))}",) if holders(target.node) else ()
         entries.append(Entry(name, kind_of(target.network), None, False, dense_bytes(target.network), 0, notes))
-    return Inspection(tuple(entries), found.skipped, found.model.ByteSize(), "the ONNX graph")
+    return Inspection(tuple(entries), found.skipped, len(serialised(found.model)), "the ONNX graph")

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 import onnx
-from onnx import ModelProto, numpy_helper
+import onnx_ir as ir
 
 from leanlstm.calls.agreement import Trial, first_failure, skips_work, unrounded
 from leanlstm.calls.feeds import Feeder, Feeds, Input, inputs_of
@@ -18,6 +18,7 @@ from leanlstm.calls.sessions import Runnable
 from leanlstm.core import Network, State
 from leanlstm.core.format.atomic import PathLike, write_atomically
 from leanlstm.formats.onnx.graphs import copied
+from leanlstm.formats.onnx.protos import serialised
 from leanlstm.formats.onnx.session import Session
 from leanlstm.formats.onnx.standard import graph_of_network, graph_of_session
 from leanlstm.graph.reference import Nudge
@@ -32,7 +33,7 @@ def export_session(session: Session, path: PathLike, sample: Any) -> None:
     """Its linear layers are written with the float32 weights that the session's ONNX graph still holds."""
     parts = session.parts
     exact = Session(
-        ModelProto.FromString(session.graph),
+        session.read_graph(),
         {name: unrounded(parts[name]) for name in session.slots},
         options=session.options,
     )
@@ -79,27 +80,27 @@ def export_network(network: Network, path: PathLike, sample: Any) -> None:
     write_checked(graph_of_network(network), path, trials)
 
 
-def write_checked(model: ModelProto, path: PathLike, trials: Iterable[Trial], options: Any = None) -> None:
+def write_checked(model: ir.Model, path: PathLike, trials: Iterable[Trial], options: Any = None) -> None:
     try:
-        onnx.checker.check_model(model, full_check=True)
+        onnx.checker.check_model(serialised(model), full_check=True)
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
         raise ValueError(f"nothing was written, as the graph fails ONNX's checker: {error}") from None
     write_atomically(path, check_file(model, trials, options))
 
 
-def check_file(model: ModelProto, trials: Iterable[Trial], options: Any = None) -> bytes:
+def check_file(model: ir.Model, trials: Iterable[Trial], options: Any = None) -> bytes:
     """The content of its file, once that has passed the trials."""
     session = Session(model, options=options)
-    inputs, names = {each.name for each in model.graph.input}, [each.name for each in model.graph.output]
+    inputs, names = {each.name for each in model.graph.inputs}, [str(each.name) for each in model.graph.outputs]
 
     def run(on: Session, feeds: Feeds) -> Sequence[Any]:
         return on.call({name: value for name, value in feeds.items() if name in inputs})
 
     def nearby(feeds: Feeds, nudge: Nudge) -> Sequence[Any]:
         other = copied(model)
-        for each in other.graph.initializer:
-            if each.data_type == onnx.TensorProto.FLOAT and each.dims:
-                each.CopyFrom(numpy_helper.from_array(nudge(numpy_helper.to_array(each)), each.name))
+        for each in other.graph.initializers.values():
+            if (tensor := each.const_value) is not None and tensor.dtype == ir.DataType.FLOAT and tensor.shape.dims:
+                each.const_value = ir.Tensor(nudge(tensor.numpy()))
         return run(Session(other, options=options), feeds)
 
     if failure := first_failure(names, partial(run, session), nearby, trials, "the file"):

@@ -1,139 +1,132 @@
-"""Walks and edits graphs, with the subgraphs of If, Loop and Scan."""
+"""Asks about graphs and copies them, where onnx_ir has no call for it.
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+Copies share their tensors, types and attributes, so replace one of those, and never change it.
+"""
+
+import copy
+import weakref
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import Any
 
-import onnx
-from google.protobuf.message import Message
-from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, helper
+import onnx_ir as ir
+from onnx import numpy_helper
+from onnx_ir.passes.common import ShapeInferencePass
 
-Scope: TypeAlias = Mapping[str, NodeProto | TensorProto | None]
-"""What makes each value that a node can see. None stands for an input."""
-
-STANDARD_DOMAINS = ("", "ai.onnx")
-M = TypeVar("M", bound=Message)
+from leanlstm.core.arrays import Array
+from leanlstm.runtime.onnx_slot import DOMAIN
 
 
-class Placed(NamedTuple):
-    """`inside` lists the operators whose subgraphs hold the node, the outermost first."""
-
-    node: NodeProto
-    graph: GraphProto
-    scope: Scope
-    inside: tuple[str, ...]
-
-    def is_standard(self, *operators: str) -> bool:
-        return self.node.domain in STANDARD_DOMAINS and self.node.op_type in operators
+def is_standard(node: ir.Node, *operators: str) -> bool:
+    return not node.domain and node.op_type in operators
 
 
-def walk(graph: GraphProto, outer: Scope | None = None, inside: tuple[str, ...] = ()) -> Iterator[Placed]:
-    own: dict[str, Any] = {each.name: None for each in graph.input}
-    own |= {each.name: each for each in graph.initializer if not (inside and each.name in own)}
-    own |= {name: node for node in graph.node for name in node.output}
-    own |= dict.fromkeys(own.keys() & (outer or {}).keys())  # a name with two meanings is not followed
-    scope = {**(outer or {}), **own}
-    for node in graph.node:
-        yield Placed(node, graph, scope, inside)
-        for inner in subgraphs(node):
-            yield from walk(inner, scope, (*inside, node.op_type))
+def own_nodes(model: ir.Model) -> list[ir.Node]:
+    return [node for node in model.graph.all_nodes() if node.domain == DOMAIN]
 
 
-def fields_of(message: Message, kind: type[M]) -> Iterator[M]:
-    """Wherever they are: in initializers, sparse ones, attributes, subgraphs and functions."""
-    if isinstance(message, kind):
-        yield message
-    elif not isinstance(message, TensorProto | ValueInfoProto if kind is TensorProto else TensorProto):
-        for field, value in message.ListFields():
-            for inner in () if field.message_type is None else [value] if isinstance(value, Message) else value:
-                yield from fields_of(inner, kind)
+def initializers(model: ir.Model) -> list[ir.Value]:
+    return [each for graph in model.graphs() for each in graph.initializers.values()]
 
 
-def subgraphs(node: NodeProto) -> list[GraphProto]:
-    return [g for each in node.attribute for g in ([each.g] if each.type == AttributeProto.GRAPH else each.graphs)]
+def opset_of(model: ir.Model | ir.Function) -> int:
+    return max(model.opset_imports.get(domain, 0) for domain in ("", "ai.onnx"))
 
 
-def attributes(node: NodeProto) -> dict[str, Any]:
-    return {each.name: helper.get_attribute_value(each) for each in node.attribute}
+def attributes(node: ir.Node) -> dict[str, Any]:
+    return {key: list(one.value) if isinstance(one.value, tuple) else one.value for key, one in node.attributes.items()}
 
 
-def padded(names: Sequence[str], count: int) -> list[str]:
-    """Inputs and outputs that are left out at the end, as the empty names that stand for them elsewhere."""
-    return [*names, *[""] * (count - len(names))]
+def to_array(tensor: Any) -> Array:
+    """onnx_ir would give zeros for a tensor whose data is missing."""
+    return numpy_helper.to_array(tensor.raw) if isinstance(tensor, ir.TensorProtoTensor) else tensor.numpy()
 
 
-def splice(graph: GraphProto, node: NodeProto, before: Iterable[NodeProto], after: Iterable[NodeProto]) -> None:
-    place = next(index for index, each in enumerate(graph.node) if each is node)
-    for offset, each in enumerate(after, place + 1):
-        graph.node.insert(offset, each)
-    for offset, each in enumerate(before, place):
-        graph.node.insert(offset, each)
+def subgraphs(node: ir.Node) -> list[ir.Graph]:
+    return [each.value for each in node.attributes.values() if each.type == ir.AttributeType.GRAPH]
 
 
-def needed_for(graph: GraphProto, names: Iterable[str]) -> list[NodeProto]:
-    """The nodes that these values depend on."""
-    # ONNX Runtime also takes nodes that are out of order, so one pass from the end is not enough.
-    makers = {name: node for node in graph.node for name in node.output if name}
-    waiting = list(needed := set(names))
-    while waiting:
-        if (node := makers.get(waiting.pop())) is not None:
-            waiting += (fresh := reads(node) - needed)
-            needed |= fresh
-    return [node for node in graph.node if any(name in needed for name in node.output if name)]
+def nested(node: ir.Node) -> list[ir.Node]:
+    """It, and all the nodes inside it."""
+    return [node, *(inner for graph in subgraphs(node) for inner in graph.all_nodes())]
 
 
-def drop_unused(graph: GraphProto, *, outermost: bool = True) -> None:
-    """Removes the nodes and initializers that no output depends on."""
-    for inner in (inner for each in graph.node for inner in subgraphs(each)):
-        drop_unused(inner, outermost=False)
-    outputs = [each.name for each in graph.output]
-    needed = set(outputs).union(*map(reads, needed_for(graph, outputs)))
-    unused = {each.name for each in graph.initializer} - needed
-    _keep(graph.node, [any(name in needed for name in node.output if name) for node in graph.node])
-    _keep(graph.initializer, [each.name not in unused for each in graph.initializer])
-    _keep(graph.value_info, [each.name in needed for each in graph.value_info])
-    if outermost:
-        _keep(graph.input, [each.name not in unused for each in graph.input])
-
-
-def alone(like: ModelProto, graph: GraphProto) -> ModelProto:
-    """A model of `graph`, in the operator sets of `like`."""
-    return helper.make_model(graph, opset_imports=like.opset_import, ir_version=max(like.ir_version, 4))
-
-
-def opset_of(model: ModelProto | onnx.FunctionProto) -> int:
-    return max((each.version for each in model.opset_import if each.domain in STANDARD_DOMAINS), default=0)
-
-
-def copied(model: ModelProto) -> ModelProto:
-    other = ModelProto()
-    other.CopyFrom(model)
-    return other
-
-
-def described(model: ModelProto) -> dict[str, ValueInfoProto]:
-    """What is declared or can be inferred of each value."""
-    with suppress(onnx.shape_inference.InferenceError, onnx.checker.ValidationError, RuntimeError, ValueError):
-        model = onnx.shape_inference.infer_shapes(model)
-    graphs = {id(placed.graph): placed.graph for placed in walk(model.graph)}.values()
-    return {each.name: each for graph in graphs for each in (*graph.output, *graph.input, *graph.value_info)}
-
-
-def fixed_sizes(model: ModelProto) -> dict[str, list[int]]:
-    """The sizes of each value, with 0 where the graph leaves one open."""
-    shapes = {name: each.type.tensor_type.shape for name, each in described(model).items()}
-    return {name: [max(size.dim_value, 0) for size in shape.dim] for name, shape in shapes.items()}
-
-
-def reads(node: NodeProto) -> set[str]:
+def reads(node: ir.Node) -> set[ir.Value]:
     """With what its subgraphs read, from inside or outside."""
-    names = set(node.input)
-    for graph in subgraphs(node):
-        names.update((each.name for each in graph.output), *map(reads, graph.node))
-    return names
+    return {value for each in nested(node) for value in each.inputs if value}
 
 
-def _keep(items: Any, flags: list[bool]) -> None:
-    for index in reversed(range(len(flags))):
-        if not flags[index]:
-            del items[index]
+def needed_for(graph: ir.Graph, values: Iterable[ir.Value]) -> list[ir.Node]:
+    """Those of its nodes that these values depend on."""
+    needed, found = set(values), []
+    for node in reversed(graph):
+        if not needed.isdisjoint(node.outputs):
+            needed |= reads(node)
+            found.append(node)
+    return found[::-1]
+
+
+def set_inputs(node: ir.Node, values: Sequence[ir.Value | None]) -> None:
+    node.resize_inputs(len(values))
+    for at, value in enumerate(values):
+        node.replace_input_with(at, value)
+
+
+def drop_unused(model: ir.Model) -> None:
+    """onnx_ir's pass keeps what an unused subgraph reads, and cuts off inputs that our operator must be given."""
+    for graph in reversed(list(model.graphs())):
+        unused = set(graph).difference(needed_for(graph, graph.outputs))
+        for node in (inner for each in unused for inner in nested(each)):
+            node.resize_inputs(0)
+        graph.remove(unused)
+        for name, value in list(graph.initializers.items()):
+            if not (value.uses() or value.is_graph_output()):
+                del graph.initializers[name]
+                if value.is_graph_input() and graph is model.graph:
+                    graph.inputs.remove(value)
+
+
+def with_graph(like: ir.Model, graph: ir.Graph) -> ir.Model:
+    """A model of `graph`, which loses its tensors when that model is freed.
+
+    Nodes and values refer to each other, so the weights would otherwise wait for a full run of the garbage collector.
+    """
+    model = copy.copy(like)
+    model.graph = graph
+    graph.opset_imports.update(like.opset_imports)
+    weakref.finalize(model, _release, list(graph.all_nodes()), [*graph.inputs, *initializers(model)]).atexit = False
+    return model
+
+
+def _release(nodes: list[ir.Node], values: list[ir.Value]) -> None:
+    for node in nodes:
+        node.attributes.clear()
+    for value in values:
+        value.const_value = None
+
+
+def copied(model: ir.Model) -> ir.Model:
+    # A value that nothing makes counts as an outer one, and is left for ONNX Runtime to name.
+    return with_graph(model, model.graph.clone(allow_outer_scope_values=True))
+
+
+def cut(like: ir.Model, view: ir.GraphView, types: Sequence[ir.DataType | None]) -> ir.Model:
+    """A copy of some of its nodes, whose inputs and then outputs have these types and any shape."""
+    model = with_graph(like, view.clone())
+    model.ir_version = max(like.ir_version, 4)
+    for value, dtype in zip((*model.graph.inputs, *model.graph.outputs), types, strict=True):
+        value.type, value.shape = None if dtype is None else ir.TensorType(dtype), None
+    return model
+
+
+def described(model: ir.Model) -> dict[str | None, ir.Value]:
+    """Values with the type and shape that is declared or can be inferred for each name, if it is a tensor's."""
+    with suppress(RuntimeError):
+        ShapeInferencePass(check_type=False, strict_mode=False, data_prop=False).call(model := copied(model))
+    values = ir.convenience.create_value_mapping(model.graph)
+    return {name: value for name, value in values.items() if isinstance(value.type, ir.TensorType)}
+
+
+def fixed_sizes(value: ir.Value | None) -> list[int | None]:
+    """None where the graph leaves one open."""
+    return [size if isinstance(size, int) and size >= 0 else None for size in (value and value.shape) or ()]

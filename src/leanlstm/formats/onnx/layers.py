@@ -6,11 +6,12 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from onnx_ir import Value
 
 from leanlstm.core import Cell, Network
 from leanlstm.core.arrays import Array
 from leanlstm.core.variant import PEEPHOLES, Variant
-from leanlstm.formats.onnx.builder import Builder
+from leanlstm.formats.onnx.builder import Builder, Input
 from leanlstm.formats.onnx.nodes import DIRECTIONS, FROM_ONNX_PEEPHOLES, OPERATORS, Operator
 from leanlstm.formats.onnx.products import matrices_of, multiply, padding_matrix
 from leanlstm.formats.onnx.scanned import SPELLINGS, parameters_of, write_scan
@@ -23,17 +24,17 @@ HONOURED = {
 }
 
 
-def write_network(graph: Builder, network: Network, x: str, lengths: str, *first: str) -> list[str]:
+def write_network(graph: Builder, network: Network, x: Value, lengths: Input, *first: Input) -> list[Value]:
     """As a recurrent node, whose y is (steps, directions, batch, width). The state covers every layer."""
     _refuse_unknown_options(network)
     if lengths and network.repeats_output:  # without lengths no step is masked, so the option changes nothing
         raise ValueError("a network with repeats_output cannot take sequence_lens, past which ONNX puts out zeros")
-    ends: list[list[str]] = []
+    ends: list[list[Value]] = []
     done, stacked = 0, network.layers[1:] or network.spare_layers
     for layer in network.layers:
         if done:
             x = side_by_side(graph, x, len(network.layers[len(ends) - 1]))
-        state = [graph.pick(half, np.arange(len(layer)) + done, 0) if stacked else half for half in first]
+        state = [graph.pick(half, np.arange(len(layer)) + done, 0) if half and stacked else half for half in first]
         x, *last = _write_layer(graph, layer, x, lengths, *state, pad=len(ends) == len(network.layers) - 1)
         ends.append(last)
         done += len(layer)
@@ -43,10 +44,10 @@ def write_network(graph: Builder, network: Network, x: str, lengths: str, *first
     if network.processing_order:
         last_step, before_the_first, axis, stride = (graph.integers([n]) for n in (-1, np.iinfo(np.int64).min, 0, -1))
         x = graph.add("Slice", x, last_step, before_the_first, axis, stride)
-    return [x, *(graph.join(list(halves), 0) for halves in zip(*ends, strict=True))]
+    return [x, *(graph.join(halves, 0) for halves in zip(*ends, strict=True))]
 
 
-def side_by_side(graph: Builder, y: str, directions: int) -> str:
+def side_by_side(graph: Builder, y: Value, directions: int) -> Value:
     """From a recurrent node's output to (steps, batch, directions x width)."""
     if directions == 1:
         return graph.add("Squeeze", y, graph.integers([1]))
@@ -62,23 +63,25 @@ def _refuse_unknown_options(network: Network) -> None:
                 raise ValueError(f"a network with {field.name}={getattr(holder, field.name)!r} has no form in ONNX")
 
 
-def _write_layer(graph: Builder, layer: Sequence[Cell], x: str, lengths: str, *state: str, pad: bool) -> list[str]:
+def _write_layer(
+    graph: Builder, layer: Sequence[Cell], x: Value, lengths: Input, *state: Input, pad: bool
+) -> list[Value]:
     if _fit_one_node(layer):
         return _write_node(graph, layer, x, lengths, *state)
     ways = []
     for way, cell in enumerate(layer):
-        own = [graph.pick(half, [way], 0) if layer[1:] else half for half in state]
+        own = [graph.pick(half, [way], 0) if half and layer[1:] else half for half in state]
         if cell.units is not None:
-            own = [graph.pick(half, cell.places, 2) for half in own]
-        y, *own = _write_cell(graph, cell, x, lengths, *own)
+            own = [half and graph.pick(half, cell.places, 2) for half in own]
+        y, *last = _write_cell(graph, cell, x, lengths, *own)
         if cell.units is not None:
-            own = [_padded_state(graph, cell, half) for half in own]
+            last = [_padded_state(graph, cell, half) for half in last]
             y = multiply(graph, y, [padding_matrix(cell.places, cell.width)]) if pad else y
-        ways.append((y, *own))
-    return [graph.join(list(values), int(index == 0)) for index, values in enumerate(zip(*ways, strict=True))]
+        ways.append((y, *last))
+    return [graph.join(values, int(index == 0)) for index, values in enumerate(zip(*ways, strict=True))]
 
 
-def _padded_state(graph: Builder, cell: Cell, half: str) -> str:
+def _padded_state(graph: Builder, cell: Cell, half: Value) -> Value:
     """Not by a product, which a quantiser would round, and the error be carried from call to call."""
     matrix = padding_matrix(cell.places, cell.width)
     return graph.add("Mul", graph.pick(half, matrix.argmax(1), 2), graph.floats(matrix.sum(1)))
@@ -91,7 +94,7 @@ def _fit_one_node(layer: Sequence[Cell]) -> bool:
     )
 
 
-def _write_cell(graph: Builder, cell: Cell, x: str, lengths: str, h: str, *c: str) -> list[str]:
+def _write_cell(graph: Builder, cell: Cell, x: Value, lengths: Input, h: Input, *c: Input) -> list[Value]:
     # With a projection folded in, the node's state is h before its projection, which a given h does not tell.
     if cell.gate is not None or (cell.projection is not None and h):
         return write_scan(graph, cell, x, lengths, h, *c)
@@ -101,7 +104,7 @@ def _write_cell(graph: Builder, cell: Cell, x: str, lengths: str, h: str, *c: st
     return [y, h, *last]
 
 
-def _write_node(graph: Builder, cells: Sequence[Cell], x: str, lengths: str, *state: str) -> list[str]:
+def _write_node(graph: Builder, cells: Sequence[Cell], x: Value, lengths: Input, *state: Input) -> list[Value]:
     """Of an input map in two factors, `x` has passed the first."""
     hidden, kind, variants = cells[0].hidden, cells[0].kind, [cell.effective_variant for cell in cells]
     operator = OPERATORS[kind.family]
@@ -111,7 +114,7 @@ def _write_node(graph: Builder, cells: Sequence[Cell], x: str, lengths: str, *st
         graph.floats([ordered(_recurrent_matrix(cell)) for cell in cells]),
         graph.floats([np.concatenate([ordered(bias) for bias in cell.bias_pair]) for cell in cells]),
     ]
-    peepholes = ""
+    peepholes = None
     if any(each.peepholes is not None for each in variants):
         rows = [np.zeros((PEEPHOLES, hidden)) if each.peepholes is None else each.peepholes for each in variants]
         peepholes = graph.floats([each[np.argsort(FROM_ONNX_PEEPHOLES)].ravel() for each in rows])

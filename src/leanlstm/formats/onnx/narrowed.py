@@ -6,30 +6,30 @@ They stand in for the units that were removed, so the graph's own weights no lon
 from collections.abc import Mapping
 
 import numpy as np
-from onnx import ModelProto, helper, numpy_helper
+import onnx_ir as ir
 
 from leanlstm.compress.narrow import widened
 from leanlstm.core import Affine, Part
-from leanlstm.formats.onnx.graphs import attributes, walk
+
+PLAIN: dict[str, dict[str, float]] = {"Conv": {"group": 1}, "Gemm": {"alpha": 1.0, "transB": 0}}
 
 
 def write_narrowed(
-    model: ModelProto, nodes: Mapping[str, tuple[str, tuple[int, ...]]], parts: Mapping[str, Part]
+    model: ir.Model, nodes: Mapping[str | None, tuple[str, tuple[int, ...]]], parts: Mapping[str, Part]
 ) -> None:
     """`nodes` are an importer's `linear_nodes`. No node changes its place."""
-    for node in [each.node for each in walk(model.graph) if each.node.output and each.node.output[0] in nodes]:
-        name, shape = nodes[node.output[0]]
-        part, stored = parts.get(name), f"leanlstm/narrowed/{node.output[0]}"
-        if not isinstance(part, Affine) or part.units is None or node.input[1] == stored:
+    for node in [each for each in model.graph.all_nodes() if each.outputs and each.outputs[0].name in nodes]:
+        name, shape = nodes[node.outputs[0].name]
+        part, stored = parts.get(name), f"leanlstm/narrowed/{node.outputs[0].name}"
+        if not isinstance(part, Affine) or part.units is None or (node.inputs[1] and node.inputs[1].name) == stored:
             continue
-        wide, given = widened(part), attributes(node)
+        wide = widened(part)
         assert isinstance(wide, Affine)
         weights = wide.map.dense().T
         if node.op_type == "Conv":
-            weights, given["group"] = np.moveaxis(weights.T.reshape(shape[0], *shape[2:], -1), -1, 1), 1
-        elif node.op_type == "Gemm":
-            given |= {"alpha": 1.0, "transB": 0}
-        del node.attribute[:]
-        node.attribute.extend(helper.make_attribute(*each) for each in given.items())
-        node.input[1] = stored
-        model.graph.initializer.append(numpy_helper.from_array(np.ascontiguousarray(weights, np.float32), stored))
+            weights = np.moveaxis(weights.T.reshape(shape[0], *shape[2:], -1), -1, 1)
+        for each in ir.convenience.convert_attributes(PLAIN.get(node.op_type, {})):
+            node.attributes.add(each)
+        value = ir.Value(name=stored, const_value=ir.Tensor(np.ascontiguousarray(weights, np.float32)))
+        model.graph.initializers.add(value)
+        node.replace_input_with(1, value)

@@ -3,10 +3,11 @@
 from functools import partial
 
 import numpy as np
-from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
+import onnx_ir as ir
 
 from leanlstm.core import Network
-from leanlstm.formats.onnx.graphs import alone
+from leanlstm.formats.onnx.builder import Builder, float_value
+from leanlstm.formats.onnx.graphs import with_graph
 from leanlstm.formats.onnx.nodes import INPUTS, SCALES
 from leanlstm.formats.onnx.session import Session
 from leanlstm.formats.onnx.survey import Survey, Target
@@ -16,18 +17,14 @@ SECONDS = 0.05
 USUAL_STEPS, MOST_STEPS, MOST_ROWS = 16, 64, 64  # the first, where the graph leaves the length open
 
 
-def speed_up(model: ModelProto, target: Target, network: Network, sizes: list[int], threads: int) -> float:
+def speed_up(model: ir.Model, target: Target, network: Network, sizes: list[int | None], threads: int) -> float:
     """How many times as fast as the original node `network` runs, on an X of about these `sizes`."""
-    node = NodeProto(op_type=target.node.op_type, name="node", output=["Y"], attribute=target.node.attribute)
-    node.domain = target.node.domain
-    node.input.extend(role if role == "X" or role in target.weights else "" for role in INPUTS + SCALES)
-    while not node.input[-1]:  # a GRU or an RNN takes fewer
-        node.input.pop()
-    weights = [numpy_helper.from_array(values, role) for role, values in target.weights.items()]
-    x = helper.make_tensor_value_info("X", TensorProto.FLOAT, None)
-    single = Survey(
-        alone(model, helper.make_graph([node], "one", [x], [ValueInfoProto(name="Y")], weights)), {"node": target}, {}
-    )
+    b, x = Builder("one"), float_value("X")
+    weights = [b.constant(target.weights[role]) if role in target.weights else None for role in (INPUTS + SCALES)[1:]]
+    y = b.add(target.node.op_type, x, *weights, **target.node.attributes)
+    b.nodes[0].name, b.nodes[0].domain = "node", target.node.domain
+    single = Survey(with_graph(model, b.graph("one", [x], [y])), {"node": target}, {})
+    single.model.ir_version = max(model.ir_version, 4)
     try:
         theirs = Session(single.model, threads=threads)
     except ValueError:

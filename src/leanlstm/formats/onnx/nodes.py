@@ -4,18 +4,19 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from onnx import NodeProto, helper
+import onnx_ir as ir
 
 from leanlstm.core import Cell, Kind, LinearMap, Network
 from leanlstm.core.arrays import Array
 from leanlstm.core.cells import GRU, GRU_RESET_FIRST, LSTM, RNN_RELU, RNN_TANH
 from leanlstm.core.variant import ACTIVATIONS, Activation, Variant
-from leanlstm.formats.onnx.graphs import Placed, attributes, padded, splice
+from leanlstm.formats.onnx.builder import Builder
+from leanlstm.formats.onnx.graphs import attributes, is_standard
 
 INPUTS = ("X", "W", "R", "B", "sequence_lens", "initial_h", "initial_c", "P")
 SCALES = ("W_scale", "W_zero_point", "R_scale", "R_zero_point")  # the further inputs of a quantised node
 WEIGHTS = ("W", "R", "B", "P", *SCALES)
-DIRECTIONS = {b"forward": [False], b"reverse": [True], b"bidirectional": [False, True]}
+DIRECTIONS = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
 KNOWN = {"activation_alpha", "activation_beta", "activations", "clip", "direction", "hidden_size"}
 FROM_ONNX_PEEPHOLES = [0, 2, 1]
 
@@ -50,37 +51,37 @@ PARAMETERS: dict[str, tuple[float | None, ...]] = {
 }
 
 
-def is_recurrent(placed: Placed) -> bool:
-    return placed.is_standard(*OPERATORS) or is_quantised(placed.node)
+def is_recurrent(node: ir.Node) -> bool:
+    return is_standard(node, *OPERATORS) or is_quantised(node)
 
 
-def is_quantised(node: NodeProto) -> bool:
+def is_quantised(node: ir.Node) -> bool:
     """Whether it is the LSTM that ONNX Runtime's `quantize_dynamic` writes."""
     return (node.domain, node.op_type) == ("com.microsoft", "DynamicQuantizeLSTM")
 
 
-def inputs_of(node: NodeProto) -> dict[str, str]:
-    """The names of the values that it is given, by their role."""
-    return {role: name for role, name in zip(INPUTS + SCALES, node.input, strict=False) if name}
+def inputs_of(node: ir.Node) -> dict[str, ir.Value]:
+    """The values that it is given, by their role."""
+    return {role: value for role, value in zip(INPUTS + SCALES, node.inputs, strict=False) if value}
 
 
-def network_of(node: NodeProto, weights: dict[str, Array]) -> Network:
+def network_of(node: ir.Node, weights: dict[str, Array]) -> Network:
     """Raises ValueError, with the reason, for a node that the engine cannot run."""
+    family, inputs = node.op_type, node.inputs
     if is_quantised(node):
-        standard = NodeProto(op_type="LSTM", input=node.input[: len(INPUTS)], attribute=node.attribute)
-        return network_of(standard, _dequantised(weights))
-    given, operator = attributes(node), OPERATORS[node.op_type]
+        family, inputs, weights = "LSTM", inputs[: len(INPUTS)], _dequantised(weights)
+    given, operator = attributes(node), OPERATORS[family]
     kind = operator.kinds[bool(given.pop(operator.switch, 0))]
-    if any(node.input[len(INPUTS) if kind is LSTM else INPUTS.index("initial_c") :]):
-        raise ValueError(f"it has more inputs than the standard's {node.op_type}")
+    if any(inputs[len(INPUTS) if kind is LSTM else INPUTS.index("initial_c") :]):
+        raise ValueError(f"it has more inputs than the standard's {family}")
     # ONNX Runtime leaves the names that begin with two underscores to tools.
     if unknown := {name for name in given.keys() - KNOWN - operator.attributes if not str(name).startswith("__")}:
         raise ValueError(f"it has the attribute {min(map(str, unknown))}, which leanlstm does not know")
-    if (ways := DIRECTIONS.get(given.get("direction", b"forward"))) is None:
+    if (ways := DIRECTIONS.get(given.get("direction", "forward"))) is None:
         raise ValueError(f"its direction is {given['direction']!r}, which the standard lacks")
     hidden = _checked_units(kind, weights, len(ways), given.get("hidden_size"))
-    if node.op_type == "RNN":  # its schema's default is two activations, and to ONNX Runtime a negative clip is none
-        if len(given.get("activations", ())) == len(DIRECTIONS[b"bidirectional"]):
+    if family == "RNN":  # its schema's default is two activations, and to ONNX Runtime a negative clip is none
+        if len(given.get("activations", ())) == len(DIRECTIONS["bidirectional"]):
             given["activations"] = given["activations"][: len(ways)]
         if given.get("clip", 0) < 0:
             del given["clip"]
@@ -102,23 +103,22 @@ def network_of(node: NodeProto, weights: dict[str, Array]) -> Network:
     return Network((tuple(cells),))
 
 
-def put_steps_first(placed: Placed, prefix: str) -> None:
-    """Turns a node of layout 1 into one of layout 0 between transposes. New values are named after `prefix`."""
-    node, layout = placed.node, next((each for each in placed.node.attribute if each.name == "layout"), None)
-    if layout is None or layout.i not in (0, 1):
+def put_steps_first(node: ir.Node) -> None:
+    """Turns a node of layout 1 into one of layout 0 between transposes."""
+    if attributes(node).get("layout") not in (0, 1) or not node.attributes.pop("layout").value:
         return
-    before, after = [], []
-    for index, name in enumerate(node.input if layout.i else ()):
-        if name and padded(INPUTS, index + 1)[index] in ("X", "initial_h", "initial_c"):
-            node.input[index] = f"{prefix}/in_{index}"
-            before.append(helper.make_node("Transpose", [name], [node.input[index]], perm=[1, 0, 2]))
-    for index, name in enumerate(node.output if layout.i else ()):
-        if name:
-            node.output[index] = f"{prefix}/out_{index}"
-            order = [1, 0, 2] if index else [2, 0, 1, 3]
-            after.append(helper.make_node("Transpose", [node.output[index]], [name], perm=order))
-    node.attribute.remove(layout)
-    splice(placed.graph, node, before, after)
+    b = Builder(f"leanlstm/{node.name}/layout")
+    for role, value in inputs_of(node).items():
+        if role in ("X", "initial_h", "initial_c"):
+            node.replace_input_with(INPUTS.index(role), b.add("Transpose", value, perm=[1, 0, 2]))
+            node.prepend(b.nodes.pop())
+    for index, value in enumerate(node.outputs):
+        if value.name:
+            turned = b.add("Transpose", value, perm=[1, 0, 2] if index else [2, 0, 1, 3])
+            transpose = b.nodes[-1]
+            b.replace(node, [value], [turned])
+            transpose.replace_input_with(0, value)  # the one user that keeps it
+            value.shape = None
 
 
 def _dequantised(weights: dict[str, Array]) -> dict[str, Array]:
@@ -149,7 +149,7 @@ def _checked_units(kind: Kind, weights: dict[str, Array], ways: int, declared: i
 
 
 def _activations(kind: Kind, given: dict[str, Any], ways: int) -> Sequence[Activation]:
-    names = [each.decode(errors="replace").lower() for each in given.get("activations", ())]
+    names = [each.lower() for each in given.get("activations", ())]
     if not names:
         return kind.activations * ways
     if len(names) != len(kind.activations) * ways:

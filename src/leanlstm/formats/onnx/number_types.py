@@ -1,119 +1,109 @@
 """Rewrites a model that computes in float16, or that was quantised, to compute in float32 with the same weights."""
 
-from collections import defaultdict
+from copy import deepcopy
+from typing import Any
 
 import numpy as np
-from onnx import ModelProto, NodeProto, TensorProto, TypeProto, helper, numpy_helper
+import onnx_ir as ir
 
-from leanlstm.formats.onnx.builder import Builder
+from leanlstm.formats.onnx.builder import Builder, Input
 from leanlstm.formats.onnx.constants import evaluate
-from leanlstm.formats.onnx.graphs import Placed, attributes, drop_unused, fields_of, padded, splice, walk
+from leanlstm.formats.onnx.graphs import attributes, drop_unused, is_standard, to_array
 
-HALF, FLOAT = TensorProto.FLOAT16, TensorProto.FLOAT
+HALF, FLOAT = ir.DataType.FLOAT16, ir.DataType.FLOAT
 MOVES = ("Transpose", "Reshape", "Squeeze", "Unsqueeze")  # that a quantiser leaves in integers
 IN_FLOATS = {"MatMulInteger": "MatMul", "ConvInteger": "Conv"}
 
 
-def widen(model: ModelProto, *, keep_ends: bool) -> None:
+def widen(model: ir.Model, *, keep_ends: bool) -> None:
     """With `keep_ends` it still takes and gives float16. Weights that are only stored in float16 are left so."""
-    graph, nodes = model.graph, [each.node for each in walk(model.graph)]
-    weights = {each.name for each in graph.initializer}
-    taken = [each for each in graph.input if each.type.tensor_type.elem_type == HALF and each.name not in weights]
-    given = [each for each in graph.output if each.type.tensor_type.elem_type == HALF]
-    types = [each for node in nodes for each in node.attribute if each.name in ("to", "dtype") and each.i == HALF]
+    graph, nodes = model.graph, list(model.graph.all_nodes())
+    taken = [each for each in graph.inputs if each.type == ir.TensorType(HALF) and not each.is_initializer()]
+    given = [each for each in graph.outputs if each.type == ir.TensorType(HALF)]
+    types = [(node, key) for node in nodes for key in ("to", "dtype") if attributes(node).get(key) == HALF]
     if not (taken or given or types):
         return
-    for attribute in types:
-        attribute.i = FLOAT
-    for tensor in [each for each in fields_of(model, TensorProto) if each.data_type == HALF]:
-        tensor.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(tensor).astype(np.float32), tensor.name))
-    for described in [each for each in fields_of(model, TypeProto.Tensor) if each.elem_type == HALF]:
-        described.elem_type = FLOAT
-    if not keep_ends:
-        return
-    inner = {each.name: f"leanlstm/float32/{each.name}" for each in (*taken, *given)}
-    for names in (each for node in nodes for each in (node.input, node.output)):
-        names[:] = [inner.get(name, name) for name in names]
-    for each in (*graph.value_info, *graph.initializer):
-        each.name = inner.get(each.name, each.name)
-    for each in (*taken, *given):
-        each.type.tensor_type.elem_type = HALF
-    for each in taken:
-        graph.node.insert(0, helper.make_node("Cast", [each.name], [inner[each.name]], to=FLOAT))
-    made = [each.name for each in given if each.name not in {port.name for port in taken}]
-    graph.node.extend(helper.make_node("Cast", [inner[name]], [name], to=HALF) for name in made)
+    for node, key in types:
+        node.attributes.add(ir.AttrInt64(key, FLOAT))
+    for node in nodes:
+        for each in [each for each in node.attributes.values() if each.type == ir.AttributeType.TENSOR]:
+            node.attributes.add(ir.AttrTensor(each.name, _widened(each.value)))
+    values = [each for inner in model.graphs() for each in (*inner.inputs, *inner.initializers.values())]
+    for value in (*values, *(each for node in nodes for each in node.outputs)):
+        value.const_value = None if value.const_value is None else _widened(value.const_value)
+        if not isinstance(value.type, ir.OpaqueType) and value.dtype == HALF:
+            value.type = deepcopy(value.type)
+            value.dtype = FLOAT
+    for value in taken if keep_ends else ():
+        users, inner = value.uses(), ir.Value(name=f"leanlstm/float32/{value.name}")
+        graph.insert_before(graph[0], ir.node("Cast", [value], {"to": FLOAT}, outputs=[inner]))
+        for node, at in users:
+            node.replace_input_with(at, inner)
+        value.dtype = HALF
+    for value in [each for each in dict.fromkeys(given) if keep_ends and each not in taken]:
+        outer, value.name = ir.val(value.name, HALF, value.shape), f"leanlstm/float32/{value.name}"
+        graph.append(ir.node("Cast", [value], {"to": HALF}, outputs=[outer]))
+        graph.outputs[:] = [outer if each is value else each for each in graph.outputs]
 
 
-def dequantise(model: ModelProto) -> None:
+def _widened(tensor: ir.TensorProtocol) -> ir.TensorProtocol:
+    return ir.Tensor(to_array(tensor).astype(np.float32)) if tensor.dtype == HALF else tensor
+
+
+def dequantise(model: ir.Model) -> None:
     """Activations are no longer rounded, but are still clipped to the range that they were quantised for."""
-    nodes, readers = list(walk(model.graph)), defaultdict(list)
-    for placed in nodes:
-        for name in placed.node.input:
-            readers[name].append(placed)
-    builder, changed = Builder("leanlstm/dequantised"), set[str]()
+    builder, changed = Builder("leanlstm/dequantised"), False
 
-    def replace(placed: Placed, *values: str) -> None:
-        for index, value in enumerate(values):
-            builder.give(value, placed.node.output[index])
-            changed.add(placed.node.output[index])
-            placed.node.output[index] = builder.name("unused")
-        splice(placed.graph, placed.node, builder.nodes, [])
-        placed.graph.initializer.extend(builder.constants)
-        builder.nodes, builder.constants = [], []
+    def replace(node: ir.Node, *values: Any) -> None:
+        nonlocal changed
+        for each in [each for each in node.outputs if not each.is_graph_output()]:
+            each.type = each.shape = None
+        builder.replace(node, node.outputs, values)
+        changed = True
 
-    def is_product(placed: Placed, x: str) -> bool:
-        if not placed.is_standard(*IN_FLOATS):
-            return False
-        casts = [each.is_standard("Cast") and attributes(each.node)["to"] for each in readers[placed.node.output[0]]]
-        return placed.node.input[1] != x and set(casts) == {FLOAT}
-
-    for placed in nodes:
-        node = placed.node
-        if placed.is_standard("DynamicQuantizeLinear"):
-            if all(is_product(each, node.output[0]) for each in readers[node.output[0]]):
-                for each in readers[node.output[0]]:
-                    replace(each, _product(builder, node.input[0], each.node))
-                replace(placed, node.input[0], builder.floats(1))
-        elif placed.is_standard("DequantizeLinear") and (value := _unrounded(builder, model, placed, *node.input)):
-            replace(placed, value)
-        elif is_product(placed, "") and (
-            value := _unrounded(builder, model, placed, node.input[0], None, *node.input[2:3])
-        ):
-            replace(placed, _product(builder, value, node))
-    for graph in {id(each.graph): each.graph for each in nodes}.values():
-        for each in [each for each in graph.value_info if each.name in changed]:
-            graph.value_info.remove(each)
+    for node in list(model.graph.all_nodes()):
+        if is_standard(node, "DynamicQuantizeLinear"):
+            if all(_is_product(each, node.outputs[0]) for each in node.outputs[0].consumers()):
+                for each in node.outputs[0].consumers():
+                    replace(each, _product(builder, node.inputs[0], each))
+                replace(node, node.inputs[0], builder.floats(1))
+        elif is_standard(node, "DequantizeLinear") and (value := _unrounded(builder, model, node, *node.inputs)):
+            replace(node, value)
+        elif _is_product(node) and (value := _unrounded(builder, model, node, node.inputs[0], None, *node.inputs[2:3])):
+            replace(node, _product(builder, value, node))
     if changed:
-        drop_unused(model.graph)
+        drop_unused(model)
 
 
-def _product(builder: Builder, x: str, node: NodeProto) -> str:
+def _is_product(node: ir.Node, x: Input = None) -> bool:
+    """Whether it multiplies whole numbers by weights other than `x`, and its result is read only as floats."""
+    if not is_standard(node, *IN_FLOATS):
+        return False
+    casts = {is_standard(each, "Cast") and attributes(each)["to"] for each in node.outputs[0].consumers()}
+    return node.inputs[1] is not x and casts == {FLOAT}
+
+
+def _product(builder: Builder, x: Input, node: ir.Node) -> ir.Value:
     """The weights stay whole numbers, since a later node multiplies by their scale."""
-    _, weights, _, zero = padded(node.input, 4)
-    weights = builder.cast(weights, "float32")
-    weights = builder.add("Sub", weights, builder.cast(zero, "float32")) if zero else weights
-    return builder.add(IN_FLOATS[node.op_type], x, weights, **attributes(node))
+    weights = builder.cast(node.inputs[1], "float32")
+    if any(node.inputs[3:]):
+        weights = builder.add("Sub", weights, builder.cast(node.inputs[3], "float32"))
+    return builder.add(IN_FLOATS[node.op_type], x, weights, **node.attributes)
 
 
-def _unrounded(
-    builder: Builder, model: ModelProto, placed: Placed, x: str, scale: str | None, zero: str = ""
-) -> str | None:
+def _unrounded(builder: Builder, model: ir.Model, node: ir.Node, x: Input, scale: Input, zero: Input = None) -> Input:
     """x less its zero, times any scale, if it is a table's rows or was just quantised with those."""
-    if not isinstance(maker := placed.scope.get(x), NodeProto) or not zero:
+    moves: list[ir.Node] = []
+    while (maker := x and x.producer()) and maker.op_type in MOVES and len(moves) < len(MOVES):
+        moves, x = [maker, *moves], maker.inputs[0]
+    if not (maker and zero):
         return None
-    moves: list[NodeProto] = []
-    while (
-        maker.op_type in MOVES
-        and len(moves) < len(MOVES)
-        and isinstance(earlier := placed.scope.get(maker.input[0]), NodeProto)
-    ):
-        moves, maker = [maker, *moves], earlier
-    is_pair = maker.op_type == "QuantizeLinear" and list(maker.input[1:]) == [scale, zero]
+    is_pair = maker.op_type == "QuantizeLinear" and maker.inputs[1:] == (scale, zero)
     if not is_pair and maker.op_type != "Gather":
         return None
     try:
-        offset, *table = evaluate(model, placed.scope, [zero, *([] if is_pair else maker.input[:1])])[0]
-        step = np.ones(1) if scale is None else evaluate(model, placed.scope, [scale])[0][0]
+        offset, *table = evaluate(model, node, [zero, *([] if is_pair else maker.inputs[:1])])[0]
+        step = np.ones(1) if scale is None else evaluate(model, node, [scale])[0][0]
     except ValueError:
         return None
     if step.size != 1 or offset.size != 1 or offset.dtype.kind not in "iu":
@@ -121,9 +111,11 @@ def _unrounded(
     limits = np.iinfo(offset.dtype)
     values = (np.asarray(table[0] if table else (limits.min, limits.max), np.float32) - offset.item()) * step.item()
     if table:
-        y = builder.add("Gather", builder.floats(values), maker.input[1], **attributes(maker))
+        y = builder.add("Gather", builder.floats(values), maker.inputs[1], **maker.attributes)
     else:
-        y = builder.add("Min", builder.add("Max", maker.input[0], builder.floats(values[0])), builder.floats(values[1]))
+        y = builder.add(
+            "Min", builder.add("Max", maker.inputs[0], builder.floats(values[0])), builder.floats(values[1])
+        )
     for move in moves:
-        y = builder.add(move.op_type, y, *move.input[1:], **attributes(move))
+        y = builder.add(move.op_type, y, *move.inputs[1:], **move.attributes)
     return y

@@ -1,18 +1,18 @@
 """Writes ONNX in which the engine's part is the operator library's "Model", each node with its weights inside."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
+import onnx_ir as ir
 
 from leanlstm.calls.sessions import ModelSession, Runnable
 from leanlstm.core import Network, Part, State
 from leanlstm.core.files import sealed
 from leanlstm.core.format.atomic import PathLike, write_atomically
-from leanlstm.formats.onnx.builder import IR_VERSION, OPSET, Builder, float_value
+from leanlstm.formats.onnx.builder import Builder, Input, float_value, new_model
 from leanlstm.formats.onnx.export import check_file, trials_with
-from leanlstm.formats.onnx.graphs import alone, walk
+from leanlstm.formats.onnx.graphs import cut, own_nodes, set_inputs
 from leanlstm.formats.onnx.importer import import_graph
 from leanlstm.formats.onnx.regions import Cutter, with_nodes
 from leanlstm.formats.onnx.session import Session
@@ -23,6 +23,7 @@ from leanlstm.runtime import PackedGraph, model_file
 from leanlstm.runtime.model import PackedModel
 from leanlstm.runtime.onnx_slot import DOMAIN, MODEL
 
+FLOAT, INT32 = ir.DataType.FLOAT, ir.DataType.INT32
 LENGTHS = 1  # the one input of a recurrent node that is no float
 
 
@@ -38,84 +39,83 @@ def export_with_operator(source: Session | PackedModel | Network, path: PathLike
     write_atomically(path, check_file(model, trials_with(original, sample), getattr(source, "options", None)))
 
 
-def operator_graph(session: Session) -> ModelProto:
+def operator_graph(session: Session) -> ir.Model:
     """One node for all of a whole session, and otherwise one for each region and for each other recurrent node."""
-    model, parts = ModelProto.FromString(session.graph), session.parts
+    model, parts = session.read_graph(), session.parts
     if session.engine is not None:
         whole = _one_node(session.engine.graph)
         # The names of open sizes, and whatever the model's author noted.
-        for ours, theirs in ((whole.graph.input, model.graph.input), (whole.graph.output, model.graph.output)):
-            for value in ours:
-                value.CopyFrom(next(each for each in theirs if each.name == value.name))
-        whole.metadata_props.extend(model.metadata_props)
+        theirs = {each.name: each for each in (*model.graph.inputs, *model.graph.outputs)}
+        for value in (*whole.graph.inputs, *whole.graph.outputs):
+            value.shape, value.doc_string = theirs[value.name].shape, theirs[value.name].doc_string
+        whole.metadata_props.update(model.metadata_props)
         return _on_threads(whole, session.threads)
     if regions := session.placement.regions:
         cuts = map(Cutter(model, parts).cut_out, regions)
         nodes = [_node(slot.engine.graph, f"leanlstm/region_{at}") for at, slot in enumerate(session.region_slots)]
-        model = with_nodes(model, list(zip(regions, cuts, nodes, strict=True)))
-    return _on_threads(with_weights_inside(model, parts), session.threads)
+        model = with_nodes(model, zip(cuts, nodes, strict=True))
+    return _on_threads(_with_weights_inside(model, parts), session.threads)
 
 
-def _on_threads(model: ModelProto, threads: int) -> ModelProto:
-    for node in [each.node for each in walk(model.graph) if each.node.domain == DOMAIN and threads > 1]:
-        node.attribute.append(helper.make_attribute("threads", threads))
+def _on_threads(model: ir.Model, threads: int) -> ir.Model:
+    for node in own_nodes(model) if threads > 1 else ():
+        node.attributes.add(ir.AttrInt64("threads", threads))
     return model
 
 
-def with_weights_inside(model: ModelProto, parts: Mapping[str, Part]) -> ModelProto:
+def _with_weights_inside(model: ir.Model, parts: Mapping[str, Part]) -> ir.Model:
     """Changes `model`, whose other nodes of our domain are a session's, and returns it."""
-    for placed in walk(model.graph):
-        if (node := placed.node).domain != DOMAIN or node.op_type == MODEL:
-            continue
-        types = {name: TensorProto.INT32 if at == LENGTHS else TensorProto.FLOAT for at, name in enumerate(node.input)}
-        inputs = [helper.make_tensor_value_info(name, kind, None) for name, kind in types.items() if name]
-        outputs = [helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in node.output]
-        graph = import_graph(alone(model, helper.make_graph([node], "node", inputs, outputs)), parts)
-        node.CopyFrom(_node(graph, node.name, inputs, outputs))
-        _declare(placed.graph, outputs)
+    for node in [each for each in own_nodes(model) if each.op_type != MODEL]:
+        types = {each: INT32 if at == LENGTHS else FLOAT for at, each in enumerate(node.inputs) if each}
+        alone = cut(model, ir.GraphView([*types], node.outputs, nodes=[node]), [*types.values(), *[FLOAT] * 3])
+        node.op_type = MODEL
+        node.attributes.add(_sealed(import_graph(alone, parts)))
+        set_inputs(node, [*types])
     return model
 
 
 def operators_for(names: Collection[str]) -> Layer:
     """Writes each of those parts as a node of ours, and any other in standard operators."""
 
-    def layer(builder: Builder, name: str, part: Part, inputs: Sequence[str]) -> list[str]:
+    def layer(builder: Builder, name: str, part: Part, inputs: Sequence[Input]) -> list[ir.Value]:
         if name not in names:
             return standard_layer(builder, name, part, inputs)
-        given = [at for at, each in enumerate(inputs) if each]
-        g = GraphBuilder([Port(inputs[at] + f"#{at}", "int64" if at == LENGTHS else "float32", None) for at in given])
-        g.parts[name], values = part, [given.index(at) if at in given else None for at in range(len(inputs))]
+        given = {at: each for at, each in enumerate(inputs) if each}
+        g = GraphBuilder([Port(f"input_{at}", "int64" if at == LENGTHS else "float32", None) for at in given])
+        g.parts[name], values = part, [[*given].index(at) if at in given else None for at in range(len(inputs))]
         op, count = ("recurrent", 3) if isinstance(part, Network) else ("linear", 1)
         outputs = [float_value(builder.name("output")) for _ in range(count)]
-        graph = g.finish([Port(each.name, "float32", None) for each in outputs], g.add_layer(op, name, values, count))
-        builder.nodes.append(_node(graph, builder.name(MODEL), [float_value(inputs[at]) for at in given], outputs))
-        return [each.name for each in outputs]
+        graph = g.finish(
+            [Port(str(each.name), "float32", None) for each in outputs], g.add_layer(op, name, values, count)
+        )
+        builder.nodes.append(_node(graph, builder.name(MODEL), [*given.values()], outputs))
+        return outputs
 
     return layer
 
 
-def _declare(graph: GraphProto, values: Iterable[ValueInfoProto]) -> None:
-    """ONNX Runtime cannot infer the types of the node's outputs."""
-    known = {each.name for each in (*graph.value_info, *graph.output)}
-    graph.value_info.extend(each for each in values if each.name not in known)
+class _Binary(bytes):
+    """onnx_ir encodes a string attribute as text, and logs a warning for plain bytes."""
+
+    def encode(self, _: str) -> bytes:
+        return bytes(self)
 
 
-def _node(graph: Graph, name: str, inputs: Sequence[Any] = (), outputs: Sequence[Any] = ()) -> NodeProto:
-    taken, given = ([each.name for each in values] for values in (inputs, outputs))
-    return helper.make_node(MODEL, taken, given, name, domain=DOMAIN, model=sealed(model_file.to_archive(graph, {})))
+def _sealed(graph: Graph) -> ir.Attr:
+    return ir.Attr("model", ir.AttributeType.STRING, _Binary(sealed(model_file.to_archive(graph, {}))))
 
 
-def _one_node(graph: Graph) -> ModelProto:
+def _node(graph: Graph, name: str, inputs: Sequence[ir.Value] = (), outputs: Sequence[ir.Value] = ()) -> ir.Node:
+    return ir.Node(DOMAIN, MODEL, inputs, [_sealed(graph)], outputs=outputs, name=name)
+
+
+def _one_node(graph: Graph) -> ir.Model:
     inputs, outputs = ([declared(port) for port in ports] for ports in (graph.inputs, graph.outputs))
-    return helper.make_model(
-        helper.make_graph([_node(graph, "leanlstm", inputs, outputs)], "leanlstm", inputs, outputs),
-        opset_imports=[helper.make_opsetid("", OPSET), helper.make_opsetid(DOMAIN, 1)],
-        ir_version=IR_VERSION,
-        producer_name="leanlstm",
-    )
+    node = _node(graph, "leanlstm", inputs, outputs)
+    return new_model(ir.Graph(inputs, outputs, nodes=[node], opset_imports={DOMAIN: 1}, name="leanlstm"))
 
 
-def _of_network(network: Network, sample: Any) -> tuple[Runnable, ModelProto, Any]:
+def _of_network(network: Network, sample: Any) -> tuple[Runnable, ir.Model, Any]:
     """With the inputs and outputs of the standard export. Returns the sample as feeds, too."""
     shapes = dict(zip(network.kind.state, network.state_shapes(1), strict=True))
     states = [Port(name, "float32", (cells, None, width)) for name, (cells, _, width) in shapes.items()]
@@ -128,7 +128,9 @@ def _of_network(network: Network, sample: Any) -> tuple[Runnable, ModelProto, An
     graph = g.finish([Port("y", "float32", (None, None, network.outputs)), *states], results)
     model = _one_node(graph)
     zeros = {f"{name}0": np.zeros(shape, np.float32) for name, shape in shapes.items()}
-    model.graph.initializer.extend(numpy_helper.from_array(array, name) for name, array in zeros.items())
+    for value, array in zip(model.graph.inputs[1:], zeros.values(), strict=True):
+        value.const_value = ir.Tensor(array)
+        model.graph.initializers.add(value)
     if sample is not None:
         x, state = sample if isinstance(sample, tuple) else (sample, None)
         sample = (

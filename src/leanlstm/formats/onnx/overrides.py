@@ -6,12 +6,12 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
-from onnx import ModelProto, TensorProto, ValueInfoProto, helper, numpy_helper
+import numpy as np
+import onnx_ir as ir
 
-from leanlstm.formats.onnx.builder import IR_VERSION, OPSET
-from leanlstm.formats.onnx.graphs import walk
+from leanlstm.formats.onnx.builder import new_model
+from leanlstm.formats.onnx.graphs import initializers, own_nodes, to_array
 from leanlstm.formats.onnx.session import Session
-from leanlstm.runtime.onnx_slot import DOMAIN
 
 EXTERNAL = (
     "leanlstm cannot use the values of add_external_initializers; pass the path of a model whose data lies beside "
@@ -19,15 +19,15 @@ EXTERNAL = (
 )
 
 
-def apply_overrides(model: ModelProto, options: Any) -> None:
+def apply_overrides(model: ir.Model, options: Any) -> None:
     """Writes those of `add_initializer` into `model`, so that they also last in a file or a pickle."""
-    tensors = [] if options is None else initializers(model)
-    given = _overrides({each.name for each in tensors}, options)
-    for tensor in tensors:
-        if (other := given.get(tensor.name)) is not None:
-            if (other.data_type, other.dims) != (tensor.data_type, tensor.dims):
-                raise ValueError(f"add_initializer gives {tensor.name!r} another type or shape than the model has")
-            tensor.CopyFrom(other)
+    values = [] if options is None else initializers(model)
+    given = _overrides({str(each.name) for each in values}, options)
+    for value in values:
+        if (own := value.const_value) is not None and (other := given.get(str(value.name))) is not None:
+            if (other.dtype, other.shape) != (own.dtype, own.shape):
+                raise ValueError(f"add_initializer gives {value.name!r} another type or shape than the model has")
+            value.const_value = other
 
 
 def refuse_external(options: Any) -> None:
@@ -35,58 +35,54 @@ def refuse_external(options: Any) -> None:
     _overrides(["leanlstm"], options)
 
 
-def record_dropped(model: ModelProto, original: Mapping[str, str]) -> None:
+def record_dropped(model: ir.Model, original: Mapping[str, str]) -> None:
     """Notes in our first operator the `digests` of the initializers that are gone, for `refuse_overrides`."""
     kept = {each.name for each in initializers(model)}
-    first = next((each.node for each in walk(model.graph) if each.node.domain == DOMAIN), None)
+    first = next(iter(own_nodes(model)), None)
     if first is not None and (dropped := {name: digest for name, digest in original.items() if name not in kept}):
         first.doc_string = json.dumps(dropped)
 
 
-def refuse_overrides(session: Session, like: ModelProto | None, options: Any) -> None:
+def refuse_overrides(session: Session, like: ir.Model | None, options: Any) -> None:
     """For a session from a file, whose matrices can no longer be made from other values."""
-    model = ModelProto.FromString(session.graph)
-    held = {} if like is None else digests(initializers(like))  # earlier releases record nothing
-    for placed in walk(model.graph):
-        if placed.node.domain == DOMAIN and placed.node.doc_string.startswith("{"):
-            held |= json.loads(placed.node.doc_string)
-    own = digests(initializers(model))
+    model = session.read_graph()
+    held = {} if like is None else digests(like)  # earlier releases record nothing
+    for notes in [each.doc_string for each in own_nodes(model) if each.doc_string]:
+        held |= json.loads(notes) if notes.startswith("{") else {}
+    own = digests(model)
     in_engine = session.engine is not None or session.region_slots
     held = held | own if in_engine else {name: each for name, each in held.items() if name not in own}
-    for name, digest in digests(_overrides(held, options).values()).items():
-        if digest != held[name]:
+    for name, tensor in _overrides(held, options).items():
+        if _digest(tensor) != held[name]:
             raise ValueError(
                 f"add_initializer gives {name!r} other values than the file was made with, and the engine cannot "
                 "take them; pass the options to leanlstm.accelerate or leanlstm.optimize, and save that result"
             )
 
 
-def initializers(model: ModelProto) -> list[TensorProto]:
-    graphs = {id(each): each for each in (model.graph, *(placed.graph for placed in walk(model.graph)))}
-    return [each for graph in graphs.values() for each in graph.initializer]
-
-
-def digests(tensors: Iterable[TensorProto]) -> dict[str, str]:
+def digests(model: ir.Model) -> dict[str, str]:
     found = {}
-    for each in tensors:
+    for each in initializers(model):
         with suppress(ValueError, TypeError, LookupError):  # a damaged one, which whatever reads it will name
-            if each.data_type != TensorProto.STRING and isinstance(each.name, str):
-                found[each.name] = hashlib.sha256(numpy_helper.to_array(each).tobytes()).hexdigest()[:16]
+            if not isinstance(each.const_value, ir.StringTensor) and isinstance(each.name, str):
+                found[each.name] = _digest(each.const_value)
     return found
 
 
-def _overrides(names: Iterable[str], options: Any) -> dict[str, TensorProto]:
+def _digest(tensor: Any) -> str:
+    return hashlib.sha256(to_array(tensor).tobytes()).hexdigest()[:16]
+
+
+def _overrides(names: Iterable[str], options: Any) -> dict[str, ir.TensorProtocol]:
     """Options cannot be read, so a session shows them: one whose outputs are empty initializers of those names."""
     if options is None or not (names := sorted(names)):
         return {}
-    empty = [helper.make_tensor(name, TensorProto.FLOAT, [0], []) for name in names]
-    graph = helper.make_graph([], "overrides", [], [ValueInfoProto(name=name) for name in names], empty)
-    probe = helper.make_model(graph, opset_imports=[helper.make_opsetid("", OPSET)], ir_version=IR_VERSION)
+    empty = [ir.Value(name=name, const_value=ir.Tensor(np.zeros(0, np.float32))) for name in names]
     try:
-        session = Session(probe, options=options)
+        session = Session(new_model(ir.Graph([], empty, nodes=[], initializers=empty, name="probe")), options=options)
     except ValueError as error:
         if "initializer" not in str(error):
             raise
         raise ValueError(f"{EXTERNAL} ({error})") from None
     found = zip(names, session.call({}), strict=True)
-    return {name: numpy_helper.from_array(values, name) for name, values in found if values.size}
+    return {name: ir.Tensor(values) for name, values in found if values.size}

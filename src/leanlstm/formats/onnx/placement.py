@@ -12,14 +12,13 @@ from leanlstm.calls.feeds import Feeds, leaves
 from leanlstm.calls.outputs import Outputs, named_arrays
 from leanlstm.compress import rewrite_part
 from leanlstm.core import Affine, Part, Recipe
-from leanlstm.formats.onnx.graphs import walk
+from leanlstm.formats.onnx.graphs import own_nodes
 from leanlstm.formats.onnx.importer import import_graph
 from leanlstm.formats.onnx.regions import Cutter, Region
 from leanlstm.formats.onnx.session import NODES, WHOLE, Placement, Session
 from leanlstm.formats.onnx.survey import Survey
 from leanlstm.machine import race
 from leanlstm.runtime import PackedGraph, pack
-from leanlstm.runtime.onnx_slot import DOMAIN
 
 RACE, REGION_RACE = 0.1, 0.01  # seconds; slower calls are timed once
 LEAST_ON_LONG = 0.85  # of the speed without it; a model that is mostly given short inputs may lose so much on long ones
@@ -104,7 +103,7 @@ def _loads(cutter: Cutter, region: Region, networks: Mapping[str, Part]) -> bool
 def _gains(cutter: Cutter, region: Region, feeds: Any, session: Session, rounds: bool) -> bool:
     """Both ways pay for a call of ONNX Runtime here."""
     model = cutter.cut_out(region)
-    own = {each.node.name for each in walk(model.graph) if each.node.domain == DOMAIN}
+    own = {str(each.name) for each in own_nodes(model)}
     networks = {name: session.slots[name].engine._unpack() for name in own}
     placement = Placement(regions=(tuple(Cutter(model, networks).variable_nodes),))
     theirs, ours = (Session(model, networks, threads=session.threads, placement=each) for each in (NODES, placement))

@@ -1,6 +1,7 @@
 """Linear maps as standard nodes."""
 
 import numpy as np
+from onnx_ir import Value
 
 from leanlstm.core import Affine, LinearMap
 from leanlstm.core.arrays import Array
@@ -14,13 +15,13 @@ def matrices_of(linear_map: LinearMap) -> list[Array]:
     return linear_map.two_factors() if thin else [linear_map.dense()]
 
 
-def multiply(graph: Builder, x: str, matrices: list[Array], bias: Array | None = None) -> str:
+def multiply(graph: Builder, x: Value, matrices: list[Array], bias: Array | None = None) -> Value:
     for matrix in matrices:
         x = graph.add("MatMul", x, graph.floats(matrix.T))
     return x if bias is None else graph.add("Add", x, graph.floats(bias))
 
 
-def write_affine(graph: Builder, affine: Affine, x: str) -> str:
+def write_affine(graph: Builder, affine: Affine, x: Value) -> Value:
     """The exact layer, whatever preview it has."""
     if affine.groups > 1:
         weights = affine.map.dense().reshape(affine.groups, -1, affine.map.inputs)

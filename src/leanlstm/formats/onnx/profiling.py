@@ -7,10 +7,8 @@ from collections.abc import Callable
 from pathlib import Path
 from statistics import median
 
-import onnxruntime
-
-from leanlstm.formats.onnx.constants import FATAL_ONLY
-from leanlstm.formats.onnx.graphs import subgraphs, walk
+from leanlstm.formats.onnx.constants import quiet_options
+from leanlstm.formats.onnx.graphs import nested, subgraphs
 from leanlstm.formats.onnx.regions import Cutter
 from leanlstm.formats.onnx.session import Session
 from leanlstm.formats.onnx.survey import Survey
@@ -30,8 +28,7 @@ KINDS = {
 def costs_of(found: Survey, run: Callable[[Session], object], runs: int) -> list[Cost]:
     """`run` makes one request."""
     with tempfile.TemporaryDirectory() as folder:
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads, options.log_severity_level = 1, FATAL_ONLY
+        options = quiet_options()
         options.enable_profiling, options.profile_file_prefix = True, str(Path(folder, "profile"))
         session = Session(found.original, options=options)
         for _ in range(runs):
@@ -44,8 +41,8 @@ def costs_of(found: Survey, run: Callable[[Session], object], runs: int) -> list
                 event["dur"]
             )
     names, kinds = _left_to_the_host(found)
-    holders = {each.node.op_type for each in walk(found.original.graph) if subgraphs(each.node)}
-    known = {each.node.name for each in walk(found.original.graph)}
+    holders = {each.op_type for each in found.original.graph.all_nodes() if subgraphs(each)}
+    known = {each.name for each in found.original.graph.all_nodes()}
     return [
         Cost(_kind(op), median(own) * len(own), name not in names if name in known else _kind(op) not in kinds)
         for (name, op), own in times.items()
@@ -61,9 +58,9 @@ def _left_to_the_host(found: Survey) -> tuple[set[str], set[str]]:
     names: set[str] = set()
     balance: Counter[str] = Counter()
     for place, node in cutter.variable_nodes.items():
-        for each in [node, *(each.node for graph in subgraphs(node) for each in walk(graph))]:
+        for each in nested(node):
             left = place not in ours and each.name not in found.targets
-            names.update([each.name] * left)
+            names.update([str(each.name)] * left)
             balance[_kind(each.op_type)] += 1 if left else -1
     return names, set(+balance)
 

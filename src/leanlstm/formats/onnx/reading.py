@@ -7,43 +7,44 @@ from typing import Any, TypeAlias
 
 import onnx
 import onnx.inliner
-from google.protobuf.message import DecodeError, Message
-from onnx import ModelProto, TensorProto
+import onnx_ir as ir
+from google.protobuf.message import Message
+from onnx import ModelProto, TensorProto, ValueInfoProto
 
 from leanlstm.core.format.atomic import PathLike
 from leanlstm.core.format.container import PICKLE_MAGIC, SIZE_BYTES, FormatError, is_safetensors
 from leanlstm.formats.file_kinds import SEARCHED_BYTES, foreign_format, refuse_foreign
-from leanlstm.formats.onnx.graphs import fields_of, walk
+from leanlstm.formats.onnx.graphs import own_nodes
+from leanlstm.formats.onnx.protos import MOST_BYTES, from_proto, parse
 from leanlstm.runtime.onnx_slot import DOMAIN
 
-MOST_BYTES = 2**31 - 1  # protobuf's limit, which here counts the external data too
 HDF5_MAGIC = b"\x89HDF"
 
 
 Source: TypeAlias = PathLike | bytes | ModelProto
 
 
-def read_model(source: Source) -> ModelProto:
-    """A copy with all its data, and its functions inlined. A missing file is an `OSError`."""
+def read_model(source: Source) -> ir.Model:
+    """A copy with all its data, its functions inlined and its nodes in order. A missing file is an `OSError`."""
     refuse_foreign(source)
     try:
         if isinstance(source, bytes) and (found := foreign_format(source[:SEARCHED_BYTES], source[-SEARCHED_BYTES:])):
             raise ValueError(f"it is {found}")
         if isinstance(source, str | os.PathLike):
-            model = parse(_content(Path(source)))
+            proto = parse(_content(Path(source)))
             room = MOST_BYTES - os.path.getsize(source)
-            for tensor in external_tensors(model):
+            for tensor in external_tensors(proto):
                 room -= _load_data(tensor, Path(source), room)
         else:
-            model = parse(source if isinstance(source, bytes) else source.SerializeToString())
-            if (external := next(external_tensors(model), None)) is not None:
+            proto = parse(source if isinstance(source, bytes) else source.SerializeToString())
+            if (external := next(external_tensors(proto), None)) is not None:
                 raise ValueError(f"the data of {external.name!r} lies in another file; pass the model's path")
-        model = _inlined(model)
-        if any(each.node.domain == DOMAIN for each in walk(model.graph)):
+        model = from_proto(_inlined(proto))
+        model.graph.sort()
+        if own_nodes(model):
             raise ValueError("it holds leanlstm's own operator already; start from the original model")
         # ONNX Runtime lists every domain that its process knows in the files that it saves.
-        for unused in [each for each in model.opset_import if each.domain == DOMAIN]:
-            model.opset_import.remove(unused)
+        model.opset_imports.pop(DOMAIN, None)
         return model
     except ValueError as error:
         raise FormatError(f"cannot read {name_of(source)}: {error}") from None
@@ -53,19 +54,14 @@ def name_of(source: Source) -> str:
     return os.fspath(source) if isinstance(source, str | os.PathLike) else "the ONNX model"
 
 
-def parse(content: bytes) -> ModelProto:
-    model = ModelProto()
-    try:
-        model.ParseFromString(content)
-    except (DecodeError, UnicodeDecodeError):
-        raise ValueError("it is not an ONNX file, or is damaged or cut short") from None
-    if not (model.graph.output and model.opset_import):
-        raise ValueError("it is not an ONNX file, or is cut short: it lacks a graph or an operator set")
-    return model
-
-
 def external_tensors(message: Message) -> Iterator[TensorProto]:
-    return (each for each in fields_of(message, TensorProto) if each.data_location == TensorProto.EXTERNAL)
+    """Wherever they are: in initializers, sparse ones, attributes, subgraphs and functions."""
+    if isinstance(message, TensorProto):
+        yield from [message] if message.data_location == TensorProto.EXTERNAL else ()
+    elif not isinstance(message, ValueInfoProto):
+        for field, value in message.ListFields():
+            for inner in () if field.message_type is None else [value] if isinstance(value, Message) else value:
+                yield from external_tensors(inner)
 
 
 def _content(path: Path) -> bytes:

@@ -1,14 +1,13 @@
 """Cuts out of a graph the regions that the engine can run, and puts one node in the place of each."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from graphlib import TopologicalSorter
+from collections.abc import Iterable, Mapping
 from typing import TypeAlias
 
-from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto, helper
+import onnx_ir as ir
 
 from leanlstm.core import Part
-from leanlstm.formats.onnx.graphs import alone, copied, described, drop_unused, reads, walk
+from leanlstm.formats.onnx.graphs import copied, cut, described, drop_unused, is_standard, nested, reads, set_inputs
 from leanlstm.formats.onnx.importer import Importer
 from leanlstm.formats.onnx.translations import DTYPES
 from leanlstm.runtime.onnx_slot import DOMAIN
@@ -28,88 +27,68 @@ class Cutter:
         frozen: the inputs that have an initializer, and that a region takes for constants.
     """
 
-    def __init__(self, model: ModelProto, parts: Mapping[str, Part]) -> None:
+    def __init__(self, model: ir.Model, parts: Mapping[str, Part]) -> None:
         self._model, graph = model, model.graph
-        tensors = {name: each.type.tensor_type for name, each in described(model).items()}
-        self._types = {name: each.elem_type for name, each in tensors.items()}
-        own = [
-            node for node in graph.node if node.domain == DOMAIN
-        ]  # the graph describes only the outputs that it reads
-        self._types |= {name: TensorProto.FLOAT for node in own for name in node.output}
+        self._types = {name: each.dtype for name, each in described(model).items()}
         self.obstacles = Importer(model, parts, strict=False).obstacles(self._types)
         # A caller may feed another value for an initializer that is also an input. A layer's weights are packed.
-        weights = {name for each in walk(graph) if each.is_standard(*WITH_WEIGHTS) for name in each.node.input[1:]}
-        overridable = {each.name for each in graph.input if model.ir_version >= 4}
-        fed, self.frozen = overridable - weights, overridable & weights & {each.name for each in graph.initializer}
-        self._constants = [each for each in graph.initializer if each.name not in fed]
-        self._variable = {each.name for each in graph.input} - {each.name for each in self._constants}
-        self.variable_nodes: dict[int, NodeProto] = {}
-        for place, node in enumerate(graph.node):
+        weights = {each for node in graph.all_nodes() if is_standard(node, *WITH_WEIGHTS) for each in node.inputs[1:]}
+        overridable = set(graph.inputs if model.ir_version >= 4 else ())
+        self._constants = [each for each in graph.initializers.values() if each in weights or each not in overridable]
+        self.frozen = {each.name for each in self._constants if each in overridable}
+        self._variable = set(graph.inputs).difference(self._constants)
+        self.variable_nodes: dict[int, ir.Node] = {}
+        for place, node in enumerate(graph):
             if place in self.obstacles or reads(node) & self._variable:
                 self.variable_nodes[place] = node
-                self._variable.update(filter(None, node.output))
+                self._variable.update(each for each in node.outputs if each.name)
 
     def regions(self) -> list[Region]:
         """The largest that hold a layer. No path leaves one and comes back, so each can be a single node."""
-        stages: dict[str, int] = defaultdict(int)  # odd for the engine's, and even for the host's
+        stages: dict[ir.Value, int] = defaultdict(int)  # odd for the engine's, and even for the host's
         members: dict[int, list[int]] = defaultdict(list)
         for place, node in self.variable_nodes.items():
             ours = self.obstacles.get(place) is None and self._has_known_types(node)
-            stage = max((stages[name] for name in reads(node)), default=0)
+            stage = max((stages[each] for each in reads(node)), default=0)
             stage += stage % 2 != ours
-            stages.update(dict.fromkeys(filter(None, node.output), stage))
+            stages.update(dict.fromkeys(node.outputs, stage))
             members[stage].append(place)
         found = [tuple(places) for stage, places in members.items() if stage % 2]
         return [each for each in found if any(_is_a_layer(self.variable_nodes[place]) for place in each)]
 
-    def cut_out(self, region: Region) -> ModelProto:
+    def cut_out(self, region: Region) -> ir.Model:
         """A model of that region alone."""
-        graph, inside = self._model.graph, set(region)
-        own = [self.variable_nodes[place] for place in region]
-        made = [name for node in own for name in node.output if name]
-        taken = sorted(set().union(*map(reads, own)) & self._variable - set(made))
-        wanted = {each.name for each in graph.output}.union(
-            *(reads(n) for p, n in self.variable_nodes.items() if p not in inside)
-        )
-        nodes = [node for place, node in enumerate(graph.node) if place in inside or place not in self.variable_nodes]
-        given = [name for name in made if name in wanted]
-        cut = helper.make_graph(nodes, "region", self._values(taken), self._values(given), self._constants)
-        drop_unused(cut)
-        return alone(self._model, cut)
+        graph, own = self._model.graph, [self.variable_nodes[place] for place in region]
+        others = set(self.variable_nodes.values()).difference(own)
+        made = [each for node in own for each in node.outputs]
+        taken = sorted(set().union(*map(reads, own)) & self._variable - set(made), key=lambda each: str(each.name))
+        wanted = set(graph.outputs).union(*map(reads, others))
+        given, nodes = [each for each in made if each in wanted], [node for node in graph if node not in others]
+        view = ir.GraphView(taken, given, nodes=nodes, initializers=self._constants, name="region")
+        drop_unused(model := cut(self._model, view, [self._types.get(each.name) for each in (*taken, *given)]))
+        return model
 
-    def _values(self, names: Iterable[str]) -> list[ValueInfoProto]:
-        return [helper.make_tensor_value_info(name, self._types.get(name, 0), None) for name in names]
-
-    def _has_known_types(self, node: NodeProto) -> bool:
-        names = [name for name in (*node.input, *node.output) if name in self._variable]
-        return all(self._types.get(name) in DTYPES for name in names)
+    def _has_known_types(self, node: ir.Node) -> bool:
+        values = self._variable.intersection((*node.inputs, *node.outputs))
+        return all(self._types.get(each.name) in DTYPES for each in values)
 
 
-def with_nodes(model: ModelProto, replacements: Sequence[tuple[Region, ModelProto, NodeProto]]) -> ModelProto:
-    """A copy in which each region, which was cut out as that model, is that node. The node gets its values here."""
-    result = copied(model)
-    graph, gone = result.graph, {place for region, _, _ in replacements for place in region}
-    nodes = [node for place, node in enumerate(model.graph.node) if place not in gone]
-    for _, cut, node in replacements:
-        node.input.extend(each.name for each in cut.graph.input)
-        node.output.extend(each.name for each in cut.graph.output)
-        nodes.append(node)
-    del graph.node[:]
-    graph.node.extend(_in_order(nodes))
-    if all(each.domain != DOMAIN for each in result.opset_import):
-        result.opset_import.append(helper.make_opsetid(DOMAIN, 1))
-    drop_unused(graph)
-    known = {each.name for each in (*graph.value_info, *graph.output)}  # ONNX Runtime cannot infer the nodes' types
-    graph.value_info.extend(each for _, cut, _ in replacements for each in cut.graph.output if each.name not in known)
+def with_nodes(model: ir.Model, replacements: Iterable[tuple[ir.Model, ir.Node]]) -> ir.Model:
+    """A copy in which each region that was cut out as such a model is that node. The node gets its values here."""
+    graph = (result := copied(model)).graph
+    values = ir.convenience.create_value_mapping(graph, include_subgraphs=False)
+    for alone, node in replacements:
+        set_inputs(node, [values[str(each.name)] for each in alone.graph.inputs])
+        node.resize_outputs(len(alone.graph.outputs))
+        old = [values[str(each.name)] for each in alone.graph.outputs]
+        ir.convenience.replace_nodes_and_values(graph, graph[-1], (), [node], old, node.outputs)
+        for value, declared in zip(node.outputs, alone.graph.outputs, strict=True):
+            values[str(value.name)], value.type = value, declared.type  # ONNX Runtime cannot infer it
+    graph.opset_imports[DOMAIN] = 1
+    graph.sort()
+    drop_unused(result)
     return result
 
 
-def _in_order(nodes: Sequence[NodeProto]) -> list[NodeProto]:
-    makers = {name: place for place, node in enumerate(nodes) for name in node.output if name}
-    earlier = {place: {makers[name] for name in reads(node) if name in makers} for place, node in enumerate(nodes)}
-    return [nodes[place] for place in TopologicalSorter(earlier).static_order()]
-
-
-def _is_a_layer(node: NodeProto) -> bool:
-    inner = helper.make_graph([node], "", [], [])
-    return any(each.node.domain == DOMAIN or each.is_standard(*WITH_WEIGHTS) for each in walk(inner))
+def _is_a_layer(node: ir.Node) -> bool:
+    return any(each.domain == DOMAIN or is_standard(each, *WITH_WEIGHTS) for each in nested(node))

@@ -1,10 +1,10 @@
 """An LSTM cell that the LSTM operator cannot express, spelled out inside a Scan, which runs at any length."""
 
-from onnx import TensorProto, helper
+from onnx_ir import DataType, Value, val
 
 from leanlstm.core import Cell
 from leanlstm.core.variant import Activation
-from leanlstm.formats.onnx.builder import Builder, float_value
+from leanlstm.formats.onnx.builder import Builder, Input, float_value
 from leanlstm.formats.onnx.nodes import PARAMETERS
 from leanlstm.formats.onnx.products import matrices_of, multiply
 
@@ -18,7 +18,7 @@ SPELLINGS = {
 }
 
 
-def write_scan(graph: Builder, cell: Cell, x: str, lengths: str, h: str, c: str) -> list[str]:
+def write_scan(graph: Builder, cell: Cell, x: Value, lengths: Input, h: Input, c: Input) -> list[Value]:
     """Takes and gives what an LSTM node of one direction does."""
     shape = graph.add("Shape", x)
     states = []
@@ -32,24 +32,26 @@ def write_scan(graph: Builder, cell: Cell, x: str, lengths: str, h: str, c: str)
     scanned = [multiply(graph, x, matrices_of(cell.input), cell.bias)]
     if lengths:
         steps = graph.add("Range", graph.integers(0), graph.pick(shape, 0, 0), graph.integers(1))
-        ends = graph.add("Unsqueeze", graph.add("Cast", lengths, to=TensorProto.INT64), graph.integers([1]))
+        ends = graph.add("Unsqueeze", graph.cast(lengths, "int64"), graph.integers([1]))
         scanned.append(graph.add("Less", graph.add("Unsqueeze", steps, graph.integers([1, 2])), ends))
 
     body = Builder(graph.name("step"))
     inputs = [float_value(body.name(stem)) for stem in ("h", "c", "sum")]
-    old_h, old_c, total = (each.name for each in inputs)
+    old_h, old_c, total = inputs
     new_h, new_c = _step(body, cell, total, old_h, old_c)
     outputs = [new_h, new_c, body.add("Identity", new_h)]
     if lengths:
-        inputs.append(helper.make_tensor_value_info(live := body.name("live"), TensorProto.BOOL, None))
+        inputs.append(live := val(body.name("live"), DataType.BOOL))
         idle = old_h, old_c, body.floats(0)
         outputs = [body.add("Where", live, new, old) for new, old in zip(outputs, idle, strict=True)]
+    for each in outputs:
+        each.dtype = DataType.FLOAT
     h, c, y = graph.add_several(
         "Scan",
         3,
         *states,
         *scanned,
-        body=helper.make_graph(body.nodes, "step", inputs, list(map(float_value, outputs)), body.constants),
+        body=body.graph("step", inputs, outputs),
         num_scan_inputs=len(scanned),
         scan_input_directions=[int(cell.reverse)] * len(scanned),
         scan_output_directions=[int(cell.reverse)],
@@ -57,15 +59,15 @@ def write_scan(graph: Builder, cell: Cell, x: str, lengths: str, h: str, c: str)
     return [graph.add("Unsqueeze", value, graph.integers([axis])) for value, axis in ((y, 1), (h, 0), (c, 0))]
 
 
-def _step(body: Builder, cell: Cell, total: str, h: str, c: str) -> tuple[str, str]:
+def _step(body: Builder, cell: Cell, total: Value, h: Value, c: Value) -> tuple[Value, Value]:
     variant = cell.effective_variant
     gate, candidate, out = variant.activations
 
-    def clipped(value: str) -> str:
+    def clipped(value: Value) -> Value:
         limit = variant.clip
         return value if limit is None else body.add("Clip", value, body.floats(-limit), body.floats(limit))
 
-    def opened(value: str, peephole: int, seen: str) -> str:
+    def opened(value: Value, peephole: int, seen: Value) -> Value:
         if variant.peepholes is not None:
             value = body.add("Add", value, body.add("Mul", seen, body.floats(variant.peepholes[peephole])))
         return _activate(body, gate, clipped(value))
@@ -81,7 +83,7 @@ def _step(body: Builder, cell: Cell, total: str, h: str, c: str) -> tuple[str, s
     return h if cell.projection is None else multiply(body, h, matrices_of(cell.projection)), c
 
 
-def _activate(body: Builder, activation: Activation, x: str) -> str:
+def _activate(body: Builder, activation: Activation, x: Value) -> Value:
     name, alpha, beta = activation.name, activation.alpha, activation.beta
     if name == "affine":  # this and the next are no operators
         return body.add("Add", body.add("Mul", x, body.floats(alpha)), body.floats(beta))

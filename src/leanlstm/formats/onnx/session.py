@@ -1,24 +1,25 @@
 """A session of ONNX Runtime in which the engine runs the recurrent nodes, larger regions, or the whole graph."""
 
 import threading
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
+import onnx_ir as ir
 import onnxruntime
-from onnx import ModelProto, NodeProto, helper
 
 from leanlstm.core import Network, Part
 from leanlstm.core.arrays import Array
 from leanlstm.core.maps.linear_map import is_same_layer
-from leanlstm.formats.onnx.constants import FATAL_ONLY
-from leanlstm.formats.onnx.graphs import walk
+from leanlstm.formats.onnx.constants import quiet_options
+from leanlstm.formats.onnx.graphs import own_nodes, with_graph
 from leanlstm.formats.onnx.importer import Importer
 from leanlstm.formats.onnx.narrowed import write_narrowed
 from leanlstm.formats.onnx.on_disk import BytesOnDisk
+from leanlstm.formats.onnx.protos import from_proto, parse, serialised
 from leanlstm.formats.onnx.regions import Cutter, Region, with_nodes
 from leanlstm.graph.passes import KEEPING_PARTS, simplified
 from leanlstm.runtime import PackedGraph, PackedNetwork
@@ -56,7 +57,7 @@ class Session(onnxruntime.InferenceSession):  # type: ignore[misc]
 
     def __init__(
         self,
-        model: ModelProto,
+        model: ir.Model,
         parts: Mapping[str, Part] | None = None,
         skipped: Mapping[str, str] | None = None,
         *,
@@ -69,14 +70,14 @@ class Session(onnxruntime.InferenceSession):  # type: ignore[misc]
         self._fallback: Session | None = None
         pack = cache(self.pack)  # nodes may share a network
         parts = dict(parts or {})
-        own = [placed.node for placed in walk(model.graph) if placed.node.domain == DOMAIN]
+        own = own_nodes(model)
         nodes = [node for node in own if node.op_type != MODEL]
-        names = {node.name for node in nodes}
+        names = [str(node.name) for node in nodes]
         self.slots = {name: NodeSlot(pack(part)) for name, part in parts.items() if name in names or placement == NODES}
-        if sorted(node.name for node in nodes) != sorted(self.slots):
-            raise ValueError(f"its graph has the nodes {[node.name for node in nodes]}, for the parts {[*self.slots]}")
+        if sorted(names) != sorted(self.slots):
+            raise ValueError(f"its graph has the nodes {names}, for the parts {[*self.slots]}")
         for node in nodes:
-            node.ClearField("attribute")
+            node.attributes.clear()
         self.engine = self._packed_graph(model, model, parts) if placement.whole else None
         cutter = Cutter(model, parts) if placement.regions else None
         # A saved region may list nodes that are now known to be constant.
@@ -85,18 +86,17 @@ class Session(onnxruntime.InferenceSession):  # type: ignore[misc]
         self.region_slots = [RegionSlot(self._packed_graph(cut, model, parts)) for cut in cuts]
         if unused := [name for name in parts if name not in self.packed]:
             raise ValueError(f"its graph has no layer {unused[0]!r}")
-        self._graph = BytesOnDisk(model.SerializeToString())
+        self._graph = BytesOnDisk(content := serialised(model))
         for node in nodes:  # not in `graph`, which is saved, as the numbers differ from one session to the next
-            node.attribute.append(helper.make_attribute("port", self.slots[node.name].number))
-        self._places = {each.name: place for place, each in enumerate(model.graph.output)}
+            node.attributes.add(ir.AttrInt64("port", self.slots[str(node.name)].number))
+        self._places = {each.name: place for place, each in enumerate(model.graph.outputs)}
         self._whole_slot = None if self.engine is None else RegionSlot(self.engine)
         if self._whole_slot is not None:
-            content = _as_one_node(model, self._whole_slot).SerializeToString()
+            content = serialised(_as_one_node(model, self._whole_slot))
         elif cuts:
-            joined = zip(regions, cuts, map(_region_node, self.region_slots), strict=True)
-            content = with_nodes(model, list(joined)).SerializeToString()
-        else:
-            content = model.SerializeToString()
+            content = serialised(with_nodes(model, zip(cuts, map(_region_node, self.region_slots), strict=True)))
+        elif nodes:
+            content = serialised(model)
         try:
             libraries = {EXTENSION} if nodes or cuts or self.engine else {OPERATOR_LIBRARY} if own else set()
             options = self._options(libraries)
@@ -110,6 +110,9 @@ class Session(onnxruntime.InferenceSession):  # type: ignore[misc]
     def graph(self) -> bytes:
         """The serialised model, whose nodes of our domain are named after their `slots`."""
         return self._graph.read()
+
+    def read_graph(self) -> ir.Model:
+        return from_proto(parse(self.graph))
 
     @property
     def parts(self) -> dict[str, Part]:
@@ -161,9 +164,7 @@ class Session(onnxruntime.InferenceSession):  # type: ignore[misc]
         """It is made when first needed, since it holds a second copy of the weights."""
         if self._fallback is None:
             networks = {name: slot.engine.network for name, slot in self.slots.items()}
-            self._fallback = Session(
-                ModelProto.FromString(self.graph), networks, threads=self.threads, options=self.options
-            )
+            self._fallback = Session(self.read_graph(), networks, threads=self.threads, options=self.options)
         return self._fallback
 
     def pack(self, part: Part) -> PackedNetwork:
@@ -190,7 +191,7 @@ class Session(onnxruntime.InferenceSession):  # type: ignore[misc]
         except Exception as error:
             raise ValueError(f"ONNX Runtime cannot run the graph: {error}") from None
 
-    def _packed_graph(self, cut: ModelProto, model: ModelProto, parts: Mapping[str, Part]) -> PackedGraph:
+    def _packed_graph(self, cut: ir.Model, model: ir.Model, parts: Mapping[str, Part]) -> PackedGraph:
         """Of `cut`, which is `model` or a region of it."""
         importer = Importer(cut, parts)
         read = importer.graph()
@@ -202,8 +203,7 @@ class Session(onnxruntime.InferenceSession):  # type: ignore[misc]
 
     def _options(self, libraries: set[Path]) -> Any:
         if (options := self.options) is None:
-            options = onnxruntime.SessionOptions()
-            options.intra_op_num_threads, options.log_severity_level = usable_threads(self.threads), FATAL_ONLY
+            options = quiet_options(usable_threads(self.threads))
             if libraries:
                 options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # the engine needs those cores
         for library in libraries - _registered.setdefault(options, set()):
@@ -231,29 +231,31 @@ def check_options(options: object) -> None:
         raise TypeError(f"session_options= must be an onnxruntime.SessionOptions, not {type(options).__name__}")
 
 
-def _as_one_node(model: ModelProto, slot: RegionSlot) -> ModelProto:
+def _as_one_node(model: ir.Model, slot: RegionSlot) -> ir.Model:
     """With the inputs, outputs and metadata of `model`, and none of its weights."""
-    node, graph, described = _region_node(slot), model.graph, {each.name: each for each in model.graph.input}
-    inputs = [described[port.name] for port in slot.engine.inputs]
-    node.input.extend(each.name for each in inputs)
-    node.output.extend(each.name for each in graph.output)
-    imports = [each for each in model.opset_import if each.domain != DOMAIN] + [helper.make_opsetid(DOMAIN, 1)]
-    fields = (
-        "ir_version",
-        "producer_name",
-        "producer_version",
-        "domain",
-        "model_version",
-        "doc_string",
-        "metadata_props",
+    graph, ports = model.graph, {port.name for port in slot.engine.inputs}
+    inputs, outputs = (
+        [ir.Value(name=each.name, type=each.type, shape=each.shape) for each in values]
+        for values in ([each for each in graph.inputs if each.name in ports], graph.outputs)
     )
-    whole = helper.make_graph([node], graph.name, inputs, graph.output, doc_string=graph.doc_string)
-    return ModelProto(graph=whole, opset_import=imports, **{name: getattr(model, name) for name in fields})
+    whole = ir.Graph(inputs, outputs, nodes=[_region_node(slot, inputs, outputs)], name=graph.name)
+    whole.doc_string, whole.opset_imports[DOMAIN] = graph.doc_string, 1
+    return with_graph(model, whole)
 
 
-def _region_node(slot: RegionSlot) -> NodeProto:
-    return helper.make_node(REGION, [], [], f"leanlstm/region_{slot.number}", domain=DOMAIN, port=slot.number)
+def _region_node(slot: RegionSlot, inputs: Sequence[ir.Value] = (), outputs: Sequence[ir.Value] = ()) -> ir.Node:
+    name = f"leanlstm/region_{slot.number}"
+    return ir.node(REGION, inputs, {"port": slot.number}, domain=DOMAIN, outputs=outputs, name=name)
+
+
+def put_in_order(model: ir.Model, whole: bool = False, regions: Sequence[Sequence[int]] = ()) -> Placement:
+    """Earlier releases saved nodes in their source's order, which ONNX Runtime leaves free. The regions follow them."""
+    before = dict(enumerate(model.graph))
+    model.graph.sort()
+    places = {node: place for place, node in enumerate(model.graph)}
+    return Placement(whole, tuple(tuple(sorted(places[before[at]] for at in each)) for each in regions))
 
 
 def _unpickled(graph: bytes, parts: dict[str, Part], skipped: dict[str, str], threads: int, *placement: Any) -> Session:
-    return Session(ModelProto.FromString(graph), parts, skipped, threads=threads, placement=Placement(*placement))
+    model = from_proto(parse(graph))
+    return Session(model, parts, skipped, threads=threads, placement=put_in_order(model, *placement))

@@ -1,15 +1,18 @@
 """A session as an archive: its networks, and its graph with all the other weights."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
-from onnx import GraphProto, ValueInfoProto
+import onnx_ir as ir
 
 from leanlstm.core.files import Archive
 from leanlstm.core.format.container import FormatError
+from leanlstm.formats.onnx.graphs import fixed_sizes
 from leanlstm.formats.onnx.overrides import refuse_external, refuse_overrides
-from leanlstm.formats.onnx.reading import Source, external_tensors, parse, read_model
-from leanlstm.formats.onnx.session import Placement, Session
+from leanlstm.formats.onnx.protos import from_proto, parse
+from leanlstm.formats.onnx.reading import Source, external_tensors, read_model
+from leanlstm.formats.onnx.session import Session, put_in_order
 
 GRAPH = "onnx/graph"
 
@@ -27,16 +30,15 @@ def from_archive(archive: Archive, like: Source | Session | None, *, threads: in
     if GRAPH not in archive.tensors:
         raise ValueError("the file was not saved from an ONNX model; give like= the kind of model that it came from")
     refuse_external(options)
-    other = None if like is None else parse(like.graph) if isinstance(like, Session) else read_model(like)
+    other = None if like is None else like.read_graph() if isinstance(like, Session) else read_model(like)
     try:
-        model = parse(archive.tensors[GRAPH].tobytes())
-        if any(external_tensors(model)):
+        if any(external_tensors(proto := parse(archive.tensors[GRAPH].tobytes()))):
             raise ValueError("it refers to external data")
-        skipped = {str(name): str(reason) for name, reason in archive.notes["onnx"]["skipped"].items()}
-        notes = archive.notes["onnx"]
-        placement = Placement(bool(notes.get("whole")), tuple(map(tuple, notes.get("regions", ()))))
+        model, notes = from_proto(proto), archive.notes["onnx"]
+        skipped = {str(name): str(reason) for name, reason in notes["skipped"].items()}
+        placement = put_in_order(model, bool(notes.get("whole")), notes.get("regions", ()))
         session = Session(model, archive.parts, skipped, threads=threads, placement=placement, options=options)
-    except (ValueError, LookupError, TypeError, AttributeError) as error:
+    except (ValueError, LookupError, TypeError, AttributeError, RuntimeError) as error:
         raise FormatError(f"cannot load the file's ONNX graph: {error}") from None
     if other is not None and (saved := _signature(model.graph)) != (given := _signature(other.graph)):
         raise ValueError(f"the file is of another model: it has {saved}, and like= has {given}")
@@ -45,12 +47,9 @@ def from_archive(archive: Archive, like: Source | Session | None, *, threads: in
     return session
 
 
-def _signature(graph: GraphProto) -> str:
-    weights = {each.name for each in graph.initializer}
+def _signature(graph: ir.Graph) -> str:
+    def listed(values: Iterable[ir.Value]) -> str:
+        return ", ".join(f"{v.name} ({' x '.join(str(size or '?') for size in fixed_sizes(v))})" for v in values)
 
-    def listed(values: list[ValueInfoProto]) -> str:
-        shapes = {each.name: [size.dim_value or "?" for size in each.type.tensor_type.shape.dim] for each in values}
-        return ", ".join(f"{name} ({' x '.join(map(str, shape))})" for name, shape in shapes.items())
-
-    inputs = [each for each in graph.input if each.name not in weights]
-    return f"inputs {listed(inputs)} and outputs {listed(list(graph.output))}"
+    inputs = [each for each in graph.inputs if not each.is_initializer()]
+    return f"inputs {listed(inputs)} and outputs {listed(graph.outputs)}"

@@ -1,23 +1,24 @@
 """Finds a graph's recurrent nodes, and says why whatever else looks like one is left alone."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from itertools import count
 from typing import Any, NamedTuple
 
 import numpy as np
-from onnx import ModelProto, NodeProto, TensorProto, helper
+import onnx_ir as ir
 
 from leanlstm.core import Network, Part
 from leanlstm.core.arrays import Array
 from leanlstm.core.format.container import FormatError
 from leanlstm.core.patterns import Patterns, listed
 from leanlstm.formats.onnx.constants import evaluate
-from leanlstm.formats.onnx.graphs import Placed, copied, drop_unused, padded, subgraphs, walk
+from leanlstm.formats.onnx.graphs import copied, drop_unused, is_standard, nested, set_inputs
 from leanlstm.formats.onnx.nodes import WEIGHTS, inputs_of, is_recurrent, network_of, put_steps_first
 from leanlstm.formats.onnx.number_types import widen
-from leanlstm.formats.onnx.overrides import EXTERNAL, apply_overrides, digests, initializers, record_dropped
+from leanlstm.formats.onnx.overrides import EXTERNAL, apply_overrides, digests, record_dropped
+from leanlstm.formats.onnx.protos import holders
 from leanlstm.formats.onnx.reading import Source, name_of, read_model
 from leanlstm.formats.onnx.session import NODES, Placement, Session
 from leanlstm.formats.onnx.spelled_out import find_cells, fuse
@@ -34,28 +35,27 @@ OTHERS = {"AttnLSTM": "is an LSTM with attention inside, which the engine lacks;
 class Target(NamedTuple):
     """`sources` are the initializers that its weights come from."""
 
-    node: NodeProto
+    node: ir.Node
     weights: dict[str, Array]
     network: Network
     sources: set[str]
-    inside: tuple[str, ...]
 
 
 @dataclass(frozen=True)
 class Survey:
     """In `model`, every recurrent node has layout 0 and a name of its own. Cells that were spelled out are nodes."""
 
-    model: ModelProto
+    model: ir.Model
     targets: dict[str, Target]
     skipped: dict[str, str]
     unwanted: frozenset[str] = frozenset()  # those of `skipped` that the caller's patterns left out
     converted: dict[str, Part] = field(default_factory=dict)  # the nodes that are our operator already
-    unfused: ModelProto | None = None  # with its cells spelled out, if it had such
+    unfused: ir.Model | None = None  # with its cells spelled out, if it had such
     options: Any = None  # the caller's SessionOptions, for every session
     digests: dict[str, str] = field(default_factory=dict)  # of the source's initializers
 
     @property
-    def original(self) -> ModelProto:
+    def original(self) -> ir.Model:
         return self.model if self.unfused is None else self.unfused
 
     @property
@@ -78,27 +78,26 @@ class Survey:
         if placement == NODES:
             return Session(self.with_operators(parts), parts, self.skipped, threads=threads, options=self.options)
         model, skipped = self.with_operators(self.targets), {} if placement.whole else dict(self.skipped)
-        inside = {model.graph.node[place].name for region in placement.regions for place in region}
+        places = {place for region in placement.regions for place in region}
+        inside = {node.name for place, node in enumerate(model.graph) if place in places}
         skipped = {name: reason for name, reason in skipped.items() if name not in inside}
         return Session(
             model, self.networks | dict(parts), skipped, threads=threads, placement=placement, options=self.options
         )
 
-    def with_operators(self, names: Iterable[str]) -> ModelProto:
+    def with_operators(self, names: Iterable[str]) -> ir.Model:
         """A copy in which these nodes are our operator, and what only they needed is gone."""
         chosen = set(names)
         model = copied(self.model if chosen else self.original)
-        for placed in list(walk(model.graph)):
-            if is_recurrent(placed) and placed.node.name in chosen:
-                make_operator(placed, self.targets[placed.node.name].network)
+        for node in model.graph.all_nodes():
+            if is_recurrent(node) and node.name in chosen:
+                _make_operator(node, self.targets[node.name].network)
         if chosen:
-            if not self.converted:
-                model.opset_import.append(helper.make_opsetid(DOMAIN, 1))
+            model.opset_imports[DOMAIN] = 1
             # A weight that is also an input could be fed another value, which the engine would not see.
-            frozen = set().union(*(self.targets[name].sources for name in chosen))
-            for each in [each for each in model.graph.input if each.name in frozen and model.ir_version >= 4]:
-                model.graph.input.remove(each)
-            drop_unused(model.graph)
+            frozen = set().union(*(self.targets[name].sources for name in chosen if model.ir_version >= 4))
+            model.graph.inputs[:] = [each for each in model.graph.inputs if each.name not in frozen]
+            drop_unused(model)
             record_dropped(model, self.digests)
         return model
 
@@ -112,7 +111,7 @@ def survey(source: Source, include: Patterns = None, exclude: Patterns = None, o
         raise
     try:
         apply_overrides(model, options)
-        unfused, held = None, digests(initializers(model))
+        unfused, held = None, digests(model)
         widen(model, keep_ends=True)
         if cells := find_cells(model):
             _look(unfused := copied(model))
@@ -130,7 +129,7 @@ def survey(source: Source, include: Patterns = None, exclude: Patterns = None, o
     return Survey(model, targets, skipped, frozenset(unwanted), unfused=unfused, options=options, digests=held)
 
 
-def survey_of(model: ModelProto, converted: dict[str, Part]) -> Survey:
+def survey_of(model: ir.Model, converted: dict[str, Part]) -> Survey:
     """Of a session's graph."""
     return Survey(model, *_look(model), converted=converted)
 
@@ -146,84 +145,72 @@ def matching(names: list[str], patterns: Patterns, option: str) -> set[str]:
     return found
 
 
-def make_operator(placed: Placed, network: Network) -> None:
-    node, given = placed.node, inputs_of(placed.node)
-    outputs = [name or f"{node.name}/unused_{index}" for index, name in enumerate(padded(node.output, 3))]
-    for key in ("input", "output", "attribute"):
-        node.ClearField(key)
+def _make_operator(node: ir.Node, network: Network) -> None:
+    set_inputs(node, list(map(inputs_of(node).get, ("X", "sequence_lens", "initial_h", "initial_c"))))
     node.domain, node.op_type = DOMAIN, OPERATOR
-    node.input.extend(given.get(role, "") for role in ("X", "sequence_lens", "initial_h", "initial_c"))
-    node.output.extend(outputs)
-    # ONNX Runtime cannot infer these for an operator that it does not know, and simplifies less without them.
+    node.attributes.clear()
+    node.resize_outputs(3)
     cells, _, hidden = network.state_shapes(1)[0]
-    described = {each.name for each in (*placed.graph.value_info, *placed.graph.output)}
     c_width = hidden * (len(network.kind.state) > 1)
-    for name, steps, width in zip(outputs, ([None], [], []), (hidden, hidden, c_width), strict=False):
-        if name not in described:
-            shape = [*steps, cells, None, width]
-            placed.graph.value_info.append(helper.make_tensor_value_info(name, TensorProto.FLOAT, shape))
+    shapes = [None, cells, None, hidden], [cells, None, hidden], [cells, None, c_width]
+    for index, (value, shape) in enumerate(zip(node.outputs, shapes, strict=True)):
+        value.name = value.name or f"{node.name}/unused_{index}"
+        if value.type is None:  # ONNX Runtime cannot infer it, and simplifies less without the shape
+            value.dtype, value.shape = ir.DataType.FLOAT, ir.Shape(shape)
 
 
-def _look(model: ModelProto) -> tuple[dict[str, Target], dict[str, str]]:
+def _look(model: ir.Model) -> tuple[dict[str, Target], dict[str, str]]:
     targets: dict[str, Target] = {}
     skipped: dict[str, str] = {}
-    nodes = list(walk(model.graph))
-    taken = {placed.node.name for placed in nodes}
+    nodes = list(model.graph.all_nodes())
+    taken = {node.name for node in nodes}
 
-    def name_of(node: NodeProto) -> str:
+    def name_of(node: ir.Node) -> str:
         if isinstance(node.name, str) and node.name and node.name not in targets and node.name not in skipped:
             return node.name
         stem = node.name if isinstance(node.name, str) and node.name else node.op_type
         return next(name for index in count() if (name := f"{stem}_{index}") not in {*taken, *targets, *skipped})
 
-    for placed in nodes:
-        node = placed.node
-        if is_recurrent(placed):
+    for node in nodes:
+        if is_recurrent(node):
             node.name = name = name_of(node)
-            put_steps_first(placed, f"leanlstm/{name}")
+            put_steps_first(node)
             try:
-                targets[name] = _target(model, placed, targets.values())
+                targets[name] = _target(model, node, targets.values())
             except ValueError as error:
                 skipped[name] = f"is left as it is: {error}"
         elif node.op_type in OTHERS:
             skipped[name_of(node)] = OTHERS[node.op_type]
-        elif placed.is_standard("Loop", "Scan") and _holds_a_cell(node):
+        elif is_standard(node, "Loop", "Scan") and _holds_a_cell(node):
             skipped[name_of(node)] = LOOP
-        elif {*placed.inside} <= {"If"} and _updates_a_cell(placed):
+        elif {*holders(node)} <= {"If"} and _updates_a_cell(node):
             skipped[name_of(node)] = SPELLED_OUT
     return targets, skipped
 
 
-def _target(model: ModelProto, placed: Placed, earlier: Iterable[Target]) -> Target:
+def _target(model: ir.Model, node: ir.Node, earlier: Iterable[Target]) -> Target:
     """Nodes that are alike, as in an unrolled decoder, share one network."""
-    names = {role: name for role, name in inputs_of(placed.node).items() if role in WEIGHTS}
-    values, sources = evaluate(model, placed.scope, list(names.values())) if names else ([], set[str]())
-    weights = dict(zip(names, values, strict=True))
+    given = {role: value for role, value in inputs_of(node).items() if role in WEIGHTS}
+    arrays, sources = evaluate(model, node, list(given.values()))
+    weights = dict(zip(given, arrays, strict=True))
     for other in earlier:
-        alike = (other.node.op_type, other.node.attribute) == (placed.node.op_type, placed.node.attribute)
         if (
-            alike
+            (other.node.op_type, other.node.attributes) == (node.op_type, node.attributes)
             and other.weights.keys() == weights.keys()
             and all(np.array_equal(other.weights[role], weights[role]) for role in weights)
         ):
-            return Target(placed.node, other.weights, other.network, sources, placed.inside)
-    return Target(placed.node, weights, network_of(placed.node, weights), sources, placed.inside)
+            return Target(node, other.weights, other.network, sources)
+    return Target(node, weights, network_of(node, weights), sources)
 
 
-def _holds_a_cell(loop: NodeProto) -> bool:
-    inner = [placed for body in subgraphs(loop) for placed in walk(body)]
-    return not any(map(is_recurrent, inner)) and any(each.is_standard("MatMul", "Gemm", "Conv") for each in inner)
+def _holds_a_cell(loop: ir.Node) -> bool:
+    inner = nested(loop)
+    return not any(map(is_recurrent, inner)) and any(is_standard(each, "MatMul", "Gemm", "Conv") for each in inner)
 
 
-def _updates_a_cell(placed: Placed) -> bool:
+def _updates_a_cell(node: ir.Node) -> bool:
     """Whether it is f * c + i * tanh(g), with two gates of their own. A GRU has one, and 1 less that."""
-    if not placed.is_standard("Add"):
+    if not is_standard(node, "Add") or [each.op_type for each in node.predecessors()] != ["Mul", "Mul"]:
         return False
-    terms = [{each.op_type for each in _makers(term, placed.scope)} for term in _makers(placed.node, placed.scope)]
-    products = all(term.op_type == "Mul" for term in _makers(placed.node, placed.scope))
-    gated = all(term & {"Sigmoid", "HardSigmoid", "Clip"} for term in terms)
-    return len(terms) == 2 and products and gated and any("Tanh" in term for term in terms)
-
-
-def _makers(node: NodeProto, scope: Mapping[str, object]) -> Iterator[NodeProto]:
-    return (maker for name in node.input if isinstance(maker := scope.get(name), NodeProto))
+    terms = [{each.op_type for each in term.predecessors()} for term in node.predecessors()]
+    return all(term & {"Sigmoid", "HardSigmoid", "Clip"} for term in terms) and any("Tanh" in term for term in terms)

@@ -6,11 +6,8 @@ from contextlib import contextmanager
 from itertools import chain
 from typing import Any
 
-import onnxruntime
-from onnx import ModelProto
-
 from leanlstm.calls.agreement import Trial, require_agreement, unrounded
-from leanlstm.formats.onnx.constants import FATAL_ONLY
+from leanlstm.formats.onnx.constants import quiet_options
 from leanlstm.formats.onnx.export import trials_with, varied_trials
 from leanlstm.formats.onnx.importer import import_graph
 from leanlstm.formats.onnx.nodes import is_quantised
@@ -40,7 +37,7 @@ def checked_graph(source: Source | Session, sample: Any) -> Graph:
     if isinstance(source, Session):
         parts = source.parts
         networks = {name: unrounded(parts[name]) for name in source.slots}
-        found = survey_of(ModelProto.FromString(source.graph), networks)
+        found = survey_of(source.read_graph(), networks)
     else:
         parts, found = {}, survey(source)
     for model in filter(None, (found.model, found.unfused)):
@@ -50,8 +47,7 @@ def checked_graph(source: Source | Session, sample: Any) -> Graph:
         graph = graph_of_survey(found)
     # The engine does not round as a quantised node does, so it runs those on both sides.
     quantised = {name: each.network for name, each in found.targets.items() if is_quantised(each.node)}
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = 1, FATAL_ONLY
+    options = quiet_options()
     options.add_session_config_entry("session.disable_quant_qdq", "1")  # or it would round the inputs of int8 weights
     trials = _trials(Session(found.with_operators(quantised), found.converted | quantised, options=options), sample)
     with _refusing():

@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
-from onnx import ModelProto, TensorProto, ValueInfoProto, helper
+import onnx_ir as ir
 
 from leanlstm.core import Affine, Part
-from leanlstm.formats.onnx.builder import IR_VERSION, OPSET, Builder, float_value
-from leanlstm.formats.onnx.graphs import drop_unused, reads, walk
+from leanlstm.formats.onnx.builder import Builder, Input, new_model
+from leanlstm.formats.onnx.graphs import drop_unused, own_nodes
 from leanlstm.formats.onnx.layers import side_by_side, write_network
 from leanlstm.formats.onnx.products import write_affine
 from leanlstm.graph import Block, Graph, Node, Port
@@ -18,7 +18,7 @@ from leanlstm.graph.structure import LOOPS
 from leanlstm.graph.values import values_of
 from leanlstm.runtime.onnx_slot import DOMAIN
 
-Layer: TypeAlias = Callable[[Builder, str, Part, Sequence[str]], list[str]]
+Layer: TypeAlias = Callable[[Builder, str, Part, Sequence[Input]], list[ir.Value]]
 """Writes a part, given its name and the inputs of its node."""
 
 NARROW = ("bool", "int32")
@@ -42,14 +42,15 @@ WITH_AXIS = {  # which input is the axis
 
 
 class ForeignNodes(Protocol):
-    """Writes the nodes of the operator "foreign". They may read the nodes, initializers and functions of `shared`."""
+    """Writes the nodes of the operator "foreign"."""
 
-    shared: ModelProto
+    def begin(self, builder: Builder) -> ir.Model:
+        """Writes what they share, and gives a model with the operator sets and functions that they need."""
 
-    def __call__(self, builder: Builder, node: Node, inputs: Sequence[str]) -> list[str]: ...
+    def __call__(self, builder: Builder, node: Node, inputs: Sequence[Any]) -> list[ir.Value]: ...
 
 
-def standard_layer(builder: Builder, name: str, part: Part, inputs: Sequence[str]) -> list[str]:
+def standard_layer(builder: Builder, name: str, part: Part, inputs: Sequence[Any]) -> list[ir.Value]:
     if isinstance(part, Affine):
         return [write_affine(builder, part, inputs[0])]
     x, lengths, *state = inputs[: 2 + len(part.kind.state)]
@@ -57,20 +58,23 @@ def standard_layer(builder: Builder, name: str, part: Part, inputs: Sequence[str
     return [side_by_side(builder, y, len(part.layers[-1])), *last]
 
 
-def declared(port: Port) -> ValueInfoProto:
-    return helper.make_tensor_value_info(port.name, helper.np_dtype_to_tensor_dtype(np.dtype(port.dtype)), port.shape)
+def declared(port: Port, *, with_names: bool = False) -> ir.Value:
+    """`with_names` gives one to each open size."""
+    sizes = [f"{port.name}_axis_{axis}" if with_names and n is None else n for axis, n in enumerate(port.shape or ())]
+    return ir.val(port.name, ir.DataType.from_numpy(np.dtype(port.dtype)), None if port.shape is None else sizes)
 
 
-def model_of(graph: Graph, layer: Layer, foreign: ForeignNodes | None = None) -> ModelProto:
+def model_of(graph: Graph, layer: Layer, foreign: ForeignNodes | None = None) -> ir.Model:
     builder = Builder("leanlstm")
-    names = {value: builder.constant(array) for value, array in graph.constants.items()}
+    shared, fed = foreign and foreign.begin(builder), [declared(port, with_names=True) for port in graph.inputs]
+    written = {value: builder.constant(array) for value, array in graph.constants.items()}
     for value, port in enumerate(graph.inputs):
-        names[value] = builder.cast(port.name, "int64") if port.dtype in NARROW else port.name
+        written[value] = builder.cast(fed[value], "int64") if port.dtype in NARROW else fed[value]
 
-    def block(of: Block, *arguments: str) -> list[str]:
-        names.update(zip(of.arguments, arguments, strict=True))
+    def block(of: Block, *arguments: ir.Value) -> list[ir.Value]:
+        written.update(zip(of.arguments, arguments, strict=True))
         for node in of.nodes:
-            inputs = ["" if value is None else names[value] for value in node.inputs]
+            inputs = [None if value is None else written[value] for value in node.inputs]
             if node.op in LOOPS:
                 made = _loop(builder, node, inputs, graph, partial(block, node.branches[0]))
             elif node.branches:
@@ -82,70 +86,52 @@ def model_of(graph: Graph, layer: Layer, foreign: ForeignNodes | None = None) ->
                 made = foreign(builder, node, inputs)
             else:
                 made = _operator(builder, node, inputs, graph)
-            names.update(zip(node.outputs, made, strict=False))  # a kind of cell without a c leaves one unused
-        return [names[value] for value in of.results]
+            written.update(zip(node.outputs, made, strict=False))  # a kind of cell without a c leaves one unused
+        return [written[value] for value in of.results]
 
-    for name, port in zip(block(graph.body), graph.outputs, strict=True):
-        builder.give(builder.cast(name, port.dtype) if port.dtype in NARROW else name, port.name)
-    inputs, outputs = (list(map(declared, ports)) for ports in (graph.inputs, graph.outputs))
-    for each in inputs:
-        for axis, size in enumerate(each.type.tensor_type.shape.dim):
-            if not size.HasField("dim_value"):
-                size.dim_param = f"{each.name}_axis_{axis}"
-    shared = ModelProto() if foreign is None else foreign.shared
-    nodes, constants = [*shared.graph.node, *builder.nodes], [*shared.graph.initializer, *builder.constants]
-    body = helper.make_graph(nodes, "leanlstm", inputs, outputs, constants)
-    drop_unused(body)
-    for each in [each for each in body.input if not any(each.name in reads(node) for node in body.node)]:
-        body.input.remove(each)  # ONNX Runtime would demand it
-    versions = {"": OPSET} | {each.domain: each.version for each in shared.opset_import}
-    for placed in [each for each in walk(body) if each.node.domain == DOMAIN]:
-        versions[DOMAIN] = 1
-        placed.graph.value_info.extend(map(float_value, placed.node.output))  # ONNX Runtime cannot infer their types
-    opsets = [helper.make_opsetid(*each) for each in versions.items()]
-    return helper.make_model(
-        body, opset_imports=opsets, functions=shared.functions, ir_version=IR_VERSION, producer_name="leanlstm"
-    )
+    outputs = [
+        builder.give(builder.cast(value, port.dtype) if port.dtype in NARROW else value, declared(port))
+        for value, port in zip(block(graph.body), graph.outputs, strict=True)
+    ]
+    model = new_model(builder.graph("leanlstm", fed, outputs), functions=shared.functions.values() if shared else ())
+    drop_unused(model)
+    model.graph.inputs[:] = [each for each in fed if each.uses()]  # ONNX Runtime would demand the others too
+    model.opset_imports.update(shared.opset_imports if shared else {}, **{DOMAIN: 1} if own_nodes(model) else {})
+    return model
 
 
-def _branch(builder: Builder, condition: str, ways: Sequence[Callable[[], list[str]]]) -> list[str]:
+def _branch(builder: Builder, condition: Input, ways: Sequence[Callable[[], list[ir.Value]]]) -> list[ir.Value]:
     flag, outer, bodies = builder.cast(condition, "bool"), builder.nodes, []
     for way in ways:
         builder.nodes = []
-        results = [ValueInfoProto(name=builder.add("Identity", name)) for name in way()]
-        bodies.append(helper.make_graph(builder.nodes, builder.name("branch"), [], results))
+        results = [builder.add("Identity", each) for each in way()]
+        bodies.append(ir.Graph([], results, nodes=builder.nodes, name=builder.name("branch")))
     builder.nodes = outer
     return builder.add_several("If", len(results), flag, then_branch=bodies[0], else_branch=bodies[1])
 
 
-def _loop(b: Builder, node: Node, inputs: list[str], graph: Graph, body: Callable[..., list[str]]) -> list[str]:
+def _loop(b: Builder, node: Node, inputs: list[Input], graph: Graph, body: Callable[..., Any]) -> list[ir.Value]:
     values, outer, stops = values_of(graph), b.nodes, node.op == "while"
     loop = Loop(node, values)
     given, count = inputs[2 - stops :], len(loop.firsts)
 
-    def flag(name: str) -> str:
-        return b.cast(b.add("Reshape", name, b.integers([])), "bool")
+    def flag(value: Input) -> ir.Value:
+        return b.cast(b.add("Reshape", value, b.integers([])), "bool")
 
-    def typed(name: str, value: int) -> ValueInfoProto:
-        return helper.make_tensor_value_info(
-            name, TensorProto.FLOAT if values[value].is_real else TensorProto.INT64, None
-        )
-
-    most, starts = b.add("Reshape", inputs[0], b.integers([])), flag(given[0]) if stops else ""
-    b.nodes, (step, go, *carried) = [], (b.name("argument") for _ in range(2 + count))
+    most, starts = b.add("Reshape", inputs[0], b.integers([])), flag(given[0]) if stops else None
+    b.nodes, (step, go) = [], (ir.val(b.name("argument"), kind, []) for kind in (ir.DataType.INT64, ir.DataType.BOOL))
+    carried = [ir.Value(name=b.name("argument")) for _ in range(count)]
     results = [
         b.add("Identity", each) for each in body(*carried, *(b.add("Gather", each, step) for each in given[count:]))
     ]
-    ends = [helper.make_tensor_value_info(flag(results[0]) if stops else b.add("Identity", go), TensorProto.BOOL, [])]
-    firsts = [helper.make_tensor_value_info(*each, []) for each in ((step, TensorProto.INT64), (go, TensorProto.BOOL))]
-    firsts += map(typed, carried, loop.firsts)
-    ends += map(typed, results, node.branches[0].results)
-    nodes, b.nodes = b.nodes, outer
-    graph_of_body = helper.make_graph(nodes, b.name("step"), firsts, ends)
-    return b.add_several("Loop", len(results), most, starts, *given[:count], body=graph_of_body)
+    for each, value in zip(carried + results, (*loop.firsts, *node.branches[0].results), strict=True):
+        each.dtype = ir.DataType.FLOAT if values[value].is_real else ir.DataType.INT64
+    goes_on = b.give(flag(results[0]) if stops else go, ir.val(b.name("result"), ir.DataType.BOOL, []))
+    steps, b.nodes = ir.Graph([step, go, *carried], [goes_on, *results], nodes=b.nodes, name=b.name("step")), outer
+    return b.add_several("Loop", len(results), most, starts, *given[:count], body=steps)
 
 
-def _operator(b: Builder, node: Node, inputs: list[str], graph: Graph) -> list[str]:
+def _operator(b: Builder, node: Node, inputs: list[Input], graph: Graph) -> list[ir.Value]:
     def fixed(at: int) -> list[int]:
         return graph.constants[node.inputs[at] or 0].ravel().tolist()
 

@@ -3,16 +3,16 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import onnx_ir as ir
 import sympy
 import torch
-from onnx import ModelProto, NodeProto
 from torch import Tensor, fx, nn
 
 from leanlstm.core.format.atomic import PathLike, write_atomically
 from leanlstm.formats.onnx import operator_export
 from leanlstm.formats.onnx.builder import OPSET, Builder
 from leanlstm.formats.onnx.export import check_file, write_checked
-from leanlstm.formats.onnx.graphs import reads
+from leanlstm.formats.onnx.graphs import fixed_sizes, reads
 from leanlstm.formats.onnx.writer import model_of, standard_layer
 from leanlstm.graph import Node
 from leanlstm.pytorch import compat
@@ -61,55 +61,57 @@ def _captured(model: Any, sample: Any, dynamic_shapes: Any) -> tuple[Capture, "_
 
 
 class _ForeignCalls:
-    """All are exported at once, side by side, each with inputs of its own.
-
-    Attributes:
-        shared: a model of what depends on no input, which the file must hold too.
-    """
+    """All are exported at once, side by side, each with inputs of its own."""
 
     def __init__(self, calls: Mapping[int, Foreign]) -> None:
         self._calls = calls
         try:
-            self.shared = _exported(calls)
+            self._model = _exported(calls)
         except ValueError:
             refuse(
                 [f"PyTorch cannot export {reason}" for key, call in calls.items() if (reason := _failure(key, call))]
             )
             raise
-        graph = self.shared.graph
-        self._inputs = {each.name: each.type.tensor_type.shape for each in graph.input}
-        owners = {name: int(name.split("/")[1]) for name in self._inputs}
-        self._nodes: dict[int | None, list[NodeProto]] = {}
-        for node in graph.node:
-            owner = next((owners[name] for name in reads(node) if name in owners), None)
-            owners |= dict.fromkeys(node.output, owner) if owner is not None else {}
-            self._nodes.setdefault(owner, []).append(NodeProto.FromString(node.SerializeToString()))
-        del graph.node[:]
-        graph.node.extend(self._nodes.get(None, ()))
 
-    def __call__(self, builder: Builder, node: Node, inputs: Sequence[str]) -> list[str]:
+    def begin(self, builder: Builder) -> ir.Model:
+        """Takes a copy of the export apart. What depends on no input is written at once."""
+        graph = self._model.graph.clone()
+        self._ends = {each.name: each for each in (*graph.inputs, *graph.outputs)}
+        owners = {each: int(str(each.name).split("/")[1]) for each in graph.inputs}
+        self._nodes: dict[int | None, list[ir.Node]] = {}
+        for node in graph:
+            owner = next((owners[each] for each in reads(node) if each in owners), None)
+            owners |= dict.fromkeys(node.outputs, owner) if owner is not None else {}
+            self._nodes.setdefault(owner, []).append(node)
+            graph.remove(node)
+            for each in node.outputs:
+                each.type = each.shape = None  # they are those of the examples
+        builder.nodes += self._nodes.get(None, ())
+        builder.constants += graph.initializers.values()
+        graph.initializers.clear()
+        graph.outputs.clear()
+        return self._model
+
+    def __call__(self, builder: Builder, node: Node, inputs: Sequence[ir.Value]) -> list[ir.Value]:
         key = node.outputs[0]
         call = self._calls[key]
-        for at, (given, name) in enumerate(zip(inputs_among(call.arguments), inputs, strict=True)):
-            own = _name(key, "input", at)
+        for at, (given, value) in enumerate(zip(inputs_among(call.arguments), inputs, strict=True)):
+            if (own := self._ends.get(_name(key, "input", at))) is None:
+                continue
             if not isinstance(given, Value):
-                shape = builder.join([builder.add("Unsqueeze", name, builder.integers([0])), builder.integers([0])], 0)
-                name, given = builder.add("ConstantOfShape", shape), Value(like=_example(given, call))
+                shape = builder.join([builder.add("Unsqueeze", value, builder.integers([0])), builder.integers([0])], 0)
+                value, given = builder.add("ConstantOfShape", shape), Value(like=_example(given, call))
             elif given.like.dtype in WHOLE:
-                name = builder.cast(name, WHOLE[given.like.dtype])
-            for axis, size in enumerate(self._inputs[own].dim[: given.ndim] if own in self._inputs else ()):
-                if size.HasField("dim_value") and not isinstance(given.shape[axis], int):
-                    found = builder.pick(builder.add("Shape", name), axis, 0)
-                    gap = builder.add(
-                        "Neg", builder.add("Abs", builder.add("Sub", found, builder.integers(size.dim_value)))
-                    )
-                    name = builder.require(
-                        name, gap, f"{call.obstacle.partition(': ')[0]} needs a size of {size.dim_value}"
-                    )
-            builder.give(name, own)
+                value = builder.cast(value, WHOLE[given.like.dtype])
+            for axis, size in enumerate(fixed_sizes(own)[: given.ndim]):
+                if size is not None and not isinstance(given.shape[axis], int):
+                    found = builder.pick(builder.add("Shape", value), axis, 0)
+                    gap = builder.add("Neg", builder.add("Abs", builder.add("Sub", found, builder.integers(size))))
+                    value = builder.require(value, gap, f"{call.obstacle.partition(': ')[0]} needs a size of {size}")
+            own.replace_all_uses_with(value)
         builder.nodes += self._nodes.get(key, ())
-        made = [(_name(key, "output", at), each) for at, each in enumerate(tensors_in(call.result))]
-        return [builder.cast(name, "int64") if each.dtype in WHOLE else name for name, each in made]
+        made = [(self._ends[_name(key, "output", at)], each) for at, each in enumerate(tensors_in(call.result))]
+        return [builder.cast(value, "int64") if each.dtype in WHOLE else value for value, each in made]
 
 
 def _name(key: int, role: str, at: int) -> str:
@@ -126,7 +128,7 @@ def _example(given: Any, call: Foreign) -> Tensor:
     return torch.zeros(shape, dtype=given.like.dtype)
 
 
-def _exported(calls: Mapping[int, Foreign]) -> ModelProto:
+def _exported(calls: Mapping[int, Foreign]) -> ir.Model:
     class Calls(nn.Module):
         def forward(self, tensors: list[Tensor]) -> list[Tensor]:
             given = iter(tensors)
@@ -163,7 +165,7 @@ def _exported(calls: Mapping[int, Foreign]) -> ModelProto:
             error = error.__cause__  # type: ignore[assignment]
         raise ValueError(str(error).strip().partition("\n")[0]) from None
     assert found is not None
-    return found.model_proto
+    return found.model
 
 
 def _failure(key: int, call: Foreign) -> str | None:

@@ -4,15 +4,14 @@ from collections.abc import Callable, Mapping
 from functools import lru_cache, partial
 from typing import Any
 
-import numpy as np
-from onnx import TensorProto, numpy_helper
+from onnx_ir import DataType
 
 from leanlstm.calls.call import KEPT_PACKED, LARGEST_EMBEDDING, Call
 from leanlstm.calls.outputs import Outputs
 from leanlstm.core import Part
 from leanlstm.core.arrays import Array
 from leanlstm.core.patterns import Patterns
-from leanlstm.formats.onnx.graphs import walk
+from leanlstm.formats.onnx.graphs import is_standard, to_array
 from leanlstm.formats.onnx.operator_export import operator_graph
 from leanlstm.formats.onnx.placement import NotWholeError, region_session, whole_session
 from leanlstm.formats.onnx.reading import Source
@@ -95,10 +94,10 @@ class OnnxHost(SessionHost):
             self._session = self._results(tuple(parts.items()))
 
     def embeddings(self) -> list[Array]:
-        nodes = [placed for placed in walk(self._survey.model.graph) if placed.is_standard("Gather")]
-        tables = [table for each in nodes if isinstance(table := each.scope.get(each.node.input[0]), TensorProto)]
-        fitting = [each for each in tables if each.data_type == TensorProto.FLOAT and len(each.dims) == 2]
-        return [numpy_helper.to_array(each) for each in fitting if np.prod(each.dims) <= LARGEST_EMBEDDING]
+        gathers = [node for node in self._survey.model.graph.all_nodes() if is_standard(node, "Gather")]
+        tables = [table.const_value for node in gathers if (table := node.inputs[0]) and table.const_value is not None]
+        fitting = [each for each in tables if each.dtype == DataType.FLOAT and len(each.shape.dims) == 2]
+        return [to_array(each) for each in fitting if each.size <= LARGEST_EMBEDDING]
 
     def finish(self, parts: Mapping[str, Part]) -> Session:
         return self._survey.session(parts, self._threads, self._placement if parts or self._only_whole else NODES)

@@ -98,7 +98,7 @@ TRANSLATIONS: dict[str, Translator] = {
     "LeakyRelu": lambda t: t("leaky_relu", t[0], t.number("alpha", 0.01)),
     "PRelu": _same("leaky_relu"),
     "Gelu": lambda t: t.layer(
-        {b"none": layers.gelu, b"tanh": layers.tanh_gelu}[t.attribute("approximate", b"none")], t[0]
+        {"none": layers.gelu, "tanh": layers.tanh_gelu}[t.attribute("approximate", "none")], t[0]
     ),
     "Selu": _selu,
     "Mish": lambda t: t("multiply", t[0], t("tanh", t.layer(layers.softplus, t[0]))),

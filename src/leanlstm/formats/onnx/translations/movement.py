@@ -45,7 +45,7 @@ def _range(t: Translation) -> int:
 
 
 def _pad(t: Translation) -> int:
-    mode, pads, value = t.attribute("mode", b"constant").decode(), t.optional(1, "pads"), t.optional(2, "value")
+    mode, pads, value = t.attribute("mode", "constant"), t.optional(1, "pads"), t.optional(2, "value")
     if mode not in ("constant", "reflect", "edge"):
         raise ValueError("the engine pads only in the modes constant, reflect and edge")
     if t.optional(3) is not None:
@@ -56,7 +56,7 @@ def _pad(t: Translation) -> int:
 
 
 def _scatter(op: str, t: Translation, *axis: int) -> int:
-    if t.attribute("reduction", b"none") != b"none":
+    if t.attribute("reduction", "none") != "none":
         raise ValueError("the engine has it only without a reduction")
     return t(op, t[0], t[1], *axis, t[2])
 
@@ -100,7 +100,7 @@ def _triangle(t: Translation) -> int:
 
 
 def _depth_to_space(t: Translation) -> int:
-    size, depth_last = t.attribute("blocksize"), t.attribute("mode", b"DCR") == b"DCR"
+    size, depth_last = t.attribute("blocksize"), t.attribute("mode", "DCR") == "DCR"
     rows, image = t.layer(layers.sizes, t[0], 0, 1), t.layer(layers.sizes, t[0], 2, 4)
     x = t(
         "reshape",

@@ -5,30 +5,31 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
-from onnx import TensorProto, numpy_helper
+import onnx_ir as ir
 
 from leanlstm.core import Part
 from leanlstm.core.arrays import Array
+from leanlstm.formats.onnx.graphs import to_array
 from leanlstm.graph.builder import GraphBuilder
 
-DTYPES = {
-    TensorProto.FLOAT: "float32",
-    TensorProto.INT32: "int32",
-    TensorProto.INT64: "int64",
-    TensorProto.BOOL: "bool",
+DTYPES: dict[Any, str] = {
+    ir.DataType.FLOAT: "float32",
+    ir.DataType.INT32: "int32",
+    ir.DataType.INT64: "int64",
+    ir.DataType.BOOL: "bool",
 }
 
 
 def dtype_of(code: Any, subject: str) -> str:
     if code not in DTYPES:
-        name = TensorProto.DataType.Name(code).lower() if code in TensorProto.DataType.values() else code
+        name = ir.DataType(code).name.lower() if code in list(ir.DataType) else code
         raise ValueError(f"{subject} has the type {name}, and the engine has only {', '.join(DTYPES.values())}")
     return DTYPES[code]
 
 
-def array_of(tensor: TensorProto) -> Array:
-    dtype_of(tensor.data_type, repr(tensor.name) if tensor.name else "its value")
-    return numpy_helper.to_array(tensor)
+def array_of(tensor: ir.TensorProtocol) -> Array:
+    dtype_of(tensor.dtype, repr(tensor.name) if tensor.name else "its value")
+    return to_array(tensor)
 
 
 @dataclass

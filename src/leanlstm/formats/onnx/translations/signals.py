@@ -13,17 +13,15 @@ def _resize(t: Translation) -> int:
     """Axis by axis. One whose size stays is left alone once the shapes are known."""
     g, is_old = t.builder, t.opset < 11
     mode, rounding = (
-        t.attribute("mode", b"nearest"),
-        t.attribute("nearest_mode", b"floor" if is_old else b"round_prefer_floor"),
+        t.attribute("mode", "nearest"),
+        t.attribute("nearest_mode", "floor" if is_old else "round_prefer_floor"),
     )
-    source = _SOURCES[
-        t.attribute("coordinate_transformation_mode", b"asymmetric" if is_old else b"half_pixel").decode()
-    ]
+    source = _SOURCES[t.attribute("coordinate_transformation_mode", "asymmetric" if is_old else "half_pixel")]
     for key in ("cubic_coeff_a", "extrapolation_value", "exclude_outside"):  # none matters in these modes
         t.attribute(key)
-    if mode not in (b"nearest", b"linear") or t.attribute("antialias", 0) or not g.is_real(t[0]):
+    if mode not in ("nearest", "linear") or t.attribute("antialias", 0) or not g.is_real(t[0]):
         raise ValueError("the engine has only the modes nearest and linear, for float32 and without antialias")
-    if t.attribute("keep_aspect_ratio_policy", b"stretch") != b"stretch":
+    if t.attribute("keep_aspect_ratio_policy", "stretch") != "stretch":
         raise ValueError("the engine keeps no aspect ratio")
     scales = (
         g.constant(np.float32(t.attribute("scales"))) if "scales" in t.attributes else t.optional(1 if is_old else 2)
@@ -40,9 +38,9 @@ def _resize(t: Translation) -> int:
 
         def resized(x: int = x, axis: int = axis, sizes: tuple[int, ...] = (before, after, scale)) -> list[int]:
             places = source(t, t("to_float", t("count_to", t("to_int64", sizes[1]))), *sizes)
-            if mode == b"linear":
+            if mode == "linear":
                 return [t.layer(signals.interpolated, x, axis, rank, places)]
-            return [t.layer(signals.nearest, x, axis, _ROUNDINGS[rounding.decode()](t, places))]
+            return [t.layer(signals.nearest, x, axis, _ROUNDINGS[rounding](t, places))]
 
         (x,) = g.branch(t("equal", scale, 1.0), partial(list, [x]), resized)
     return x

@@ -11,7 +11,7 @@ from leanlstm.graph import layers, windows
 from leanlstm.graph.einsum import einsum
 from leanlstm.graph.windows import Window
 
-SAME = {b"SAME_UPPER": "end", b"SAME_LOWER": "start"}
+SAME = {"SAME_UPPER": "end", "SAME_LOWER": "start"}
 
 
 def _layer_norm(t: Translation) -> int:
@@ -65,8 +65,8 @@ def _gemm(t: Translation) -> int:
 def _windows(t: Translation, sizes: Sequence[int]) -> list[Window]:
     count, overhangs = len(sizes), bool(t.attribute("ceil_mode", 0))
     strides, dilations = (t.attribute(key, [1] * count) for key in ("strides", "dilations"))
-    pads, automatic = t.attribute("pads", [0] * 2 * count), t.attribute("auto_pad", b"NOTSET")
-    if automatic != b"NOTSET" and (any(pads) or automatic not in (b"VALID", *SAME)):
+    pads, automatic = t.attribute("pads", [0] * 2 * count), t.attribute("auto_pad", "NOTSET")
+    if automatic != "NOTSET" and (any(pads) or automatic not in ("VALID", *SAME)):
         raise ValueError("it has both pads and auto_pad, or an unknown auto_pad")
     pairs = [SAME.get(automatic) or (pads[at], pads[count + at]) for at in range(count)]
     return [Window(*each, overhangs) for each in zip(sizes, strides, dilations, pairs, strict=True)]
@@ -118,5 +118,5 @@ TRANSLATIONS: dict[str, Translator] = {
     "AveragePool": lambda t: _pooling(
         t, windows.average_pooling, counts_pads=bool(t.attribute("count_include_pad", 0))
     ),
-    "Einsum": lambda t: t.layer(einsum, t.name, t.attribute("equation").decode(), t.inputs),
+    "Einsum": lambda t: t.layer(einsum, t.name, t.attribute("equation"), t.inputs),
 }
