@@ -27,6 +27,8 @@ from onnx_cases import (
 import leanlstm
 from leanlstm import FormatError, Recipe
 from leanlstm.formats.onnx import node_timing
+from leanlstm.formats.onnx.graphs import copied
+from leanlstm.formats.onnx.reading import read_model
 
 X, Y, FEEDS = value("x", ["steps", "batch", INPUTS]), value("y", [None] * 4), {"x": noise(6, 2, INPUTS)}
 
@@ -216,3 +218,57 @@ def test_a_name_with_two_meanings_is_not_followed(tmp_path):
     constants = weights() | {"k": np.float32(1), "flag": np.array(True)}
     path = saved(model_of([make_node("Mul", ["W", "k"], ["scaled"]), choice], [X], [Y], constants), tmp_path)
     assert not leanlstm.inspect(path).modules
+
+
+def with_a_head(last="Tanh"):
+    nodes = [lstm("states"), make_node("MatMul", ["states", "head"], ["sums"]), make_node(last, ["sums"], ["y"])]
+    return model_of(nodes, [X], [Y], weights() | {"head": noise(HIDDEN, 3)})
+
+
+def test_nodes_out_of_order():
+    model = with_a_head()
+    model.graph.node.reverse()
+    assert_same([leanlstm.Model(model)(**FEEDS)], stock(model).run(None, FEEDS))
+
+
+def test_saved_regions_follow_nodes_that_were_out_of_order():
+    session = forced(with_a_head("Atan"))
+    saved_graph = onnx.ModelProto.FromString(session.graph)
+    saved_graph.graph.node.reverse()
+    unpickled, (_, *rest, _, _) = session.__reduce__()
+    again = unpickled(saved_graph.SerializeToString(), *rest, False, ((1, 2),))
+    assert again.placement.regions == ((0, 1),)
+    assert_same(again.run(None, FEEDS), session.run(None, FEEDS))
+
+
+@pytest.mark.parametrize("places", [[1, 5], [[0, 1], [1, 2]]], ids=["flat", "coordinates"])
+@pytest.mark.parametrize("as_a_node", [False, True])
+def test_sparse_tensors(places, as_a_node):
+    model = with_a_head()
+    del model.graph.initializer[-1]
+    given = numpy_helper.from_array(noise(2), "head"), numpy_helper.from_array(np.array(places))
+    sparse = helper.make_sparse_tensor(*given, [HIDDEN, 3])
+    if as_a_node:
+        model.graph.node.insert(0, make_node("Constant", [], ["head"], sparse_value=sparse))
+    else:
+        model.graph.sparse_initializer.append(sparse)
+    assert_same(forced(model).run(None, FEEDS), stock(model).run(None, FEEDS))
+
+
+def test_an_output_that_is_a_map(tmp_path):
+    nodes = [lstm(), make_node("Flatten", ["y"], ["rows"], axis=3)]
+    nodes.append(make_node("ZipMap", ["rows"], ["named"], domain="ai.onnx.ml", classlabels_int64s=range(HIDDEN)))
+    pairs = helper.make_map_type_proto(TensorProto.INT64, helper.make_tensor_type_proto(TensorProto.FLOAT, []))
+    model = model_of(nodes, [X], [helper.make_value_info("named", helper.make_sequence_type_proto(pairs))], weights())
+    model.opset_import.append(helper.make_opsetid("ai.onnx.ml", 1))
+    session = forced(model)
+    assert session.run(None, FEEDS)[0][3] == pytest.approx(stock(model).run(None, FEEDS)[0][3], abs=1e-5)
+    assert onnx.ModelProto.FromString(session.graph).graph.output == model.graph.output
+
+
+def test_weights_go_with_their_model_and_need_no_garbage_collector():
+    model = read_model(one_node())
+    ours, copy = model.graph.initializers["W"], copied(model)
+    del model
+    assert ours.const_value is None
+    assert copy.graph.initializers["W"].const_value.size
