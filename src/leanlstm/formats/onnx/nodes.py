@@ -71,7 +71,7 @@ def network_of(node: ir.Node, weights: dict[str, Array]) -> Network:
     if is_quantised(node):
         family, inputs, weights = "LSTM", inputs[: len(INPUTS)], _dequantised(weights)
     given, operator = attributes(node), OPERATORS[family]
-    kind = operator.kinds[bool(given.pop(operator.switch, 0))]
+    kind = operator.kinds[bool(operator.switch and given.pop(operator.switch, 0))]
     if any(inputs[len(INPUTS) if kind is LSTM else INPUTS.index("initial_c") :]):
         raise ValueError(f"it has more inputs than the standard's {family}")
     # ONNX Runtime leaves the names that begin with two underscores to tools.
