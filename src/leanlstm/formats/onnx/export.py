@@ -37,14 +37,10 @@ def export_session(session: Session, path: PathLike, sample: Any) -> None:
         {name: unrounded(parts[name]) for name in session.slots},
         options=session.options,
     )
-    trials = []
-    if sample is not None:
-        try:
-            (feeds,) = Feeder(session).calls(sample)
-            outputs = session.call(feeds)
-        except ValueError as error:
-            raise ValueError(f"the sample does not fit the model: {error}") from None
-        trials.append(Trial("the sample", feeds, exact.call(feeds), None if skips_work(parts.values()) else outputs))
+    trials = [
+        Trial(each.label, each.feeds, exact.call(each.feeds), None if skips_work(parts.values()) else each.expected)
+        for each in _sample_trials(session, sample)
+    ]
     trials += made_up_trials(exact)
     if not trials:
         warnings.warn(
@@ -110,14 +106,17 @@ def check_file(model: ir.Model, trials: Iterable[Trial], options: Any = None) ->
 
 def trials_with(session: Runnable, sample: Any) -> list[Trial]:
     """The made-up ones, and the sample if there is one."""
-    trials = made_up_trials(session)
-    if sample is not None:
-        try:
-            (feeds,) = Feeder(session).calls(sample)
-            trials.append(Trial("the sample", feeds, session.call(feeds)))
-        except ValueError as error:
-            raise ValueError(f"the sample does not fit the model: {error}") from None
-    return trials
+    return made_up_trials(session) + _sample_trials(session, sample)
+
+
+def _sample_trials(session: Runnable, sample: Any) -> list[Trial]:
+    if sample is None:
+        return []
+    try:
+        (feeds,) = Feeder(session).calls(sample)
+        return [Trial("the sample", feeds, session.call(feeds))]
+    except ValueError as error:
+        raise ValueError(f"the sample does not fit the model: {error}") from None
 
 
 def made_up_trials(exact: Runnable) -> list[Trial]:

@@ -119,6 +119,19 @@ def cut(like: ir.Model, view: ir.GraphView, types: Sequence[ir.DataType | None])
     return model
 
 
+def around(node: ir.Node, inputs: Iterable[ir.Value], outputs: Iterable[ir.Value]) -> ir.Graph:
+    """A graph of that node of ours alone, which gets inputs and outputs like these."""
+    taken = [ir.Value(name=each.name, type=each.type, shape=each.shape) for each in inputs]
+    given = [ir.Value(name=each.name, type=each.type, shape=each.shape) for each in outputs]
+    whole = ir.Node(DOMAIN, node.op_type, taken, node.attributes, outputs=given, name=node.name)
+    return ir.Graph(taken, given, nodes=[whole], opset_imports={DOMAIN: 1}, name="leanlstm")
+
+
+def fed(graph: ir.Graph) -> list[ir.Value]:
+    """The inputs that a call must give."""
+    return [each for each in graph.inputs if not each.is_initializer()]
+
+
 def described(model: ir.Model) -> dict[str | None, ir.Value]:
     """Values with the type and shape that is declared or can be inferred for each name, if it is a tensor's."""
     with suppress(RuntimeError):

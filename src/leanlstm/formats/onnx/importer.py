@@ -10,7 +10,7 @@ from leanlstm.core import Affine, Network, Part
 from leanlstm.formats.onnx import loops
 from leanlstm.formats.onnx.constants import evaluate
 from leanlstm.formats.onnx.definitions import definition_of
-from leanlstm.formats.onnx.graphs import attributes, fixed_sizes, initializers, is_standard, needed_for, opset_of
+from leanlstm.formats.onnx.graphs import attributes, fed, fixed_sizes, initializers, is_standard, needed_for, opset_of
 from leanlstm.formats.onnx.translations import DTYPES, TRANSLATIONS, Translation, array_of, dtype_of
 from leanlstm.graph import Graph, Port, layers
 from leanlstm.graph.builder import GraphBuilder
@@ -41,10 +41,9 @@ class Importer:
     """
 
     def __init__(self, model: ir.Model, parts: Mapping[str, Part], *, strict: bool = True) -> None:
-        inputs = [each for each in model.graph.inputs if not each.is_initializer()]
-        inputs = [each for each in inputs if strict or _dtype(each) in DTYPES]
+        inputs = [each for each in fed(model.graph) if strict or _dtype(each) in DTYPES]
         self._model, self._given, self._opset = model, parts, opset_of(model)
-        self._builder = GraphBuilder(list(map(_port, inputs)))
+        self._builder = GraphBuilder(list(map(port_of, inputs)))
         self._builder.parts = {name: part for name, part in parts.items() if not isinstance(part, Affine)}
         # What each value stands for. A tensor becomes a constant when it is first read.
         self._known: dict[ir.Value | None, int | ir.TensorProtocol | None] = {}
@@ -56,7 +55,7 @@ class Importer:
 
     def graph(self) -> Graph:
         results = self._block(self._model.graph)
-        return with_fast_loops(self._builder.finish(list(map(_port, self._model.graph.outputs)), results))
+        return with_fast_loops(self._builder.finish(list(map(port_of, self._model.graph.outputs)), results))
 
     def obstacles(self, types: Mapping[str | None, ir.DataType | None]) -> dict[int, str | None]:
         """For each node of the outermost graph that is not constant, by its place: why the engine cannot run it.
@@ -194,6 +193,6 @@ def _dtype(value: ir.Value) -> ir.DataType:
     return value.type.dtype if isinstance(value.type, ir.TensorType) else ir.DataType.UNDEFINED
 
 
-def _port(value: ir.Value) -> Port:
+def port_of(value: ir.Value) -> Port:
     shape = None if value.shape is None else tuple(fixed_sizes(value))
     return Port(str(value.name), dtype_of(_dtype(value), repr(value.name)), shape)

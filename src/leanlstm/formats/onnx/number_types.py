@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from leanlstm.formats.onnx.builder import Builder, Input
 from leanlstm.formats.onnx.constants import evaluate
-from leanlstm.formats.onnx.graphs import attributes, drop_unused, is_standard, to_array
+from leanlstm.formats.onnx.graphs import attributes, drop_unused, fed, is_standard, to_array
 
 HALF, FLOAT = ir.DataType.FLOAT16, ir.DataType.FLOAT
 MOVES = ("Transpose", "Reshape", "Squeeze", "Unsqueeze")  # that a quantiser leaves in integers
@@ -18,7 +18,7 @@ IN_FLOATS = {"MatMulInteger": "MatMul", "ConvInteger": "Conv"}
 def widen(model: ir.Model, *, keep_ends: bool) -> None:
     """With `keep_ends` it still takes and gives float16. Weights that are only stored in float16 are left so."""
     graph, nodes = model.graph, list(model.graph.all_nodes())
-    taken = [each for each in graph.inputs if each.type == ir.TensorType(HALF) and not each.is_initializer()]
+    taken = [each for each in fed(graph) if each.type == ir.TensorType(HALF)]
     given = [each for each in graph.outputs if each.type == ir.TensorType(HALF)]
     types = [(node, key) for node in nodes for key in ("to", "dtype") if attributes(node).get(key) == HALF]
     if not (taken or given or types):

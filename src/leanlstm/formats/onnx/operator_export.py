@@ -10,12 +10,13 @@ from leanlstm.calls.sessions import ModelSession, Runnable
 from leanlstm.core import Network, Part, State
 from leanlstm.core.files import sealed
 from leanlstm.core.format.atomic import PathLike, write_atomically
-from leanlstm.formats.onnx.builder import Builder, Input, float_value, new_model
+from leanlstm.formats.onnx.builder import Builder, Input, new_model
 from leanlstm.formats.onnx.export import check_file, trials_with
-from leanlstm.formats.onnx.graphs import cut, own_nodes, set_inputs
-from leanlstm.formats.onnx.importer import import_graph
+from leanlstm.formats.onnx.graphs import around, cut, fed, own_nodes, set_inputs
+from leanlstm.formats.onnx.importer import import_graph, port_of
 from leanlstm.formats.onnx.regions import Cutter, with_nodes
 from leanlstm.formats.onnx.session import Session
+from leanlstm.formats.onnx.standard import ends_of, with_zero_state
 from leanlstm.formats.onnx.writer import Layer, declared, standard_layer
 from leanlstm.graph import Graph, Port
 from leanlstm.graph.builder import GraphBuilder
@@ -33,7 +34,8 @@ def export_with_operator(source: Session | PackedModel | Network, path: PathLike
     if isinstance(source, Session):
         original, model = source, operator_graph(source)
     elif isinstance(source, PackedModel):
-        original, model = ModelSession(source), _on_threads(_one_node(source._engine.graph), source.threads)
+        whole = around(_node(source._engine.graph), map(declared, source.inputs), map(declared, source.outputs))
+        original, model = ModelSession(source), _on_threads(new_model(whole), source.threads)
     else:
         original, model, sample = _of_network(source, sample)
     write_atomically(path, check_file(model, trials_with(original, sample), getattr(source, "options", None)))
@@ -43,13 +45,8 @@ def operator_graph(session: Session) -> ir.Model:
     """One node for all of a whole session, and otherwise one for each region and for each other recurrent node."""
     model, parts = session.read_graph(), session.parts
     if session.engine is not None:
-        whole = _one_node(session.engine.graph)
-        # The names of open sizes, and whatever the model's author noted.
-        theirs = {each.name: each for each in (*model.graph.inputs, *model.graph.outputs)}
-        for value in (*whole.graph.inputs, *whole.graph.outputs):
-            value.shape, value.doc_string = theirs[value.name].shape, theirs[value.name].doc_string
-        whole.metadata_props.update(model.metadata_props)
-        return _on_threads(whole, session.threads)
+        whole = around(_node(session.engine.graph), fed(model.graph), model.graph.outputs)
+        return _on_threads(new_model(whole, metadata_props=model.metadata_props), session.threads)
     if regions := session.placement.regions:
         cuts = map(Cutter(model, parts).cut_out, regions)
         nodes = [_node(slot.engine.graph, f"leanlstm/region_{at}") for at, slot in enumerate(session.region_slots)]
@@ -84,11 +81,9 @@ def operators_for(names: Collection[str]) -> Layer:
         g = GraphBuilder([Port(f"input_{at}", "int64" if at == LENGTHS else "float32", None) for at in given])
         g.parts[name], values = part, [[*given].index(at) if at in given else None for at in range(len(inputs))]
         op, count = ("recurrent", 3) if isinstance(part, Network) else ("linear", 1)
-        outputs = [float_value(builder.name("output")) for _ in range(count)]
-        graph = g.finish(
-            [Port(str(each.name), "float32", None) for each in outputs], g.add_layer(op, name, values, count)
-        )
-        builder.nodes.append(_node(graph, builder.name(MODEL), [*given.values()], outputs))
+        ports = [Port(builder.name("output"), "float32", None) for _ in range(count)]
+        weights, outputs = _sealed(g.finish(ports, g.add_layer(op, name, values, count))), list(map(declared, ports))
+        builder.nodes.append(ir.Node(DOMAIN, MODEL, given.values(), [weights], outputs=outputs, name=ports[0].name))
         return outputs
 
     return layer
@@ -105,35 +100,23 @@ def _sealed(graph: Graph) -> ir.Attr:
     return ir.Attr("model", ir.AttributeType.STRING, _Binary(sealed(model_file.to_archive(graph, {}))))
 
 
-def _node(graph: Graph, name: str, inputs: Sequence[ir.Value] = (), outputs: Sequence[ir.Value] = ()) -> ir.Node:
-    return ir.Node(DOMAIN, MODEL, inputs, [_sealed(graph)], outputs=outputs, name=name)
-
-
-def _one_node(graph: Graph) -> ir.Model:
-    inputs, outputs = ([declared(port) for port in ports] for ports in (graph.inputs, graph.outputs))
-    node = _node(graph, "leanlstm", inputs, outputs)
-    return new_model(ir.Graph(inputs, outputs, nodes=[node], opset_imports={DOMAIN: 1}, name="leanlstm"))
+def _node(graph: Graph, name: str = "leanlstm") -> ir.Node:
+    return ir.Node(DOMAIN, MODEL, [], [_sealed(graph)], name=name)
 
 
 def _of_network(network: Network, sample: Any) -> tuple[Runnable, ir.Model, Any]:
     """With the inputs and outputs of the standard export. Returns the sample as feeds, too."""
-    shapes = dict(zip(network.kind.state, network.state_shapes(1), strict=True))
-    states = [Port(name, "float32", (cells, None, width)) for name, (cells, _, width) in shapes.items()]
-    first = [port._replace(name=f"{port.name}0") for port in states]
-    g = GraphBuilder([Port("x", "float32", (None, None, network.inputs)), *first])
+    inputs, outputs = ends_of(network)
+    g, first = GraphBuilder(list(map(port_of, inputs))), inputs[1:]
     g.parts["network"] = network
     rows = g("concatenate", g.constant(0), [1], g("slice", g("shape", 0), [1], [2], None, None), [1])
     h, c = [*(g("expand", 1 + at, rows) for at in range(len(first))), None][:2]
-    results = g.add_layer("recurrent", "network", [0, None, h, c, None], 3)[: 1 + len(states)]
-    graph = g.finish([Port("y", "float32", (None, None, network.outputs)), *states], results)
-    model = _one_node(graph)
-    zeros = {f"{name}0": np.zeros(shape, np.float32) for name, shape in shapes.items()}
-    for value, array in zip(model.graph.inputs[1:], zeros.values(), strict=True):
-        value.const_value = ir.Tensor(array)
-        model.graph.initializers.add(value)
+    results = g.add_layer("recurrent", "network", [0, None, h, c, None], 3)
+    graph = g.finish(list(map(port_of, outputs)), results[: len(outputs)])
     if sample is not None:
         x, state = sample if isinstance(sample, tuple) else (sample, None)
-        sample = (
-            {"x": x} | zeros | ({} if state is None else dict(zip(zeros, State.join([state]).arrays, strict=False)))
-        )
+        zeros = [np.zeros(shape, np.float32) for shape in network.state_shapes(1)]
+        arrays = zeros if state is None else State.join([state]).arrays
+        sample = {each.name: array for each, array in zip(inputs, (x, *arrays), strict=False)}
+    model = with_zero_state(around(_node(graph), inputs, outputs), network)
     return ModelSession(PackedModel(PackedGraph.of(graph))), model, sample

@@ -15,7 +15,7 @@ from leanlstm.core import Network, Part
 from leanlstm.core.arrays import Array
 from leanlstm.core.maps.linear_map import is_same_layer
 from leanlstm.formats.onnx.constants import quiet_options
-from leanlstm.formats.onnx.graphs import own_nodes, with_graph
+from leanlstm.formats.onnx.graphs import around, fed, own_nodes, with_graph
 from leanlstm.formats.onnx.importer import Importer
 from leanlstm.formats.onnx.narrowed import write_narrowed
 from leanlstm.formats.onnx.on_disk import BytesOnDisk
@@ -92,7 +92,9 @@ class Session(onnxruntime.InferenceSession):  # type: ignore[misc]
         self._places = {each.name: place for place, each in enumerate(model.graph.outputs)}
         self._whole_slot = None if self.engine is None else RegionSlot(self.engine)
         if self._whole_slot is not None:
-            content = serialised(_as_one_node(model, self._whole_slot))
+            whole = around(_region_node(self._whole_slot), fed(model.graph), model.graph.outputs)
+            whole.name, whole.doc_string = model.graph.name, model.graph.doc_string
+            content = serialised(with_graph(model, whole))
         elif cuts:
             content = serialised(with_nodes(model, zip(cuts, map(_region_node, self.region_slots), strict=True)))
         elif nodes:
@@ -231,21 +233,8 @@ def check_options(options: object) -> None:
         raise TypeError(f"session_options= must be an onnxruntime.SessionOptions, not {type(options).__name__}")
 
 
-def _as_one_node(model: ir.Model, slot: RegionSlot) -> ir.Model:
-    """With the inputs, outputs and metadata of `model`, and none of its weights."""
-    graph, ports = model.graph, {port.name for port in slot.engine.inputs}
-    inputs, outputs = (
-        [ir.Value(name=each.name, type=each.type, shape=each.shape) for each in values]
-        for values in ([each for each in graph.inputs if each.name in ports], graph.outputs)
-    )
-    whole = ir.Graph(inputs, outputs, nodes=[_region_node(slot, inputs, outputs)], name=graph.name)
-    whole.doc_string, whole.opset_imports[DOMAIN] = graph.doc_string, 1
-    return with_graph(model, whole)
-
-
-def _region_node(slot: RegionSlot, inputs: Sequence[ir.Value] = (), outputs: Sequence[ir.Value] = ()) -> ir.Node:
-    name = f"leanlstm/region_{slot.number}"
-    return ir.node(REGION, inputs, {"port": slot.number}, domain=DOMAIN, outputs=outputs, name=name)
+def _region_node(slot: RegionSlot) -> ir.Node:
+    return ir.node(REGION, [], {"port": slot.number}, domain=DOMAIN, name=f"leanlstm/region_{slot.number}")
 
 
 def put_in_order(model: ir.Model, whole: bool = False, regions: Sequence[Sequence[int]] = ()) -> Placement:

@@ -13,7 +13,7 @@ import onnx_ir as ir
 from leanlstm.core import Cell, Network
 from leanlstm.formats.onnx.builder import Builder
 from leanlstm.formats.onnx.constants import evaluate
-from leanlstm.formats.onnx.graphs import attributes, described, drop_unused, fixed_sizes, is_standard, opset_of
+from leanlstm.formats.onnx.graphs import attributes, described, drop_unused, fed, fixed_sizes, is_standard, opset_of
 from leanlstm.formats.onnx.layers import write_network
 from leanlstm.formats.onnx.protos import holders
 from leanlstm.formats.onnx.translations import TRANSLATIONS, Translation
@@ -59,9 +59,8 @@ def _cells_among(
                 numbers[value] = g.unknown(real=True, shape=shape or ((None, None) if value in rows else None))
         return numbers[value]
 
-    for each in model.graph.inputs:  # in their order, which tells an input from a state
-        if fixed_sizes(each) and not each.is_initializer():
-            number_of(each)
+    for each in filter(fixed_sizes, fed(model.graph)):  # in their order, which tells an input from a state
+        number_of(each)
     makers: dict[int, ir.Node] = {}
     for node in nodes:
         with suppress(ValueError, TypeError, LookupError, AttributeError):  # ONNX Runtime names a damaged node

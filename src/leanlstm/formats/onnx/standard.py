@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from leanlstm.core import Network
 from leanlstm.formats.onnx.builder import Builder, float_value, new_model
-from leanlstm.formats.onnx.graphs import drop_unused, own_nodes
+from leanlstm.formats.onnx.graphs import drop_unused, fed, own_nodes
 from leanlstm.formats.onnx.layers import side_by_side, write_network
 from leanlstm.formats.onnx.session import Session
 from leanlstm.runtime.onnx_slot import DOMAIN
@@ -21,7 +21,7 @@ def restore(session: Session) -> Session:
 def graph_of_session(session: Session) -> ir.Model:
     model, parts = session.read_graph(), session.parts
     if model.ir_version < 4:  # until then, every initializer had to be an input too
-        model.ir_version, model.graph.inputs[:] = 4, [each for each in model.graph.inputs if not each.is_initializer()]
+        model.ir_version, model.graph.inputs[:] = 4, fed(model.graph)
     for node in own_nodes(model):
         graph, part = Builder(f"leanlstm/{node.name}"), parts[str(node.name)]
         assert isinstance(part, Network)
@@ -33,15 +33,26 @@ def graph_of_session(session: Session) -> ir.Model:
 
 
 def graph_of_network(network: Network) -> ir.Model:
-    """h0 and any c0 have initializers of zeros, which make them optional."""
-    graph, x = Builder("lstm"), float_value("x", ["steps", "batch", network.inputs])
-    first, outputs = [], [float_value("y", ["steps", "batch", network.outputs])]
-    for name, (cells, one, width) in zip(network.kind.state, network.state_shapes(1), strict=True):
-        first.append(float_value(f"{name}0", [cells, None, width]))
-        first[-1].const_value = ir.Tensor(np.zeros((cells, one, width), np.float32))
-        outputs.append(float_value(name, [cells, "batch", width]))
+    graph, ((x, *first), outputs) = Builder("lstm"), ends_of(network)
     rows = graph.join([graph.integers([1]), graph.pick(graph.add("Shape", x), [1], 0), graph.integers([1])], 0)
     y, *state = write_network(graph, network, x, None, *(graph.add("Expand", each, rows) for each in first))
     outputs = list(map(graph.give, [side_by_side(graph, y, len(network.layers[-1])), *state], outputs))
-    graph.constants += first
-    return new_model(graph.graph("lstm", [x, *first], outputs))
+    return with_zero_state(graph.graph("lstm", [x, *first], outputs), network)
+
+
+def ends_of(network: Network) -> tuple[list[ir.Value], list[ir.Value]]:
+    """The inputs x, h0 and any c0, and the outputs y, h and any c."""
+    inputs = [float_value("x", ["steps", "batch", network.inputs])]
+    outputs = [float_value("y", ["steps", "batch", network.outputs])]
+    for name, (cells, _, width) in zip(network.kind.state, network.state_shapes(1), strict=True):
+        inputs.append(float_value(f"{name}0", [cells, None, width]))
+        outputs.append(float_value(name, [cells, "batch", width]))
+    return inputs, outputs
+
+
+def with_zero_state(graph: ir.Graph, network: Network) -> ir.Model:
+    """The initializers make those inputs optional."""
+    for value, shape in zip(graph.inputs[1:], network.state_shapes(1), strict=True):
+        value.const_value = ir.Tensor(np.zeros(shape, np.float32))
+        graph.register_initializer(value)
+    return new_model(graph)

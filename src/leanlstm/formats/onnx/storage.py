@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from leanlstm.core.files import Archive
 from leanlstm.core.format.container import FormatError
-from leanlstm.formats.onnx.graphs import fixed_sizes
+from leanlstm.formats.onnx.graphs import fed, fixed_sizes
 from leanlstm.formats.onnx.overrides import refuse_external, refuse_overrides
 from leanlstm.formats.onnx.protos import from_proto, parse
 from leanlstm.formats.onnx.reading import Source, external_tensors, read_model
@@ -51,5 +51,4 @@ def _signature(graph: ir.Graph) -> str:
     def listed(values: Iterable[ir.Value]) -> str:
         return ", ".join(f"{v.name} ({' x '.join(str(size or '?') for size in fixed_sizes(v))})" for v in values)
 
-    inputs = [each for each in graph.inputs if not each.is_initializer()]
-    return f"inputs {listed(inputs)} and outputs {listed(graph.outputs)}"
+    return f"inputs {listed(fed(graph))} and outputs {listed(graph.outputs)}"
