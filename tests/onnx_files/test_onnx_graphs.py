@@ -255,6 +255,13 @@ def test_sparse_tensors(places, as_a_node):
     assert_same(forced(model).run(None, FEEDS), stock(model).run(None, FEEDS))
 
 
+def test_text_that_is_not_utf8():
+    model = with_a_head()
+    model.doc_string = model.graph.node[1].name = "cafe"
+    content = model.SerializeToString().replace(b"cafe", b"caf\xe9")
+    assert_same(forced(content).run(None, FEEDS), stock(model).run(None, FEEDS))
+
+
 def test_an_output_that_is_a_map(tmp_path):
     nodes = [lstm(), make_node("Flatten", ["y"], ["rows"], axis=3)]
     nodes.append(make_node("ZipMap", ["rows"], ["named"], domain="ai.onnx.ml", classlabels_int64s=range(HIDDEN)))

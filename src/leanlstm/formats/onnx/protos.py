@@ -5,11 +5,12 @@ import logging
 import math
 from collections.abc import Iterator, Set
 from contextlib import contextmanager
+from itertools import product
 
 import numpy as np
 import onnx_ir as ir
 from google.protobuf.message import DecodeError
-from onnx import AttributeProto, GraphProto, ModelProto, SparseTensorProto, TensorProto, helper, numpy_helper
+from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, SparseTensorProto, TensorProto, helper, numpy_helper
 
 from leanlstm.formats.onnx.graphs import subgraphs, with_graph
 
@@ -37,7 +38,8 @@ def from_proto(proto: ModelProto) -> ir.Model:
             maps[each.name] = copy.deepcopy(each.type)
             each.ClearField("type")
     with _naming_damage():
-        _make_dense(proto.graph, MOST_BYTES)
+        _adapt(proto.graph, MOST_BYTES)
+        _mend_text(proto)
         model = ir.serde.deserialize_model(proto)
         _note_scopes(model.graph, (), set(), set())
     model.graph.meta["maps"] = maps
@@ -74,8 +76,8 @@ def _note_scopes(graph: ir.Graph, around: tuple[str, ...], outer: Set[str | None
             _note_scopes(inner, (*around, node.op_type), outer | names, graph.meta["shadowed"])
 
 
-def _make_dense(graph: GraphProto, room: int) -> int:
-    """As ONNX Runtime does when it loads them. Returns the bytes that are left."""
+def _adapt(graph: GraphProto, room: int) -> int:
+    """Makes sparse tensors dense, as ONNX Runtime does when it loads them. Returns the bytes that are left."""
 
     def dense(sparse: SparseTensorProto) -> TensorProto:
         nonlocal room
@@ -86,13 +88,21 @@ def _make_dense(graph: GraphProto, room: int) -> int:
         array.put(places if places.ndim == 1 else np.ravel_multi_index(tuple(places.T), array.shape), values)
         return numpy_helper.from_array(array, sparse.values.name)
 
+    _mend_text(graph, *graph.node)
     graph.initializer.extend(map(dense, graph.sparse_initializer))
     for each in (each for node in graph.node for each in node.attribute):
         if each.type == AttributeProto.GRAPH:
-            room = _make_dense(each.g, room)
+            room = _adapt(each.g, room)
         elif each.name == "sparse_value":
             each.CopyFrom(helper.make_attribute("value", dense(each.sparse_tensor)))
     return room
+
+
+def _mend_text(*messages: ModelProto | GraphProto | NodeProto) -> None:
+    """ONNX Runtime takes text that is not UTF-8, but protobuf would not write it again."""
+    for each, key in product(messages, ("name", "doc_string")):
+        if isinstance(text := getattr(each, key, ""), bytes):
+            setattr(each, key, text.decode(errors="replace"))
 
 
 @contextmanager

@@ -166,9 +166,9 @@ def _look(model: ir.Model) -> tuple[dict[str, Target], dict[str, str]]:
     taken = {node.name for node in nodes}
 
     def name_of(node: ir.Node) -> str:
-        if isinstance(node.name, str) and node.name and node.name not in targets and node.name not in skipped:
+        if node.name and node.name not in targets and node.name not in skipped:
             return node.name
-        stem = node.name if isinstance(node.name, str) and node.name else node.op_type
+        stem = node.name or node.op_type
         return next(name for index in count() if (name := f"{stem}_{index}") not in {*taken, *targets, *skipped})
 
     for node in nodes:
