@@ -9,11 +9,11 @@ from leanlstm.core import Network, Part, Recipe
 from leanlstm.core.patterns import Patterns
 from leanlstm.formats.onnx import node_timing
 from leanlstm.formats.onnx.export import made_up_trials
-from leanlstm.formats.onnx.graphs import described, fixed_sizes
+from leanlstm.formats.onnx.graphs import fixed_sizes
 from leanlstm.formats.onnx.long_inputs import long_inputs
 from leanlstm.formats.onnx.nodes import is_quantised
 from leanlstm.formats.onnx.placement import best_session
-from leanlstm.formats.onnx.protos import holders, serialised
+from leanlstm.formats.onnx.protos import described, holders, serialised
 from leanlstm.formats.onnx.reading import Source
 from leanlstm.formats.onnx.session import NODES, Session
 from leanlstm.formats.onnx.survey import Survey, survey

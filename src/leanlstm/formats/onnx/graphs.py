@@ -6,12 +6,10 @@ Copies share their tensors, types and attributes, so replace one of those, and n
 import copy
 import weakref
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from typing import Any
 
 import onnx_ir as ir
 from onnx import numpy_helper
-from onnx_ir.passes.common import ShapeInferencePass
 
 from leanlstm.core.arrays import Array
 from leanlstm.runtime.onnx_slot import DOMAIN
@@ -130,14 +128,6 @@ def around(node: ir.Node, inputs: Iterable[ir.Value], outputs: Iterable[ir.Value
 def fed(graph: ir.Graph) -> list[ir.Value]:
     """The inputs that a call must give."""
     return [each for each in graph.inputs if not each.is_initializer()]
-
-
-def described(model: ir.Model) -> dict[str | None, ir.Value]:
-    """Values with the type and shape that is declared or can be inferred for each name, if it is a tensor's."""
-    with suppress(RuntimeError):
-        ShapeInferencePass(check_type=False, strict_mode=False, data_prop=False).call(model := copied(model))
-    values = ir.convenience.create_value_mapping(model.graph)
-    return {name: value for name, value in values.items() if isinstance(value.type, ir.TensorType)}
 
 
 def fixed_sizes(value: ir.Value | None) -> list[int | None]:

@@ -4,10 +4,11 @@ import copy
 import logging
 import math
 from collections.abc import Iterator, Set
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import product
 
 import numpy as np
+import onnx
 import onnx_ir as ir
 from google.protobuf.message import DecodeError
 from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, SparseTensorProto, TensorProto, helper, numpy_helper
@@ -53,6 +54,14 @@ def serialised(model: ir.Model) -> bytes:
         if kept := model.graph.meta.get("maps", {}).get(each.name):
             each.type.CopyFrom(kept)
     return proto.SerializeToString()
+
+
+def described(model: ir.Model) -> dict[str | None, ir.Value]:
+    """Values with the type and shape that is declared or can be inferred for each name, if it is a tensor's."""
+    with suppress(onnx.shape_inference.InferenceError, onnx.checker.ValidationError, RuntimeError, ValueError):
+        model = from_proto(onnx.shape_inference.infer_shapes(serialised(model)))
+    values = ir.convenience.create_value_mapping(model.graph)
+    return {name: value for name, value in values.items() if isinstance(value.type, ir.TensorType)}
 
 
 def holders(node: ir.Node) -> tuple[str, ...]:

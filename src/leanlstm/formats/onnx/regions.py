@@ -7,8 +7,9 @@ from typing import TypeAlias
 import onnx_ir as ir
 
 from leanlstm.core import Part
-from leanlstm.formats.onnx.graphs import copied, cut, described, drop_unused, is_standard, nested, reads, set_inputs
+from leanlstm.formats.onnx.graphs import copied, cut, drop_unused, is_standard, nested, reads, set_inputs
 from leanlstm.formats.onnx.importer import Importer
+from leanlstm.formats.onnx.protos import described
 from leanlstm.formats.onnx.translations import DTYPES
 from leanlstm.runtime.onnx_slot import DOMAIN
 

@@ -13,9 +13,9 @@ import onnx_ir as ir
 from leanlstm.core import Cell, Network
 from leanlstm.formats.onnx.builder import Builder
 from leanlstm.formats.onnx.constants import evaluate
-from leanlstm.formats.onnx.graphs import attributes, described, drop_unused, fed, fixed_sizes, is_standard, opset_of
+from leanlstm.formats.onnx.graphs import attributes, drop_unused, fed, fixed_sizes, is_standard, opset_of
 from leanlstm.formats.onnx.layers import write_network
-from leanlstm.formats.onnx.protos import holders
+from leanlstm.formats.onnx.protos import described, holders
 from leanlstm.formats.onnx.translations import TRANSLATIONS, Translation
 from leanlstm.graph.builder import GraphBuilder
 from leanlstm.graph.equations import single_steps
