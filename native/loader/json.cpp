@@ -16,24 +16,28 @@ bool is_surrogate(std::string_view text, bool second) {
 // that is kept as plain text.
 Json parse_json(std::string_view text) {
   std::string clean;
-  clean.reserve(text.size());
+  std::size_t copied = 0;
   bool in_string = false;
-  for (Index depth = 0, taken; !text.empty(); clean += text.substr(0, taken), text.remove_prefix(taken)) {
-    taken = 1;
-    if (text[0] == '"') {
+  Index depth = 0;
+  for (std::size_t at = 0; at < text.size(); ++at) {
+    const char letter = text[at];
+    if (letter == '"') {
       in_string = !in_string;
     } else if (!in_string) {
-      depth += (text[0] == '[' || text[0] == '{') - (text[0] == ']' || text[0] == '}');
+      depth += (letter == '[' || letter == '{') - (letter == ']' || letter == '}');
       if (depth > kMostDepth) refuse("its JSON is nested too deeply");
-      if (text[0] == '\0') return Json::value_t::discarded;  // the parser would take it for the end
-    } else if (is_surrogate(text, false) && is_surrogate(text.substr(6), true)) {
-      taken = 8;
-    } else if (text[0] == '\\' && text.size() > 1) {
-      taken = 2;
-      if (is_surrogate(text, false) || is_surrogate(text, true)) clean += '\\';
+      if (letter == '\0') return Json::value_t::discarded;  // the parser would take it for the end
+    } else if (letter == '\\' && at + 1 < text.size() && text[++at] == 'u') {
+      const std::string_view escape = text.substr(at - 1);
+      if (is_surrogate(escape, false) && is_surrogate(escape.substr(6), true)) {
+        at += 6;
+      } else if (is_surrogate(escape, false) || is_surrogate(escape, true)) {
+        clean.append(text.substr(copied, at - copied)) += '\\';
+        copied = at;
+      }
     }
   }
-  return Json::parse(clean, nullptr, false);
+  return Json::parse(clean.append(text.substr(copied)), nullptr, false);
 }
 
 std::string shown(const Json& value, std::size_t longest) {
