@@ -6,7 +6,7 @@ PIP := $(BIN)/python -m pip --disable-pip-version-check install --quiet
 NATIVE := $(shell find native tests examples benchmarks -type f \( -name '*.cpp' -o -name '*.h' -o -name '*.c' \))
 BUILT := $(VENV)/leanlstm.built
 
-.PHONY: demo test lint sanitize sanitize-quick installed emulate bench build clean
+.PHONY: demo test lint sanitize sanitize-quick installed emulate wasm browser bench build clean
 .NOTPARALLEL: # two pips must not write to one environment at once
 
 demo: $(BUILT)
@@ -59,13 +59,37 @@ emulate: $(BUILT)
 	SWEEP_EMULATED_AVX2=1 qemu-x86_64 -cpu Haswell,check=off build/sweep-x86/sweep $(ROUNDS) avx2
 	qemu-x86_64 -cpu Nehalem build/sweep-x86/sweep $(ROUNDS) portable
 
+# The npm package, as build/leanlstm-VERSION.tgz, and its tests in Node.
+EMSCRIPTEN := build/emscripten
+wasm browser: export PATH := $(abspath $(BIN)):$(abspath $(EMSCRIPTEN))/bin:$(PATH)
+wasm: $(BUILT) $(VENV)/test.installed $(EMSCRIPTEN)/bin/emcc js/node_modules
+	emcmake cmake -S js -B build/wasm -G Ninja -DCMAKE_BUILD_TYPE=Release -DPython_EXECUTABLE="$(abspath $(BIN))/python" --log-level=WARNING
+	cmake --build build/wasm
+	cp LICENSE js/
+	npm pack --silent --pack-destination build ./js
+	ORT_DISABLE_TELEMETRY=1 python js/test/write_cases.py build/wasm/cases
+	cd js && npm test
+	js/node_modules/.bin/prettier --check --log-level warn js examples/web benchmarks/js
+
+# The example page and the README's, in the Chromium that is on PATH.
+browser: wasm
+	node --test js/test/pages.js
+
+$(EMSCRIPTEN)/bin/emcc:
+	@command -v micromamba > /dev/null || { echo "make wasm installs Emscripten with micromamba, so install that first"; exit 1; }
+	micromamba create --yes --quiet --prefix "$(abspath $(EMSCRIPTEN))" --override-channels --channel conda-forge emscripten=4.0.9 'nodejs>=22'
+
+js/node_modules: js/package-lock.json | $(EMSCRIPTEN)/bin/emcc
+	cd js && npm ci --silent --no-audit --no-fund
+	@touch $@
+
 bench: $(BUILT) $(VENV)/benchmarks.installed
 	$(BIN)/python benchmarks/shapes.py
 
 build: $(BUILT)
 
 clean:
-	rm -rf $(VENV) build dist
+	rm -rf $(VENV) build dist js/node_modules js/src/wasm.js
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "leanlstm needs Python 3.11 or newer: make PYTHON=...")'

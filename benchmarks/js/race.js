@@ -3,14 +3,16 @@
 import { load } from "../../js/src/index.js";
 
 const ARRAYS = { float32: Float32Array, int32: Int32Array, int64: BigInt64Array };
-const TIMED_CLIPS = 4, ROUNDS = 11, LEAST_MS = 40;
+const TIMED_CLIPS = 4,
+  ROUNDS = 11,
+  LEAST_MS = 40;
 
 const median = (values) => values.toSorted((a, b) => a - b)[values.length >> 1];
 
 async function lap(run, clips) {
   const start = performance.now();
   let calls = 0;
-  do for (const clip of clips) await run(clip), (calls += clip.length);
+  do for (const clip of clips) (await run(clip), (calls += clip.length));
   while (performance.now() - start < LEAST_MS);
   return (performance.now() - start) / 1000 / calls;
 }
@@ -18,19 +20,25 @@ async function lap(run, clips) {
 /** The relative L2 error of the worst output, against those of the same name in `expected`. */
 async function error(run, clips, expected) {
   const found = Object.fromEntries(Object.keys(expected).map((name) => [name, []]));
-  for (const clip of clips) await run(clip, (outputs) => Object.keys(found).forEach((name) => found[name].push(outputs[name].data.slice())));
+  for (const clip of clips)
+    await run(clip, (outputs) => Object.keys(found).forEach((name) => found[name].push(outputs[name].data.slice())));
   const errors = Object.entries(expected).map(([name, { data }]) => {
-    let at = 0, apart = 0, size = 0;
-    for (const piece of found[name]) for (const y of piece) (apart += (y - data[at]) ** 2), (size += data[at++] ** 2);
+    let at = 0,
+      apart = 0,
+      size = 0;
+    for (const piece of found[name]) for (const y of piece) ((apart += (y - data[at]) ** 2), (size += data[at++] ** 2));
     return at === data.length ? Math.sqrt(apart / size) : Infinity;
   });
   return Math.max(...errors);
 }
 
 async function ours(bytes, state) {
-  const model = await load(bytes), carried = Object.values(state), prepared = new Map();
+  const model = await load(bytes),
+    carried = Object.values(state),
+    prepared = new Map();
   const prepare = ([first, ...rest]) => {
-    const entries = Object.entries(first), some = (is) => Object.fromEntries(entries.filter(([name]) => carried.includes(name) === is));
+    const entries = Object.entries(first),
+      some = (is) => Object.fromEntries(entries.filter(([name]) => carried.includes(name) === is));
     return { stream: model.stream(some(true)), calls: [some(false), ...rest] };
   };
   const run = (clip, see) => {
@@ -45,7 +53,8 @@ async function ours(bytes, state) {
 
 async function theirs(ort, bytes, state) {
   ort.env.wasm.numThreads = 1;
-  const session = await ort.InferenceSession.create(bytes, { logSeverityLevel: 4 }), pairs = Object.entries(state);
+  const session = await ort.InferenceSession.create(bytes, { logSeverityLevel: 4 }),
+    pairs = Object.entries(state);
   return async (clip) => {
     const carried = {};
     for (const feeds of clip) {
@@ -68,7 +77,8 @@ export async function race(ort, read) {
     float32: await ours(await read("float32.safetensors"), state),
     optimised: await ours(await read("optimised.safetensors"), state),
   };
-  const timed = clips.slice(0, TIMED_CLIPS), laps = { peer: [], float32: [], optimised: [] };
+  const timed = clips.slice(0, TIMED_CLIPS),
+    laps = { peer: [], float32: [], optimised: [] };
   for (let round = -3; round < ROUNDS; round++) {
     for (const name in runs) {
       const seconds = await lap(runs[name], timed);

@@ -2,7 +2,8 @@
 
 const STATUSES = ["OK", "INVALID_ARGUMENT", "CANNOT_READ", "INVALID_FILE", "OUT_OF_MEMORY", "INTERNAL_ERROR"];
 const MOST_BYTES = 2 ** 31 - 1;
-const RELAXED_DOT = [0xfd, 0x93, 0x02], BITSELECT_AND_NOP = [0xfd, 0x52, 0x01];
+const RELAXED_DOT = [0xfd, 0x93, 0x02],
+  BITSELECT_AND_NOP = [0xfd, 0x52, 0x01];
 // A module of one function: unreachable, and then that instruction.
 const PROBE = [0, 97, 115, 109, 1, 0, 0, 0, 1, 5, 1, 96, 0, 1, 123, 3, 2, 1, 0, 10, 8, 1, 6, 0, 0, ...RELAXED_DOT, 11];
 

@@ -7,7 +7,8 @@ const DIGITS = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/
 
 // An AudioWorklet has no atob either.
 function decoded(text) {
-  const values = new Uint8Array(128), bytes = new Uint8Array(text.length * 0.75);
+  const values = new Uint8Array(128),
+    bytes = new Uint8Array(text.length * 0.75);
   for (let at = 0; at < DIGITS.length; at++) values[DIGITS.charCodeAt(at)] = at;
   for (let at = 0, to = 0; at < text.length; at += 4) {
     const high = (values[text.charCodeAt(at)] << 6) | values[text.charCodeAt(at + 1)];

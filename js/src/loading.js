@@ -4,7 +4,8 @@ import { Model } from "./model.js";
 async function download(url) {
   // An import of "node:fs" would trouble bundlers.
   const files = globalThis.process?.getBuiltinModule?.("node:fs");
-  if (files && !/^(https?|data|blob):/.test(url)) return files.readFileSync(url.startsWith("file:") ? new URL(url) : url);
+  if (files && !/^(https?|data|blob):/.test(url))
+    return files.readFileSync(url.startsWith("file:") ? new URL(url) : url);
   if (!globalThis.fetch) throw new Error("there is no fetch here, so pass the bytes");
   const response = await fetch(url);
   if (!response.ok) throw new Error(`the server answered ${response.status}`);

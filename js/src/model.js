@@ -4,7 +4,9 @@ import { Engine, failure, hex } from "./engine.js";
 import { ReusedTensor, TENSOR_BYTES, described, readPorts, readTensors, writeTensors } from "./tensors.js";
 
 const DIGEST = "model_digest";
-const all = () => true, isState = (port) => port.isState, isFed = (port) => !port.isState;
+const all = () => true,
+  isState = (port) => port.isState,
+  isFed = (port) => !port.isState;
 const listed = (ports) => ports.map((port) => `'${port.name}'`).join(", ");
 
 /** What a model and its streams share. Each model has an engine to itself, so its memory goes when it does. */
@@ -35,7 +37,9 @@ class Loaded {
       if (!port) throw new TypeError(`the model has no input '${name}'; its inputs are ${listed(inputs)}`);
       if (wanted(port)) continue;
       throw new TypeError(
-        port.isState ? `the stream carries '${name}' itself; give its first value to model.stream` : `'${name}' is no state`,
+        port.isState
+          ? `the stream carries '${name}' itself; give its first value to model.stream`
+          : `'${name}' is no state`,
       );
     }
     for (let at = 0; at < inputs.length; at++) {
@@ -61,13 +65,18 @@ class Loaded {
 
   /** A new stream of the C library. Zeros stand for what `state` leaves out. */
   open(state) {
-    const { engine } = this, fresh = engine.create("leanlstm_stream_open", this.handle);
+    const { engine } = this,
+      fresh = engine.create("leanlstm_stream_open", this.handle);
     if (!state) return fresh;
-    const whole = { ...this.stateOf(fresh), ...state }, digest = engine.c.leanlstm_model_digest(this.handle);
+    const whole = { ...this.stateOf(fresh), ...state },
+      digest = engine.c.leanlstm_model_digest(this.handle);
     engine.c.leanlstm_stream_free(fresh);
     if (DIGEST in whole && !this.byName.has(DIGEST)) {
       if (hex(whole[DIGEST]?.data ?? []) !== engine.text(digest)) {
-        throw failure("INVALID_ARGUMENT", `that state is of another model; if it does fit this one, leave out its '${DIGEST}'`);
+        throw failure(
+          "INVALID_ARGUMENT",
+          `that state is of another model; if it does fit this one, leave out its '${DIGEST}'`,
+        );
       }
       delete whole[DIGEST];
     }
@@ -87,7 +96,8 @@ class Stream {
 
   static {
     handleOf = (stream, loaded) => {
-      if (!(stream instanceof Stream) || stream.#loaded !== loaded) throw new TypeError("that is no stream of this model");
+      if (!(stream instanceof Stream) || stream.#loaded !== loaded)
+        throw new TypeError("that is no stream of this model");
       return stream.#live;
     };
   }
@@ -109,7 +119,8 @@ class Stream {
   }
 
   run(feeds) {
-    const loaded = this.#loaded, handle = this.#live;
+    const loaded = this.#loaded,
+      handle = this.#live;
     loaded.write(feeds, isFed);
     loaded.call(loaded.engine.c.leanlstm_stream_run, handle);
     if (!this.#reused) this.#makeOutputs();
@@ -119,19 +130,22 @@ class Stream {
 
   // Only now, since a stream that just takes part in steps needs none.
   #makeOutputs() {
-    const { outputs, results, isShown } = this.#loaded, shown = outputs.filter(isShown);
+    const { outputs, results, isShown } = this.#loaded,
+      shown = outputs.filter(isShown);
     this.#reused = shown.map((port) => new ReusedTensor(results, outputs, outputs.indexOf(port)));
     this.#outputs = Object.freeze(Object.fromEntries(shown.map((port, at) => [port.name, this.#reused[at].tensor])));
   }
 
   get state() {
-    const { engine, handle } = this.#loaded, digits = engine.text(engine.c.leanlstm_model_digest(handle));
+    const { engine, handle } = this.#loaded,
+      digits = engine.text(engine.c.leanlstm_model_digest(handle));
     const data = Uint8Array.from(digits.match(/../g), (pair) => parseInt(pair, 16));
     return { [DIGEST]: { type: "uint8", data, dims: [data.length] }, ...this.#loaded.stateOf(this.#live) };
   }
 
   reset() {
-    const { engine } = this.#loaded, handle = this.#live;
+    const { engine } = this.#loaded,
+      handle = this.#live;
     this.#first ? this.#own(this.#loaded.open(this.#first)) : engine.check(engine.c.leanlstm_stream_reset(handle));
   }
 
@@ -173,7 +187,9 @@ export class Model {
   }
 
   step(streams, feeds) {
-    const loaded = this.#loaded, { engine } = loaded, handles = Array.from(streams, (each) => handleOf(each, loaded));
+    const loaded = this.#loaded,
+      { engine } = loaded,
+      handles = Array.from(streams, (each) => handleOf(each, loaded));
     const list = loaded.write(feeds, isFed, 4 * handles.length);
     engine.words.set(handles, list >> 2);
     loaded.call((model, ...rest) => engine.c.leanlstm_step(model, list, handles.length, ...rest), loaded.handle);

@@ -6,14 +6,19 @@ import { failure } from "./engine.js";
 export const TENSOR_BYTES = 80;
 const MOST_AXES = 8;
 // The words of a leanlstm_tensor and of a leanlstm_port. Each size takes two.
-const DATA = 0, NAME = 0, TYPE = 1, RANK = 2, SHAPE = 4, STATE = 20;
+const DATA = 0,
+  NAME = 0,
+  TYPE = 1,
+  RANK = 2,
+  SHAPE = 4,
+  STATE = 20;
 const TYPES = [null, "float32", "int32", "int64", "bool"];
 const ARRAYS = [null, Float32Array, Int32Array, BigInt64Array, Uint8Array];
 
 /** The inputs or the outputs of a model, as the function of that name gives them. */
 export function readPorts(engine, name, model) {
   const ports = [];
-  for (let address; (address = engine.c[name](model, ports.length)); ) {
+  for (let address; (address = engine.c[name](model, ports.length));) {
     const word = (at) => engine.words[(address >> 2) + at];
     const size = (_, axis) => (word(SHAPE + 2 * axis + 1) < 0 ? null : word(SHAPE + 2 * axis) >>> 0);
     const dims = word(RANK) < 0 ? null : Object.freeze(Array.from({ length: word(RANK) }, size));
@@ -32,7 +37,8 @@ function kindOf(value) {
 
 // Returns its bytes. The name of its array is compared, since a worklet or a frame has classes of its own.
 function checkTensor(tensor, { name, code }) {
-  const data = tensor?.data, dims = tensor?.dims;
+  const data = tensor?.data,
+    dims = tensor?.dims;
   if (!ArrayBuffer.isView(data) || data[Symbol.toStringTag] !== ARRAYS[code].name) {
     const found = data === undefined ? kindOf(tensor) : `data of ${kindOf(data)}`;
     throw new TypeError(`'${name}' must be { data, dims } with data of ${ARRAYS[code].name}, not ${found}`);
@@ -62,11 +68,14 @@ export function writeTensors(engine, structs, ports, wanted, tensors, spare = 0)
   for (let at = 0; at < ports.length; at++) {
     if (wanted(ports[at])) bytes += padded(checkTensor(tensors[ports[at].name], ports[at]));
   }
-  const start = engine.stage(bytes + 8), words = engine.words;
+  const start = engine.stage(bytes + 8),
+    words = engine.words;
   words.fill(0, structs >> 2, (structs + ports.length * TENSOR_BYTES) >> 2);
   for (let at = 0, address = start + padded(spare); at < ports.length; at++) {
     if (!wanted(ports[at])) continue;
-    const { data, dims } = tensors[ports[at].name], code = ports[at].code, struct = (structs + at * TENSOR_BYTES) >> 2;
+    const { data, dims } = tensors[ports[at].name],
+      code = ports[at].code,
+      struct = (structs + at * TENSOR_BYTES) >> 2;
     if (data.length) engine.views[code].set(data, address / data.BYTES_PER_ELEMENT);
     words[struct + DATA] = address;
     words[struct + TYPE] = code;
@@ -89,9 +98,11 @@ function readDims(words, struct, dims) {
 export function readTensors(engine, structs, ports, wanted) {
   const found = [];
   ports.forEach((port, at) => {
-    const struct = (structs + at * TENSOR_BYTES) >> 2, dims = [];
+    const struct = (structs + at * TENSOR_BYTES) >> 2,
+      dims = [];
     if (!wanted(port) || !engine.words[struct + TYPE]) return;
-    const view = engine.views[port.code], first = engine.words[struct + DATA] / view.BYTES_PER_ELEMENT;
+    const view = engine.views[port.code],
+      first = engine.words[struct + DATA] / view.BYTES_PER_ELEMENT;
     const data = view.slice(first, first + readDims(engine.words, struct, dims));
     found.push([port.name, { type: TYPES[port.code], data, dims }]);
   });
@@ -113,16 +124,18 @@ export class ReusedTensor {
   }
 
   read({ words }) {
-    const { tensor } = this, count = readDims(words, this.#struct, tensor.dims);
+    const { tensor } = this,
+      count = readDims(words, this.#struct, tensor.dims);
     const length = (count * this.#kind.BYTES_PER_ELEMENT + 3) >> 2;
     // Its memory is also gone if the caller has transferred it.
-    if (length > this.#raw.length) {
-      this.#raw = new Int32Array(length);
+    if (length >= this.#raw.length) {
+      this.#raw = new Int32Array(length + 1);
       this.#byLength.clear();
     }
     if (!this.#byLength.has(count)) this.#byLength.set(count, new this.#kind(this.#raw.buffer, 0, count));
     tensor.data = this.#byLength.get(count);
-    const raw = this.#raw, first = words[this.#struct + DATA] >> 2;
+    const raw = this.#raw,
+      first = words[this.#struct + DATA] >> 2;
     for (let at = 0; at < length; at++) raw[at] = words[first + at];
   }
 }

@@ -170,8 +170,7 @@ def random_step(g, rng, x, shape):
     return steps[rng.integers(len(steps))]()
 
 
-@pytest.fixture(scope="module")
-def random_graphs():
+def drawn_graphs():
     found = []
     for seed in range(100):
         rng, g = np.random.default_rng(seed), Drawn()
@@ -183,6 +182,11 @@ def random_graphs():
         model, expected = finished(g, feeds, [names[-1], names[len(names) // 2 - 1]])
         found.append((import_graph(read_model(model), {}), feeds, expected))
     return found
+
+
+@pytest.fixture(scope="module")
+def random_graphs():
+    return drawn_graphs()
 
 
 def test_random_graphs(random_graphs, isa):
