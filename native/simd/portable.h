@@ -4,7 +4,7 @@
 
 #if defined(__wasm_simd128__)
 #include <wasm_simd128.h>
-#elif defined(__SSE2__) && LEANLSTM_LANES == 4
+#elif defined(__x86_64__) && LEANLSTM_LANES == 4
 #include <emmintrin.h>
 #define LEANLSTM_SSE2
 #endif
@@ -149,6 +149,23 @@ LEANLSTM_INLINE Ints add_dot(Ints sums, Ints weights, Quad x) {
 #endif
 }
 #endif
+#endif
+
+#ifdef LEANLSTM_SSE2
+// As in avx2.h. It also spares a multiplication of 32 bits, which SSE2 lacks.
+#define LEANLSTM_SUMS_GROUPS_IN_SHORTS
+LEANLSTM_INLINE Ints add_nibbles(Ints group, Ints nibbles, Quad x) {
+  const ShortBits both = ShortBits(nibbles);
+  group = Ints(ShortBits(group) + (both & 255) * ShortBits(x.even) + (both >> 8) * ShortBits(x.odd));
+  asm("" : "+x"(group));
+  return group;
+}
+LEANLSTM_INLINE Ints negated_group(Ints group) { return Ints(-ShortBits(group)); }
+LEANLSTM_INLINE Ints load_steps(const void* from) {
+  const __m128i steps = _mm_cvtsi64_si128(load<std::int64_t>(from));
+  return Ints(Shorts(_mm_unpacklo_epi8(steps, steps)) >> 8);
+}
+LEANLSTM_INLINE Ints add_group(Ints sums, Ints group, Ints steps) { return add_pairs(sums, group, steps); }
 #endif
 
 }  // namespace
