@@ -1,4 +1,4 @@
-"""Writes the models that the package's tests run, with what the native engine answers, into the folder that it is given."""
+"""Writes the models that the tests run, with what the native engine answers, into the folder that it is given."""
 
 import base64
 import json
