@@ -102,7 +102,7 @@ def shapes() -> str:
 
 
 def contestants(host: TorchHost, samples: list[Tensor], unseen: np.ndarray) -> dict[str, Network]:
-    """The random choice gets, cell by cell, the share that the detector reaches on the `unseen` input."""
+    """The random choice gets, cell by cell, the share that the calibrated choice reaches on the `unseen` input."""
     network, sites = host.parts["lstm"], find_sites(host.parts)
     for name, gram in grams(host, Observer(host.parts), samples, 60, Clock(10))[0].items():
         sites[name].gram = gram
@@ -141,7 +141,7 @@ def controls(name: str, case: Case, plot: Path | None) -> list[list[str]]:
         networks = contestants(host, case.samples[1:], unseen)
         engines = {key: Engine(network) for key, network in networks.items()}
         times = peers.race({key: partial(engine.run, x) for key, engine in engines.items()})
-        expected, rows = Engine(host.parts["lstm"]).run(unseen)[0], []
+        expected, rows = Engine(original := host.parts["lstm"]).run(unseen)[0], []
         for key, network in networks.items():
             y, state = engines[key].run(unseen)
             share = float(key == "int4") if state.detector is None else share_at_four_bits(state.detector)
@@ -156,7 +156,7 @@ def controls(name: str, case: Case, plot: Path | None) -> list[list[str]]:
             ]
             rows.append([name, key, *figures, microseconds(times[key]), *cost(partial(engines[key].run, x))])
     if plot is not None:
-        draw(engines["dynamic"], x, plot)
+        draw(Engine(original, Recipe("dynamic")), x, plot)
     return rows
 
 

@@ -141,7 +141,7 @@ struct Variant {
 // The fields of core/maps/detector.py's.
 struct Detector {
   float margin, profile_steps, stable_steps, peak_steps;
-  Index peaks, threshold;
+  Index peaks, threshold, gate;  // the last two are -1 for none
 };
 
 // A detector's view of some tiles of one row. Its memory is [kDetectorFields][stride].

@@ -4,18 +4,21 @@ import base64
 import json
 import os
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 TESTS = Path(__file__).resolve().parents[2] / "tests"
-sys.path[:0] = [str(TESTS / each) for each in ("", "onnx_files", "c_library")]
+sys.path[:0] = [str(TESTS / each) for each in ("", "onnx_files", "c_library", "runtime")]
 os.environ["LEANLSTM_ISA"] = "portable"  # which rounds as WebAssembly does
 
 import numpy as np
+import test_dynamic
 import test_onnx_operators as operators
 import voice_detector
 from engine_cases import BATCHES, networks
 from hypothesis import Phase, given, settings
 from nam_files import nam_file
+from random_networks import random_network
 
 import leanlstm
 from leanlstm.core.files import read_archive
@@ -60,6 +63,12 @@ def add_released_parts():
             add(f"{path.stem} {at}", around(part), {"x": RNG.standard_normal((9, 2, part.inputs), np.float32)})
 
 
+def add_dynamic():
+    for choice in test_dynamic.CHOICES:
+        network = test_dynamic.dynamic(random_network(RNG, 5, 37, 2), replace(test_dynamic.RESTLESS, **choice))
+        add(f"dynamic {len(calls)}", around(network), {"x": RNG.standard_normal((9, 3, 5), np.float32)})
+
+
 def add_operators():
     for at, case in enumerate(operators.CASES):
         feeds, model, _ = operators.one_operator(*case)
@@ -86,7 +95,7 @@ def add_greedy():
 
 
 FOLDER.mkdir(parents=True, exist_ok=True)
-add_networks(), add_released_parts(), add_operators(), add_detector(), add_greedy()
+add_networks(), add_dynamic(), add_released_parts(), add_operators(), add_detector(), add_greedy()
 leanlstm.save(leanlstm.Model(nam_file(FOLDER / "amplifier.nam")), FOLDER / "amplifier.safetensors")
 leanlstm.save(leanlstm.Engine(voice_detector.detector().graph.parts["lstm"]), FOLDER / "engine.safetensors")
 (FOLDER / "calls.json").write_text(json.dumps(calls, default=stored))

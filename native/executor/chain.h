@@ -64,6 +64,11 @@ class ChainRunner {
     factor_ = &other, first_row_ = first_row, rows_ = rows;
   }
 
+  // As `finish`, with `other`, which reads its input as the last factor does.
+  void finish_with(const Factor& other, Index first_panel, Index end_panel, float* out, Index out_stride) const {
+    kernels_->multiply({&other, operand_, rows_, first_panel, end_panel, false, {}, out, out_stride, warm_});
+  }
+
   // Adds to one row of `out` the product with `other`, which reads its input as the last factor does.
   void add_to_row(const Factor& other, Index row, Index first_panel, Index end_panel, Index next_panel,
                   float* out) const {

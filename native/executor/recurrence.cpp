@@ -220,7 +220,7 @@ class Recurrence::Block {
     const Attendance& attendance = share_.attendance;
     const Kind& kind = *cell_.kind;
     const std::uint8_t* live = attendance.mask ? attendance.mask + step * attendance.batch + first_row_ : nullptr;
-    const bool shares = !cell_.shared.empty(), dynamic = !cell_.lower.empty();
+    const bool shares = !cell_.shared.empty(), dynamic = cell_.is_watched();
     // Two buffers take turns, so that one slice can write the new h while another still reads the old.
     float* fresh = leader_.fresh_[++count_.steps & 1].data();
     CellStep update{sums, gates_stride_, own_.c_.data(), fresh, c_stride_, rows, cell_.hidden, 0, 0, live,
@@ -265,12 +265,17 @@ class Recurrence::Block {
   __attribute__((always_inline)) void run_stage(Index gates, const Addend& addend, float* sums, CellStep& update) {
     const bool backwards = !(count_.steps & 1);
     const Index stride = update.gates_stride;
+    if (cell_.has_fixed_gate()) {
+      own_.chains_.finish_with(cell_.lower.factors[0], first_group_ / kPanelVectors,
+                               ceil_div(end_group_, kPanelVectors), own_.residual_.data(), c_stride_);
+    }
     for (Index done = 0, groups = end_group_ - first_group_; done < groups; done += fused_groups_) {
       const Index first = first_group_ + (backwards ? last_fused_ - done : done);
       const Index end = std::min(end_group_, first + fused_groups_);
       own_.chains_.finish(panel_at(first, gates), panel_at(end, gates), backwards, addend, sums, stride);
       for (Index row = 0; !cell_.lower.empty() && row < update.rows; ++row) {
-        widen(row, first, end, sums + row * stride);
+        cell_.is_watched() ? widen(row, first, end, sums + row * stride)
+                           : widen_gate(row, first, end, sums + row * stride);
       }
       update.first_group = first, update.end_group = end;
       cell_.variant ? kind_.step_variant(update, *cell_.variant) : update_.step(update);
@@ -297,6 +302,16 @@ class Recurrence::Block {
       const Index last = next_with(false, first), next = next_with(true, last);
       own_.chains_.add_to_row(cell_.lower.factors[0], row, first, last, next < end ? next : -1, gates);
       first = next;
+    }
+  }
+
+  // Adds the residual of a fixed gate to one row's groups.
+  void widen_gate(Index row, Index first, Index end, float* gates) const {
+    for (Index lanes = kernels_.lanes, unit = first * lanes; unit < end * lanes; unit += lanes) {
+      const Index count = std::min(lanes, cell_.hidden - unit);
+      const float* from = own_.residual_.data() + row * c_stride_ + unit;
+      float* to = gates + unit * cell_.kind->gates + cell_.detector.gate * count;
+      for (Index at = 0; at < count; ++at) to[at] += from[at];
     }
   }
 
@@ -367,7 +382,8 @@ void Recurrence::reserve(const CellShare& share) {
   if (cell.places && rows == 1) unpadded_.reserve(chunk_rows * row_stride(cell.outputs()));
   if (!cell.later.empty()) staged_h_.reserve(rows * row_stride(cell.hidden));
   gates_.reserve(chunk_rows * row_stride(cell.input.outputs()));
-  if (!cell.lower.empty()) wide_.reserve(rows * ceil_div(cell.hidden, kTile));
+  if (cell.has_fixed_gate()) residual_.reserve(rows * row_stride(cell.hidden));
+  if (cell.is_watched()) wide_.reserve(rows * ceil_div(cell.hidden, kTile));
   if (!cell.gate.empty()) deep_gates_.reserve(rows * row_stride(cell.gate.outputs()));
   for (Buffer<float>* buffer : {&c_, &fresh_[0], &fresh_[1]}) buffer->reserve(rows * row_stride(cell.hidden));
   for (Buffer<float>* buffer : {&h_, &projected_}) buffer->reserve(rows * row_stride(cell.outputs()));

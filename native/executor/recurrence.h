@@ -40,6 +40,8 @@ struct Cell {
   Index groups_together(Index lanes) const {
     return !lower.empty() ? kTile / lanes : kind->gates == kPanelVectors ? 1 : kPanelVectors;
   }
+  bool has_fixed_gate() const { return !lower.empty() && detector.gate >= 0; }  // whose rows alone `lower` has
+  bool is_watched() const { return !lower.empty() && detector.gate < 0; }
   Index passed_on() const { return recurrent.inputs(); }
   // Whether `run_row` can take it.
   bool is_narrow() const {
@@ -95,7 +97,8 @@ class Recurrence {
  private:
   class Block;
   ChainRunner chains_;
-  Buffer<float> gates_, c_, h_, fresh_[2], projected_, shared_, step_sums_, deep_gates_, staged_h_, unpadded_;
+  Buffer<float> gates_, c_, h_, fresh_[2], projected_, shared_, step_sums_, deep_gates_, staged_h_, unpadded_,
+      residual_;
   Buffer<const float*> addends_;
   Buffer<std::uint8_t> wide_;
 };

@@ -48,7 +48,8 @@ double number(const Json& entry, const char* field, const char* what, double lea
 }
 
 Detector detector_of(const Json& entry) {
-  check_fields(entry, "a detector", {"margin", "profile_steps", "stable_steps", "peak_steps", "peaks", "forced"});
+  check_fields(entry, "a detector", {"margin", "profile_steps", "stable_steps", "peak_steps", "peaks", "forced"},
+               {"gate"});
   const auto steps = [&](const char* field) { return float(whole(entry, field, 1, kLongestPhase)); };
   const double margin = number(entry, "margin", "a finite number of at least 0", 0, DBL_MAX);
   const bool forced = !entry["forced"].is_null();
@@ -57,7 +58,8 @@ Detector detector_of(const Json& entry) {
           steps("stable_steps"),
           steps("peak_steps"),
           whole(entry, "peaks", 1, kTile),
-          forced ? Index(std::nearbyint(number(entry, "forced", "a share from 0 to 1", 0, 1) * 65536)) : -1};
+          forced ? Index(std::nearbyint(number(entry, "forced", "a share from 0 to 1", 0, 1) * 65536)) : -1,
+          entry.contains("gate") ? whole(entry, "gate", 0, kKinds[0].gates - 1) : -1};
 }
 
 Activation activation_of(const Json& entry) {

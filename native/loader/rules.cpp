@@ -126,6 +126,9 @@ void check(const Matrix& matrix) {
   if (integer != bool(matrix.scales) || (matrix.detector && !integer)) {
     refuse("int8 weights need scales, and other weights take none");
   }
+  if (matrix.detector && matrix.detector->gate >= 0 && !matrix.residual) {
+    refuse("only a factor of two planes can have a fixed gate");
+  }
   if (matrix.form == Form::sparse) {
     if (matrix.inputs > kMostSparseInputs) {
       refuse("a sparse factor reads at most ", kMostSparseInputs, " inputs, not ", matrix.inputs);

@@ -45,10 +45,17 @@ void pack_recurrent(Packer& packer, const stored::Cell& stored, bool gives, Cell
   }
   if (kind.sums_apart) cell.recurrent_bias = packer.vector(stored.recurrent_bias, last.outputs(), first);
   if (!last.detector) return cell.recurrent.factors.push_back(packer.factor(last, first));
+  if (const Index fixed = (cell.detector = *last.detector).gate; fixed >= 0) {
+    cell.recurrent.factors.push_back(packer.factor(last, first));
+    for (Index gate = 0; gate < kind.gates; ++gate) {  // the others only so that they can be unpacked
+      const Factor own = packer.factor(*last.residual, {gate, 1, kind.gates});
+      if (gate == fixed) cell.lower.factors = {own};
+    }
+    return;
+  }
   const auto [upper, lower] = packer.planes(last, first);
   cell.recurrent.factors.push_back(upper);
   cell.lower.factors = {lower};
-  cell.detector = *last.detector;
 }
 
 // Its results come from the kernels that would otherwise compute them at each call.

@@ -57,6 +57,7 @@ struct Builder {
     map.back()["detector"] = {{"margin", 0.1},     {"profile_steps", 2},
                               {"stable_steps", 3}, {"peak_steps", 2},
                               {"peaks", 4},        {"forced", random.one_in(2) ? Json(0.5) : Json()}};
+    if (map.back().contains("residual") && random.one_in(2)) map.back()["detector"]["gate"] = random.between(0, 3);
     return map;
   }
 

@@ -30,6 +30,7 @@ from leanlstm.core.maps.detector import (
 from leanlstm.search.detectors import with_detector
 
 RESTLESS = Detector(margin=0.1, profile_steps=2, stable_steps=3, peak_steps=2, peaks=7)
+CHOICES = [{}, {"forced": 0.5}, {"gate": 2}, {"gate": 3}]
 
 
 def dynamic(network, detector=RESTLESS):
@@ -67,12 +68,12 @@ def test_a_unit_goes_from_profile_to_stable_to_peak_and_back():
 
 
 @settings(max_examples=25)
-@given(WIDTHS, BATCHES, st.none() | st.just(5), st.none() | st.just(7), st.sampled_from([None, 0.5]), SEEDS)
-def test_every_step_equals_the_reference(isa, hidden, batch, rank, projection, forced, seed):
+@given(WIDTHS, BATCHES, st.none() | st.just(5), st.none() | st.just(7), st.sampled_from(CHOICES), SEEDS)
+def test_every_step_equals_the_reference(isa, hidden, batch, rank, projection, choice, seed):
     """Each step starts from the engine's state, so that a value on a threshold cannot spoil the later ones."""
     rng = np.random.default_rng(seed)
     network = random_network(rng, 5, hidden, 1, directions=BOTH, projection=projection, ranks=(rank,))
-    network, state = dynamic(network, replace(RESTLESS, forced=forced)), None
+    network, state = dynamic(network, replace(RESTLESS, **choice)), None
     engine = Engine(network)
     assert_same_part(engine.network, network)
     for x in normal(rng, 7, 1, batch, 5):
@@ -84,6 +85,16 @@ def test_every_step_equals_the_reference(isa, hidden, batch, rank, projection, f
                 found[1].detector[index], watch(cell.dynamic.detector, before[index], found[1].c[index])
             )
         state = found[1]
+
+
+def test_the_candidate_gate_at_eight_bits_errs_less_than_a_random_quarter(rng, tmp_path):
+    network, x = random_network(rng, 5, 64, 1), normal(rng, 40, 4, 5)
+    leanlstm.save(Engine(dynamic(network, Detector(gate=2))), tmp_path / "fixed")
+    engines = leanlstm.load(tmp_path / "fixed"), Engine(dynamic(network, Detector(forced=0.75)))
+    fixed, random = (np.linalg.norm(each.run(x)[0] - reference.run(network, x)[0]) for each in engines)
+    assert fixed < 0.8 * random
+    with pytest.raises(ValueError, match="gate must be a whole number from 0 to 3"):
+        Detector(gate=4)
 
 
 def test_a_whole_sequence_equals_the_reference_and_uses_both_precisions(isa, rng):

@@ -3,7 +3,7 @@
 import numpy as np
 
 from leanlstm.core.arrays import Array
-from leanlstm.core.maps.detector import memory_shape, watch, wide_units
+from leanlstm.core.maps.detector import memory_shape, watch, wide_outputs
 from leanlstm.core.maps.factors import INT8_LIMIT, INT16_INPUT_LIMIT, SMALLEST_PEAK, Dense, Diagonal, Factor
 from leanlstm.core.maps.linear_map import Affine, LinearMap
 from leanlstm.core.network import Cell, Network
@@ -61,8 +61,7 @@ def apply_recurrent(cell: Cell, h: Array, memory: Array) -> Array:
     for factor in cell.recurrent.factors[:-1]:
         h = apply_factor(factor, h)
     upper, lower = (apply_matrix(plane, h) for plane in cell.dynamic.planes())
-    wide = wide_units(cell.dynamic.detector, memory, cell.hidden)
-    return upper + np.where(np.tile(wide, cell.kind.gate_count), lower, 0)
+    return upper + np.where(wide_outputs(cell.dynamic.detector, memory, cell.hidden), lower, 0)
 
 
 def step(cell: Cell, x: Array, state: list[Array], memory: Array) -> list[Array]:

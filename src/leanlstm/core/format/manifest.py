@@ -94,10 +94,10 @@ class Describer:
             return {"kind": "banded", "bands": [self.band(factor, at, prefix) for at in range(len(factor.bands))]}
         if isinstance(factor, Dynamic) and factor.residual is not None:
             base, residual = (self.factor(plane, f"{prefix}/{at}") for at, plane in enumerate(factor.planes()))
-            return {"kind": "two_planes", "base": base, "residual": residual, "detector": asdict(factor.detector)}
+            return {"kind": "two_planes", "base": base, "residual": residual, "detector": _detector(factor.detector)}
         if isinstance(factor, Dynamic):
             arrays = self.store(prefix, values=factor.values, scales=factor.scales)
-            return {"kind": "dynamic", **arrays, "detector": asdict(factor.detector)}
+            return {"kind": "dynamic", **arrays, "detector": _detector(factor.detector)}
         if factor.steps is not None:
             levels = np.pad(factor.levels(), ((0, 0), (0, factor.inputs % 2)))
             values = to_nibbles(levels[:, ::2], levels[:, 1::2])
@@ -219,3 +219,8 @@ class Builder:
 
 def _levels(nibbles: Array) -> Array:
     return np.stack(from_nibbles(nibbles), axis=-1).reshape(*nibbles.shape[:-1], 2 * nibbles.shape[-1])
+
+
+def _detector(detector: Detector) -> dict[str, Any]:
+    """Without a gate it has the entry, and so its model the checksum, that it always had."""
+    return {key: value for key, value in asdict(detector).items() if (key, value) != ("gate", None)}

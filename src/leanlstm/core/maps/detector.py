@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from leanlstm.core.arrays import Array
+from leanlstm.core.cells import LSTM
 
 TILE = 16  # units that are read at one precision. It changes results, so it belongs to the format and not to a CPU
 FIELDS = 6
@@ -28,6 +29,7 @@ class Detector:
         stable_steps, peak_steps: after this long in one of those phases, the unit is profiled again.
         peaks: how many of a tile's 16 units must be at a peak for it to be read at 8 bits.
         forced: a control for experiments: tiles are drawn at random, this share of them at 4 bits.
+        gate: a fixed choice in place of all that: this gate is read at 8 bits, and the others at 4.
     """
 
     margin: float = 0.1
@@ -36,6 +38,7 @@ class Detector:
     peak_steps: int = 16
     peaks: int = 6
     forced: float | None = None
+    gate: int | None = None
 
     def __post_init__(self) -> None:
         limits = {"profile_steps": LONGEST, "stable_steps": LONGEST, "peak_steps": LONGEST, "peaks": TILE}
@@ -46,6 +49,8 @@ class Detector:
             raise ValueError(f"a detector's margin must be a finite number of at least 0, not {self.margin!r}")
         if self.forced is not None and (type(self.forced) not in (int, float) or not 0 <= self.forced <= 1):
             raise ValueError(f"a detector's forced share must lie from 0 to 1, not {self.forced!r}")
+        if self.gate is not None and (type(self.gate) is not int or not 0 <= self.gate < LSTM.gate_count):
+            raise ValueError(f"a detector's gate must be a whole number from 0 to 3, not {self.gate!r}")
 
     @property
     def threshold(self) -> int:
@@ -55,6 +60,13 @@ class Detector:
 
 def memory_shape(cells: int, batch: int, units: int) -> tuple[int, int, int, int]:
     return cells, batch, FIELDS, units + -units % TILE
+
+
+def wide_outputs(detector: Detector, memory: Array, units: int) -> Array:
+    """For each row of `memory` and each output of the factor, whether it is read at 8 bits in the next step."""
+    if detector.gate is None:
+        return np.tile(wide_units(detector, memory, units), LSTM.gate_count)
+    return np.arange(LSTM.gate_count).repeat(units) == detector.gate
 
 
 def wide_units(detector: Detector, memory: Array, units: int) -> Array:
@@ -72,6 +84,8 @@ def wide_units(detector: Detector, memory: Array, units: int) -> Array:
 
 def watch(detector: Detector, memory: Array, c: Array) -> Array:
     """The memory after a step that ended with the cell values `c`."""
+    if detector.gate is not None:
+        return memory
     units, c = c.shape[1], c.astype(np.float32)
     phase, count, low, high, steps, wide_steps = memory[..., :units].swapaxes(0, 1)
     profiling = phase == PROFILE
@@ -90,7 +104,6 @@ def watch(detector: Detector, memory: Array, c: Array) -> Array:
 
 
 def share_at_four_bits(memory: Array) -> float:
-    """Of the units and steps that this memory has seen."""
-    return 1 - float(
-        memory[..., WIDE_STEPS, :].sum(dtype=np.float64) / (memory[..., STEPS, :].sum(dtype=np.float64) or 1)
-    )
+    """Of the units and steps that this memory has seen. That of a cell with a fixed gate has seen none."""
+    wide, steps = (memory[..., field, :].sum(dtype=np.float64) for field in (WIDE_STEPS, STEPS))
+    return 1 - float(wide / steps if steps else 1 / LSTM.gate_count)

@@ -266,6 +266,8 @@ class Dynamic(Dense):
                 raise ValueError("a dynamic factor and its residual are int4, and of one shape")
         elif self.scales is None or self.steps is not None or self.each_gate or self.values.max() > DYNAMIC_LIMIT:
             raise ValueError(f"a dynamic factor holds int8 weights up to {DYNAMIC_LIMIT}, and gates cannot share it")
+        elif self.detector.gate is not None:
+            raise ValueError("only a factor of two planes can have a fixed gate")
 
     @classmethod
     def of_planes(cls, base: Dense, residual: Dense, detector: Detector) -> "Dynamic":
