@@ -5,6 +5,10 @@
 
 #include "loader/array.h"
 
+#ifdef _WIN32
+#include "win32.h"
+#endif
+
 #if defined(__x86_64__)
 #include <cpuid.h>
 #elif defined(__linux__)
@@ -99,6 +103,15 @@ bool is_exact(const IntegerKernels& kernels) {
 }
 #endif
 
+std::string variable(const char* name) {
+#ifdef _WIN32
+  return win32::variable(name);
+#else
+  const char* value = std::getenv(name);
+  return value ? value : "";
+#endif
+}
+
 }  // namespace
 
 const std::vector<InstructionSet>& instruction_sets() {
@@ -151,8 +164,7 @@ const Kernels& kernels_named(std::string_view name) {
 
 const Kernels& active_kernels() {
   std::string forced, usable;
-  for (const char* letter = std::getenv("LEANLSTM_ISA"); letter && *letter; ++letter) {
-    const auto code = static_cast<unsigned char>(*letter);
+  for (const unsigned char code : variable("LEANLSTM_ISA")) {
     if (!std::isspace(code)) forced += std::isprint(code) ? char(std::tolower(code)) : '?';
   }
   bool built = false;

@@ -7,7 +7,9 @@
 #include <system_error>
 #include <thread>
 
-#ifndef _WIN32
+#ifdef _WIN32
+#include "win32.h"
+#else
 #include <pthread.h>
 #include <sched.h>
 #endif
@@ -37,6 +39,8 @@ Index allowed_cores() {
 #ifdef __linux__
   cpu_set_t allowed;
   if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) return CPU_COUNT(&allowed);
+#elif defined(_WIN32)
+  if (const Index allowed = win32::allowed_cores()) return allowed;
 #endif
   return kMaxThreads;
 }

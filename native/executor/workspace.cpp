@@ -1,10 +1,9 @@
 #include "executor/workspace.h"
 
+#include "executor/per_thread.h"
+
 namespace leanlstm {
 
-Workspace& Workspace::of_this_thread() {
-  static thread_local Workspace own;
-  return own;
-}
+Workspace& Workspace::of_this_thread() { return per_thread<Workspace>(); }
 
 }  // namespace leanlstm

@@ -63,7 +63,8 @@ LEANLSTM_API int32_t leanlstm_abi_version(void);
 /* Why this thread's latest failed call failed. The text is UTF-8, and lasts until the thread's next failure. */
 LEANLSTM_API const char* leanlstm_error_message(void);
 
-/* Both check the whole file, and keep nothing of the caller's. A failure sets *model to NULL. */
+/* Both check the whole file, and keep nothing of the caller's. A failure sets *model to NULL.
+ * On Windows, a path is in UTF-8. */
 LEANLSTM_API leanlstm_status leanlstm_load(const char* path, leanlstm_model** model);
 LEANLSTM_API leanlstm_status leanlstm_load_bytes(const void* bytes, size_t size, leanlstm_model** model);
 /* The same for a model whose large calls use up to so many threads. Such a call may lock, and start those threads. */

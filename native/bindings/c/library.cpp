@@ -5,8 +5,13 @@
 
 #include "bindings/c/caller.h"
 #include "dispatch.h"
+#include "executor/per_thread.h"
 #include "leanlstm.h"
 #include "loader/saved_model.h"
+
+#ifdef _WIN32
+#include "win32.h"
+#endif
 
 using namespace leanlstm;
 
@@ -29,6 +34,14 @@ namespace {
 static_assert(LEANLSTM_MAX_RANK == kMostAxes);
 
 thread_local char message[1024];
+
+// What a thread keeps from one call to the next.
+struct Kept {
+  Results of_run;
+  Results of_step, of_earlier_step;  // which may be the inputs of streams that are still to come
+  std::vector<Stream*> listed;
+  StreamCall together;
+};
 
 struct Failure {
   leanlstm_status status;
@@ -101,6 +114,14 @@ leanlstm_model* load(const Source& source, const std::string& name, Index thread
     }
   }
   return new leanlstm_model(std::move(model));
+}
+
+std::FILE* open_to_read(const char* path) {
+#ifdef _WIN32
+  return win32::open_to_read(path);
+#else
+  return std::fopen(path, "rb");
+#endif
 }
 
 [[noreturn]] void cannot_read(const char* path) {
@@ -187,7 +208,7 @@ leanlstm_status leanlstm_load(const char* path, leanlstm_model** model) {
 
 leanlstm_status leanlstm_load_for_threads(const char* path, int32_t threads, leanlstm_model** model) {
   return create(model, "model", [&] {
-    const std::unique_ptr<std::FILE, int (*)(std::FILE*)> file(std::fopen(&required(path, "path"), "rb"), std::fclose);
+    const std::unique_ptr<std::FILE, int (*)(std::FILE*)> file(open_to_read(&required(path, "path")), std::fclose);
     if (!file) cannot_read(path);
     const auto read = [&](char* buffer, Index size) {
       const Index count = std::fread(buffer, 1, size, file.get());
@@ -236,7 +257,7 @@ leanlstm_status leanlstm_run(const leanlstm_model* model, const leanlstm_tensor*
   return as_status([&] {
     const SavedModel& saved = *required(model, "model").saved;
     call(saved, false, inputs, input_count, outputs, output_count, [&](const Given* given) -> auto& {
-      static thread_local Results results;
+      Results& results = per_thread<Kept>().of_run;
       const auto plan = saved.model().plan(given);
       return results.filled(saved.graph().outputs, *plan, kAbsent,
                             [&](void* const* to) { saved.model().run(*plan, given, to); });
@@ -271,18 +292,18 @@ leanlstm_status leanlstm_step(const leanlstm_model* model, leanlstm_stream* cons
                               const leanlstm_tensor* inputs, size_t input_count, leanlstm_tensor* outputs,
                               size_t output_count) {
   return as_status([&] {
-    static thread_local std::vector<Stream*> listed;
-    static thread_local StreamCall together;
-    static thread_local Results results, earlier;  // which may be the inputs of streams that are still to come
+    Kept& kept = per_thread<Kept>();
+    std::vector<Stream*>& listed = kept.listed;
+    StreamCall& together = kept.together;
     const SavedModel& saved = *required(model, "model").saved;
-    std::swap(results, earlier);
+    std::swap(kept.of_step, kept.of_earlier_step);
     list_streams(saved, streams, stream_count, listed);
     call(saved, true, inputs, input_count, outputs, output_count, [&](const Given* given) -> auto& {
       const auto find = [&](const Given* all) { return saved.model().plan(all); };
       const Plan& plan = stream_count
                              ? together.plan(*listed[0], listed.data(), stream_count, given, true, find)
                              : together.plan(Stream(saved.model(), saved.state()), nullptr, 0, given, true, find);
-      return results.filled(saved.graph().outputs, plan, stream_count, [&](void* const* to) {
+      return kept.of_step.filled(saved.graph().outputs, plan, stream_count, [&](void* const* to) {
         Workspace::lend([&](Workspace& workspace) { together.run(to, workspace); });
       });
     });

@@ -6,6 +6,7 @@
 #include "bindings/python/calls.h"
 #include "bindings/python/module.h"
 #include "dispatch.h"
+#include "executor/per_thread.h"
 #include "executor/winograd.h"
 #include "graph/stream.h"
 
@@ -137,8 +138,12 @@ struct Taken {
 // None unless `feeds` are as `Ports::read` wants them.
 nb::object call(const Carrier& carrier, const Taken& taken, nb::handle feeds, bool has_axis) {
   constexpr Index kKeptBytes = 16 << 20;
-  static thread_local StreamCall together;
-  static thread_local Buffer<char> states;
+  struct Kept {
+    StreamCall together;
+    Buffer<char> states;
+  };
+  StreamCall& together = per_thread<Kept>().together;
+  Buffer<char>& states = per_thread<Kept>().states;
   const BoundModel& model = carrier.model;
   Held held;
   Given inputs[kMostPorts];
