@@ -10,8 +10,11 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#ifdef _WIN32
+#include <windows.h>
+#endif
 
-enum { RATE = 16000, CONTEXT = 64, FRAME = 512, MOST_PORTS = 16 };
+enum { RATE = 16000, OVERLAP = 64, FRAME = 512, MOST_PORTS = 16 };
 
 static void require(int holds, const char* problem) {
   if (holds) return;
@@ -20,6 +23,26 @@ static void require(int holds, const char* problem) {
 }
 
 static void check(leanlstm_status status) { require(status == LEANLSTM_OK, leanlstm_error_message()); }
+
+#ifdef _WIN32 /* which gives main its arguments in a code page that lacks most letters */
+static const wchar_t* wide_argument(int at) {
+  int count;
+  return CommandLineToArgvW(GetCommandLineW(), &count)[at];
+}
+
+static const char* utf8_argument(char** arguments, int at) {
+  static char text[4096];
+  return WideCharToMultiByte(CP_UTF8, 0, wide_argument(at), -1, text, sizeof text, NULL, NULL) ? text : arguments[at];
+}
+
+static FILE* open_argument(char** arguments, int at) {
+  (void)arguments;
+  return _wfopen(wide_argument(at), L"rb");
+}
+#else
+static const char* utf8_argument(char** arguments, int at) { return arguments[at]; }
+static FILE* open_argument(char** arguments, int at) { return fopen(arguments[at], "rb"); }
+#endif
 
 /* Leaves the file at its first sample, and returns their number. */
 static size_t skip_header(FILE* file) {
@@ -54,29 +77,29 @@ int main(int count, char** arguments) {
   require(count == 3, "usage: stream_wav MODEL WAV");
   leanlstm_model* model;
   leanlstm_stream* stream;
-  check(leanlstm_load(arguments[1], &model));
+  check(leanlstm_load(utf8_argument(arguments, 1), &model));
   check(leanlstm_stream_open(model, &stream));
   const size_t input_count = leanlstm_input_count(model), output_count = leanlstm_output_count(model);
   require(input_count <= MOST_PORTS && output_count <= MOST_PORTS, "the model has too many inputs or outputs");
 
-  static float window[CONTEXT + FRAME];
+  static float window[OVERLAP + FRAME];
   static const int64_t rate = RATE;
   static leanlstm_tensor inputs[MOST_PORTS], outputs[MOST_PORTS]; /* a state stays zero, and the stream supplies it */
   for (size_t at = 0; at < input_count; ++at) {
     const leanlstm_port* port = leanlstm_input(model, at);
-    const leanlstm_tensor audio = {window, LEANLSTM_FLOAT32, 2, {1, CONTEXT + FRAME}};
+    const leanlstm_tensor audio = {window, LEANLSTM_FLOAT32, 2, {1, OVERLAP + FRAME}};
     const leanlstm_tensor scalar = {&rate, LEANLSTM_INT64, 0, {0}};
     if (port->state < 0) inputs[at] = port->type == LEANLSTM_FLOAT32 ? audio : scalar;
   }
 
-  FILE* file = fopen(arguments[2], "rb");
+  FILE* file = open_argument(arguments, 2);
   require(file != NULL, "cannot open the WAV file");
   size_t left = skip_header(file), read;
   for (long frame = 0;; ++frame, left -= read) {
     int16_t samples[FRAME] = {0}; /* the last frame is filled with silence */
     if (!(read = fread(samples, sizeof *samples, left < FRAME ? left : FRAME, file))) break;
-    memcpy(window, window + FRAME, CONTEXT * sizeof *window);
-    for (int at = 0; at < FRAME; ++at) window[CONTEXT + at] = samples[at] / 32768.0f;
+    memcpy(window, window + FRAME, OVERLAP * sizeof *window);
+    for (int at = 0; at < FRAME; ++at) window[OVERLAP + at] = samples[at] / 32768.0f;
     check(leanlstm_stream_run(stream, inputs, input_count, outputs, output_count));
     require(outputs[0].type == LEANLSTM_FLOAT32, "the model's first output is no chance");
     printf("%.3f %.9g\n", (double)frame * FRAME / RATE, *(const float*)outputs[0].data);
