@@ -8,6 +8,7 @@ string(REGEX MATCH "[0-9]+" abi_version "${abi_version}")
 project(leanlstm VERSION ${version} LANGUAGES CXX)
 
 option(BUILD_SHARED_LIBS "Build libleanlstm as a shared library, and not a static one" ON)
+option(LEANLSTM_SWEEP "Also build the sweep of tests/native, from the same objects" OFF)
 if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES AND CMAKE_SOURCE_DIR STREQUAL PROJECT_SOURCE_DIR)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
 endif()
@@ -15,11 +16,16 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 if(NOT SKBUILD)
   set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+elseif(MSVC) # Python does not bring the DLL of the C++ runtime
+  set(CMAKE_MSVC_RUNTIME_LIBRARY MultiThreaded)
+endif()
+if(WIN32)
+  set(CMAKE_SHARED_LIBRARY_PREFIX "") # so that the DLLs have the same names with every compiler
 endif()
 include(native/engine.cmake)
 
 # The standard library's templates would otherwise be exported too. A library that threads' destructors or ONNX Runtime
-# still point into is never unloaded.
+# still point into is never unloaded. A DLL exports only what is marked, and win32.cpp keeps it loaded.
 function(export_only target)
   set(file ${CMAKE_CURRENT_BINARY_DIR}/${target}.exports)
   if(APPLE)
@@ -47,4 +53,7 @@ if(SKBUILD)
   include(native/bindings/python/extension.cmake)
 else()
   include(native/bindings/c/install.cmake)
+endif()
+if(LEANLSTM_SWEEP)
+  include(tests/native/sweep.cmake)
 endif()

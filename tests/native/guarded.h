@@ -2,16 +2,13 @@
 // loads, and an emulator has none.
 #pragma once
 
-#include <sys/mman.h>
-#include <unistd.h>
-
 #include <algorithm>
-#include <utility>
 #include <vector>
 
 #include "emulator.h"
 #include "executor/scratch.h"
 #include "packer/memory.h"
+#include "pages.h"
 
 namespace leanlstm::sweep {
 
@@ -22,18 +19,11 @@ class Guarded : public Memory {
  public:
   Guarded() = default;
   Guarded(const Guarded&) = delete;
-  ~Guarded() {
-    for (const auto& [start, bytes] : mappings_) munmap(start, bytes);
-  }
 
   template <class T>
   T* zeros(Index count) {
-    const Index page = sysconf(_SC_PAGESIZE), usable = round_up(count * sizeof(T) + kSlackBytes, page);
-    void* start = mmap(nullptr, usable + page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (start == MAP_FAILED) throw std::bad_alloc();
-    mappings_.emplace_back(start, usable + page);
-    char* end = static_cast<char*>(start) + usable;
-    if (mprotect(end, page, PROT_NONE) != 0) throw std::bad_alloc();
+    const Index usable = round_up(count * sizeof(T) + kSlackBytes, page_bytes());
+    char* end = pages_.emplace_back(pages_before_guard(usable)).get() + usable;
     return reinterpret_cast<T*>(end - kSlackBytes) - count;
   }
 
@@ -48,7 +38,7 @@ class Guarded : public Memory {
   }
 
  private:
-  std::vector<std::pair<void*, Index>> mappings_;
+  std::vector<std::shared_ptr<char>> pages_;
 };
 
 }  // namespace leanlstm::sweep

@@ -1,5 +1,6 @@
 // The C interface: streams on threads of their own, and saved models that were changed at random.
 #include <cstdlib>
+#include <filesystem>
 #include <fstream>
 #include <future>
 #include <sstream>
@@ -12,14 +13,25 @@
 #include "mutations.h"
 #include "random_network.h"
 
+#ifdef _WIN32
+static void* allocate(std::size_t bytes, std::size_t alignment) { return _aligned_malloc(bytes, alignment); }
+static void release(void* memory) { _aligned_free(memory); }
+#else
+static void* allocate(std::size_t bytes, std::size_t alignment) {
+  void* memory;
+  return posix_memalign(&memory, alignment, bytes) ? nullptr : memory;
+}
+static void release(void* memory) { std::free(memory); }
+#endif
+
 // A changed model may rightly ask for gigabytes, which would take minutes to fill. It runs out of memory instead.
 void* operator new(std::size_t bytes, std::align_val_t alignment) {
-  void* memory;
-  if (bytes > 1 << 26 || posix_memalign(&memory, std::size_t(alignment), bytes)) throw std::bad_alloc();
+  void* memory = bytes > 1 << 26 ? nullptr : allocate(bytes, std::size_t(alignment));
+  if (!memory) throw std::bad_alloc();
   return memory;
 }
-void operator delete(void* memory, std::align_val_t) noexcept { std::free(memory); }
-void operator delete(void* memory, std::size_t, std::align_val_t) noexcept { std::free(memory); }
+void operator delete(void* memory, std::align_val_t) noexcept { release(memory); }
+void operator delete(void* memory, std::size_t, std::align_val_t) noexcept { release(memory); }
 
 namespace leanlstm::sweep {
 namespace {
@@ -144,7 +156,7 @@ Json random_model(Random& random, Description& description) {
 // A model that Python saved, with many kinds of node.
 Json frozen_model(Description& description, Arrays& arrays) {
   std::stringstream content;
-  content << std::ifstream(LEANLSTM_FROZEN_MODEL, std::ios::binary).rdbuf();
+  content << std::ifstream(std::filesystem::u8path(LEANLSTM_FROZEN_MODEL), std::ios::binary).rdbuf();
   const ModelFile file(source_of(content.str()));
   for (const auto& [name, array] : file.arrays()) {
     arrays[name] = description.arrays.at(description.store(array.dtype.c_str(), array.shape, array.data));

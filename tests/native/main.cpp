@@ -14,7 +14,11 @@
 #include "executor/scratch.h"
 
 // The pool takes no more threads than there are cores, and a small machine must test larger teams too.
+#ifdef _WIN32
+extern "C" int (*const __wrap___imp_GetProcessAffinityMask)() = [] { return 0; };
+#else
 extern "C" int __wrap_sched_getaffinity() { return -1; }
+#endif
 
 namespace leanlstm::sweep {
 namespace {
