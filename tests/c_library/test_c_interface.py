@@ -1,6 +1,7 @@
 """The functions of leanlstm.h, through ctypes."""
 
 import ctypes
+import sys
 from ctypes import POINTER, byref, c_char_p, c_int32, c_int64, c_size_t, c_void_p
 from dataclasses import replace
 
@@ -197,7 +198,7 @@ def test_what_cannot_be_loaded_is_named(tmp_path, rng, capfd):
     leanlstm.save(leanlstm.Engine(Shape(2, 2, 1, 1, 1).random_network(rng)), tmp_path / "engine")
     cases = {
         "missing": (CANNOT_READ, "No such file"),
-        "": (CANNOT_READ, "directory"),
+        "": (CANNOT_READ, "denied" if sys.platform == "win32" else "directory"),
         "engine": (INVALID_FILE, "leanlstm.Model"),
     }
     for name, (status, message) in cases.items():
@@ -207,6 +208,14 @@ def test_what_cannot_be_loaded_is_named(tmp_path, rng, capfd):
     assert c.leanlstm_load(None, byref(model)) == c.leanlstm_load(b"x", None) == INVALID_ARGUMENT
     assert c.leanlstm_stream_reset(None) == c.leanlstm_stream_open(None, byref(model)) == INVALID_ARGUMENT
     assert capfd.readouterr() == ("", "")
+
+
+def test_a_path_need_not_be_ascii(tmp_path):
+    leanlstm.save(detector(), path := tmp_path / "größe 模型")
+    check(c.leanlstm_load(bytes(path), byref(model := c_void_p())))
+    c.leanlstm_model_free(model)
+    status = c.leanlstm_load("größe".encode("latin-1"), byref(model))
+    assert status == (INVALID_ARGUMENT if sys.platform == "win32" else CANNOT_READ)
 
 
 def test_a_stream_refuses_a_state_that_would_fill_the_memory(tmp_path):

@@ -98,7 +98,7 @@ def test_the_libraries_export_only_their_own_names_and_need_only_the_runtimes():
 
 
 def test_config_prints_one_line_for_each_question(capsys):
-    for option, line in {"--cflags": f"-I{HEADERS}", "--operator-library": str(OPERATOR_LIBRARY)}.items():
+    for option, line in {"--cflags": f"-I{HEADERS.as_posix()}", "--operator-library": str(OPERATOR_LIBRARY)}.items():
         assert main(["config", option]) == 0
         assert capsys.readouterr().out == f"{line}\n"
     assert (HEADERS / "leanlstm.h").is_file()

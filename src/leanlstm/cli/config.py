@@ -2,10 +2,11 @@
 
 import argparse
 import shlex
+import subprocess
 import sys
 
 from leanlstm.cli.common import Report, UsageError
-from leanlstm.runtime.libraries import FOLDER, HEADERS, OPERATOR_LIBRARY
+from leanlstm.runtime.libraries import FOLDER, HEADERS, IMPORT_LIBRARY, OPERATOR_LIBRARY
 
 SUMMARY = "print the flags for building a C or C++ program, or the path of the operator library for ONNX Runtime"
 
@@ -18,9 +19,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> Report:
-    rpath = [] if sys.platform == "win32" else [f"-Wl,-rpath,{FOLDER}"]
-    flags = {"cflags": [f"-I{HEADERS}"], "libs": [f"-L{FOLDER}", "-lleanlstm", *rpath]}
-    lines = {name: shlex.join(words) for name, words in flags.items()} | {"operator_library": str(OPERATOR_LIBRARY)}
+    if sys.platform == "win32":  # every compiler and shell there takes a library's path, slashes and double quotes
+        joined, libs = subprocess.list2cmdline, [IMPORT_LIBRARY.as_posix()]
+    else:
+        joined, libs = shlex.join, [f"-L{FOLDER}", "-lleanlstm", f"-Wl,-rpath,{FOLDER}"]
+    flags = {"cflags": [f"-I{HEADERS.as_posix()}"], "libs": libs}
+    lines = {name: joined(words) for name, words in flags.items()} | {"operator_library": str(OPERATOR_LIBRARY)}
     asked = {name: line for name, line in lines.items() if getattr(args, name)}
     if args.operator_library and len(asked) > 1:
         raise UsageError("--operator-library gives a path and not flags, so ask for it alone")
