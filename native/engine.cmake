@@ -122,6 +122,10 @@ elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64|ARM64)$")
   if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
     set(neon -fno-schedule-insns) # it would move all of a tile's loads to the front, and run out of registers
   endif()
-  add_kernels(neon kernels neon ${neon} -march=armv8-a)
-  add_kernels(neondot kernels neon ${neon} -march=armv8.2-a+dotprod)
+  if(NOT CMAKE_SYSTEM_NAME STREQUAL "Darwin") # every Mac has the dot product, and Zig would take these for names of CPUs
+    set(plain -march=armv8-a)
+    set(dot -march=armv8.2-a+dotprod)
+  endif()
+  add_kernels(neon kernels neon ${neon} ${plain})
+  add_kernels(neondot kernels neon ${neon} ${dot})
 endif()
