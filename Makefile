@@ -6,7 +6,7 @@ PIP := $(BIN)/python -m pip --disable-pip-version-check install --quiet
 NATIVE := $(shell find native tests examples benchmarks -type f \( -name '*.cpp' -o -name '*.h' -o -name '*.c' \))
 BUILT := $(VENV)/leanlstm.built
 
-.PHONY: demo test lint sanitize sanitize-quick installed emulate wasm browser bench build clean
+.PHONY: demo test lint sanitize sanitize-quick installed emulate windows windows-tools macos wasm browser bench build clean
 .NOTPARALLEL: # two pips must not write to one environment at once
 
 demo: $(BUILT)
@@ -58,6 +58,25 @@ emulate: $(BUILT)
 	$(call sweep,x86,-DCMAKE_BUILD_TYPE=Release -DLEANLSTM_KERNELS="avx2;avx512bw;avx512")
 	SWEEP_EMULATED_AVX2=1 qemu-x86_64 -cpu Haswell,check=off build/sweep-x86/sweep $(ROUNDS) avx2
 	qemu-x86_64 -cpu Nehalem build/sweep-x86/sweep $(ROUNDS) portable
+
+# On x86-64 Linux: both DLLs, the C example and the sweep, built with MinGW and run under Wine.
+windows: ROUNDS := 100
+windows: windows-tools $(BUILT) $(VENV)/windows.installed
+	PATH="$(abspath $(BIN)):$$PATH" PYTHON=python tests/platforms/check_windows.sh build/windows $(ROUNDS)
+
+# $(call need,PROGRAM,PACKAGE)
+need = $(if $(shell command -v $(1)),,$(error $(1) is missing: install Debian's package $(2)))
+windows-tools:
+	$(call need,x86_64-w64-mingw32-g++-posix,g++-mingw-w64-x86-64-posix)
+	$(call need,wine,wine)
+	$(call need,pkg-config,pkgconf)
+
+# Compiles and links both libraries for macOS on Arm. Nothing runs them.
+macos: export ZIG_GLOBAL_CACHE_DIR := $(CURDIR)/build/macos/zig
+macos: export PATH := $(abspath $(BIN)):$(PATH)
+macos: $(VENV)/macos.installed
+	$(BIN)/cmake -S . -B build/macos -G Ninja --log-level=WARNING --toolchain "$(CURDIR)/tests/platforms/zig.cmake"
+	$(BIN)/cmake --build build/macos
 
 # The npm package, as build/leanlstm-VERSION.tgz, and its tests in Node.
 EMSCRIPTEN := build/emscripten

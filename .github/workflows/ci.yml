@@ -35,6 +35,25 @@ jobs:
       - run: sudo apt-get update && sudo apt-get install --yes qemu-user g++-aarch64-linux-gnu
       - run: make installed emulate
 
+  windows:
+    runs-on: ubuntu-latest
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - run: sudo apt-get update && sudo apt-get install --yes g++-mingw-w64-x86-64-posix wine wine64
+      - run: make windows
+
+  macos:
+    runs-on: ubuntu-latest
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - run: make macos
+
   wheels:
     strategy:
       fail-fast: false
