@@ -75,7 +75,8 @@ windows-tools:
 macos: export ZIG_GLOBAL_CACHE_DIR := $(CURDIR)/build/macos/zig
 macos: export PATH := $(abspath $(BIN)):$(PATH)
 macos: $(VENV)/macos.installed
-	$(BIN)/cmake -S . -B build/macos -G Ninja --log-level=WARNING --toolchain "$(CURDIR)/tests/platforms/zig.cmake"
+	$(BIN)/cmake -S . -B build/macos -G Ninja --log-level=WARNING --toolchain "$(CURDIR)/tests/platforms/zig.cmake" \
+		-DPython_EXECUTABLE="$(abspath $(BIN))/python"
 	$(BIN)/cmake --build build/macos
 
 # The npm package, as build/leanlstm-VERSION.tgz, and its tests in Node.

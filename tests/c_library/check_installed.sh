@@ -8,7 +8,8 @@ here=$(cd "$(dirname "$0")" && pwd)
 mkdir -p "$1" && folder=$(cd "$1" && pwd) && shift
 prefix=$folder/prefix
 
-cmake -S "$here/../.." -B "$folder/library" -G Ninja --log-level=WARNING -DCMAKE_INSTALL_LIBDIR=lib "$@"
+cmake -S "$here/../.." -B "$folder/library" -G Ninja --log-level=WARNING -DCMAKE_INSTALL_LIBDIR=lib \
+  -DPython_EXECUTABLE="$(command -v "$PYTHON")" -Wno-unused-cli "$@"
 cmake --build "$folder/library"
 cmake --install "$folder/library" --prefix "$prefix" --strip
 
