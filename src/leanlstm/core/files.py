@@ -72,12 +72,13 @@ def digest_of(archive: Archive) -> str:
 class ModelFile:
     """A file that has passed every check, as the native loader holds it. See `read_archive` for the errors."""
 
-    def __init__(self, path: PathLike) -> None:
+    def __init__(self, path: PathLike, content: bytes | None = None) -> None:
+        """`content` is that of a file which lies inside the one at `path`."""
         self._path = path
         with self.reading():
             if os.path.isdir(path):
                 raise ValueError("it is a directory; give the path of a file that leanlstm.save wrote")
-            with open(path, "rb") as file:
+            with open(path, "rb") if content is None else io.BytesIO(content) as file:
                 self.native = _native.ModelFile(file)
             self._manifest = json.loads(self.native.manifest)
         self.entries: dict[str, Entry] = self._manifest["parts"]

@@ -9,7 +9,8 @@ import numpy as np
 
 from leanlstm import _native
 from leanlstm.core.arrays import Array
-from leanlstm.core.files import digest_of
+from leanlstm.core.files import Archive, digest_of
+from leanlstm.core.provenance import Record
 from leanlstm.core.text import escaped
 from leanlstm.graph import Graph, Port
 from leanlstm.runtime.graph import PackedGraph
@@ -27,8 +28,10 @@ class PackedModel:
         state: the input that each state output feeds in a stream's next call.
     """
 
-    def __init__(self, engine: PackedGraph, state: Mapping[str, str] | None = None, threads: int = 1) -> None:
-        self._engine, self._run, self.threads = engine, engine.run, threads
+    def __init__(
+        self, engine: PackedGraph, state: Mapping[str, str] | None = None, threads: int = 1, record: Record = None
+    ) -> None:
+        self._engine, self._run, self.threads, self._record = engine, engine.run, threads, record
         self.inputs, self.outputs = engine.inputs, engine.outputs
         self._names = tuple(port.name for port in self.inputs)
         self.state = checked_state(state, self.inputs, self.outputs)
@@ -75,7 +78,7 @@ class PackedModel:
         return self
 
     def __getstate__(self) -> tuple[Any, ...]:
-        return *self.graph.describe(), self._engine.parts, self.state, self.threads
+        return *self.graph.describe(), self._engine.parts, self.state, self.threads, self._record
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         PackedModel.__init__(self, PackedGraph(*state[:3]), *state[3:])
@@ -92,7 +95,10 @@ class PackedModel:
     @cached_property
     def _digest(self) -> str:
         """The checksum of its file."""
-        return digest_of(to_archive(self.graph, self.state))
+        return digest_of(self._archive())
+
+    def _archive(self) -> Archive:
+        return to_archive(self.graph, self.state, self._record)
 
     def _checked_state(self, given: Mapping[str, Any]) -> dict[str, Array]:
         ports, given = {port.name: port for port in self._carried}, dict(given)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from leanlstm.core.files import Archive, ModelFile
+from leanlstm.core.provenance import Record, as_notes
 from leanlstm.graph import Graph, Port
 from leanlstm.runtime.affine import PackedAffine
 from leanlstm.runtime.cores import usable_threads
@@ -12,9 +13,9 @@ from leanlstm.runtime.network import PackedNetwork
 GRAPH, STATE = "graph", "state"
 
 
-def to_archive(graph: Graph, state: Mapping[str, str]) -> Archive:
+def to_archive(graph: Graph, state: Mapping[str, str], record: Record = None) -> Archive:
     entry, arrays = graph.describe()
-    return Archive(dict(graph.parts), arrays, {GRAPH: entry, STATE: dict(state)})
+    return Archive(dict(graph.parts), arrays, {GRAPH: entry, STATE: dict(state)} | as_notes(record))
 
 
 def holds_model(file: ModelFile) -> bool:

@@ -17,6 +17,7 @@ from leanlstm.calls.other_values import other_values
 from leanlstm.calls.sessions import Runnable
 from leanlstm.core import Network, State
 from leanlstm.core.format.atomic import PathLike, write_atomically
+from leanlstm.formats.onnx.exported import with_record
 from leanlstm.formats.onnx.graphs import copied
 from leanlstm.formats.onnx.protos import serialised
 from leanlstm.formats.onnx.session import Session
@@ -46,7 +47,8 @@ def export_session(session: Session, path: PathLike, sample: Any) -> None:
         warnings.warn(
             "leanlstm: the model takes no made-up input, so pass a sample to have its export run", stacklevel=3
         )
-    write_checked(graph_of_session(session), path, chain(trials, varied_trials(exact, trials)), session.options)
+    model = with_record(graph_of_session(session), session._record)
+    write_checked(model, path, chain(trials, varied_trials(exact, trials)), session.options)
 
 
 def export_network(network: Network, path: PathLike, sample: Any) -> None:

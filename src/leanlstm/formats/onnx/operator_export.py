@@ -12,6 +12,7 @@ from leanlstm.core.files import sealed
 from leanlstm.core.format.atomic import PathLike, write_atomically
 from leanlstm.formats.onnx.builder import Builder, Input, new_model
 from leanlstm.formats.onnx.export import check_file, trials_with
+from leanlstm.formats.onnx.exported import with_record
 from leanlstm.formats.onnx.graphs import around, cut, fed, own_nodes, set_inputs
 from leanlstm.formats.onnx.importer import import_graph, port_of
 from leanlstm.formats.onnx.regions import Cutter, with_nodes
@@ -38,6 +39,7 @@ def export_with_operator(source: Session | PackedModel | Network, path: PathLike
         original, model = ModelSession(source), _on_threads(new_model(whole), source.threads)
     else:
         original, model, sample = _of_network(source, sample)
+    model = with_record(model, getattr(source, "_record", None))
     write_atomically(path, check_file(model, trials_with(original, sample), getattr(source, "options", None)))
 
 

@@ -19,13 +19,17 @@ from leanlstm.formats.onnx.protos import MOST_BYTES, from_proto, parse
 from leanlstm.runtime.onnx_slot import DOMAIN
 
 HDF5_MAGIC = b"\x89HDF"
+RECORD_KEY = "leanlstm.provenance"  # among a model's metadata
 
 
 Source: TypeAlias = PathLike | bytes | ModelProto
 
 
-def read_model(source: Source) -> ir.Model:
-    """A copy with all its data, its functions inlined and its nodes in order. A missing file is an `OSError`."""
+def read_model(source: Source, *, as_exported: bool = False) -> ir.Model:
+    """A copy with all its data, its functions inlined and its nodes in order. A missing file is an `OSError`.
+
+    Only `as_exported` may it hold our operator, and does it keep the record of a search.
+    """
     refuse_foreign(source)
     try:
         if isinstance(source, bytes) and (found := foreign_format(source[:SEARCHED_BYTES], source[-SEARCHED_BYTES:])):
@@ -41,6 +45,9 @@ def read_model(source: Source) -> ir.Model:
                 raise ValueError(f"the data of {external.name!r} lies in another file; pass the model's path")
         model = from_proto(_inlined(proto))
         model.graph.sort()
+        if as_exported:
+            return model
+        model.metadata_props.pop(RECORD_KEY, None)  # it would not be true of what is made from the model
         if own_nodes(model):
             raise ValueError("it holds leanlstm's own operator already; start from the original model")
         # ONNX Runtime lists every domain that its process knows in the files that it saves.

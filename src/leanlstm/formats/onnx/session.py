@@ -14,6 +14,7 @@ import onnxruntime
 from leanlstm.core import Network, Part
 from leanlstm.core.arrays import Array
 from leanlstm.core.maps.linear_map import is_same_layer
+from leanlstm.core.provenance import Record
 from leanlstm.formats.onnx.constants import quiet_options
 from leanlstm.formats.onnx.graphs import around, fed, own_nodes, with_graph
 from leanlstm.formats.onnx.importer import Importer
@@ -54,6 +55,8 @@ class Session(onnxruntime.InferenceSession):  # type: ignore[misc]
         as_read: the linear layers that were made with the graph's own weights, and so need not be saved again.
         rearranged: those whose weights could not be written back into the graph, as narrowing needs.
     """
+
+    _record: Record = None
 
     def __init__(
         self,
@@ -221,7 +224,8 @@ class Session(onnxruntime.InferenceSession):  # type: ignore[misc]
         return self.engine.run({name: np.array(each, order="C") for name, each in feeds.items()})
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickled, (self.graph, self.parts, self.skipped, self.threads, *self.placement)
+        arguments = self.graph, self.parts, self.skipped, self.threads, *self.placement
+        return _unpickled, arguments, {"_record": self._record}
 
     def __repr__(self) -> str:
         inside = f"{len(self.region_slots)} region(s)" if self.region_slots else f"{len(self.slots)} node(s)"

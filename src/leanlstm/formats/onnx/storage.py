@@ -8,6 +8,7 @@ import onnx_ir as ir
 
 from leanlstm.core.files import Archive
 from leanlstm.core.format.container import FormatError
+from leanlstm.core.provenance import NOTE, as_notes
 from leanlstm.formats.onnx.graphs import fed, fixed_sizes
 from leanlstm.formats.onnx.overrides import refuse_external, refuse_overrides
 from leanlstm.formats.onnx.protos import from_proto, parse
@@ -20,7 +21,7 @@ GRAPH = "onnx/graph"
 def to_archive(session: Session) -> Archive:
     notes = {"skipped": session.skipped} | {key: value for key, value in session.placement._asdict().items() if value}
     parts = {name: part for name, part in session.parts.items() if name not in session.as_read}
-    return Archive(parts, {GRAPH: np.frombuffer(session.graph, np.uint8)}, {"onnx": notes})
+    return Archive(parts, {GRAPH: np.frombuffer(session.graph, np.uint8)}, {"onnx": notes} | as_notes(session._record))
 
 
 def from_archive(archive: Archive, like: Source | Session | None, *, threads: int, options: Any = None) -> Session:
@@ -44,6 +45,7 @@ def from_archive(archive: Archive, like: Source | Session | None, *, threads: in
         raise ValueError(f"the file is of another model: it has {saved}, and like= has {given}")
     if options is not None:
         refuse_overrides(session, other, options)
+    session._record = archive.notes.get(NOTE)
     return session
 
 
