@@ -6,7 +6,19 @@ them, and has a class from `patching.fast_modules` slipped in above its stock cl
 
 from leanlstm.pytorch.inspection import inspect
 from leanlstm.pytorch.patching.convert import accelerate, network_of, restore
+from leanlstm.pytorch.provenance import record_of, set_record, weights_digest
 from leanlstm.pytorch.storage import from_archive, to_archive
 from leanlstm.pytorch.survey import may_have_its_own_cell
 
-__all__ = ["accelerate", "from_archive", "inspect", "may_have_its_own_cell", "network_of", "restore", "to_archive"]
+__all__ = [
+    "accelerate",
+    "from_archive",
+    "inspect",
+    "may_have_its_own_cell",
+    "network_of",
+    "record_of",
+    "restore",
+    "set_record",
+    "to_archive",
+    "weights_digest",
+]

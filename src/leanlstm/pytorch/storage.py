@@ -25,6 +25,7 @@ from leanlstm.core import Affine, Part, qualified
 from leanlstm.core.arrays import Array
 from leanlstm.core.files import Archive
 from leanlstm.core.format.container import DTYPES
+from leanlstm.core.provenance import NOTE, as_notes
 from leanlstm.pytorch import compat
 from leanlstm.pytorch.copying import copy_model
 from leanlstm.pytorch.factored import Factored, matrices_of, ranks_of, reshape, stored_names
@@ -42,6 +43,7 @@ from leanlstm.pytorch.patching.convert import (
 from leanlstm.pytorch.patching.fast_modules import accelerator_of, stock_class
 from leanlstm.pytorch.patching.guard import guard, guard_of, unguard
 from leanlstm.pytorch.patching.no_ops import take_shortcuts
+from leanlstm.pytorch.provenance import record_of, set_record
 from leanlstm.pytorch.stock import LAYERS, RECURRENT
 from leanlstm.pytorch.survey import survey
 from leanlstm.pytorch.traversal import Slot, find_modules, find_slots
@@ -86,7 +88,7 @@ def to_archive(model: object) -> Archive:
         "broken_ties": {name: each.broken_ties for name, each in accelerators.items()},
         "checked": any(each.conversion.checked for each in accelerators.values()),
     }
-    return Archive(parts, arrays, {"torch": notes})
+    return Archive(parts, arrays, {"torch": notes} | as_notes(record_of(model)))
 
 
 def _held_by_parts(
@@ -190,6 +192,7 @@ def from_archive(
         if callers := notes.get("guards", {}).get(name):
             own = (getattr(model, each.rpartition(".")[2], None) for each in callers)  # its class may have another name
             guard(module, name, [*callers, *(getattr(each, "__qualname__", callers[0]) for each in own)])
+    set_record(model, archive.notes.get(NOTE))
     return model
 
 

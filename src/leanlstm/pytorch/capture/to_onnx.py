@@ -12,6 +12,7 @@ from leanlstm.core.format.atomic import PathLike, write_atomically
 from leanlstm.formats.onnx import operator_export
 from leanlstm.formats.onnx.builder import OPSET, Builder
 from leanlstm.formats.onnx.export import check_file, write_checked
+from leanlstm.formats.onnx.exported import with_record
 from leanlstm.formats.onnx.graphs import fixed_sizes, reads
 from leanlstm.formats.onnx.writer import model_of, standard_layer
 from leanlstm.graph import Node
@@ -20,6 +21,7 @@ from leanlstm.pytorch.capture.reader import Foreign, inputs_among
 from leanlstm.pytorch.capture.recording import quietly, tensors_in
 from leanlstm.pytorch.capture.values import Value
 from leanlstm.pytorch.capture.whole import Capture, refuse
+from leanlstm.pytorch.provenance import record_of
 from leanlstm.runtime import PackedGraph
 from leanlstm.runtime.model import PackedModel
 
@@ -28,7 +30,7 @@ WHOLE = {torch.bool: "bool", torch.int32: "int32"}  # which a graph holds as int
 
 def export_onnx(model: Any, path: PathLike, sample: Any, dynamic_shapes: Any) -> None:
     capture, calls = _captured(model, sample, dynamic_shapes)
-    write_checked(model_of(capture.graph, standard_layer, calls), path, capture.trials())
+    write_checked(with_record(model_of(capture.graph, standard_layer, calls), record_of(model)), path, capture.trials())
 
 
 def export_with_operator(model: Any, path: PathLike, sample: Any, dynamic_shapes: Any) -> None:
@@ -40,9 +42,11 @@ def export_with_operator(model: Any, path: PathLike, sample: Any, dynamic_shapes
         capture, calls = _captured(model, sample, dynamic_shapes)
         layer = operator_export.operators_for(capture.parts)
         check_file(model_of(capture.graph, layer, calls), (each._replace(rounded=None) for each in capture.trials()))
-        write_atomically(path, check_file(model_of(capture.graph.with_parts(capture.parts), layer, calls), ()))
+        rounded = model_of(capture.graph.with_parts(capture.parts), layer, calls)
+        write_atomically(path, check_file(with_record(rounded, record_of(model)), ()))
     else:
-        operator_export.export_with_operator(PackedModel(PackedGraph.of(graph)), path, next(capture.trials()).feeds)
+        whole = PackedModel(PackedGraph.of(graph), record=record_of(model))
+        operator_export.export_with_operator(whole, path, next(capture.trials()).feeds)
 
 
 def _required(sample: Any) -> Any:

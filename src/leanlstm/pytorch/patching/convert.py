@@ -20,6 +20,7 @@ from leanlstm.pytorch.patching.compiled import enrol
 from leanlstm.pytorch.patching.dropped_layers import remove_spare_layers
 from leanlstm.pytorch.patching.fast_modules import FAST_CLASSES, accelerator_of, stock_class
 from leanlstm.pytorch.patching.guard import unguard
+from leanlstm.pytorch.provenance import set_record
 from leanlstm.pytorch.stock import RECURRENT
 from leanlstm.pytorch.survey import survey
 from leanlstm.pytorch.traversal import find_modules
@@ -206,4 +207,5 @@ def restore(model: T, *, inplace: bool) -> T:
                 vars(module).pop("_keeping", None)
     for module in modules:
         unguard(module)
+    set_record(target, None)
     return target
