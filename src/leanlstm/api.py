@@ -10,12 +10,13 @@ from leanlstm.core import Network, Plan, Recipe
 from leanlstm.core.files import Archive, write_archive
 from leanlstm.core.format.atomic import PathLike, check_path
 from leanlstm.core.patterns import Patterns
+from leanlstm.core.provenance import CUSTOM, RELATIVE
 from leanlstm.core.recipe import check_recipe
 from leanlstm.dispatch import loading
 from leanlstm.formats.file_kinds import refuse_foreign
 from leanlstm.models import Engine as Engine  # pickles name these two here
 from leanlstm.models import Model as Model
-from leanlstm.runtime import PackedNetwork, model_file
+from leanlstm.runtime import PackedNetwork
 from leanlstm.runtime.model import PackedModel
 
 if TYPE_CHECKING:
@@ -152,7 +153,7 @@ def optimize(
         result's `notes` say why.
     """
     from leanlstm import search  # with rich, which a program that only loads a model need not import
-    from leanlstm.dispatch import searching
+    from leanlstm.dispatch import recording, searching
 
     job = search.Job(
         samples=samples,
@@ -169,7 +170,8 @@ def optimize(
         seed=seed,
         threads=threads,
     )
-    return searching.optimize(
+    source = recording.source_of(model)
+    result = searching.optimize(
         model,
         job,
         call=call,
@@ -181,11 +183,14 @@ def optimize(
         device=device,
         dynamic_shapes=dynamic_shapes,
     )
+    recording.record(result, source, RELATIVE if error is None else CUSTOM, state)
+    return result
 
 
 def inspect(model: Any, sample: Any = None) -> "Inspection":
     """What is or would be replaced in `model`, whether it runs fast now, and what is skipped and why. Print it.
 
+    For the result of a search, its `provenance` has the CPU, the budget, the error and a digest of the source.
     Given the input of one call, it also takes a few seconds to find where the time goes and what could be gained.
     """
     from leanlstm.dispatch import inspecting
@@ -250,7 +255,7 @@ def save(model: object, path: PathLike) -> None:
     if isinstance(model, PackedNetwork | Network):
         archive = Archive({"": model if isinstance(model, Network) else model.network})
     elif isinstance(model, PackedModel):
-        archive = model_file.to_archive(model.graph, model.state)
+        archive = model._archive()
     elif sources.is_session(model):
         archive = sources.onnx().to_archive(model)
     else:

@@ -8,6 +8,7 @@ from leanlstm import sources
 from leanlstm.compress import check_rank, rewrite_part
 from leanlstm.compress.graphs import recipe_targets, rewrite_parts
 from leanlstm.core import Network, Recipe
+from leanlstm.core.provenance import with_state
 from leanlstm.core.recipe import check_recipe
 from leanlstm.runtime import PackedGraph, PackedNetwork
 from leanlstm.runtime.model import PackedModel
@@ -90,4 +91,5 @@ class Model(PackedModel):
         graph, state = sources.graph_of(source, sources.kind_of(source), sample, state, dynamic_shapes)
         if recipe is not None:
             graph = graph.with_parts(rewrite_parts(recipe_targets(graph), recipe))
-        super().__init__(PackedGraph.of(graph, threads=threads), state, threads)
+        record = with_state(sources.record_of(source), state) if recipe is None else None
+        super().__init__(PackedGraph.of(graph, threads=threads), state, threads, record)

@@ -14,6 +14,7 @@ from leanlstm.calls.streaming import AUTO, with_state
 from leanlstm.core import Network
 from leanlstm.core.arrays import Array
 from leanlstm.core.files import ModelFile
+from leanlstm.core.provenance import NOTE, Record
 from leanlstm.formats import nam
 from leanlstm.formats.file_kinds import Kind, kind_of_file
 from leanlstm.graph import Graph
@@ -65,8 +66,21 @@ def saved_whole(file: ModelFile, model_class: type[ModelT], threads: int = 1) ->
     if not model_file.holds_model(file):
         return onnx().from_archive(file.archive(), None, threads=threads) if "onnx" in file.notes else None
     model = model_class._from_engine(*model_file.open_model(file, threads), threads)
-    model._digest = file.native.digest
+    model._digest, model._record = file.native.digest, file.notes.get(NOTE)
     return model
+
+
+def record_of(model: Any) -> Record:
+    """Of the search that made a model or a saved file, unless its weights have changed since."""
+    if isinstance(model, PackedModel) or is_session(model):
+        return model._record
+    if kind_of(model) == "leanlstm":
+        return ModelFile(model).notes.get(NOTE)
+    # A module can have a record from a pickle, so its adapter may not be imported yet.
+    is_module = sys.modules.get("torch") is not None and not (
+        is_onnx(model) or isinstance(model, PackedNetwork | Network)
+    )
+    return import_module("leanlstm.pytorch").record_of(model) if is_module else None
 
 
 def _feeds(graph: Graph, sample: Any) -> dict[str, Array]:
