@@ -36,10 +36,11 @@ def run(args: argparse.Namespace) -> Report:
         found = api.inspect(model := api.Model(args.model), _sample(args, model))
     elif isinstance(saved := models.open_saved(args.model, threads=1), dict):
         _sample(args, f"{args.model} holds only layers")
-        found = inspect_parts(saved, {}, size, converted=True)
+        found = api.inspect(args.model)
     else:
         found = api.inspect(saved, _sample(args, saved))
     data: dict[str, Any] = {"format": kind, "modules": list(map(asdict, found.modules)), "skipped": found.skipped}
+    data["provenance"] = found.provenance and asdict(found.provenance)
     if (verdict := found.verdict) is not None:
         data["verdict"] = asdict(verdict)
     return Report(data, str(found), 0 if found.modules else NOTHING_DONE)

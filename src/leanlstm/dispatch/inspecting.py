@@ -7,8 +7,9 @@ from typing import Any
 from leanlstm import sources
 from leanlstm.calls.sessions import ModelSession
 from leanlstm.core.files import ModelFile
+from leanlstm.core.provenance import NOTE
 from leanlstm.formats.file_kinds import ONLY_AS_MODELS
-from leanlstm.inspection.layers import Inspection, inspect_packed, inspect_parts
+from leanlstm.inspection.layers import Inspection, inspect_packed, inspect_parts, with_provenance
 from leanlstm.inspection.verdict import Verdict
 from leanlstm.models import Model
 from leanlstm.runtime.model import PackedModel
@@ -22,13 +23,15 @@ def inspect(model: Any, sample: Any) -> Inspection:
         if (whole := sources.saved_whole(file, Model)) is None:
             if sample is not None:
                 raise ValueError(f"a sample needs a whole model, and {model} holds only layers; load it with like=")
-            return inspect_parts(file.archive().parts, {}, os.path.getsize(model), converted=True)
+            found = inspect_parts(file.archive().parts, {}, os.path.getsize(model), converted=True)
+            return with_provenance(found, file.notes.get(NOTE))
         model = whole
     if isinstance(model, PackedModel):
         constants = sum(each.nbytes for each in model._engine.outline().constants.values())
         found = inspect_packed(ModelSession(model), constants, "constants")
     else:
         found = (sources.onnx() if sources.is_onnx(model) else sources.pytorch(model)).inspect(model)
+    found = with_provenance(found, sources.record_of(model))
     return found if sample is None else replace(found, verdict=_verdict(model, sample))
 
 

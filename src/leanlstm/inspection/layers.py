@@ -1,11 +1,13 @@
 """A report of what is or would be replaced in a model, and of what is left."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from leanlstm.calls.sessions import Runnable
 from leanlstm.core import Affine, Dense, LinearMap, Network, Part, maps_of
+from leanlstm.core.format.container import FormatError
 from leanlstm.core.network import fast_maps
+from leanlstm.core.provenance import Provenance, Record
 from leanlstm.core.text import escaped
 from leanlstm.inspection.verdict import Verdict
 from leanlstm.runtime import PackedNetwork
@@ -40,6 +42,7 @@ class Inspection:
     holder: str = "PyTorch tensors"
     notes: tuple[str, ...] = ()
     verdict: Verdict | None = None  # given a sample
+    provenance: Provenance | None = None  # of the result of a search
 
     @property
     def fast(self) -> bool:
@@ -66,7 +69,15 @@ class Inspection:
         lines += [f"skipped {_shown(name)}: {reason}" for name, reason in self.skipped.items()]
         memory = f"Memory: {self.tensor_bytes:,} bytes of {self.holder}"
         lines += [*self.notes, memory + (f", and {self.engine_bytes:,} in the engine" if self.engine_bytes else "")]
+        lines += [] if self.provenance is None else ["", *self.provenance.sentences()]
         return "\n".join(map(escaped, lines if self.verdict is None else [*lines, "", *str(self.verdict).split("\n")]))
+
+
+def with_provenance(found: Inspection, record: Record) -> Inspection:
+    try:
+        return found if record is None else replace(found, provenance=Provenance.of(record))
+    except FormatError as error:
+        return replace(found, notes=(*found.notes, f"{str(error)[0].upper()}{str(error)[1:]}."))
 
 
 def inspect_packed(session: Runnable, other_bytes: int, holder: str) -> Inspection:

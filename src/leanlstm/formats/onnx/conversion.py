@@ -9,15 +9,24 @@ from leanlstm.core import Network, Part, Recipe
 from leanlstm.core.patterns import Patterns
 from leanlstm.formats.onnx import node_timing
 from leanlstm.formats.onnx.export import made_up_trials
+from leanlstm.formats.onnx.exported import parts_in, record_in
 from leanlstm.formats.onnx.graphs import fixed_sizes
 from leanlstm.formats.onnx.long_inputs import long_inputs
 from leanlstm.formats.onnx.nodes import is_quantised
 from leanlstm.formats.onnx.placement import best_session
 from leanlstm.formats.onnx.protos import described, holders, serialised
-from leanlstm.formats.onnx.reading import Source
+from leanlstm.formats.onnx.reading import Source, name_of, read_model
 from leanlstm.formats.onnx.session import NODES, Session
 from leanlstm.formats.onnx.survey import Survey, survey
-from leanlstm.inspection.layers import Entry, Inspection, dense_bytes, inspect_packed, kind_of
+from leanlstm.inspection.layers import (
+    Entry,
+    Inspection,
+    dense_bytes,
+    inspect_packed,
+    inspect_parts,
+    kind_of,
+    with_provenance,
+)
 
 QUANTISED = (
     "was quantised by ONNX Runtime. The engine rounds in a way of its own, so the numbers will differ a little; "
@@ -84,9 +93,13 @@ def _beyond_the_nodes(session: Session) -> dict[str, Part]:
 def inspect(model: Source | Session) -> Inspection:
     if isinstance(model, Session):
         return inspect_packed(model, len(model.graph), "the ONNX graph")
+    exported = read_model(model, as_exported=True)
+    if parts := parts_in(exported, name_of(model)):
+        return with_provenance(inspect_parts(parts, {}, len(serialised(exported)), converted=True), record_in(exported))
     found = survey(model)
     entries = []
     for name, target in found.targets.items():
         notes = (f"lies inside {', '.join(holders(target.node))}",) if holders(target.node) else ()
         entries.append(Entry(name, kind_of(target.network), None, False, dense_bytes(target.network), 0, notes))
-    return Inspection(tuple(entries), found.skipped, len(serialised(found.model)), "the ONNX graph")
+    report = Inspection(tuple(entries), found.skipped, len(serialised(found.model)), "the ONNX graph")
+    return with_provenance(report, record_in(exported))
