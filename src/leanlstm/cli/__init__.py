@@ -8,13 +8,14 @@ import warnings
 from collections.abc import Sequence
 
 from leanlstm import __version__
-from leanlstm.cli import bench, config, demo, inspect, machine, optimize, terminal
+from leanlstm.cli import bench, check, config, demo, inspect, machine, optimize, terminal
 from leanlstm.cli.common import FAILED, INTERRUPTED, PIPE_CLOSED, CommandError, Report, UsageError
 
 COMMANDS = {
     "demo": demo,
     "inspect": inspect,
     "optimize": optimize,
+    "check": check,
     "bench": bench,
     "machine": machine,
     "config": config,
@@ -30,8 +31,8 @@ def build_parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, module in COMMANDS.items():
         command = commands.add_parser(name, help=module.SUMMARY, description=module.SUMMARY, allow_abbrev=False)
+        command.set_defaults(parser=command, failure=FAILED)
         module.configure(command)
-        command.set_defaults(parser=command)
         command.add_argument("--json", action="store_true", help="print one JSON object, and nothing else, to stdout")
     return parser
 
@@ -55,7 +56,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         args.parser.error(str(error))
     except (CommandError, ValueError, OSError, MemoryError, ImportError) as error:
         terminal.say(f"leanlstm {args.command}: error: {str(error) or 'out of memory'}")
-        return error.code if isinstance(error, CommandError) else FAILED
+        return (isinstance(error, CommandError) and error.code) or args.failure
     return report.code
 
 

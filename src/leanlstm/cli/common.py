@@ -9,7 +9,8 @@ from typing import Any
 
 MOST_THREADS = 1024
 
-FAILED = 1  # argparse exits with 2 on a wrong command line
+FAILED = OVER_BUDGET = 1
+MISUSED = 2  # as argparse exits on a wrong command line
 NOTHING_DONE = 3
 INTERRUPTED, PIPE_CLOSED = 130, 141  # as a shell reports SIGINT and SIGPIPE
 
@@ -17,7 +18,8 @@ INTERRUPTED, PIPE_CLOSED = 130, 141  # as a shell reports SIGINT and SIGPIPE
 class CommandError(Exception):
     """A failure that the user can mend. Its message is shown without a traceback."""
 
-    def __init__(self, message: str, code: int = FAILED) -> None:
+    def __init__(self, message: str, code: int | None = None) -> None:
+        """Without a `code`, it is the one that its command has for any failure."""
         super().__init__(message)
         self.code = code
 
@@ -50,6 +52,16 @@ def whole_number(least: int, most: float = math.inf) -> Callable[[str], int]:
         return int(text)
 
     return number
+
+
+def amount(text: str) -> float:
+    """The type of an option."""
+    try:
+        if 0 <= float(text) < math.inf:
+            return float(text)
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"must be a number such as 0.5, and not negative; not {text!r}")
 
 
 def has_torch() -> bool:

@@ -1,19 +1,20 @@
 """The choices of `--error`: how far one sample's outputs are from the original's."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 
 from leanlstm.calls.outputs import Outputs
 from leanlstm.core.arrays import Array
+from leanlstm.core.provenance import RELATIVE
 
-RELATIVE = "relative"
 ABSOLUTE: dict[str, Callable[[Array], Any]] = {
     "rms": lambda differences: np.sqrt(np.mean(np.square(differences))),
     "max": np.max,
 }
+NAMES = (RELATIVE, *ABSOLUTE)
 
 
 def measure_of(name: str, arrays: Callable[[Any], Outputs]) -> Callable[[Any, Any], float] | None:
@@ -27,6 +28,20 @@ def measure_of(name: str, arrays: Callable[[Any], Outputs]) -> Callable[[Any, An
         return max((float(ABSOLUTE[name](_differences(*pair))) for pair in pairs), default=0.0)
 
     return None if name == RELATIVE else error
+
+
+def error_over(name: str, pairs: Iterable[tuple[Outputs, Outputs]]) -> tuple[float, float]:
+    """As a search finds it from each sample's references and outputs: plain, and also counting changed decisions."""
+    from leanlstm.search.errors import Tally, largest_of
+
+    if (measure := measure_of(name, lambda arrays: arrays)) is not None:
+        error = largest_of([measure(*pair) for pair in pairs])
+    else:
+        tally = Tally()
+        for pair in pairs:
+            tally.add(*pair)
+        error = tally.error()
+    return float(error.value), float(error.guarded)
 
 
 def _differences(expected: Array, found: Array) -> Array:

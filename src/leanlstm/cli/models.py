@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 def kind_of(path: Path) -> Kind:
     if not path.is_file():
         problem = "is a folder" if path.is_dir() else "is not a regular file" if path.exists() else "does not exist"
-        raise CommandError(f"{path} {problem}; MODEL is an ONNX file, a Keras file, or one that leanlstm saved")
+        raise CommandError(f"{path} {problem}; a model is an ONNX file, a Keras file, or one that leanlstm saved")
     return kind_of_file(path)
 
 

@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import math
 from functools import partial
 from pathlib import Path
 from time import perf_counter
@@ -18,10 +17,13 @@ from leanlstm.cli.common import (
     Report,
     UsageError,
     add_threads_option,
+    amount,
     whole_number,
 )
 from leanlstm.cli.outputs import check_outputs
 from leanlstm.core import Plan
+from leanlstm.core.provenance import RELATIVE
+from leanlstm.dispatch import recording
 from leanlstm.formats.file_kinds import ONLY_AS_MODELS
 from leanlstm.search.wording import INTERRUPTION
 
@@ -45,11 +47,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("-o", "--output", type=Path, required=True, metavar="OUT", help="a .safetensors file, or a standard .onnx one")
     add("--standalone", action="store_true", help="write a Model, which loads without ONNX Runtime, and not a session")
     add("--operator", action="store_true", help="write an .onnx file that keeps its speed through the operator library")
-    add("--max-error", type=_amount, default=0.02, metavar="E", help="the error allowed (default: 0.02)")
+    add("--max-error", type=amount, default=0.02, metavar="E", help="the error allowed (default: 0.02)")
     add(
         "--error",
-        choices=[measures.RELATIVE, *measures.ABSOLUTE],
-        default=measures.RELATIVE,
+        choices=measures.NAMES,
+        default=RELATIVE,
         help="relative L2 (the default); or, for outputs that are mostly near zero, the rms or max of the differences",
     )
     add("--minutes", type=_minutes, default=2, metavar="M", help="the most time to take (default: 2)")
@@ -72,17 +74,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(run=run)
 
 
-def _amount(text: str) -> float:
-    try:
-        if 0 <= float(text) < math.inf:
-            return float(text)
-    except ValueError:
-        pass
-    raise argparse.ArgumentTypeError(f"must be a number such as 0.5, and not negative; not {text!r}")
-
-
 def _minutes(text: str) -> float:
-    if not (minutes := _amount(text)):
+    if not (minutes := amount(text)):
         raise argparse.ArgumentTypeError("must be above 0")
     return minutes
 
@@ -129,7 +122,9 @@ def run(args: argparse.Namespace) -> Report:
     else:
         given = _onnx_samples(args)
         host = _onnx_host(args, state, standard=standard)
+    source = recording.source_of(args.model)
     result = _search(args, host, given, plan, start, standard=standard)
+    recording.record(result, source, args.error, state)
     # A Model is worth having even in float32, since it needs no framework.
     faster, interrupted = args.standalone or bool(result.model.packed), INTERRUPTION in result.notes
     try:
