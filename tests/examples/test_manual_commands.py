@@ -64,6 +64,15 @@ def detector(run, rng):
     assert "vad.onnx" in Path("report.html").read_text("utf-8")
 
 
+def checked(run, rng):
+    write_with_one_state("vad.onnx", 3, "state", "stateN")
+    Path("new-clips").mkdir()
+    np.save("new-clips/0.npy", clip := rng.standard_normal((5, 1, 1, 3), np.float32))
+    model = leanlstm.Model("vad.onnx", state={"stateN": "state"})
+    leanlstm.save(leanlstm.optimize(model, [clip], minutes=0.02).model, "fast.safetensors")
+    assert run()["passed"]
+
+
 def weather(run, rng):
     write_model("model.onnx", ("n", "t", 2))
     rows = [f"2020-01-{1 + at // 24:02} {at % 24:02}:00,{rng.random():.3f},{rng.random():.3f}" for at in range(48)]
@@ -98,7 +107,7 @@ def test_every_command_gives_the_right_result(line, rng, capsys):
         assert code == 0, err
         return json.loads(out) | {"log": err}
 
-    CASES[line.split()[1]](run, rng)
+    (checked if line.startswith("check") else CASES[line.split()[1]])(run, rng)
 
 
 @pytest.mark.parametrize("line", commands("python benchmarks/"))
