@@ -162,6 +162,13 @@ def test_a_state_moves_between_c_and_python_but_not_to_another_model(content):
         made(c.leanlstm_stream_resume, model, digest[::-1], state, c_size_t(3))
 
 
+def test_the_digest_covers_the_record_of_a_search(content, tmp_path):
+    (model := leanlstm.Model(detector(3, 2)))._record = {"cpu": "a CPU \u00e9", "error": 1 / 3}
+    leanlstm.save(model, tmp_path / "model")
+    digests = [c.leanlstm_model_digest(loaded(each)).decode() for each in ((tmp_path / "model").read_bytes(), content)]
+    assert model._digest == leanlstm.Model(tmp_path / "model")._digest == digests[0] != digests[1]
+
+
 def test_threads_change_no_bit(tmp_path, rng):
     leanlstm.save(wanted := detector(256, 64), tmp_path / "model")
     inputs = rng.standard_normal((32, 320), np.float32), np.zeros((2, 32, 256), np.float32), SR
