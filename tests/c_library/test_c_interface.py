@@ -163,7 +163,8 @@ def test_a_state_moves_between_c_and_python_but_not_to_another_model(content):
 
 
 def test_the_digest_covers_the_record_of_a_search(content, tmp_path):
-    (model := leanlstm.Model(detector(3, 2)))._record = {"cpu": "a CPU \u00e9", "error": 1 / 3}
+    model = detector(3, 2)
+    model._record = {"cpu": "a CPU \u00e9", "error": 1 / 3, "state": model.state}
     leanlstm.save(model, tmp_path / "model")
     digests = [c.leanlstm_model_digest(loaded(each)).decode() for each in ((tmp_path / "model").read_bytes(), content)]
     assert model._digest == leanlstm.Model(tmp_path / "model")._digest == digests[0] != digests[1]
