@@ -235,7 +235,7 @@ def test_saved_regions_follow_nodes_that_were_out_of_order():
     session = forced(with_a_head("Atan"))
     saved_graph = onnx.ModelProto.FromString(session.graph)
     saved_graph.graph.node.reverse()
-    unpickled, (_, *rest, _, _) = session.__reduce__()
+    unpickled, (_, *rest, _, _), _ = session.__reduce__()
     again = unpickled(saved_graph.SerializeToString(), *rest, False, ((1, 2),))
     assert again.placement.regions == ((0, 1),)
     assert_same(again.run(None, FEEDS), session.run(None, FEEDS))
