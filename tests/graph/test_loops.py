@@ -4,35 +4,15 @@ from functools import partial
 
 import numpy as np
 import pytest
+from random_graphs import AXIS, PORTS, N, feeds_of, finished, linear, random_loop
 
 import leanlstm
-from leanlstm.core import Affine, LinearMap
 from leanlstm.graph import Port, layers, reference
 from leanlstm.graph.builder import GraphBuilder
 from leanlstm.graph.passes import FOR_LOOPS, simplified, with_fast_loops
 from leanlstm.graph.passes.fuse_cells import fuse_cells
 from leanlstm.runtime import PackedGraph
 from leanlstm.runtime.model import PackedModel
-
-N = 4  # rows, features and units alike, so that a wrong axis would go unnoticed
-PORTS = [Port("x", "float32", (None, None, N)), Port("mask", "bool", (None, None, 1)), Port("h", "float32", (None, N))]
-AXIS = {name: np.array(axis) for name, axis in (("first", 0), ("last", -1))}
-
-
-def linear(g, rng, x, inputs=N, outputs=N):
-    weights, bias = rng.normal(size=(outputs, inputs)) / inputs, rng.normal(size=outputs)
-    return g.add_affine("cell.layer", Affine(LinearMap.of(weights.astype("f")), bias.astype("f")), x)
-
-
-def finished(g, results):
-    return g.finish(
-        [Port(f"y{at}", "float32" if g.is_real(y) else "int64", None) for at, y in enumerate(results)], results
-    )
-
-
-def feeds_of(rng, steps):
-    x, h = (rng.normal(size=shape).astype("f") for shape in ((steps, N, N), (N, N)))
-    return {"x": x, "mask": rng.random((steps, N, 1)) < 0.6, "h": h}
 
 
 def assert_alike(graphs, feeds):
@@ -42,52 +22,10 @@ def assert_alike(graphs, feeds):
             np.testing.assert_allclose(ours, theirs, 2e-3, 2e-4, strict=True)
 
 
-def random_body(g, rng, count, made, depth=0):
-    """`made` has the carried values first. All values are (N, N)."""
-
-    def pick():
-        return made[-1 - int(rng.integers(len(made)) * rng.random())] if rng.random() < 0.6 else int(rng.choice(made))
-
-    def inner():
-        rows = g("unsqueeze", pick(), [1])
-        return g.scan(
-            g.constant(N), [pick()], [rows], lambda h, row: random_body(g, rng, 1, [h, g("add", row, pick())], 1)[:1]
-        )[0]
-
-    ways = [
-        lambda: linear(g, rng, pick()),
-        lambda: linear(g, rng, g("concatenate", AXIS["last"], pick(), pick()), 2 * N),
-        lambda: g("tanh", g(str(rng.choice(["add", "subtract", "multiply", "maximum"])), pick(), pick())),
-        lambda: g("where", g("less", pick(), 0.25), g("floor", g("sigmoid", pick())), pick()),
-        lambda: g("transpose", pick(), None),
-        lambda: g("softmax", pick(), np.array(rng.integers(-2, 2))),
-        lambda: g("subtract", pick(), g("mean", pick(), [None, [0], [-1]][rng.integers(3)])),
-        lambda: g("add", pick(), g("gather", pick(), np.array(1), np.array(rng.integers(2)))),
-        lambda: g("reshape", g("flatten", pick(), AXIS["first"]), g("shape", pick()), None),
-        lambda: g("expand", g("slice", pick(), [1], [2], None, None), g("shape", pick())),
-        lambda: g("concatenate", np.array(1), *g.add_several("split", [pick(), g.constant(1), None], 2)[::-1]),
-        lambda: g("tanh", g("matmul", pick(), pick())),
-        lambda: g("put_along", pick(), np.zeros((1, N), int), AXIS["first"], g("slice", pick(), [2], [3], None, None)),
-        *[inner] * (not depth),
-    ]
-    for _ in range(rng.integers(9)):
-        made.append(rng.choice(ways)())
-    return [pick() for _ in range(count + 2)]
-
-
 @pytest.mark.parametrize("simplify", [*FOR_LOOPS, with_fast_loops])
 def test_random_loops_keep_their_outputs(simplify, rng):
     for _ in range(40):
-        g, count = GraphBuilder(PORTS), int(rng.integers(4))
-        outer = g("tanh", 2)
-
-        def body(*given, g=g, count=count, outer=outer):
-            number, *carried, row = given
-            scaled = g("divide", row, g("add", g("to_float", number), 2.0))
-            return [g("add", number, np.array(1)), *random_body(g, rng, count, [*carried, outer, scaled])]
-
-        made = g.scan(layers.sizes(g, 0, 0, 1), [g.constant(0), *[2, outer, 2][:count]], [0], body)
-        graph = finished(g, [each for each in made if rng.random() < 0.7] or made)
+        graph = random_loop(rng)
         for steps in 0, 1, N:
             assert_alike([graph, simplify(graph)], feeds_of(rng, steps))
 

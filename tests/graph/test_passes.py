@@ -2,64 +2,14 @@
 
 import numpy as np
 import pytest
+from random_graphs import SHAPE, add_linear, random_graph
 
-from leanlstm.core import Affine, LinearMap
-from leanlstm.graph import Port, layers, reference, windows
+from leanlstm.graph import Port, reference
 from leanlstm.graph.builder import GraphBuilder
 from leanlstm.graph.passes import PASSES, simplified
 from leanlstm.graph.passes.fuse_cells import fuse_cells
 from leanlstm.graph.values import values_of
 from leanlstm.runtime import PackedGraph
-
-SHAPE = (3, 4, 3)
-
-
-def add_linear(g, rng, x, inputs, outputs):
-    name = f"linear_{len(g.parts)}"
-    g.parts[name] = Affine(
-        LinearMap.of(rng.normal(size=(outputs, inputs)).astype("f")), rng.normal(size=outputs).astype("f")
-    )
-    return g.add_layer("linear", name, [x], 1)[0]
-
-
-def random_graph(rng):
-    """Linear layers, transpositions and constants on axes of like sizes, so that a wrong axis would go unnoticed."""
-    g = GraphBuilder([Port("x", "float32", (None, *SHAPE[1:]) if rng.random() < 0.8 else None)])
-    made, x, shape = [], 0, list(SHAPE)
-
-    def step(x, shape):
-        kind = rng.choice(["linear", "transpose", "constant", "constant", "constant", "other"])
-        if kind == "linear":
-            return add_linear(g, rng, x, shape[-1], 3), [*shape[:-1], 3]
-        if kind == "transpose":
-            order = rng.permutation(len(shape)) if rng.random() < 0.6 else np.arange(len(shape))[::-1]
-            return g("transpose", x, None if (np.diff(order) < 0).all() else order), [shape[at] for at in order]
-        if kind == "constant":
-            sizes = [size if rng.random() < 0.4 else 1 for size in [1] * (rng.random() < 0.1) + shape]
-            constant = rng.uniform(0.5, 2, sizes[rng.integers(len(sizes) + 1) :])
-            op, pair = rng.choice(["add", "subtract", "multiply", "divide"]), [x, constant][:: rng.choice([1, 1, -1])]
-            return g(str(op), *pair), list(np.broadcast_shapes(tuple(shape), constant.shape))
-        if rng.random() < 0.2 and len(shape) == 3:
-            padded, window = g("pad", x, [0, 1, 0, 0, 1, 0], None), [windows.Window(3, 1, 1, (0, 0))]
-            weights = rng.normal(size=(shape[-1], 3, shape[-1])).astype("f")
-            return windows.convolution(g, f"conv_{len(g.parts)}", padded, window, weights, None, 1), shape
-        axis = int(rng.integers(len(shape)))
-        others = [
-            lambda: g("softmax", x, np.array(axis)),
-            lambda: g("add", x, g("mean", x, [axis])),
-            lambda: g("squeeze", g("unsqueeze", x, [axis]), [axis]),
-            lambda: g("reshape", g("flatten", x, np.array(axis)), g("shape", x), None),
-            lambda: g("gather", g("concatenate", np.array(axis), x, x), np.arange(shape[axis]), np.array(axis)),
-            lambda: layers.tile(g, x, g.constant([1] * len(shape))),
-            lambda: g.branch(g("less", g("size", x), np.array(30)), lambda: [g("tanh", x)], lambda: [x])[0],
-        ]
-        return rng.choice(others)(), shape
-
-    for _ in range(12):
-        x, shape = step(x, shape)
-        made.append(x)
-    results = [x, *rng.choice(made, rng.integers(2)).tolist()]
-    return g.finish([Port(f"y{at}", "float32", None) for at in range(len(results))], results)
 
 
 @pytest.mark.parametrize("each", [*(each for each in PASSES if each is not fuse_cells), simplified])
