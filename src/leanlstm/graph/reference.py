@@ -49,7 +49,7 @@ def every_value(
 
     def outputs_of(node: Node, inputs: list[Any]) -> Sequence[Array]:
         if node.op in LOOPS:
-            return (_scan if node.op == "scan" else _while)(partial(follow, node.branches[0]), *inputs)
+            return (_scan if node.op == "scan" else repeat_while)(partial(follow, node.branches[0]), *inputs)
         if node.branches:
             return follow(node.branches[0 if inputs[0].item() else 1])
         if node.part is None:
@@ -86,6 +86,11 @@ def rows_of(taps: Array, groups: int) -> Array:
     return taps.reshape(*lead, count, groups, features // groups).swapaxes(-3, -2).reshape(*lead, count * features)
 
 
+def live_steps(steps: int, lengths: Array | None, mask: Array | None) -> Array | None:
+    """Flags for each step and row of a recurrent node, or None where all count."""
+    return np.arange(steps)[:, None] < lengths if lengths is not None else None if mask is None else mask != 0
+
+
 def _affine(affine: Affine, taps: Array) -> Array:
     return reference.apply_affine(affine, rows_of(taps, affine.groups))
 
@@ -96,8 +101,7 @@ def _network(network: Network, x: Array, state: Sequence[Array | None], mask: Ar
 
 def _recurrent(layer: Callable[..., Any], x: Array, lengths: Any, first_h: Any, first_c: Any, mask: Any) -> list[Array]:
     """y, h and c, which has no width for a kind without one. A row of length 0 ends in a state of zeros."""
-    live = np.arange(len(x))[:, None] < lengths if lengths is not None else None if mask is None else mask != 0
-    y, last = layer(x, (first_h, first_c), live)
+    y, last = layer(x, (first_h, first_c), live_steps(len(x), lengths, mask))
     h, *c = (each if lengths is None else np.where(lengths[:, None] > 0, each, 0) for each in last.arrays)
     return [held(each) for each in (y, h, c[0] if c else h[..., :0])]
 
@@ -114,7 +118,7 @@ def _scan(body: Callable[..., list[Array]], steps: Array, count: Array, *given: 
     return carried + list(map(np.stack, zip(*rows, strict=True)))
 
 
-def _while(body: Callable[..., list[Array]], most: Array, *carried: Array) -> Sequence[Array]:
+def repeat_while(body: Callable[..., list[Any]], most: Array, *carried: Any) -> Sequence[Any]:
     for step in range(most.item()):
         if not carried[0].item():
             break
