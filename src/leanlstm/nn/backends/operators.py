@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from leanlstm.core import LSTM, Kind
+from leanlstm.core import LSTM, Kind, Variant
 from leanlstm.pytorch import compat
 from leanlstm.pytorch.factored import DOWN, UP, product
 from leanlstm.pytorch.stock import States, kind_of, layer_operator
@@ -17,7 +17,7 @@ from leanlstm.pytorch.stock import States, kind_of, layer_operator
 class CellTensors(NamedTuple):
     """The fields of a `Cell`. `biases` are two or none, and `gate` is (4 x units, width), a gate after a gate.
 
-    A map of low rank has a `..._down` too, which is applied first.
+    A map of low rank has a `..._down` too, which is applied first. A cell that PyTorch lacks has a `variant`.
     """
 
     input: Tensor
@@ -30,16 +30,17 @@ class CellTensors(NamedTuple):
     recurrent_down: Tensor | None = None
     places: Tensor | None = None
     kind: Kind = LSTM
+    variant: Variant | None = None
 
     def weights(self) -> list[Tensor]:
-        return [each for each in (*self[:2], *self.biases, *self[3:-2]) if each is not None]
+        return [each for each in (*self[:2], *self.biases, *self[3:-3]) if each is not None]
 
     def holding(self, weights: Sequence[Tensor]) -> "CellTensors":
         """The same cell with other `weights`."""
         left = iter(weights)
         first: Any = next(left), next(left), tuple(next(left) for _ in self.biases)
-        rest: Any = [None if each is None else next(left) for each in self[3:-2]]
-        return CellTensors(*first, *rest)._replace(places=self.places, kind=self.kind)
+        rest: Any = [None if each is None else next(left) for each in self[3:-3]]
+        return CellTensors(*first, *rest)._replace(places=self.places, kind=self.kind, variant=self.variant)
 
     def multiplied_out(self) -> "CellTensors":
         maps = product(self.input, self.input_down), product(self.recurrent, self.recurrent_down)

@@ -3,17 +3,20 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
 from leanlstm.core import LSTM
+from leanlstm.core.arrays import Array
 from leanlstm.nn.backends.fused import FUSED_KINDS
 from leanlstm.nn.backends.operators import CellTensors, Steps
 from leanlstm.nn.layers.memory_modes import Call, MemoryMode
 from leanlstm.nn.layers.stacks import Level, Mask, Stack
 from leanlstm.pytorch.obstacles import kernel_obstacle
 from leanlstm.pytorch.stock import States, as_hx, cell_operator, states_of, zero_state
+from leanlstm.pytorch.weights import to_tensor
 
 Layers = Sequence[Sequence[CellTensors]]
 
@@ -66,6 +69,33 @@ def call_as_cell(module: nn.RNNCellBase, cell: CellTensors, input: Tensor, hx: A
     states = states or [x.new_zeros(len(x), width)] * len(cell.kind.state)
     found = cell_operator(cell.kind, x, [_own(cell, each) for each in states], cell.weights())
     return as_hx([_padded(cell, each, width).reshape(*input.shape[:-1], -1) for each in found])
+
+
+def call_as_node(
+    layers: Layers, x: Tensor, states: States, live: Array | None, *, reverse: bool, pads: bool = True
+) -> Sequence[Tensor]:
+    """As in a graph: y and the last states. A step that is not `live` keeps its row's state, and puts out zeros.
+
+    With `reverse`, layers of one direction run from the last step to the first.
+    """
+    if reverse:
+        y, *last = call_as_node(
+            layers, x.flip(0), states, None if live is None else live[::-1], reverse=False, pads=pads
+        )
+        return y.flip(0), *last
+    if live is None or live.all():
+        return run_layers(layers, x, None, states, pads=pads)
+    # Each row's live steps close ranks, and are packed with the longest rows first.
+    (steps, rows), counts = live.nonzero(), live.sum(0)
+    turns = live.cumsum(0)[steps, rows] - 1
+    places = to_tensor((steps * len(counts) + rows)[np.lexsort((rows, -counts[rows], turns))], x.device)
+    order = to_tensor(np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)], x.device)
+    packed, first = x.flatten(0, 1).index_select(0, places), [each.index_select(1, order) for each in states]
+    if not len(packed):
+        return run_layers(layers, x, None, states, pads=pads)[0] * 0, *states
+    y, *last = run_layers(layers, packed, to_tensor(np.bincount(turns)), first, pads=pads)
+    y = y.new_zeros(live.size, y.shape[1]).index_copy_(0, places, y).unflatten(0, live.shape)
+    return y, *(old.index_copy(1, order, new) for old, new in zip(states, last, strict=True))
 
 
 def run_layers(

@@ -9,6 +9,7 @@ from torch import Tensor
 from leanlstm.nn.backends.fused import fused_cell
 from leanlstm.nn.backends.h_lstm import deep_cell
 from leanlstm.nn.backends.operators import CellTensors, Steps, operator_cell
+from leanlstm.nn.backends.variants import variant_cell
 
 
 class Mask(NamedTuple):
@@ -58,7 +59,9 @@ class Stack(NamedTuple):
         for cell, on_input, on_hidden in self.levels:
             own = state[len(last) : len(last) + len(cell.kind.state)]
             call = cell, x if on_input is None else on_input.apply(x), self.steps, own, self.reverse
-            if cell.gate is not None:
+            if cell.variant is not None:
+                x, *own = variant_cell(*call)
+            elif cell.gate is not None:
                 kept = None if on_hidden is None else on_hidden.kept.to(x.dtype) * on_hidden.scale
                 x, *own = deep_cell(*call, kept, by_hand=self.tape is not None)
             else:

@@ -1,6 +1,6 @@
 """Parts as trainable tensors, and a way to run the user's own model on them."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import Any
@@ -17,14 +17,17 @@ from leanlstm.core import (
     maps_of,
     with_maps,
 )
+from leanlstm.core.arrays import Array
+from leanlstm.core.cells import GRU_RESET_FIRST
 from leanlstm.core.embedded import EmbeddedNetwork
 from leanlstm.nn.backends.operators import CellTensors
-from leanlstm.nn.layers.forward import call_as_cell, call_as_layer
+from leanlstm.nn.layers.forward import call_as_cell, call_as_layer, call_as_node
 from leanlstm.nn.train.trained_maps import TrainedBands, TrainedMap
 from leanlstm.pytorch.convolutions import windows_of
 from leanlstm.pytorch.copying import CPU
 from leanlstm.pytorch.embeddings import holding
 from leanlstm.pytorch.factored import product
+from leanlstm.pytorch.graphs.module import GraphLayer
 from leanlstm.pytorch.patching.fast_modules import FastModule, mixins_with, temporary_mixins
 from leanlstm.pytorch.stock import LAYERS
 from leanlstm.pytorch.weights import to_array, to_tensor
@@ -54,7 +57,11 @@ class AffineStudent:
     def __call__(self, input: Tensor) -> Tensor:
         if self._places is not None and input.shape[-1] != len(self._places):  # or else it came without padding
             input = input.index_select(-1, self._places)
-        y = self.maps[""].applied(input, self._bias)
+        if (groups := self._affine.groups) > 1:  # each has its own share of the outputs
+            every = self.maps[""].applied(input.unflatten(-1, (groups, -1)), self._bias).unflatten(-1, (groups, -1))
+            y = every.diagonal(0, -3, -2).mT.flatten(-2)
+        else:
+            y = self.maps[""].applied(input, self._bias)
         if self.outputs is not None:
             self.outputs.append(y)
         if self._exact is None or self._affine.preview is None:
@@ -94,7 +101,9 @@ class NetworkStudent:
         cells = (self._tensors(name, cell) for name, cell in self._network.cells())
         self._layers = [[next(cells) for _ in layer] for layer in self._network.layers]
 
-    def __call__(self, input: Any, hx: Any = None) -> Any:
+    def __call__(self, input: Any, hx: Any = None, live: Array | None = None) -> Any:
+        if isinstance(self._module, GraphLayer):
+            return self._as_node(input, hx, live)
         if isinstance(self._module, LAYERS):
             return call_as_layer(self._module, self._layers, input, hx, pads=self.pads)
         return call_as_cell(self._module, self._layers[0][0], input, hx)
@@ -109,6 +118,14 @@ class NetworkStudent:
         return replace(
             network, layers=tuple(tuple(replace(cell, **next(biases)) for cell in layer) for layer in network.layers)
         )
+
+    def _as_node(self, x: Tensor, first: Sequence[Tensor | None], live: Array | None) -> Sequence[Tensor]:
+        ways = {tuple(cell.reverse for cell in layer) for layer in self._network.layers}
+        if len(ways) > 1:
+            raise ValueError("a network whose layers differ in direction cannot be trained")
+        pairs = zip(self._network.state_shapes(x.shape[1]), first, strict=False)
+        states = [x.new_zeros(shape) if given is None else given for shape, given in pairs]
+        return call_as_node(self._layers, x, states, live, reverse=ways == {(True,)}, pads=self.pads)
 
     def _tensors(self, name: str, cell: Cell) -> CellTensors:
         pairs, own = {role: self.maps[f"{name}.{role}"].pair() for role in cell.maps()}, self._biases_of[name]
@@ -133,8 +150,9 @@ class NetworkStudent:
             recurrent_down,
             places,
             cell.kind,
+            cell.effective_variant if cell.kind is GRU_RESET_FIRST else cell.variant,
         )
-        return tensors if isinstance(self._module, LAYERS) else tensors.multiplied_out()
+        return tensors if isinstance(self._module, (*LAYERS, GraphLayer)) else tensors.multiplied_out()
 
 
 def _biases(cell: Cell) -> dict[str, Any]:
@@ -173,5 +191,10 @@ def standing_in(students: Mapping[nn.Module, Student]) -> Iterator[None]:
                 student.begin()
                 if student.embedding is not None and student.rows is not None:
                     stack.enter_context(holding(student.embedding, student.rows))
-        stack.enter_context(temporary_mixins(TAUGHT, STUDENT, students))
+        stock = {module: each for module, each in students.items() if not isinstance(module, GraphLayer)}
+        stack.enter_context(temporary_mixins(TAUGHT, STUDENT, stock))
+        for layer, student in students.items():
+            if isinstance(layer, GraphLayer):
+                stack.callback(setattr, layer, "compute", layer.compute)
+                layer.compute = student
         yield
