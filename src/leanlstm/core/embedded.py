@@ -1,5 +1,6 @@
 """A network together with the embedding that feeds it, for a search that trains the two as one."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
@@ -9,7 +10,7 @@ from leanlstm.core.network import Network, Part
 
 @dataclass(frozen=True, eq=False)
 class EmbeddedNetwork(Network):
-    """It is right only while the module named `embedding` holds `rows`, so they go along through every rewrite."""
+    """It is right only while the embedding of that name holds `rows`, so they go along through every rewrite."""
 
     embedding: str = field(kw_only=True)
     rows: Array = field(kw_only=True)
@@ -29,6 +30,11 @@ class EmbeddedNetwork(Network):
 
 def without_embedding(part: Part) -> Part:
     return Network(**_own_fields(part)) if isinstance(part, EmbeddedNetwork) else part
+
+
+def rows_of(parts: Mapping[str, Part]) -> dict[str, Array]:
+    """Those that the networks bring along, by embedding."""
+    return {part.embedding: part.rows for part in parts.values() if isinstance(part, EmbeddedNetwork)}
 
 
 def _own_fields(network: Network) -> dict[str, Any]:

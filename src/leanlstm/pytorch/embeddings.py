@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from leanlstm.calls.call import LARGEST_EMBEDDING
 from leanlstm.core import Part, qualified
 from leanlstm.core.arrays import Array
-from leanlstm.core.embedded import EmbeddedNetwork
+from leanlstm.core.embedded import rows_of
 from leanlstm.core.patterns import Patterns
 from leanlstm.pytorch import compat
 from leanlstm.pytorch.obstacles import tensor_obstacle
@@ -46,10 +46,6 @@ class Embeddings:
                 self._in_use[name] = rows
                 if rows is not None:
                     give_rows(module, rows)
-
-
-def rows_of(parts: Mapping[str, Part]) -> dict[str, Array]:
-    return {part.embedding: part.rows for part in parts.values() if isinstance(part, EmbeddedNetwork)}
 
 
 def give_rows(module: nn.Module, rows: Array) -> None:

@@ -34,7 +34,7 @@ def export_session(session: Session, path: PathLike, sample: Any) -> None:
     parts = session.parts
     exact = Session(
         session.read_graph(),
-        {name: unrounded(parts[name]) for name in session.slots},
+        {name: unrounded(parts[name]) for name in session.node_names},
         options=session.options,
     )
     trials = [

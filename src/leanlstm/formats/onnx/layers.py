@@ -6,9 +6,10 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import onnx_ir as ir
 from onnx_ir import Value
 
-from leanlstm.core import Cell, Network
+from leanlstm.core import Cell, Network, Part
 from leanlstm.core.arrays import Array
 from leanlstm.core.variant import PEEPHOLES, Variant
 from leanlstm.formats.onnx.builder import Builder, Input
@@ -45,6 +46,14 @@ def write_network(graph: Builder, network: Network, x: Value, lengths: Input, *f
         last_step, before_the_first, axis, stride = (graph.integers([n]) for n in (-1, np.iinfo(np.int64).min, 0, -1))
         x = graph.add("Slice", x, last_step, before_the_first, axis, stride)
     return [x, *(graph.join(halves, 0) for halves in zip(*ends, strict=True))]
+
+
+def replace_node(node: ir.Node, network: Part) -> None:
+    """Puts standard nodes in the place of one of ours."""
+    assert isinstance(network, Network)
+    inputs: Any = node.inputs[: 2 + len(network.kind.state)]
+    graph = Builder(f"leanlstm/{node.name}")
+    graph.replace(node, node.outputs, write_network(graph, network, *inputs))
 
 
 def side_by_side(graph: Builder, y: Value, directions: int) -> Value:

@@ -17,7 +17,8 @@ from leanlstm.core.maps.linear_map import is_same_layer
 from leanlstm.formats.onnx.constants import quiet_options
 from leanlstm.formats.onnx.graphs import around, fed, own_nodes, with_graph
 from leanlstm.formats.onnx.importer import Importer
-from leanlstm.formats.onnx.narrowed import write_narrowed
+from leanlstm.formats.onnx.layers import replace_node
+from leanlstm.formats.onnx.narrowed import LinearNodes, write_narrowed
 from leanlstm.formats.onnx.on_disk import BytesOnDisk
 from leanlstm.formats.onnx.protos import from_proto, parse, serialised
 from leanlstm.formats.onnx.regions import Cutter, Region, with_nodes
@@ -49,10 +50,12 @@ class Session(onnxruntime.InferenceSession):  # type: ignore[misc]
         skipped: what is left to ONNX Runtime, with the reason.
         placement: what else the engine runs. `parts` may replace the linear layers in that too.
         engine: None, or the whole graph, to which `run` goes straight.
+        node_names: those of the recurrent nodes that the engine runs.
         region_slots: the graph of each region.
         options: None, or the caller's own SessionOptions.
         as_read: the linear layers that were made with the graph's own weights, and so need not be saved again.
         rearranged: those whose weights could not be written back into the graph, as narrowing needs.
+        linear_nodes: the nodes of the others, as an importer gives them.
     """
 
     def __init__(
@@ -67,12 +70,18 @@ class Session(onnxruntime.InferenceSession):  # type: ignore[misc]
     ) -> None:
         self.threads, self.skipped, self.placement = threads, dict(skipped or {}), placement
         self.options, self.as_read, self.rearranged = options, set[str](), set[str]()
+        self.linear_nodes: LinearNodes = {}
         self._fallback: Session | None = None
         pack = cache(self.pack)  # nodes may share a network
         parts = dict(parts or {})
+        # A slot takes one layer. A node with more runs in the whole graph, or else in standard operators.
+        stacks = [node for node in own_nodes(model) if _is_stack(parts.get(str(node.name)))]
+        for node in () if placement.whole else stacks:
+            replace_node(node, parts.pop(str(node.name)))
         own = own_nodes(model)
-        nodes = [node for node in own if node.op_type != MODEL]
+        nodes = [node for node in own if node.op_type != MODEL and node not in stacks]
         names = [str(node.name) for node in nodes]
+        self.node_names = [str(node.name) for node in own if node.op_type != MODEL]
         self.slots = {name: NodeSlot(pack(part)) for name, part in parts.items() if name in names or placement == NODES}
         if sorted(names) != sorted(self.slots):
             raise ValueError(f"its graph has the nodes {names}, for the parts {[*self.slots]}")
@@ -110,7 +119,7 @@ class Session(onnxruntime.InferenceSession):  # type: ignore[misc]
 
     @property
     def graph(self) -> bytes:
-        """The serialised model, whose nodes of our domain are named after their `slots`."""
+        """The serialised model, whose nodes of our domain are named after their parts."""
         return self._graph.read()
 
     def read_graph(self) -> ir.Model:
@@ -165,7 +174,7 @@ class Session(onnxruntime.InferenceSession):  # type: ignore[misc]
     def _in_standard_operators(self) -> "Session":
         """It is made when first needed, since it holds a second copy of the weights."""
         if self._fallback is None:
-            networks = {name: slot.engine.network for name, slot in self.slots.items()}
+            networks = {name: self.packed[name]._unpack() for name in self.node_names}
             self._fallback = Session(self.read_graph(), networks, threads=self.threads, options=self.options)
         return self._fallback
 
@@ -199,6 +208,7 @@ class Session(onnxruntime.InferenceSession):  # type: ignore[misc]
         read = importer.graph()
         graph = simplified(read, KEEPING_PARTS).with_parts(parts)
         self.rearranged |= importer.rearranged
+        self.linear_nodes = {**self.linear_nodes, **importer.linear_nodes}
         self.as_read |= {name for name, part in read.parts.items() if is_same_layer(part, graph.parts[name])}
         write_narrowed(model, importer.linear_nodes, parts)
         return PackedGraph.of(graph, {name: slot.engine for name, slot in self.slots.items()}, threads=self.threads)
@@ -231,6 +241,10 @@ class Session(onnxruntime.InferenceSession):  # type: ignore[misc]
 def check_options(options: object) -> None:
     if options is not None and not isinstance(options, onnxruntime.SessionOptions):
         raise TypeError(f"session_options= must be an onnxruntime.SessionOptions, not {type(options).__name__}")
+
+
+def _is_stack(part: Part | None) -> bool:
+    return isinstance(part, Network) and len(part.layers) + part.spare_layers > 1
 
 
 def _region_node(slot: RegionSlot) -> ir.Node:

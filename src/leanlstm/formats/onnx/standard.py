@@ -1,14 +1,12 @@
 """Graphs of standard operators alone: from one that holds nodes of ours, or from a network."""
 
-from typing import Any
-
 import numpy as np
 import onnx_ir as ir
 
 from leanlstm.core import Network
 from leanlstm.formats.onnx.builder import Builder, float_value, new_model
 from leanlstm.formats.onnx.graphs import drop_unused, fed, own_nodes
-from leanlstm.formats.onnx.layers import side_by_side, write_network
+from leanlstm.formats.onnx.layers import replace_node, side_by_side, write_network
 from leanlstm.formats.onnx.session import Session
 from leanlstm.runtime.onnx_slot import DOMAIN
 
@@ -23,10 +21,7 @@ def graph_of_session(session: Session) -> ir.Model:
     if model.ir_version < 4:  # until then, every initializer had to be an input too
         model.ir_version, model.graph.inputs[:] = 4, fed(model.graph)
     for node in own_nodes(model):
-        graph, part = Builder(f"leanlstm/{node.name}"), parts[str(node.name)]
-        assert isinstance(part, Network)
-        inputs: Any = node.inputs[: 2 + len(part.kind.state)]
-        graph.replace(node, node.outputs, write_network(graph, part, *inputs))
+        replace_node(node, parts[str(node.name)])
     model.opset_imports.pop(DOMAIN, None)
     drop_unused(model)
     return model

@@ -152,7 +152,7 @@ def _make_operator(node: ir.Node, network: Network) -> None:
     node.resize_outputs(3)
     cells, _, hidden = network.state_shapes(1)[0]
     c_width = hidden * (len(network.kind.state) > 1)
-    shapes = [None, cells, None, hidden], [cells, None, hidden], [cells, None, c_width]
+    shapes = [None, len(network.layers[-1]), None, hidden], [cells, None, hidden], [cells, None, c_width]
     for index, (value, shape) in enumerate(zip(node.outputs, shapes, strict=True)):
         value.name = value.name or f"{node.name}/unused_{index}"
         if value.type is None:  # ONNX Runtime cannot infer it, and simplifies less without the shape

@@ -36,7 +36,7 @@ def checked_graph(source: Source | Session, sample: Any) -> Graph:
     """A session's maps keep their forms. The comparison is made without rounding, where it can be strict."""
     if isinstance(source, Session):
         parts = source.parts
-        networks = {name: unrounded(parts[name]) for name in source.slots}
+        networks = {name: unrounded(parts[name]) for name in source.node_names}
         found = survey_of(source.read_graph(), networks)
     else:
         parts, found = {}, survey(source)
