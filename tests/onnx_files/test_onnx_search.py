@@ -83,7 +83,8 @@ def test_a_call_of_the_users_gets_the_session(tmp_path):
         ([noise(3, 1, INPUTS)], {"state": STATE}, "a sample is a whole clip"),
         ([[]], {"state": STATE}, "no calls"),
         ([], {"state": {"h": "hn"}}, "the outputs are y, hn, cn"),
-        ([], {"train": [], "loss": max}, "cannot be fine-tuned"),
+        ([], {"train": [], "include": "*"}, "fine-tuning takes the whole graph"),
+        ([], {"device": "cpu"}, "needs train="),
         ([], {"inplace": True}, "never changed"),
     ],
 )

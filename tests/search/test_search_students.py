@@ -87,7 +87,7 @@ def test_a_layer_whose_state_is_read_is_not_dropped():
     plan = Plan({}, depths={"lstm": 1})
     with pytest.raises(ValueError, match="cannot drop layers of lstm: their state is read"):
         taught(ReadsState(inputs=4, layers=2), plan=plan)
-    with pytest.raises(ValueError, match="pass train= and loss="):
+    with pytest.raises(ValueError, match="afresh; pass train="):
         optimize(Tagger(layers=2), sequences(), plan=plan)
     with pytest.raises(ValueError, match="it has only 1 layer"):
         optimize(Tagger(), sequences(), plan=Plan({}, depths={"lstm": 2}))

@@ -68,6 +68,7 @@ class Feeder:
 
     Attributes:
         inputs: those that a sample must give. A state is optional, and starts as zeros.
+        judged_outputs: the places of those that count. The state does only through the others, if there are any.
     """
 
     def __init__(
@@ -89,6 +90,8 @@ class Feeder:
         self.inputs = {name: each for name, each in self._all.items() if name not in self.state.values()}
         self._takes_any_length = takes_any_length
         self._carried = [(self._outputs.index(output), name) for output, name in self.state.items()]
+        plain = [at for at, name in enumerate(self._outputs) if name not in self.state]
+        self.judged_outputs = plain or list(range(len(self._outputs)))
 
     def calls(self, sample: Any) -> list[Feeds]:
         """Checked copies. A clip is a list of calls, or one whose arrays have a further first axis for the calls."""
@@ -104,6 +107,10 @@ class Feeder:
                 calls[0][name] = np.zeros(sizes, self._all[name].dtype)
         return calls
 
+    def is_clip(self, sample: Any) -> bool:
+        """Whether it is given as several calls, and not as one."""
+        return bool(self.state and (isinstance(sample, list) or self._stacked(self._named(sample))))
+
     def run(self, session: Runnable, calls: Sequence[Feeds]) -> list[list[Any]]:
         """The outputs of each call."""
         results: list[list[Any]] = []
@@ -113,9 +120,9 @@ class Feeder:
         return results
 
     def judged(self, results: Sequence[Sequence[Any]]) -> Outputs:
-        """Each output over the whole clip. The state counts only through the others, if there are any."""
+        """Each output over the whole clip."""
         pieces = defaultdict(list)
-        for at in [at for at, name in enumerate(self._outputs) if name not in self.state] or range(len(self._outputs)):
+        for at in self.judged_outputs:
             for outputs in results:
                 for name, array in named_arrays(leaves(outputs[at], self._outputs[at])).items():
                     pieces[name].append(array.ravel())
@@ -138,8 +145,11 @@ class Feeder:
             )
         return {name: self._all[name].checked(value) for name, value in feeds.items()}
 
+    def _stacked(self, clip: dict[str, Any]) -> dict[str, Any]:
+        return {n: v for n, v in clip.items() if n in self._all and np.ndim(v) == len(self._all[n].shape) + 1}
+
     def _split(self, clip: dict[str, Any]) -> list[dict[str, Any]]:
-        stacked = {n: v for n, v in clip.items() if n in self._all and np.ndim(v) == len(self._all[n].shape) + 1}
+        stacked = self._stacked(clip)
         if not stacked and self._takes_any_length:
             return [clip]
         if len(lengths := {len(values) for values in stacked.values()}) != 1:

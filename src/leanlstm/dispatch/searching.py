@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Any, Literal, cast
+from typing import TYPE_CHECKING, Any, Literal, cast
 
 from leanlstm import search, sources
 from leanlstm.calls.streaming import AUTO
@@ -11,6 +11,9 @@ from leanlstm.formats.file_kinds import ONLY_AS_MODELS
 from leanlstm.models import Model
 from leanlstm.runtime import PackedGraph
 from leanlstm.runtime.model import PackedModel
+
+if TYPE_CHECKING:
+    from leanlstm.search.hosts.graph_training import GraphTraining
 
 
 def optimize(
@@ -32,9 +35,8 @@ def optimize(
     is_onnx = sources.is_onnx(model) and not needs_engine
     sources.check_session_options(session_options, for_onnx=is_onnx)
     sources.check_dynamic_shapes(model, dynamic_shapes)
-    for name, value in {"train": job.train, "device": device}.items():
-        if value is not None and (needs_engine or is_onnx):
-            raise ValueError(f"{name}= needs a PyTorch model: an ONNX or Keras one, or a Model, cannot be fine-tuned")
+    if device is not None and job.train is None and (needs_engine or is_onnx):
+        raise ValueError("device= says where to fine-tune, and an ONNX or Keras file or a Model needs train= for that")
 
     if needs_engine or (is_onnx and streams):
         if inplace or include is not None or exclude is not None:
@@ -43,13 +45,15 @@ def optimize(
 
         graph, kept = sources.graph_of(model, kind, state=AUTO if streams else None)
         whole = Model._from_engine(PackedGraph.of(graph, threads=threads), kept, threads)
-        return search.optimize(ModelHost(whole, call=call, state=pairs, source=model), job, clock)
+        engine = ModelHost(whole, call=call, state=pairs, source=model, training=graph_training(job, device))
+        return search.optimize(engine, job, clock)
 
     options: dict[str, Any] = {"call": call, "include": include, "exclude": exclude, "threads": threads}
     if is_onnx:
         sources.onnx(model, inplace=inplace)
         from leanlstm.search.hosts.onnx import OnnxHost
 
+        options["training"] = graph_training(job, device)
         session = OnnxHost(model, state=pairs, timed=job.plan is None, options=session_options, **options)
         return replace(search.optimize(session, job, clock), _state=state)
 
@@ -58,9 +62,18 @@ def optimize(
     if sources.pytorch(model).may_have_its_own_cell(model) and include is exclude is None:
         from leanlstm.search.hosts.loops import LoopHost
 
-        loops = LoopHost(model, call, threads, dynamic_shapes)
+        loops = LoopHost(model, call, threads, dynamic_shapes, graph_training(job, device))
         return replace(search.optimize(loops, job, clock), _whole=loops.result, _state=state)
     from leanlstm.search.hosts.pytorch import TorchHost
 
     with TorchHost(model, inplace=inplace, device=device, **options) as host:
         return replace(search.optimize(host, job, clock), _state=state, _dynamic_shapes=dynamic_shapes)
+
+
+def graph_training(job: search.Job, device: Any = None) -> "GraphTraining | None":
+    """None without `train`, so that a search of a file need not import torch."""
+    if job.train is None:
+        return None
+    from leanlstm.search.hosts.graph_training import GraphTraining
+
+    return GraphTraining(device, job.plan)

@@ -7,6 +7,7 @@ from typing import Any
 from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence, pad_packed_sequence
 
+from leanlstm.calls.answers import Answers
 from leanlstm.calls.call import Call
 from leanlstm.core.arrays import Array
 from leanlstm.pytorch.convolutions import geometry_of, windows_of
@@ -17,7 +18,6 @@ from leanlstm.pytorch.weights import to_array
 from leanlstm.runtime.affine import exact_share
 
 RECORDS = "_leanlstm_calls"
-VALUES_PER_ANSWER, ROWS_PER_ANSWER, LONGEST_ROW, MOST_VALUES = 1024, 4, 1 << 15, 1 << 23
 
 
 def _state(module: nn.Module, hx: Any, cells: int, rows: int) -> tuple[Array, ...] | None:
@@ -88,17 +88,11 @@ def tapped(modules: Mapping[str, nn.Module]) -> Iterator[dict[str, list[Call]]]:
 @contextmanager
 def recording_outputs(model: object) -> Iterator[list[Array]]:
     """Collects evenly spaced rows of the floating-point outputs of each call of `model`, and does not change it."""
-    answers: list[Array] = []
-    room = MOST_VALUES
+    answers = Answers(to_array)
 
     def note(module: nn.Module, _: object, output: object) -> None:
-        nonlocal room
-        for tensor in floating_tensors(output) if module is model and room > 0 else ():
-            if tensor.numel():
-                rows = tensor.reshape(-1, tensor.shape[-1] if tensor.ndim else 1)
-                wanted = max(VALUES_PER_ANSWER // rows.shape[1], ROWS_PER_ANSWER)
-                answers.append(to_array(rows[:: len(rows) // wanted | 1, :LONGEST_ROW]))
-                room -= max(answers[-1].size, VALUES_PER_ANSWER)
+        for tensor in floating_tensors(output) if module is model else ():
+            answers.add(tensor)
 
     with nn.modules.module.register_module_forward_hook(note):
         yield answers

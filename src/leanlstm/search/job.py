@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from importlib.util import find_spec
 from numbers import Integral, Real
 from typing import Any
 
@@ -70,15 +71,17 @@ class Job:
         if isinstance(self.samples, str | bytes | Mapping) or not _is_iterable(self.samples):
             found = type(self.samples).__name__
             raise TypeError(f"samples must be an iterable of inputs to the model, such as a list, not a {found}")
-        if (self.train is None) != (self.loss is None):
-            raise ValueError("fine-tuning needs both train= and loss=; pass both or neither")
+        if self.train is None and self.loss is not None:
+            raise ValueError("loss= is for the batches of train=, and none were given")
+        if self.train is not None and find_spec("torch") is None:
+            raise ModuleNotFoundError("fine-tuning needs PyTorch: pip install 'leanlstm[torch]'", name="torch")
         if isinstance(self.train, Iterator):
             raise TypeError(
                 "train= is an iterator, which is exhausted after one pass; "
                 "pass something that can be iterated again, such as a list or a DataLoader"
             )
         if self.train is not None and not _is_iterable(self.train):
-            raise TypeError(f"train= must be an iterable of (input, target) batches, not {type(self.train).__name__}")
+            raise TypeError(f"train= must be an iterable of batches, not {type(self.train).__name__}")
 
 
 def _is_iterable(value: object) -> bool:

@@ -129,12 +129,16 @@ def _counted(train: Iterable[Any]) -> int:
 class EndlessBatches:
     """Goes through `train` again and again or, without it, through `inputs` in shuffled order with no targets.
 
+    Unless `train` is `labelled`, each of its batches is an input alone.
+
     Attributes:
+        is_given: whether there is a `train`.
         count: the batches in one pass, once that is known. They are not counted beforehand, as a pass may have no end.
     """
 
-    def __init__(self, inputs: list[Any], train: Iterable[Any] | None, seed: int) -> None:
+    def __init__(self, inputs: list[Any], train: Iterable[Any] | None, seed: int, *, labelled: bool = True) -> None:
         self._inputs, self._train, self._random = inputs, train, random.Random(seed)
+        self.is_given, self._labelled = train is not None, labelled
         self.count = len(inputs) if train is None else None
         self.seed, self._passes = seed, 0
         self._left: Iterator[tuple[Any, Any]] = iter(())
@@ -158,7 +162,8 @@ class EndlessBatches:
         taken = 0
         for batch in self._train:
             taken += 1
-            yield as_pair(batch)
+            is_wrapped = isinstance(self._train, DataLoader) and isinstance(batch, list) and len(batch) == 1
+            yield as_pair(batch) if self._labelled else (batch[0] if is_wrapped else batch, None)
         self.count = taken or self.count
 
 

@@ -20,6 +20,7 @@ from leanlstm.core.network import networks_in
 from leanlstm.nn.train.adam import Adam
 from leanlstm.nn.train.batches import EndlessBatches
 from leanlstm.nn.train.distillation import Distribution, Teacher, output_gradients, teacher_of_logits
+from leanlstm.nn.train.graph_model import GraphModel
 from leanlstm.nn.train.loop import Diverged, train_steps
 from leanlstm.nn.train.on_device import ModelOnDevice
 from leanlstm.nn.train.pruning import Masked, Matrix, Pruner, prune_gradually
@@ -81,7 +82,7 @@ class Trainer:
         batches: EndlessBatches,
         loss: Callable[[Any, Any], Any] | None,
         scored: bool,
-        on_device: ModelOnDevice | None = None,
+        on_device: ModelOnDevice | GraphModel | None = None,
     ) -> None:
         self._label_share, self._batches = LABEL_SHARE if scored else 0.0, batches
         self._measured: WorkingModel = host
@@ -96,8 +97,8 @@ class Trainer:
         self._other_ways = host.other_ways
         self._answered = TeacherCache(batches, self._answer, batches.seed)
         self._generator = torch.Generator().manual_seed(0)
-        if loss is not None:
-            self._try_the_loss()
+        if batches.is_given:
+            self._try_a_batch()
 
     def importance(self, parts: Mapping[str, Part], seconds: float) -> dict[str, Array]:
         """By map, how much the loss depends on each output; or else how much random sums of the model's outputs do.
@@ -255,17 +256,19 @@ class Trainer:
             return None
         return "widely" if values else "between"
 
-    def _try_the_loss(self) -> None:
+    def _try_a_batch(self) -> None:
         """Shows a mistake in `train` or `loss` at once, and not after minutes of search."""
         with _training():
             sample, target = self._batches.take()
             try:
                 with torch.no_grad(), self._host.calling(sample) as output:
-                    float(self._loss(output, self._placed(target)))  # type: ignore[misc]
+                    if self._loss is not None:
+                        float(self._loss(output, self._placed(target)))
             except Exception as error:
+                rule = "loss(model(input), target) must give one number"
+                rule = "without loss=, the model must take a batch as it is" if self._loss is None else rule
                 raise ValueError(
-                    f"loss(model(input), target) must give one number, but on the first batch of train= it raised "
-                    f"{type(error).__name__}: {error}"
+                    f"{rule}, but on the first batch of train= it raised {type(error).__name__}: {error}"
                 ) from error
 
     def _placed(self, target: Any) -> Any:

@@ -1,7 +1,8 @@
 """A PyTorch model whose cell is its own, as a search sees it. Its candidates run as the graph of the whole model."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import torch
@@ -19,12 +20,16 @@ from leanlstm.pytorch import samples
 from leanlstm.pytorch.capture.nesting import flattened
 from leanlstm.pytorch.capture.whole import captured
 from leanlstm.pytorch.copying import CPU, copy_model, detached_copy
+from leanlstm.pytorch.graphs.module import GraphModule
 from leanlstm.pytorch.side_effects import Memory
 from leanlstm.pytorch.survey import survey
+from leanlstm.pytorch.tapping import recording_outputs
 from leanlstm.runtime import PackedGraph
 from leanlstm.runtime.model import PackedModel
+from leanlstm.search.hosts.graph_training import GraphTraining
 from leanlstm.search.hosts.model import ModelHost
 from leanlstm.search.hosts.module import ModuleHost
+from leanlstm.search.hosts.protocol import Trainer
 from leanlstm.search.hosts.session import Untrainable
 
 T = TypeVar("T")
@@ -36,7 +41,7 @@ class Standing(nn.Module):
 
     def __init__(self, module: Any, forward: Callable[[Arguments], Any]) -> None:
         super().__init__()
-        self.module, self.state = module, dict[str, Array]()
+        self.module, self.state = module, dict[str, Any]()
         self.forward = lambda *args, **named: forward((args, named))
         self.forward.__signature__ = inspect.Signature(list(samples.parameters_of(module).values()))  # type: ignore[attr-defined]
 
@@ -61,7 +66,12 @@ class LoopHost(ModuleHost):
     _engine: ModelHost
 
     def __init__(
-        self, model: Any, call: Callable[[Any, Any], Any] | None = None, threads: int = 1, dynamic_shapes: Any = None
+        self,
+        model: Any,
+        call: Callable[[Any, Any], Any] | None = None,
+        threads: int = 1,
+        dynamic_shapes: Any = None,
+        training: GraphTraining | None = None,
     ) -> None:
         super().__init__(call, threads)
         self.name, self._original, self._dynamic_shapes = type(model).__name__, model, dynamic_shapes
@@ -72,6 +82,8 @@ class LoopHost(ModuleHost):
         self.computed, self.fixed_depth, self.other_ways = set[str](), set[str](), OtherWays()
         self.skipped, self.free_embeddings = dict[str, str](), dict[str, Array]()
         self._memory, self._in_engine = Memory(self.model), False
+        self._training = training
+        self._in_training: GraphModule | None = None
         self._latest: tuple[Arguments, Any] | None = None  # of the module itself, with its output
 
     def first_call(self, sample: Any) -> dict[str, list[Call]]:
@@ -87,8 +99,9 @@ class LoopHost(ModuleHost):
             survey(self._original).require_lstm()
         graph = simplified(with_fast_loops(graph))
         whole = PackedModel(PackedGraph.of(graph, threads=self._threads), capture.state, self._threads)
-        self._engine, self.remembers = ModelHost(whole, call=lambda *_: None), bool(capture.state)
-        self.parts = self._engine.parts
+        self._engine = ModelHost(whole, call=lambda *_: None, training=self._training)
+        self.parts, self.free_embeddings = self._engine.parts, self._engine.free_embeddings
+        self.remembers = bool(capture.state)
         return self.capture(sample)
 
     def use(self, parts: Mapping[str, Part]) -> None:
@@ -117,7 +130,8 @@ class LoopHost(ModuleHost):
         return self._engine.edges(sample, self.output)
 
     def evaluate(self, function: Callable[[Any], T]) -> T:
-        with self._equal_conditions(thorough=True):
+        with self._equal_conditions(thorough=True), recording_outputs(self._training and self.model) as answers:
+            self.answers = answers
             return function(self.model)
 
     def timed(self, sample: Any) -> Callable[[], object]:
@@ -126,7 +140,7 @@ class LoopHost(ModuleHost):
         if self._call is not None or self.remembers:
             return in_pytorch
         arrays = [each.copy() for each in self._arrays(samples.arguments_of(self.model, sample))]
-        in_engine = changing(lambda: self._engine.evaluate(lambda model: model(*arrays)), arrays)
+        in_engine = changing(lambda: self._engine._model()(*arrays), arrays)
         return lambda: in_engine() if self._in_engine else in_pytorch()
 
     def take_graph(self, sample: Any) -> bool:
@@ -138,16 +152,39 @@ class LoopHost(ModuleHost):
     def embeddings(self) -> list[Array]:
         return self._engine.embeddings()
 
-    def trainer(self, *_: object, **__: object) -> Untrainable:
-        return Untrainable("a cell of your own")
+    def trainer(
+        self,
+        inputs: list[Any],
+        train: Iterable[Any] | None,
+        loss: Callable[[Any, Any], Any] | None,
+        seed: int,
+        *,
+        scored: bool,
+    ) -> Trainer:
+        if self._training is None or train is None:
+            return Untrainable("a cell of your own")
+        return self._training.trainer(self._engine.graph, self.use, self._calling, train, loss, seed, scored=scored)
 
     def finish(self, parts: Mapping[str, Part]) -> Any:
         self.result = self._engine.finish(parts)
         return self._original
 
-    def _arrays(self, arguments: Arguments) -> list[Array]:
+    @contextmanager
+    def _calling(self, sample: Any, module: GraphModule | None) -> Iterator[Any]:
+        """The engine answers even for the original, so that a batch which the graph does not take shows at once."""
+        earlier, self._in_engine, self._in_training = self._in_engine, True, module
+        try:
+            with self.calling(sample) as output:
+                yield output
+        finally:
+            self._in_engine, self._in_training = earlier, None
+
+    def _tensors(self, arguments: Arguments) -> list[Tensor]:
         ordered = self._signature.bind(*arguments[0], **arguments[1]).arguments if arguments[1] else arguments
-        return [each.detach().numpy() for each in flattened(ordered).values() if isinstance(each, Tensor)]
+        return [each for each in flattened(ordered).values() if isinstance(each, Tensor)]
+
+    def _arrays(self, arguments: Arguments) -> list[Array]:
+        return [each.detach().numpy() for each in self._tensors(arguments)]
 
     def _forward(self, arguments: Arguments) -> Any:
         if not self._in_engine:
@@ -155,11 +192,22 @@ class LoopHost(ModuleHost):
             output = self.model.module(*arguments[0], **arguments[1])
             self._latest = given and (given, output)
             return output
-        whole: PackedModel = self._engine.evaluate(lambda model: model)
+        whole = self._engine._model()
+        module = self._in_training
+        found = self._from_engine(whole, arguments) if module is None else self._from_module(whole, module, arguments)
+        tensors = [each for _, each in samples.leaves(self._output) if isinstance(each, Tensor)]
+        return detached_copy(self._output, {id(old): new for old, new in zip(tensors, found, strict=True)})
+
+    def _from_engine(self, whole: PackedModel, arguments: Arguments) -> list[Tensor]:
         run: Any = whole.stream(**self.model.state) if whole.state else whole
         found = run(*self._arrays(arguments))
         if whole.state:
             self.model.state = run._arrays()
-        tensors = [each for _, each in samples.leaves(self._output) if isinstance(each, Tensor)]
-        arrays = found if isinstance(found, tuple) else [found]
-        return detached_copy(self._output, {id(a): torch.from_numpy(b) for a, b in zip(tensors, arrays, strict=True)})
+        return list(map(torch.from_numpy, found if isinstance(found, tuple) else [found]))
+
+    def _from_module(self, whole: PackedModel, module: GraphModule, arguments: Arguments) -> list[Tensor]:
+        state = self.model.state or (whole.stream()._arrays() if whole.state else {})
+        feeds = dict(zip(whole._fed, self._tensors(arguments), strict=True)) | state
+        found = dict(zip((port.name for port in whole.outputs), module(feeds), strict=True))
+        self.model.state = {name: found.pop(output) for output, name in whole.state.items()}
+        return list(found.values())

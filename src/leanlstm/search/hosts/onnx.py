@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from functools import lru_cache, partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from onnx_ir import DataType
 
@@ -10,6 +10,7 @@ from leanlstm.calls.call import KEPT_PACKED, LARGEST_EMBEDDING, Call
 from leanlstm.calls.outputs import Outputs
 from leanlstm.core import Part
 from leanlstm.core.arrays import Array
+from leanlstm.core.embedded import without_embedding
 from leanlstm.core.patterns import Patterns
 from leanlstm.formats.onnx.graphs import is_standard, to_array
 from leanlstm.formats.onnx.operator_export import operator_graph
@@ -18,7 +19,11 @@ from leanlstm.formats.onnx.reading import Source
 from leanlstm.formats.onnx.session import NODES, Session
 from leanlstm.formats.onnx.standard import restore
 from leanlstm.formats.onnx.survey import SPELLED_OUT, survey
+from leanlstm.formats.onnx.training import lookups, with_stacks, with_weights
 from leanlstm.search.hosts.session import SessionHost, name_of
+
+if TYPE_CHECKING:
+    from leanlstm.search.hosts.graph_training import GraphTraining
 
 STATE_NOT_CARRIED = (
     "The graph spells out its cells, so errors that add up in their state were not checked; "
@@ -32,10 +37,10 @@ class OnnxHost(SessionHost):
     With `standard`, the result is to be exported, and so `use_as_result` runs it in ONNX Runtime's own operators.
     With `operator`, that likewise runs it through the operator library.
     Unless `timed`, the engine takes all that it can, so that the maps which a plan names are there.
-    With `only_whole`, it takes the whole graph even if that is slower, and raises ValueError if it cannot.
+    With `only_whole` or `training`, it takes the whole graph even if that is slower, or raises ValueError.
     """
 
-    subject = "an ONNX model"
+    subject, runner = "an ONNX model", "run"
 
     def __init__(
         self,
@@ -51,14 +56,17 @@ class OnnxHost(SessionHost):
         only_whole: bool = False,
         timed: bool = True,
         options: Any = None,
+        training: "GraphTraining | None" = None,
     ) -> None:
         self._survey, self._standard, self._only_whole = survey(source, include, exclude, options), standard, only_whole
         self.name = name_of(source, "An ONNX model")
-        self._operator, self._timed = operator, timed and not only_whole
+        self._operator, self._timed = operator, timed and not only_whole and training is None
         self._may_widen, self._placement = not standard and include is exclude is None, NODES
+        if training is not None and not self._may_widen:
+            raise ValueError("fine-tuning takes the whole graph, so it goes with no include, exclude or standard ONNX")
         if not (self._may_widen and self._survey.spelled_out):
             self._survey.require_lstm()
-        super().__init__(self._survey.session({}, threads), call, state, threads)
+        super().__init__(self._survey.session({}, threads), call, state, threads, training)
         self.whole, self.skipped = False, self._survey.skipped
         self.obstacle: str | None = None  # why the whole graph does not run in the engine
         self._nodes = self._survey.session(self._survey.networks, threads)
@@ -71,9 +79,15 @@ class OnnxHost(SessionHost):
         request = partial(self._request, sample)
         try:
             self._place(whole_session(self._survey, self._nodes, request, rounds=True, timed=self._timed))
+            if self._training is not None:
+                self._prepare(self._training, request)
             if not any((captured := self.capture(sample)).values()):
                 raise NotWholeError("the request does not reach its layers by a plain call of session.run")
         except NotWholeError as reason:
+            if self._training is not None:
+                raise ValueError(
+                    f"only a model that runs wholly in the engine can be fine-tuned; here, {reason}"
+                ) from None
             if self._only_whole:
                 raise ValueError(f"the model cannot run wholly in the engine, as {reason}") from None
             self._place(region_session(self._survey, self._nodes, request, rounds=True, timed=self._timed))
@@ -100,11 +114,27 @@ class OnnxHost(SessionHost):
         return [to_array(each) for each in fitting if each.size <= LARGEST_EMBEDDING]
 
     def finish(self, parts: Mapping[str, Part]) -> Session:
-        return self._survey.session(parts, self._threads, self._placement if parts or self._only_whole else NODES)
+        found = self._survey if self._training is None else with_weights(self._survey, self._linear_nodes, parts)
+        plain = {name: without_embedding(part) for name, part in parts.items()}
+        return found.session(plain, self._threads, self._placement if parts or self._only_whole else NODES)
+
+    def _prepare(self, training: "GraphTraining", request: Callable[[Session], Outputs]) -> None:
+        """Stacks the layers, and makes sure that the session's ONNX graph can hold whatever is trained."""
+        written = {name for name, _ in self._linear_nodes.values()} - self.computed
+        if left := [name for name in self.parts if name not in written and name not in self._survey.targets]:
+            raise ValueError(
+                f"trained weights of {left[0]} could not be written back into the ONNX graph; "
+                "fine-tune leanlstm.Model(path), or pass --standalone"
+            )
+        graph, pairs = training.stacked(self.graph)
+        self._survey = with_stacks(self._survey, pairs)
+        rewritten = with_weights(self._survey, self._linear_nodes, graph.parts)
+        self._place(whole_session(rewritten, self._nodes, request, rounds=True, timed=False))
+        self.free_embeddings = {name: rows for name, rows in self.free_embeddings.items() if name in lookups(rewritten)}
 
     def _place(self, session: Session) -> None:
         self._placement, self.whole, self.skipped = session.placement, session.placement.whole, session.skipped
-        self.computed = session.rearranged
+        self.computed, self._linear_nodes = session.rearranged, session.linear_nodes
         self._work_in(session, session.parts | self._survey.networks)
 
     def _request(self, sample: Any, session: Session) -> Outputs:

@@ -15,7 +15,7 @@ from leanlstm.calls.outputs import Outputs
 from leanlstm.calls.ways import OtherWays
 from leanlstm.core import Part
 from leanlstm.core.arrays import Array
-from leanlstm.core.embedded import EmbeddedNetwork, without_embedding
+from leanlstm.core.embedded import EmbeddedNetwork, rows_of, without_embedding
 from leanlstm.core.patterns import Patterns, listed
 from leanlstm.graph import Graph
 from leanlstm.nn.train.batches import EndlessBatches
@@ -24,7 +24,7 @@ from leanlstm.nn.train.on_device import ModelOnDevice, usable_device
 from leanlstm.pytorch import compat, samples
 from leanlstm.pytorch.convolutions import CONVOLUTIONS
 from leanlstm.pytorch.copying import CPU, copy_model, device_of
-from leanlstm.pytorch.embeddings import Embeddings, give_rows, rows_of
+from leanlstm.pytorch.embeddings import Embeddings, give_rows
 from leanlstm.pytorch.entry_points import EntryPoints
 from leanlstm.pytorch.factored import Factored
 from leanlstm.pytorch.obstacles import tensor_obstacle
@@ -250,7 +250,7 @@ class TorchHost(ModuleHost):
         scored: bool,
     ) -> Trainer:
         """Fine-tunes parts on `train` or, without it, on the unlabelled `inputs`."""
-        batches, on_device = EndlessBatches(inputs, train, seed), None
+        batches, on_device = EndlessBatches(inputs, train, seed, labelled=loss is not None), None
         if self._device != CPU and (inputs or train is not None):
             self.use({})
             on_device = ModelOnDevice(self.model, self._call, self._device, batches.take()[0])

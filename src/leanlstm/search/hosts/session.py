@@ -5,11 +5,12 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from copy import deepcopy
 from dataclasses import replace
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
-from leanlstm.calls.call import KEPT_PACKED, Call
+from leanlstm.calls.answers import Answers
+from leanlstm.calls.call import KEPT_PACKED, LARGEST_EMBEDDING, Call
 from leanlstm.calls.feeds import Feeder, leaves
 from leanlstm.calls.outputs import Outputs, named_arrays
 from leanlstm.calls.sessions import Runnable
@@ -17,10 +18,16 @@ from leanlstm.calls.tapping import noting_values, tapped
 from leanlstm.calls.ways import OtherWays
 from leanlstm.core import Part
 from leanlstm.core.arrays import Array
+from leanlstm.core.embedded import rows_of, without_embedding
 from leanlstm.core.errors import RecoveryError
 from leanlstm.graph import Graph
+from leanlstm.graph.embeddings import embeddings_of, with_embeddings
 from leanlstm.machine import changing
-from leanlstm.runtime import pack
+from leanlstm.runtime import PackedGraph, pack
+from leanlstm.search.hosts.protocol import Trainer
+
+if TYPE_CHECKING:
+    from leanlstm.search.hosts.graph_training import GraphTraining
 
 FORMS = "a sample is the input of one call with all its axes, or with state= of one clip, and has no label"
 
@@ -45,22 +52,32 @@ class Untrainable:
         self._subject = subject
 
     def importance(self, *_: object, **__: object) -> NoReturn:
-        raise RecoveryError(f"{self._subject} cannot be fine-tuned, as PyTorch's recurrent layers can")
+        raise RecoveryError(f"{self._subject} is fine-tuned only with train=")
 
     pulls = divergence = train = distil = importance
 
 
 class SessionHost:
-    """See `TorchHost` for what each member does. With `call`, samples are whatever that takes."""
+    """See `TorchHost` for what each member does. With `call`, samples are whatever that takes.
+
+    With `training`, all of the graph must run in the engine.
+    """
 
     name: str
     subject: str
+    graph: Graph
+    runner: str  # the method through which the user's functions call the model
     remembers, longest_stream = False, 0  # a session keeps nothing; `state` and `call` carry it
     answers: Sequence[Array] = ()
     whole = gains_only_as_a_model = False
 
     def __init__(
-        self, original: Runnable, call: Callable[[Any, Any], Any] | None, state: Mapping[str, str] | None, threads: int
+        self,
+        original: Runnable,
+        call: Callable[[Any, Any], Any] | None,
+        state: Mapping[str, str] | None,
+        threads: int,
+        training: "GraphTraining | None",
     ) -> None:
         if call is not None and state is not None:
             raise ValueError("call= carries any state itself, so pass only one of call= and state=")
@@ -71,7 +88,8 @@ class SessionHost:
         self.free_embeddings: dict[str, Array] = {}
         self.notes: Sequence[str] = ()
         self._original = self._session = original
-        self._call, self._threads = call, threads
+        self._call, self._threads, self._training = call, threads, training
+        self._rows: dict[str, Array] = {}  # that are in use, in place of an embedding's own
         self._feeder = None if call is not None else Feeder(original, state, takes_any_length=self.whole)
 
     def unprepared(self, parts: Mapping[str, Part]) -> dict[str, Part]:
@@ -80,10 +98,14 @@ class SessionHost:
     def use(self, parts: Mapping[str, Part]) -> None:
         """One session serves all candidates. A node that `parts` leaves out is then exact in the engine."""
         self._session = self._converted if parts else self._original
+        if parts:
+            self._use_rows(rows_of(parts))
         chosen = {}
         for name, part in (self.parts | dict(parts)).items() if parts else ():
             recent = self._packed[name]
-            chosen[name] = recent[part] = recent.pop(part) if part in recent else pack(part, threads=self._threads)
+            chosen[name] = recent[part] = (
+                recent.pop(part) if part in recent else pack(without_embedding(part), threads=self._threads)
+            )
             if len(recent) > KEPT_PACKED:
                 del recent[next(iter(recent))]
         self._converted.plug(chosen)
@@ -108,7 +130,23 @@ class SessionHost:
         return nullcontext()
 
     def evaluate(self, function: Callable[[Any], Any]) -> Any:
-        return function(self._model())
+        if self._training is None:
+            return function(self._model())
+        model, answers = self._model(), Answers(np.array)
+        run = getattr(model, self.runner)
+
+        def recording(*given: Any, **named: Any) -> Any:
+            for output in (outputs := run(*given, **named)) or ():
+                if isinstance(output, np.ndarray) and output.dtype.kind == "f":
+                    answers.add(output)
+            return outputs
+
+        self.answers, own = answers, dict(vars(model))
+        setattr(model, self.runner, recording)
+        try:
+            return function(model)
+        finally:
+            delattr(model, self.runner) if self.runner not in own else setattr(model, self.runner, run)
 
     def capture(self, sample: Any) -> dict[str, list[Call]]:
         with self.tapping() as calls:
@@ -167,14 +205,35 @@ class SessionHost:
         return nullcontext()
 
     def trainer(
-        self, inputs: list[Any], train: Iterable[Any] | None, loss: object, seed: int, *, scored: bool
-    ) -> Untrainable:
-        return Untrainable(self.subject)
+        self,
+        inputs: list[Any],
+        train: Iterable[Any] | None,
+        loss: Callable[[Any, Any], Any] | None,
+        seed: int,
+        *,
+        scored: bool,
+    ) -> Trainer:
+        if self._training is None or train is None:
+            return Untrainable(self.subject)
+        if self._feeder is None:
+            raise ValueError(f"no gradient passes through call=, so for train= give {self.subject} feeds, or state=")
+        calling = self._training.feeding(self._feeder, lambda: self._session)
+        return self._training.trainer(self.graph, self.use, calling, train, loss, seed, scored=scored)
 
     def _work_in(self, session: Runnable, parts: Mapping[str, Part]) -> None:
         """`session` has those parts now, and is to serve the candidates."""
         self._converted, self.parts = session, dict(parts)
         self._packed = {name: {part: session.packed[name]} for name, part in parts.items()}
+        if self._training is not None and session.engine is not None:
+            self.graph = graph = replace(session.engine.outline(), parts=self.parts)
+            tables = {name: graph.constants[key] for name, key in embeddings_of(graph).items()}
+            self.free_embeddings = {name: each for name, each in tables.items() if each.size <= LARGEST_EMBEDDING}
+
+    def _use_rows(self, rows: dict[str, Array]) -> None:
+        """An embedding is a constant of the graph, so other rows take another engine."""
+        if any(rows.get(name) is not self._rows.get(name) for name in rows.keys() | self._rows.keys()):
+            description = with_embeddings(self.graph, rows).describe()
+            self._converted.engine, self._rows = PackedGraph(*description, self._converted.packed), rows
 
     def _model(self) -> Any:
         """What the user's own functions are given."""

@@ -34,10 +34,11 @@ def rank_forms(
 ) -> list[Option]:
     """For each time, the plan that is expected to do the least harm. They get faster."""
     job, shortlists = evaluator.job, {}
+    is_whole = timer.has_graph or (evaluator.host.whole and job.train is not None)
     for site in sized.sites.values():
         with clock.step("shortlist"):
             # A whole model looks its rows up by their ids, which is exact and next to free.
-            looked_up = timer.has_graph and has_table(site) and not job.standard_onnx
+            looked_up = is_whole and has_table(site) and not job.standard_onnx
             shortlists[site] = [EXACT, TABLE] if looked_up else shortlist(site, candidates(site, job), sized.costs)
     log.announce(f"timing {sum(map(len, shortlists.values()))} ways to store {len(shortlists)} matrices")
     with clock.stage("timing"):

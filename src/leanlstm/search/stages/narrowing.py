@@ -97,7 +97,5 @@ def planned_sizes(
         if name not in layers.shallow:
             raise ValueError(f"the plan cannot drop layers of {name}: their state is read, or they cannot be narrowed")
         if job.train is None:
-            raise ValueError(
-                f"the plan drops layers of {name}, and the rest must be trained afresh; pass train= and loss="
-            )
+            raise ValueError(f"the plan drops layers of {name}, and the rest must be trained afresh; pass train=")
     return narrower, shallower
