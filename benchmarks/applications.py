@@ -1,6 +1,6 @@
 """Six applications through one and the same call of `optimize`. headline.py then times and tests what it saved.
 
-    python benchmarks/applications.py FOLDER [NAME ...] --out RESULTS [--seeds 0 1 2]
+    python benchmarks/applications.py FOLDER [NAME ...] --out RESULTS [--seeds 0 1 2] [--onnx]
 
 Nothing here reads a test example, beyond the length of the one whose latency counts.
 """
@@ -8,7 +8,6 @@ Nothing here reads a test example, beyond the length of the one whose latency co
 import argparse
 import random
 import time
-from functools import partial
 from itertools import islice, product
 from pathlib import Path
 from typing import Any
@@ -24,18 +23,29 @@ SAMPLE_BATCHES = 32
 
 
 def search(
-    workload: Any, model: nn.Module, minutes: float, techniques: list[str] | None, seed: int = 0
+    workload: Any,
+    model: nn.Module,
+    minutes: float,
+    techniques: list[str] | None,
+    seed: int = 0,
+    file: Path | None = None,
 ) -> tuple[Result, float]:
-    """The result, and the seconds that it took."""
+    """The result, and the seconds that it took. With a `file`, the model is written there as ONNX, and searched so."""
     random.seed(seed)
     samples = [x for x, _ in islice(workload.batches("train"), SAMPLE_BATCHES)]
     length = workload.request().shape[1]
     request = next(x[None] for x, _ in workload.splits["valid"] if len(x) == length)
-    score = partial(suite.validation_score, workload)
-    max_drop = suite.allowed_loss(workload, score(model)) / 2
+    max_drop = suite.allowed_loss(workload, suite.validation_score(workload, model)) / 2
+    source: Any = model
+    if file is not None:
+        source, samples, request = suite.export(model, request, file), [x.numpy() for x in samples], request.numpy()
+
+    def score(candidate: Any) -> float:
+        return suite.validation_score(workload, candidate if file is None else suite.as_model(candidate))
+
     start = time.perf_counter()
     result = leanlstm.optimize(
-        model,
+        source,
         samples,
         request=request,
         train=suite.TrainingBatches(workload),
@@ -56,13 +66,15 @@ def main() -> None:
     parser.add_argument("--minutes", type=float, default=10)
     parser.add_argument("--techniques", nargs="+", help="all by default")
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
+    parser.add_argument("--onnx", action="store_true", help="search each model as an ONNX file")
     args = parser.parse_args()
     workloads, names = suite.open_suite(parser, args)
     args.out.mkdir(parents=True, exist_ok=True)
 
     torch.set_num_threads(1)
     for seed, name in product(args.seeds, names):
-        result, seconds = search(*workloads.load(name), args.minutes, args.techniques, seed)
+        file = args.out / f"{name}.onnx" if args.onnx else None
+        result, seconds = search(*workloads.load(name), args.minutes, args.techniques, seed, file)
         leanlstm.save(result.model, args.out / f"{name}-{seed}.safetensors")
         result.plan.save(args.out / f"{name}-{seed}.json")
         print(f"{name}, seed {seed}: {seconds:.0f} s of {60 * args.minutes:.0f}", result, "", sep="\n\n", flush=True)

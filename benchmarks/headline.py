@@ -1,8 +1,9 @@
 """Tests and times the models that applications.py saved, beside PyTorch, ONNX Runtime and its int8.
 
-    python benchmarks/headline.py FOLDER [NAME ...] --results RESULTS [--write]
+    python benchmarks/headline.py FOLDER [NAME ...] --results RESULTS [--onnx | --write]
 
 It takes every seed that it finds. With --write, the tables and the plot replace those of the README and the docs.
+With --onnx, the results are those of applications.py --onnx, and a session takes the place of each module.
 """
 
 import argparse
@@ -10,7 +11,6 @@ import json
 import logging
 import tempfile
 import warnings
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from statistics import geometric_mean
@@ -45,7 +45,6 @@ class Outcome(NamedTuple):
 
 
 def sessions(model: nn.Module, x: Tensor, *, fixed: bool) -> dict[str, Any]:
-    """With `fixed`, for the shape of `x` alone, which lets ONNX Runtime fold the most."""
     from onnxruntime.quantization import QuantType, quantize_dynamic
 
     options = peers.onnxruntime.SessionOptions()
@@ -53,15 +52,10 @@ def sessions(model: nn.Module, x: Tensor, *, fixed: bool) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
         warnings.simplefilter("ignore")
         paths = {EXACT: Path(folder, "exact.onnx"), INT8: Path(folder, "int8.onnx")}
-        axes = None if fixed else {"x": {0: "batch", 1: "steps"}}
-        torch.onnx.export(model, (x,), paths[EXACT], input_names=["x"], dynamic_axes=axes, dynamo=False)
+        suite.export(model, x, paths[EXACT], fixed=fixed)
         quantize_dynamic(paths[EXACT], paths[INT8], weight_type=QuantType.QInt8, per_channel=True, reduce_range=True)
         open_session = partial(peers.onnxruntime.InferenceSession, providers=["CPUExecutionProvider"])
         return {name: open_session(path, options) for name, path in paths.items()}
-
-
-def as_model(session: Any) -> Callable[[Tensor], Tensor]:
-    return lambda x: torch.from_numpy(session.run(None, {"x": x.numpy()})[0])
 
 
 def saved_runs(results: Path, name: str) -> dict[int, Path]:
@@ -79,17 +73,22 @@ def float32_error(workload: Any, baseline: nn.Module) -> float:
         return peers.relative_error(whole(x.numpy()), baseline(x).numpy())
 
 
-def measure(name: str, workload: Any, baseline: nn.Module, results: Path, split: str) -> list[Outcome]:
+def measure(
+    name: str, workload: Any, baseline: nn.Module, results: Path, split: str, *, onnx: bool = False
+) -> list[Outcome]:
     """All seeds run in one race."""
     x, paths = workload.request(), saved_runs(results, name)
-    modules = {seed: leanlstm.load(path, like=baseline) for seed, path in paths.items()}
-    wholes = {seed: leanlstm.Model(module, x) for seed, module in modules.items()}
+    modules = {seed: leanlstm.load(path, like=None if onnx else baseline) for seed, path in paths.items()}
+    wholes = {seed: leanlstm.Model(module, x.numpy() if onnx else x) for seed, module in modules.items()}
     calls = {key: partial(each.run, None, {"x": x.numpy()}) for key, each in sessions(baseline, x, fixed=True).items()}
     calls |= {f"{OURS} {seed}": partial(each, x.numpy()) for seed, each in wholes.items()}
-    calls |= {f"{MODULE} {seed}": partial(each, x) for seed, each in modules.items()}
+    calls |= {
+        f"{MODULE} {seed}": partial(each.run, None, {"x": x.numpy()}) if onnx else partial(each, x)
+        for seed, each in modules.items()
+    }
     with torch.inference_mode():
         times = peers.race({TORCH: partial(baseline, x), **calls}, rounds=9, seconds=0.15)
-    others = {TORCH: baseline, INT8: as_model(sessions(baseline, x, fixed=False)[INT8])}
+    others = {TORCH: baseline, INT8: suite.as_model(sessions(baseline, x, fixed=False)[INT8])}
     theirs = {key: workload.score(model, split) for key, model in others.items()}
     error = float32_error(workload, baseline)
 
@@ -163,7 +162,9 @@ def main() -> None:
     parser.add_argument(
         "--split", choices=["valid", "test"], default="test", help="use valid while changing the search"
     )
-    parser.add_argument("--write", action="store_true")
+    way = parser.add_mutually_exclusive_group().add_argument
+    way("--onnx", action="store_true")
+    way("--write", action="store_true")
     args = parser.parse_args()
     workloads, names = suite.open_suite(parser, args)
     if args.write and (args.split != "test" or set(names) != set(workloads.WORKLOADS)):
@@ -171,7 +172,11 @@ def main() -> None:
 
     torch.set_num_threads(1)
     logging.disable(logging.WARNING)  # the quantiser repeats its advice for every model
-    outcomes = [each for name in names for each in measure(name, *workloads.load(name), args.results, args.split)]
+    outcomes = [
+        each
+        for name in names
+        for each in measure(name, *workloads.load(name), args.results, args.split, onnx=args.onnx)
+    ]
     longest, error = max(each.searched for each in outcomes), max(each.float32_error for each in outcomes)
     notes = f"The longest search took {longest:.0f} s. In float32, each `Model` is within {error:.0e} of PyTorch."
     brief, full = f"{summary(outcomes)}\n\n{heading(1)}.", f"{every_run(outcomes)}\n\n{heading(1)}.\n{notes}"

@@ -2,13 +2,15 @@
 
 import argparse
 import sys
-from collections.abc import Iterator
+import warnings
+from collections.abc import Callable, Iterator
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from torch import nn
+import torch
+from torch import Tensor, nn
 
 ABSOLUTE_LIMITS = {"accuracy": 0.003, "word error rate": 0.01}
 RELATIVE_LIMIT = 0.01  # for every other metric
@@ -38,11 +40,23 @@ class TrainingBatches:
         return self.workload.batches("train")
 
 
+def export(model: nn.Module, x: Tensor, path: Path, *, fixed: bool = False) -> Path:
+    """As ONNX. With `fixed`, for the shape of `x` alone, which lets ONNX Runtime fold the most."""
+    with warnings.catch_warnings(action="ignore"):
+        axes = None if fixed else {"x": {0: "batch", 1: "steps"}}
+        torch.onnx.export(model, (x,), path, input_names=["x"], dynamic_axes=axes, dynamo=False)
+    return path
+
+
+def as_model(session: Any) -> Callable[[Tensor], Tensor]:
+    return lambda x: torch.from_numpy(session.run(None, {"x": x.numpy()})[0])
+
+
 def sign(workload: Any) -> int:
     return 1 if workload.higher_is_better else -1
 
 
-def validation_score(workload: Any, model: nn.Module) -> float:
+def validation_score(workload: Any, model: Callable[[Tensor], Tensor]) -> float:
     """Higher is better."""
     return sign(workload) * workload.score(model, "valid")
 
