@@ -78,7 +78,9 @@ def measure(
 ) -> list[Outcome]:
     """All seeds run in one race."""
     x, paths = workload.request(), saved_runs(results, name)
-    modules = {seed: leanlstm.load(path, like=None if onnx else baseline) for seed, path in paths.items()}
+    modules = {
+        seed: leanlstm.load(path, like=results / f"{name}.onnx" if onnx else baseline) for seed, path in paths.items()
+    }
     wholes = {seed: leanlstm.Model(module, x.numpy() if onnx else x) for seed, module in modules.items()}
     calls = {key: partial(each.run, None, {"x": x.numpy()}) for key, each in sessions(baseline, x, fixed=True).items()}
     calls |= {f"{OURS} {seed}": partial(each, x.numpy()) for seed, each in wholes.items()}

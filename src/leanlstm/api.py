@@ -136,15 +136,17 @@ def optimize(
             error over all held-back samples together, for each floating output, and then the largest of those.
         score: `score(model)`, higher being better, on validation data of your own.
         max_drop: how far the score may fall, in its units.
-        train: (input, target) batches that can be iterated again and again, to fine-tune on.
-        loss: `loss(output, target)`, for `train`.
+        train: (input, target) batches that can be iterated again and again, to fine-tune on. An input has the form
+            of a sample. Any model can be fine-tuned, but that needs PyTorch.
+        loss: `loss(output, target)` on tensors, for `train`. Without it a batch is an input alone, and the model
+            learns from the original's outputs.
         techniques: some of "precision", "svd", "cp", "width", "depth", "sparsity" and "activations"; all by default.
         plan: a plan, or the path of a saved one, to fit and check in place of a search.
         minutes: the most time to take. The search ends sooner when nothing more can be gained.
         seed: decides which samples are held back, and the order of training.
         threads, include, exclude, inplace, session_options: as for `accelerate`.
-        device: where to fine-tune a PyTorch model, such as "cuda"; by default, where the model is. Timing and
-            checking stay on this CPU, and the result is there too.
+        device: where to fine-tune, such as "cuda"; by default, where the model is. Timing and checking
+            stay on this CPU, and the result is there too.
         dynamic_shapes: as for a `Model`, which takes them, and `state`, from the result.
 
     Returns:

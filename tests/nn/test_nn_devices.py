@@ -2,7 +2,9 @@
 
 import copy
 import warnings
+from contextlib import nullcontext
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -11,6 +13,7 @@ from torch.nn.utils.rnn import pack_padded_sequence
 import leanlstm
 from leanlstm import Plan, Recipe
 from leanlstm.compress import rewrite_part
+from leanlstm.nn.train.graph_model import GraphModel
 from leanlstm.nn.train.on_device import ModelOnDevice
 from leanlstm.nn.train.student import standing_in, student_of
 from leanlstm.pytorch.patching.convert import current_part
@@ -75,6 +78,45 @@ def test_no_step_of_fine_tuning_strays_to_the_cpu(recipe):
     with there.calling(words, standing_in(students)) as output:
         assert all(each.is_meta for each in torch.autograd.grad(output.sum(), tensors))
     assert all(each.is_cpu for each in (*model.parameters(), model.scale))
+
+
+class Listener(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.embed, self.front, self.head = nn.Embedding(20, 16), nn.Conv1d(16, 16, 3, padding=1), nn.Linear(32, 4)
+        self.gru = nn.GRU(16, 32, batch_first=True)
+
+    def forward(self, words, lengths):
+        x = self.front(self.embed(words).mT).relu().mT
+        return self.head(self.gru(pack_padded_sequence(x, lengths, True, enforce_sorted=False))[1][0])
+
+
+def with_lengths(count):
+    return [(words.numpy(), np.arange(16) % 6 + 1) for words, _ in labelled(count)]
+
+
+@pytest.fixture(scope="module")
+def whole():
+    torch.manual_seed(0)
+    return leanlstm.Model(Listener().eval(), tuple(map(torch.tensor, with_lengths(1)[0])))
+
+
+@pytest.mark.parametrize("device", [META, pytest.param(torch.device("cuda"), marks=cuda)], ids=str)
+def test_no_step_of_a_graph_strays_to_the_cpu(whole, device):
+    graph, (sample,) = whole.graph, with_lengths(1)
+
+    def gradients_on(device):
+        feeds = {port.name: each for port, each in zip(graph.inputs, sample, strict=True)}
+        there = GraphModel(graph, None, lambda given, module: nullcontext(module(given)[0]), device)
+        students = {there.modules[n]: student_of(graph.parts[n], n, there.modules, device) for n in ("front", "gru")}
+        tensors = [tensor for each in students.values() for matrix in each.maps.values() for tensor in matrix.tensors]
+        with there.calling(feeds, standing_in(students)) as output:
+            return torch.autograd.grad(output.square().sum(), tensors)
+
+    assert all(each.device.type == device.type for each in gradients_on(device))
+    if device != META:
+        expected = gradients_on(torch.device("cpu"))
+        torch.testing.assert_close(gradients_on(device), expected, check_device=False, atol=1e-3, rtol=1e-3)
 
 
 def test_flat_weights_keep_their_values_and_gradients():
@@ -170,3 +212,21 @@ def test_a_plan_is_fine_tuned_there_without_labels(recipe):
     (untrained, there), (_, here) = errors("cuda"), errors("cpu")
     assert there < 2 * here
     assert there < untrained or recipe.density  # for random weights, gradual pruning loses to one fit on any device
+
+
+@cuda
+@pytest.mark.parametrize("has_labels", [False, True])
+def test_a_model_is_fine_tuned_there_from_its_graph(whole, has_labels):
+    samples, devices = with_lengths(60), set()
+
+    def loss(output, target):
+        devices.update([output.device.type, target.device.type])
+        return nn.functional.mse_loss(output, target)
+
+    options = {"train": [(x, whole(*x)) for x in samples], "loss": loss} if has_labels else {"train": samples}
+    plan = Plan({"gru.l0.recurrent": Recipe("int8", rank=4)})
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        result = leanlstm.optimize(whole, samples, plan=plan, max_error=0.001, minutes=0.15, device="cuda", **options)
+    trials = [each for each in result.plan.measured["trials"] if each["error"] > 1e-4]
+    assert min(each["error"] for each in trials if each["recovered"]) < trials[0]["error"]
+    assert devices == ({"cuda"} if has_labels else set())

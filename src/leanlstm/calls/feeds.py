@@ -160,12 +160,15 @@ class Feeder:
         return [clip | {name: values[call] for name, values in stacked.items()} for call in range(lengths.pop())]
 
     def _size(self, symbol: int | str | None, state: str, feeds: Feeds) -> int:
-        """An open size of a state is its batch: the size of that name among the feeds, or else 1 if one of them is."""
+        """An open size of a state is its batch: the size of that name among the feeds, or else 1 if one of them is.
+
+        The state that a Model adds spreads one row over any batch.
+        """
         if isinstance(symbol, int):
             return symbol
         pairs = [pair for name in self.inputs for pair in zip(self._symbols[name], feeds[name].shape, strict=False)]
         named = {size for each, size in pairs if each == symbol and symbol}
-        if len(found := named or {size for _, size in pairs} & {1}) != 1:
+        if len(found := named or {1 if self._takes_any_length else size for _, size in pairs} & {1}) != 1:
             raise ValueError(
                 f"the size of the state {state} does not follow from the other inputs; give it in the first call"
             )

@@ -9,7 +9,7 @@ from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
 from leanlstm import api
-from leanlstm.calls.sessions import ModelSession
+from leanlstm.calls.sessions import ModelSession, Runnable
 from leanlstm.cli import measures, models, samples
 from leanlstm.cli.common import (
     INTERRUPTED,
@@ -42,6 +42,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("model", type=Path, metavar="MODEL", help="an ONNX or Keras file")
     samples.add_options(parser, required=True)
+    add("--train", type=Path, metavar="FILE", help="more inputs, as for --samples, to fine-tune on. Needs PyTorch")
     add("-o", "--output", type=Path, required=True, metavar="OUT", help="a .safetensors file, or a standard .onnx one")
     add("--standalone", action="store_true", help="write a Model, which loads without ONNX Runtime, and not a session")
     add("--operator", action="store_true", help="write an .onnx file that keeps its speed through the operator library")
@@ -59,7 +60,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         type=_techniques,
         action="extend",
         metavar="A,B",
-        help="of precision, svd, cp, width, sparsity, activations",
+        help="of precision, svd, cp, width, depth, sparsity, activations",
     )
     way("--plan", type=Path, metavar="FILE", help="fit and check this plan in place of a search")
     add("--save-plan", type=Path, metavar="FILE", help="write the plan as JSON")
@@ -104,6 +105,7 @@ def run(args: argparse.Namespace) -> Report:
             f"{args.model} is a safetensors file, and optimize starts from the original ONNX or Keras file"
         )
     inputs = [("the model", args.model), *(("the samples", path) for path in samples.files_of(args.samples))]
+    inputs += [("the training data", path) for path in (samples.files_of(args.train, "--train") if args.train else ())]
     outputs = {"--output": args.output, "--save-plan": args.save_plan, "--report": args.report}
     check_outputs(outputs, inputs + ([("the file of --plan", args.plan)] if args.plan else []))
     exported = args.output.suffix.lower() == ".onnx"
@@ -117,19 +119,22 @@ def run(args: argparse.Namespace) -> Report:
         )
         raise CommandError(f"{subject} the whole model as .safetensors, without --include or --exclude")
     plan = None if args.plan is None else Plan.load(args.plan)
-    if as_a_model:
+    from leanlstm.dispatch.searching import graph_training
+
+    training = graph_training(args.train, plan=plan)
+    if as_a_model or (args.standalone and training):
         from leanlstm.search.hosts.model import ModelHost
 
         model = api.Model(args.model, threads=args.threads)
         args.state = args.state or list(model.state.items())
-        given = samples.read(args, ModelSession(model))
+        given, train = _read(args, ModelSession(model))
         if streams:
             args.state, model = None, api.Model(args.model, state="auto", threads=args.threads)
-        host: Host = ModelHost(model, state=state, source=args.model)
+        host: Host = ModelHost(model, state=state, source=args.model, training=training)
     else:
-        given = _onnx_samples(args)
-        host = _onnx_host(args, state, standard=standard)
-    result = _search(args, host, given, plan, start, standard=standard)
+        given, train = _onnx_samples(args)
+        host = _onnx_host(args, state, training, standard=standard)
+    result = _search(args, host, given, train, plan, start, standard=standard)
     # A Model is worth having even in float32, since it needs no framework.
     faster, interrupted = args.standalone or bool(result.model.packed), INTERRUPTION in result.notes
     try:
@@ -155,24 +160,42 @@ def run(args: argparse.Namespace) -> Report:
     return Report(data, text, INTERRUPTED if interrupted else 0 if faster else NOTHING_DONE)
 
 
-def _onnx_host(args: argparse.Namespace, state: dict[str, str] | None, *, standard: bool) -> "Host":
+def _onnx_host(args: argparse.Namespace, state: dict[str, str] | None, training: Any, *, standard: bool) -> "Host":
     """With `standard`, candidates are checked and timed as the very graph that would be exported."""
     from leanlstm.search.hosts.onnx import OnnxHost
 
     options = {name: getattr(args, name) for name in ("include", "exclude", "threads", "operator")}
     return OnnxHost(
-        args.model, state=state, standard=standard, only_whole=args.standalone, timed=args.plan is None, **options
+        args.model,
+        state=state,
+        standard=standard,
+        only_whole=args.standalone,
+        timed=args.plan is None,
+        training=training,
+        **options,
     )
 
 
 def _search(
-    args: argparse.Namespace, host: "Host", given: list[Any], plan: Plan | None, start: float, *, standard: bool
+    args: argparse.Namespace,
+    host: "Host",
+    given: list[Any],
+    train: Any,
+    plan: Plan | None,
+    start: float,
+    *,
+    standard: bool,
 ) -> "Result":
     from leanlstm import search
 
     options = {name: getattr(args, name) for name in ("max_error", "minutes", "techniques", "seed", "threads")}
     job = search.Job(
-        samples=given, error=measures.measure_of(args.error, host.arrays), plan=plan, standard_onnx=standard, **options
+        samples=given,
+        train=train,
+        error=measures.measure_of(args.error, host.arrays),
+        plan=plan,
+        standard_onnx=standard,
+        **options,
     )
     return search.optimize(host, job, search.Clock(job.minutes, start))
 
@@ -192,7 +215,12 @@ def _write(args: argparse.Namespace, result: "Result", *, faster: bool, exported
     return written
 
 
-def _onnx_samples(args: argparse.Namespace) -> list[Any]:
+def _read(args: argparse.Namespace, session: Runnable) -> tuple[list[Any], list[Any] | None]:
+    """The samples, and any batches to train on."""
+    return samples.read(args, session), args.train and samples.read(args, session, train=True)
+
+
+def _onnx_samples(args: argparse.Namespace) -> tuple[list[Any], list[Any] | None]:
     """The session that reading needs is gone again before the search makes its own."""
     from leanlstm.formats.onnx.survey import survey
     from leanlstm.formats.onnx.whole import require_whole
@@ -201,4 +229,4 @@ def _onnx_samples(args: argparse.Namespace) -> list[Any]:
     models.require_lstm(args.model, found.targets | dict.fromkeys(found.spelled_out), found.skipped)
     if args.standalone:
         require_whole(found)
-    return samples.read(args, found.session(found.networks, args.threads))
+    return _read(args, found.session(found.networks, args.threads))

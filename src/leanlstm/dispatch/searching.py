@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, Literal, cast
 
 from leanlstm import search, sources
 from leanlstm.calls.streaming import AUTO
+from leanlstm.core import Plan
 from leanlstm.core.patterns import Patterns
 from leanlstm.formats.file_kinds import ONLY_AS_MODELS
 from leanlstm.models import Model
@@ -45,7 +47,9 @@ def optimize(
 
         graph, kept = sources.graph_of(model, kind, state=AUTO if streams else None)
         whole = Model._from_engine(PackedGraph.of(graph, threads=threads), kept, threads)
-        engine = ModelHost(whole, call=call, state=pairs, source=model, training=graph_training(job, device))
+        engine = ModelHost(
+            whole, call=call, state=pairs, source=model, training=graph_training(job.train, device, job.plan)
+        )
         return search.optimize(engine, job, clock)
 
     options: dict[str, Any] = {"call": call, "include": include, "exclude": exclude, "threads": threads}
@@ -53,7 +57,7 @@ def optimize(
         sources.onnx(model, inplace=inplace)
         from leanlstm.search.hosts.onnx import OnnxHost
 
-        options["training"] = graph_training(job, device)
+        options["training"] = graph_training(job.train, device, job.plan)
         session = OnnxHost(model, state=pairs, timed=job.plan is None, options=session_options, **options)
         return replace(search.optimize(session, job, clock), _state=state)
 
@@ -62,7 +66,7 @@ def optimize(
     if sources.pytorch(model).may_have_its_own_cell(model) and include is exclude is None:
         from leanlstm.search.hosts.loops import LoopHost
 
-        loops = LoopHost(model, call, threads, dynamic_shapes, graph_training(job, device))
+        loops = LoopHost(model, call, threads, dynamic_shapes, graph_training(job.train, device, job.plan))
         return replace(search.optimize(loops, job, clock), _whole=loops.result, _state=state)
     from leanlstm.search.hosts.pytorch import TorchHost
 
@@ -70,10 +74,12 @@ def optimize(
         return replace(search.optimize(host, job, clock), _state=state, _dynamic_shapes=dynamic_shapes)
 
 
-def graph_training(job: search.Job, device: Any = None) -> "GraphTraining | None":
+def graph_training(train: object, device: Any = None, plan: Plan | None = None) -> "GraphTraining | None":
     """None without `train`, so that a search of a file need not import torch."""
-    if job.train is None:
+    if train is None:
         return None
+    if find_spec("torch") is None:
+        raise ModuleNotFoundError("fine-tuning needs PyTorch: pip install 'leanlstm[torch]'", name="torch")
     from leanlstm.search.hosts.graph_training import GraphTraining
 
-    return GraphTraining(device, job.plan)
+    return GraphTraining(device, plan)

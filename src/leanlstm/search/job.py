@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from importlib.util import find_spec
 from numbers import Integral, Real
 from typing import Any
 
@@ -73,8 +72,6 @@ class Job:
             raise TypeError(f"samples must be an iterable of inputs to the model, such as a list, not a {found}")
         if self.train is None and self.loss is not None:
             raise ValueError("loss= is for the batches of train=, and none were given")
-        if self.train is not None and find_spec("torch") is None:
-            raise ModuleNotFoundError("fine-tuning needs PyTorch: pip install 'leanlstm[torch]'", name="torch")
         if isinstance(self.train, Iterator):
             raise TypeError(
                 "train= is an iterator, which is exhausted after one pass; "

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 AUTO = ("auto", "")
 SUFFIXES = (".npy", ".npz", ".csv", ".tsv")  # of the files that count in a folder
+MOST_TO_TRAIN_ON = 200_000
 
 
 def add_options(parser: argparse.ArgumentParser, *, required: bool) -> None:
@@ -56,9 +57,9 @@ def state_of(args: argparse.Namespace) -> dict[str, str] | None:
     return dict(args.state) if args.state else None
 
 
-def files_of(path: Path) -> list[Path]:
+def files_of(path: Path, option: str = "--samples") -> list[Path]:
     if not path.exists():
-        raise CommandError(f"--samples {path} does not exist")
+        raise CommandError(f"{option} {path} does not exist")
     if not path.is_dir():
         return [path]
     files = [each for each in path.iterdir() if each.suffix.lower() in SUFFIXES and not each.name.startswith(".")]
@@ -67,16 +68,21 @@ def files_of(path: Path) -> list[Path]:
     return sorted(files)
 
 
-def read(args: argparse.Namespace, session: "Runnable") -> list[Any]:
-    """A dict of feeds for each sample; with a state, a list of those. `session` has its LSTMs in the engine."""
+def read(args: argparse.Namespace, session: "Runnable", *, train: bool = False) -> list[Any]:
+    """A dict of feeds for each sample; with a state, a list of those. `session` has its LSTMs in the engine.
+
+    With `train`, they are those of --train, in batches.
+    """
+    from leanlstm.cli.samples.batches import batches_of
     from leanlstm.cli.samples.columns import Columns
     from leanlstm.cli.samples.fitting import Fitter
     from leanlstm.cli.samples.sources import Source
     from leanlstm.search.samples import MOST_SAMPLES
 
-    fitter, files = Fitter(session, state_of(args)), files_of(args.samples)
+    given, most = (args.train, MOST_TO_TRAIN_ON) if train else (args.samples, MOST_SAMPLES)
+    fitter, files = Fitter(session, state_of(args)), files_of(given)
     needed, columns = list(fitter.feeder.inputs), Columns(args.columns or [])
-    source = Source(fitter.inputs, needed, args.array or [], columns, args.window, args.samples.is_dir())
+    source = Source(fitter.inputs, needed, args.array or [], columns, args.window, given.is_dir())
     stacks = []
     for path in files:
         try:
@@ -86,14 +92,15 @@ def read(args: argparse.Namespace, session: "Runnable") -> list[Any]:
     columns.report()
     # A search would take only the first so many, which may all be alike.
     ends = np.cumsum([stack.samples for stack in stacks])
-    if ends[-1] > MOST_SAMPLES:
-        warnings.warn(f"of {ends[-1]:,} samples, {MOST_SAMPLES:,} are used, evenly spaced", stacklevel=1)
-    places = np.linspace(0, ends[-1] - 1, min(ends[-1], MOST_SAMPLES)).round().astype(int)
+    if ends[-1] > most:
+        warnings.warn(f"of {ends[-1]:,} samples, {most:,} are used, evenly spaced", stacklevel=1)
+    places = np.linspace(0, ends[-1] - 1, min(ends[-1], most)).round().astype(int)
     owners = np.searchsorted(ends, places, side="right")
     clips = [stacks[at].clip(place - ends[at] + stacks[at].samples) for at, place in zip(owners, places, strict=True)]
     counted = f"clip(s); the first has {len(clips[0]):,} call(s) with" if args.state else "sample(s); the first has"
     say(f"leanlstm: read {len(clips):,} {counted} {shapes_of(clips[0][0])}")
-    return clips if args.state else [clip[0] for clip in clips]
+    found = clips if args.state else [clip[0] for clip in clips]
+    return batches_of(found, session, args.seed) if train else found
 
 
 def shapes_of(feeds: Mapping[str, Array]) -> str:

@@ -15,7 +15,7 @@ from leanlstm.core import Network, Part
 from leanlstm.core.arrays import Array
 from leanlstm.core.maps.linear_map import is_same_layer
 from leanlstm.formats.onnx.constants import quiet_options
-from leanlstm.formats.onnx.graphs import around, fed, own_nodes, with_graph
+from leanlstm.formats.onnx.graphs import around, drop_unused, fed, own_nodes, with_graph
 from leanlstm.formats.onnx.importer import Importer
 from leanlstm.formats.onnx.layers import replace_node
 from leanlstm.formats.onnx.narrowed import LinearNodes, write_narrowed
@@ -76,8 +76,10 @@ class Session(onnxruntime.InferenceSession):  # type: ignore[misc]
         parts = dict(parts or {})
         # A slot takes one layer. A node with more runs in the whole graph, or else in standard operators.
         stacks = [node for node in own_nodes(model) if _is_stack(parts.get(str(node.name)))]
-        for node in () if placement.whole else stacks:
-            replace_node(node, parts.pop(str(node.name)))
+        if stacks and not placement.whole:
+            for node in stacks:
+                replace_node(node, parts.pop(str(node.name)))
+            drop_unused(model)
         own = own_nodes(model)
         nodes = [node for node in own if node.op_type != MODEL and node not in stacks]
         names = [str(node.name) for node in nodes]
