@@ -11,6 +11,7 @@ from leanlstm.calls.outputs import Outputs
 from leanlstm.core import Part
 from leanlstm.core.arrays import Array
 from leanlstm.core.embedded import without_embedding
+from leanlstm.core.network import networks_in
 from leanlstm.core.patterns import Patterns
 from leanlstm.formats.onnx.graphs import is_standard, to_array
 from leanlstm.formats.onnx.operator_export import operator_graph
@@ -120,7 +121,7 @@ class OnnxHost(SessionHost):
 
     def _prepare(self, training: "GraphTraining", request: Callable[[Session], Outputs]) -> None:
         """Stacks the layers, and makes sure that the session's ONNX graph can hold whatever is trained."""
-        written = {name for name, _ in self._linear_nodes.values()} - self.computed
+        written = {name for name, _ in self._linear_nodes.values()} - self.computed - networks_in(self.parts).keys()
         if left := [name for name in self.parts if name not in written and name not in self._survey.targets]:
             raise ValueError(
                 f"trained weights of {left[0]} could not be written back into the ONNX graph; "
