@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import onnxruntime
 import pytest
 import torch
 from search_cases import USUAL, ModelledTimer, Tagger, sequences
@@ -19,9 +20,10 @@ from leanlstm.cli import main
 from leanlstm.nn.train import fine_tuning
 from leanlstm.search import loop
 from leanlstm.search.evaluator import Evaluator
+from leanlstm.search.hosts.graph_training import GraphTraining
+from leanlstm.search.hosts.model import ModelHost
+from leanlstm.search.hosts.onnx import OnnxHost
 from leanlstm.search.stages import conclusion
-
-onnxruntime = pytest.importorskip("onnxruntime")
 
 STEPS = 25
 
@@ -85,6 +87,18 @@ def test_all_that_is_trained_in_an_onnx_file_is_in_each_form_of_its_result(tmp_p
         np.testing.assert_allclose(y, found, atol=1e-5)
     (rows,) = (each for each in whole.graph.constants.values() if each.shape == (9, 6))
     assert not np.allclose(rows, model.embed.weight.detach())
+
+
+@pytest.mark.parametrize("as_a_model", [False, True])
+def test_the_judge_sees_what_a_scored_model_gave(as_a_model, tmp_path):
+    x = sequences(1, 4)[0]
+    path, training = exported(Tagger(4, 8), x, tmp_path / "m.onnx"), GraphTraining()
+    host = ModelHost(Model(path), training=training) if as_a_model else OnnxHost(path, training=training)
+    host.first_call(x.numpy())
+    for parts in {}, host.parts, host.parts:
+        host.use(parts)
+        y = host.evaluate(lambda model: model(x.numpy()) if as_a_model else model.run(None, {"x": x.numpy()})[0])
+        np.testing.assert_array_equal(host.answers, [y.reshape(-1, 4)])
 
 
 def test_a_plan_that_names_each_node_keeps_them_apart(tmp_path):

@@ -141,12 +141,14 @@ class SessionHost:
                     answers.add(output)
             return outputs
 
-        self.answers, own = answers, dict(vars(model))
+        self.answers = answers
         setattr(model, self.runner, recording)
         try:
             return function(model)
         finally:
-            delattr(model, self.runner) if self.runner not in own else setattr(model, self.runner, run)
+            delattr(model, self.runner)
+            if not hasattr(model, self.runner):  # it was the object's own, and not its class's
+                setattr(model, self.runner, run)
 
     def capture(self, sample: Any) -> dict[str, list[Call]]:
         with self.tapping() as calls:
