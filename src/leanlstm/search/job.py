@@ -70,15 +70,15 @@ class Job:
         if isinstance(self.samples, str | bytes | Mapping) or not _is_iterable(self.samples):
             found = type(self.samples).__name__
             raise TypeError(f"samples must be an iterable of inputs to the model, such as a list, not a {found}")
-        if (self.train is None) != (self.loss is None):
-            raise ValueError("fine-tuning needs both train= and loss=; pass both or neither")
+        if self.train is None and self.loss is not None:
+            raise ValueError("loss= is for the batches of train=, and none were given")
         if isinstance(self.train, Iterator):
             raise TypeError(
                 "train= is an iterator, which is exhausted after one pass; "
                 "pass something that can be iterated again, such as a list or a DataLoader"
             )
         if self.train is not None and not _is_iterable(self.train):
-            raise TypeError(f"train= must be an iterable of (input, target) batches, not {type(self.train).__name__}")
+            raise TypeError(f"train= must be an iterable of batches, not {type(self.train).__name__}")
 
 
 def _is_iterable(value: object) -> bool:
