@@ -1,11 +1,12 @@
 """`fit(grow_prune=)` from scratch, on AN4 (speech) and Penn Treebank (language), beside the dense baselines.
 
-    python benchmarks/grow_prune.py FOLDER [NAME ...] --out RESULTS [--cell lstm]
+    python benchmarks/grow_prune.py FOLDER [NAME ...] --out RESULTS [--cell lstm] [--device cuda]
 
 It trains the models that RESULTS lacks, which takes hours, and then tests and times all that are there.
 """
 
 import argparse
+import copy
 import random
 from functools import partial
 from pathlib import Path
@@ -25,7 +26,7 @@ from leanlstm.core import maps_of
 CELLS = ("lstm", "h-lstm")
 
 
-FEWER = {"speech": 15, "language": 4}  # the goals, against the baselines' weights
+FEWER = {"speech": 20, "language": 10}  # the goals, against the baselines' weights
 
 
 class Setting(NamedTuple):
@@ -62,11 +63,12 @@ def weights(engine: Engine) -> int:
     return sum(factor.weights for found in maps_of(engine.network).values() for factor in found.factors)
 
 
-def train(workload: Any, setting: Setting, budget: int) -> nn.Module:
+def train(workload: Any, setting: Setting, budget: int, device: str) -> nn.Module:
     random.seed(0)
     torch.manual_seed(0)
-    model = build(workload, setting)
-    return fit_as_baseline(workload, model, epochs=setting.epochs, grow_prune=budget / parameters(model.lstm))
+    model, there = build(workload, setting).to(device), copy.copy(workload)
+    there.splits = {split: [(x.to(device), y.to(device)) for x, y in rows] for split, rows in workload.splits.items()}
+    return fit_as_baseline(there, model, epochs=setting.epochs, grow_prune=budget / parameters(model.lstm)).cpu()
 
 
 def compare(name: str, workload: Any, models: dict[str, nn.Module], split: str) -> list[list[str]]:
@@ -94,6 +96,7 @@ def main() -> None:
     suite.add_arguments(parser)
     parser.add_argument("--out", type=Path, required=True, help="the folder for the trained models")
     parser.add_argument("--cell", choices=CELLS, help="both by default")
+    parser.add_argument("--device", default="cpu", help="where to train")
     parser.add_argument("--split", choices=["valid", "test"], default="test", help="use valid while changing fit")
     args = parser.parse_args()
     workloads, names = suite.open_suite(parser, args)
@@ -108,7 +111,7 @@ def main() -> None:
         for cell in [args.cell] if args.cell else CELLS:
             path, setting = args.out / f"{name}-{cell}.safetensors", SETTINGS[name][cell]
             if not path.exists():
-                leanlstm.save(train(workload, setting, parameters(baseline.lstm) // FEWER[name]), path)
+                leanlstm.save(train(workload, setting, parameters(baseline.lstm) // FEWER[name], args.device), path)
             models[cell] = leanlstm.load(path, like=build(workload, setting))
         rows += compare(name, workload, models, args.split)
     header = ["workload", "cell", "epochs", "size", "weights", "fewer", "µs in int8", "faster", "quality", "no loss"]
