@@ -8,7 +8,6 @@ FOLDER holds real_models.py and more_models.py. Each figure is an error over the
 import argparse
 import logging
 from collections import defaultdict
-from importlib import import_module
 from pathlib import Path
 
 import other_speech
@@ -29,11 +28,10 @@ def main() -> None:
     parser.add_argument("--out", type=Path, help="the folder for each result")
     args = parser.parse_args()
     cases = open_cases(parser, args.folder)
-    makers = cases.CASES | import_module("more_models").CASES
     logging.disable(logging.WARNING)
     found: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
-    for name in args.names or makers:
-        case, changes = makers[name](), other_speech.CHANGES if name in other_speech.MODELS else {}
+    for name in args.names or cases.CASES:
+        case, changes = cases.CASES[name](), other_speech.CHANGES if name in other_speech.MODELS else {}
         inputs = {TEST: case} | {key: other_speech.case_of(cases, name, each) for key, each in changes.items()}
         expected = {key: each.outputs(cases.stock(case.path)) for key, each in inputs.items()}
         for seed in args.seeds:

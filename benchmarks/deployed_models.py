@@ -1,9 +1,9 @@
-"""Ten deployed ONNX models through one and the same call of `optimize`, raced against ONNX Runtime and its int8.
+"""Eighteen deployed ONNX models through one and the same call of `optimize`, raced against ONNX Runtime and its int8.
 
     python benchmarks/deployed_models.py FOLDER [NAME ...] [--out RESULTS] [--write]
 
-FOLDER holds real_models.py, which has the models' inputs and does the measuring. With --write, the table replaces the
-README's.
+FOLDER holds real_models.py and more_models.py, which have the models' inputs and do the measuring. With --write, the
+table replaces the README's.
 """
 
 import argparse
@@ -21,7 +21,7 @@ from report import heading, table, write_into
 
 import leanlstm
 
-ABOUT = {
+FIRST_TEN = {
     "speaker": ("Resemblyzer", "speaker encoder", "Resemble AI"),
     "silero": ("Silero VAD", "voice detector", "the Silero team"),
     "dtln-1": ("DTLN, stage 1", "speech denoiser", "Nils Westhausen"),
@@ -33,13 +33,26 @@ ABOUT = {
     "g2p-encoder": ("g2p_en encoder", "English pronunciation", "Kyubyong Park and Jongseok Kim"),
     "g2p-decoder": ("g2p_en decoder", "English pronunciation", "Kyubyong Park and Jongseok Kim"),
 }
+ABOUT = FIRST_TEN | {
+    "deepfilter-encoder": ("DeepFilterNet 3, encoder", "speech denoiser", "Hendrik Schröter et al."),
+    "deepfilter-gains": ("DeepFilterNet 3, gains", "speech denoiser", "Hendrik Schröter et al."),
+    "deepfilter-taps": ("DeepFilterNet 3, taps", "speech denoiser", "Hendrik Schröter et al."),
+    "pyannote": ("PyanNet", "speaker segmentation", "Hervé Bredin et al."),
+    "plcmos": ("PLCMOS", "speech quality", "Microsoft"),
+    "nakdimon": ("Nakdimon", "Hebrew vowel points", "Elazar Gershuni"),
+    "rnnoise": ("RNNoise", "speech denoiser", "Jean-Marc Valin"),
+    "unitree": ("G1 policy", "a robot's walk", "Unitree Robotics"),
+}
 
 
 def open_cases(parser: argparse.ArgumentParser, folder: Path) -> ModuleType:
+    """real_models.py, with the cases of more_models.py added to its own."""
     if not (folder / "real_models.py").is_file():
         parser.error(f"{folder / 'real_models.py'} is missing")
     sys.path.insert(0, str(folder))
-    return import_module("real_models")
+    cases = import_module("real_models")
+    cases.CASES |= import_module("more_models").CASES
+    return cases
 
 
 def run_clip(model: leanlstm.Model, clip: list[dict[str, np.ndarray]]) -> list[Any]:

@@ -17,7 +17,7 @@ from typing import Any
 from unittest import mock
 
 import numpy as np
-from deployed_models import ABOUT, open_cases, outputs_of
+from deployed_models import ABOUT, FIRST_TEN, open_cases, outputs_of
 from report import ROOT, microseconds, table
 
 import leanlstm
@@ -54,7 +54,7 @@ def main() -> None:
     parser.add_argument("--node", default="node")
     args = parser.parse_intermixed_args()
     cases, rows, gains = open_cases(parser, args.folder), [], []
-    for name in args.names or ABOUT:
+    for name in args.names or FIRST_TEN:
         with tempfile.TemporaryDirectory() as folder:
             apart = write_case(cases, case := cases.CASES[name](), args.results / f"{name}.safetensors", Path(folder))
             found = json.loads(subprocess.check_output([args.node, ROOT / "benchmarks/js/main.js", folder, args.host]))

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
-from deployed_models import ABOUT, open_cases, run_clip
+from deployed_models import ABOUT, FIRST_TEN, open_cases, run_clip
 from peers import race
 from report import heading, table
 
@@ -35,7 +35,7 @@ def main() -> None:
     args = parser.parse_intermixed_args()
     cases, rows = open_cases(parser, args.folder), []
     sets = [name for name, each in instruction_sets().items() if each.supported and not each.emulated]
-    for name in args.names or ABOUT:
+    for name in args.names or FIRST_TEN:
         case, path = cases.CASES[name](), args.results / f"{name}.safetensors"
         rows.append([ABOUT[name][0], *(f"{gain(case, path, each):.2f}x" for each in sets)])
     print(table(["model", *sets], rows), heading(1), sep="\n\n")

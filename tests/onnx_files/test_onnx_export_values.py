@@ -151,18 +151,18 @@ def test_a_value_that_becomes_a_python_number_is_refused_with_its_line(path, num
 
 
 def test_a_session_is_checked_with_ragged_lengths(path, monkeypatch):
-    from leanlstm.formats.onnx import export, standard
+    from leanlstm.formats.onnx import export, layers
 
     def without_lengths(graph, network, x, lengths, h, c):
         return write(graph, network, x, None, h, c)
 
-    source, write = path.with_name("source.onnx"), standard.write_network
+    source, write = path.with_name("source.onnx"), layers.write_network
     model = Model(lambda m, x, n: m.packed(x, n)[0])
     leanlstm.export_onnx(model, source, sample := (features(3, 6), torch.tensor([6, 6, 6])))
     session = leanlstm.accelerate(source, include="*")
     leanlstm.export_onnx(session, path)
     assert_right(path, model, features(3, 9), torch.tensor([2, 9, 4]))
-    monkeypatch.setattr(standard, "write_network", without_lengths)
+    monkeypatch.setattr(layers, "write_network", without_lengths)
     monkeypatch.setattr(export, "made_up_trials", lambda _: [])  # whose lengths of 1 would show it too
     with pytest.raises(ValueError, match="the sample with other values of extra"):
         leanlstm.export_onnx(session, path, tuple(each.numpy() for each in sample))

@@ -22,12 +22,11 @@ def test_four_bits_win_only_where_the_clock_and_the_budget_say_so():
     def chosen(on, max_error):
         return optimize(model, samples, machine=on, max_error=max_error, techniques=["precision"])
 
-    result = chosen(far, 0.2)
-    assert [forms(each)[RECURRENT] for each in (result, chosen(near, 0.2), chosen(far, 0.003))] == [
-        "int4",
-        "int8",
-        "int8",
-    ]
+    result, mixed = chosen(far, 0.2), chosen(far, 0.003)
+    found = [forms(each)[RECURRENT] for each in (result, chosen(near, 0.2), mixed, chosen(far, 0.001))]
+    assert found == ["int4", "int8", "dynamic", "float16"]
+    assert mixed.plan.measured["maps"][RECURRENT]["at_four_bits"] == 0.75
+    assert error_on(sequences(batch=4), mixed.model, model) < 0.003
     entry = result.plan.measured["maps"][RECURRENT]
     assert entry["at_four_bits"] == 1
     assert entry["bytes_moved"] == {"before": 12 * 512 * 128 * 4, "after": 12 * 512 * 128 * 9 // 16}
