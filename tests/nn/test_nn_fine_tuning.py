@@ -12,9 +12,11 @@ from leanlstm.compress.prune import prune
 from leanlstm.compress.quantise import quantise
 from leanlstm.compress.units import Reader, drop_units, regrow_units
 from leanlstm.core import Dense
-from leanlstm.nn.train.distillation import Distribution, output_gradients
+from leanlstm.nn.train.distillation import Distribution
 from leanlstm.nn.train.quantisation import as_rounded
+from leanlstm.nn.train.sampled_softmax import SampledSoftmax
 from leanlstm.nn.train.trained_maps import TrainedBands, TrainedMap
+from leanlstm.search.hosts.pytorch import TorchHost
 
 
 @pytest.mark.parametrize("precision", ["float32", "float16", "int8", "int4"])
@@ -37,15 +39,63 @@ def test_bands_train_as_their_whole_matrix_would(rng):
     gradients = [torch.autograd.grad(each.applied(x, bias), [each.tensors[0], bias], pull) for each in (bands, whole)]
     torch.testing.assert_close(*gradients)
     np.testing.assert_array_equal(bands.finished().dense(), banded.dense())
+    some = torch.tensor([31, 2, 17])
+    for each in bands, whole:
+        torch.testing.assert_close(each.applied(x, bias, some), whole.applied(x, bias)[:, some])
 
 
 def test_a_distribution_pulls_along_its_kullback_leibler_divergence():
     teacher, student = torch.randn(1, 9), torch.randn(1, 9, requires_grad=True)
     wanted = nn.functional.kl_div(student.log_softmax(-1), teacher.softmax(-1), reduction="batchmean")
     assert Distribution(teacher).divergence(student.detach()) == pytest.approx(wanted.item())
-    torch.testing.assert_close(
-        output_gradients(Distribution(teacher), student, 0)[1], torch.autograd.grad(wanted, student)
-    )
+    outputs, gradients = SampledSoftmax(teacher, torch.Generator()).gradients(student)  # so few are all drawn
+    torch.testing.assert_close(torch.autograd.grad(outputs, student, gradients), torch.autograd.grad(wanted, student))
+
+
+def test_a_sample_of_many_classes_pulls_that_way_on_average():
+    generator = torch.Generator().manual_seed(0)
+    teacher = 2 * torch.randn(4, 5000, generator=generator)
+    teacher[0, 3:] = -torch.inf
+    student, total = (teacher + torch.randn(4, 5000, generator=generator)).requires_grad_(), 0
+    for _ in range(50):
+        sampled = SampledSoftmax(teacher, generator)
+        assert len(sampled.classes) < 1200
+        assert not sampled.gradients(teacher[:, sampled.classes])[1][0].any()
+        outputs, gradients = sampled.gradients(student)
+        total += torch.autograd.grad(outputs, student, gradients)[0] / 50
+    wanted = student.detach().softmax(-1) - teacher.softmax(-1)
+    assert (total - wanted).norm() < 0.1 * wanted.norm()
+
+
+class Words(nn.Module):
+    def __init__(self, ending):
+        super().__init__()
+        self.lstm, self.head, self.ending = nn.LSTM(4, 32), nn.Linear(32, 2048), ending
+
+    def forward(self, x):
+        return self.ending(self.head(self.lstm(x)[0]).flatten(0, 1))
+
+
+@pytest.mark.parametrize(
+    ("ending", "selects"),
+    [
+        (lambda y: y.log_softmax(-1), True),
+        (lambda y: y.view(-1, 2048), False),
+        (lambda y: torch.cat([y[:, :1] - 5, y[:, 1:]], 1), False),
+    ],
+)
+def test_an_output_layer_computes_only_the_drawn_classes_if_the_model_allows(monkeypatch, ending, selects):
+    torch.manual_seed(0)
+    model, widths, gradients = Words(ending).requires_grad_(False), set(), SampledSoftmax.gradients
+    model.head.weight.mul_(20)
+    train = [(x, model(x).argmax(-1)) for x in torch.randn(12, 5, 8, 4)]
+    monkeypatch.setattr(SampledSoftmax, "gradients", lambda own, y: widths.add(y.shape[-1]) or gradients(own, y))
+    with TorchHost(model) as host:
+        host.use(host.parts)
+        trainer = host.trainer([], train, nn.functional.cross_entropy, 0, scored=True)
+        trained = trainer.train({"head": host.parts["head"]}, 0.0, 0.1, {})
+    assert trained["head"] is not host.parts["head"]
+    assert max(widths) < 700 if selects else widths == {2048}
 
 
 def test_of_two_units_that_repeat_each_other_only_one_goes(rng):

@@ -80,8 +80,7 @@ class Teacher:
 
 
 class Distribution:
-    """A teacher of logits over many classes, such as words. Most of those are far behind, so that the plain distance
-    would only pull the wrong way, and one label says little beside all the probabilities."""
+    """The original's probabilities of many classes, from which a divergence needs no labels."""
 
     def __init__(self, output: Any) -> None:
         self.outputs = [logits.softmax(-1) for logits in floating_tensors(output)]
@@ -107,14 +106,11 @@ def teacher_of_logits(output: Any) -> Teacher:
 
 
 def output_gradients(
-    teacher: Teacher | Distribution, output: Any, label_share: float, *, softened: bool = False
+    teacher: Teacher, output: Any, label_share: float, *, softened: bool = False
 ) -> tuple[list[Tensor], list[Tensor]]:
     """The student's outputs that have a graph, and the gradient to send back from each."""
     tensors = floating_tensors(output)
-    if [tensor.shape for tensor in tensors] != [tensor.shape for tensor in teacher.outputs]:
-        raise RecoveryError("the shapes of the model's outputs depend on its weights, so they cannot be compared")
-    if isinstance(teacher, Distribution):
-        return tensors, [tensors[0].detach().softmax(-1).sub_(teacher.outputs[0])]
+    require_shapes(tensors, teacher.outputs)
     used = [index for index, tensor in enumerate(tensors) if tensor.requires_grad]
     outputs = [tensors[index] for index in used]
     plain = [_difference(tensors[index], teacher.outputs[index]) for index in used]
@@ -129,6 +125,11 @@ def output_gradients(
         pulls = [torch.lerp(TEMPERATURE * pull, slopes[0], label_share)]
     weight = PLAIN_PULL * _norm(pulls) / (_norm(plain) or 1)
     return outputs, [pull.add_(difference, alpha=weight) for pull, difference in zip(pulls, plain, strict=True)]
+
+
+def require_shapes(found: list[Tensor], expected: list[Tensor]) -> None:
+    if [tensor.shape for tensor in found] != [tensor.shape for tensor in expected]:
+        raise RecoveryError("the shapes of the model's outputs depend on its weights, so they cannot be compared")
 
 
 def _difference(output: Tensor, reference: Tensor | float) -> Tensor:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
 from time import perf_counter
@@ -24,6 +24,7 @@ from leanlstm.nn.train.graph_model import GraphModel
 from leanlstm.nn.train.loop import Diverged, train_steps
 from leanlstm.nn.train.on_device import ModelOnDevice
 from leanlstm.nn.train.pruning import Masked, Matrix, Pruner, prune_gradually
+from leanlstm.nn.train.sampled_softmax import SampledSoftmax
 from leanlstm.nn.train.student import AffineStudent, NetworkStudent, Student, standing_in, student_of
 from leanlstm.nn.train.teacher_cache import Mixing, TeacherCache
 from leanlstm.nn.train.trained_maps import TrainedMap
@@ -95,8 +96,9 @@ class Trainer:
         self._loss = copy_model(loss, remedy="pass a function", device=self._device) if is_module else loss
         self.teacher: Mapping[str, Part] = host.parts
         self._other_ways = host.other_ways
-        self._answered = TeacherCache(batches, self._answer, batches.seed)
         self._generator = torch.Generator().manual_seed(0)
+        sampled = partial(SampledSoftmax, generator=self._generator)
+        self._answered = TeacherCache(batches, partial(self._answer, of_many=sampled), batches.seed)
         if batches.is_given:
             self._try_a_batch()
 
@@ -235,7 +237,9 @@ class Trainer:
                     if tensor.requires_grad_(name not in fixed).requires_grad:
                         sizes[tensor] = max(_size(tensor), least)
             pruner = _pruner(self._maps(students), densities)
-            task = _Round(Adam(sizes), pruner, rate, partial(self._gradients, students, mixing=mixing))
+            task = _Round(
+                Adam(sizes), pruner, rate, partial(self._gradients, students, mixing=mixing, head=self._head(students))
+            )
             self._answered.begin()
             try:
                 for _ in train_steps(task, _steps(seconds - (perf_counter() - start), self._most_steps)):
@@ -287,28 +291,40 @@ class Trainer:
     def _leave_out_padding(self, students: Mapping[nn.Module, Student]) -> None:
         """If the model's own code gives the same outputs without it."""
         networks = [each for each in students.values() if isinstance(each, NetworkStudent) and each.is_narrowed]
-
-        def outputs(*, pads: bool) -> list[Tensor]:
-            for network in networks:
-                network.pads = pads
-            with torch.no_grad(), self._host.calling(sample, standing_in(students)) as output:
-                return floating_tensors(private_copy(output))
-
         if networks:
             sample, _ = self._batches.take()
-            try:
-                pairs = zip(outputs(pads=True), outputs(pads=False), strict=True)
-                same = all(a.shape == b.shape and torch.allclose(a, b, 1e-4, 1e-5) for a, b in pairs)
-            except Exception:
-                same = False
+            padded, same = self._outputs(students, sample), False
+            for network in networks:
+                network.pads = False
+            with suppress(Exception):
+                same = _are_close(self._outputs(students, sample), padded)
             for network in networks:
                 network.pads = not same
 
-    def _answer(self, sample: Any, target: Any) -> tuple[Any, Teacher | Distribution]:
-        made = {"logits": teacher_of_logits, "distribution": Distribution}.get(self._reading.target)
+    def _head(self, students: Mapping[nn.Module, Student]) -> AffineStudent | None:
+        """The layer that gives the logits of many classes, if the model's own code takes any selection of them."""
+        if self._reading.target != "distribution":
+            return None
+        sample, _ = self._batches.take()
+        (every,) = self._outputs(students, sample)
+        some = torch.randperm(count := every.shape[-1], generator=self._generator)[: count // 2].to(every.device)
+        for layer in students.values():
+            if isinstance(layer, AffineStudent) and layer.can_select and layer.maps[""].source.outputs == count:
+                with suppress(Exception), layer.selecting(some):
+                    found = [each.log_softmax(-1) for each in self._outputs(students, sample)]
+                    if _are_close(found, [every[..., some].log_softmax(-1)]):
+                        return layer
+        return None
+
+    def _outputs(self, students: Mapping[nn.Module, Student], sample: Any) -> list[Tensor]:
+        with _explained(), torch.no_grad(), self._host.calling(sample, standing_in(students)) as output:
+            return floating_tensors(private_copy(output))
+
+    def _answer(self, sample: Any, target: Any, of_many: Callable[[Any], Any] = Distribution) -> tuple[Any, Any]:
+        """The sample, and its teacher. `of_many` makes that of many classes."""
+        made = {"logits": teacher_of_logits, "distribution": of_many}.get(self._reading.target)
         with _explained(), torch.no_grad(), self._host.calling(sample) as output:
-            teacher: Any = made(output) if made else Teacher(output, self._placed(target), self._loss)
-            return private_copy(sample), teacher
+            return private_copy(sample), made(output) if made else Teacher(output, self._placed(target), self._loss)
 
     @contextmanager
     def _calling(self, students: Mapping[nn.Module, Student], sample: Any) -> Iterator[Any]:
@@ -328,13 +344,22 @@ class Trainer:
         return torch.stack([each / (t.detach().norm() or 1) for each, t in zip(sums, outputs, strict=True)]).sum()
 
     def _gradients(
-        self, students: Mapping[nn.Module, Student], tensors: list[Tensor], *, mixing: Mixing = None
+        self,
+        students: Mapping[nn.Module, Student],
+        tensors: list[Tensor],
+        *,
+        mixing: Mixing = None,
+        head: AffineStudent | None = None,
     ) -> tuple[Tensor, ...]:
         sample, teacher, mixed = self._answered.take(mixing=mixing)
-        label_share = 0.0 if mixed else self._label_share
-        softened = mixing is not None and self._reading == LossReading("loss", logits=True)
-        with self._calling(students, sample) as output:
-            outputs, gradients = output_gradients(teacher, output, label_share, softened=softened)
+        if isinstance(teacher, SampledSoftmax):
+            within, pulled = head.selecting(teacher.classes) if head else nullcontext(), teacher.gradients
+        else:
+            softened = mixing is not None and self._reading == LossReading("loss", logits=True)
+            share = 0.0 if mixed else self._label_share
+            within, pulled = nullcontext(), partial(output_gradients, teacher, label_share=share, softened=softened)
+        with within, self._calling(students, sample) as output:
+            outputs, gradients = pulled(output)
             return torch.autograd.grad(outputs, tensors, gradients, materialize_grads=True)
 
 
@@ -376,6 +401,10 @@ def _pruner(maps: Mapping[str, TrainedMap], densities: Mapping[str, float]) -> P
     pruner = Pruner(list(masked.values()), plan, TICKS, watched=TICKS)
     pruner.catch_up(0)
     return pruner
+
+
+def _are_close(found: list[Tensor], expected: list[Tensor]) -> bool:
+    return all(a.shape == b.shape and torch.allclose(a, b, 1e-4, 1e-5) for a, b in zip(found, expected, strict=True))
 
 
 def _drops_weights(part: Part) -> bool:

@@ -45,6 +45,8 @@ class AffineStudent:
     def __init__(self, affine: Affine, device: torch.device) -> None:
         self._affine = affine
         self.outputs: list[Tensor] | None = None
+        self._selected: Tensor | None = None
+        self.can_select = affine.preview is None and affine.groups == 1
         own = affine.map if affine.preview is None else affine.preview.map
         self.maps = {"": TrainedBands(own, device) if own.banded else TrainedMap(own, {}, device)}
         self._places = None if affine.units is None else to_tensor(affine.places, device).long()
@@ -61,7 +63,7 @@ class AffineStudent:
             every = self.maps[""].applied(input.unflatten(-1, (groups, -1)), self._bias).unflatten(-1, (groups, -1))
             y = every.diagonal(0, -3, -2).mT.flatten(-2)
         else:
-            y = self.maps[""].applied(input, self._bias)
+            y = self.maps[""].applied(input, self._bias, self._selected)
         if self.outputs is not None:
             self.outputs.append(y)
         if self._exact is None or self._affine.preview is None:
@@ -69,6 +71,15 @@ class AffineStudent:
         best = y.topk(self._affine.preview.exact, sorted=False).indices
         exact = (self._exact[best] @ input[..., None])[..., 0]
         return y.scatter(-1, best, exact if self._bias is None else exact + self._bias[best])
+
+    @contextmanager
+    def selecting(self, outputs: Tensor) -> Iterator[None]:
+        """Inside, it computes only those, if it `can_select`."""
+        self._selected = outputs
+        try:
+            yield
+        finally:
+            self._selected = None
 
     def finished(self) -> Affine:
         if self._affine.preview is not None:

@@ -10,8 +10,9 @@ from torch import Tensor
 
 from leanlstm.core.errors import RecoveryError
 from leanlstm.nn.train.batches import EndlessBatches
-from leanlstm.nn.train.distillation import Distribution, Teacher
+from leanlstm.nn.train.distillation import Teacher
 from leanlstm.nn.train.mixing import Mixer
+from leanlstm.nn.train.sampled_softmax import SampledSoftmax
 from leanlstm.pytorch.samples import leaves
 
 TEACHER_SHARE = 0.25  # of the time; beyond that, answered batches are repeated
@@ -25,7 +26,7 @@ class AnsweredBatch(NamedTuple):
     """The target of a `mixed` one is not its label."""
 
     sample: Any
-    teacher: Teacher | Distribution
+    teacher: Teacher | SampledSoftmax
     mixed: bool
 
     @property
@@ -38,7 +39,7 @@ class TeacherCache:
     """`answer(sample, target)` runs the teacher."""
 
     def __init__(
-        self, batches: EndlessBatches, answer: Callable[[Any, Any], tuple[Any, Teacher | Distribution]], seed: int
+        self, batches: EndlessBatches, answer: Callable[[Any, Any], tuple[Any, Teacher | SampledSoftmax]], seed: int
     ) -> None:
         self._batches, self._answer, self._random, self._mixer = batches, answer, random.Random(seed), Mixer(seed)
         self._kept: dict[bool, list[AnsweredBatch]] = {False: [], True: []}

@@ -33,9 +33,10 @@ class TrainedMap:
     def rounded(self) -> list[Tensor]:
         return [as_rounded(tensor, factor) for tensor, factor in zip(self.tensors, self.factors, strict=True)]
 
-    def applied(self, x: Tensor, bias: Tensor | None) -> Tensor:
-        *earlier, last = self.rounded()
-        return functional.linear(reduce(functional.linear, earlier, x), last, bias)
+    def applied(self, x: Tensor, bias: Tensor | None, outputs: Tensor | None = None) -> Tensor:
+        """With `outputs`, only those are computed."""
+        last = as_rounded(_rows(self.tensors[-1], outputs), self.factors[-1])
+        return functional.linear(self._through(x, -1), last, None if bias is None else _rows(bias, outputs))
 
     def pair(self) -> tuple[Tensor, Tensor | None]:
         """The last matrix and, if there are several, the product of those before it."""
@@ -51,6 +52,9 @@ class TrainedMap:
         ]
         return replace(self.source, factors=tuple(factors))
 
+    def _through(self, x: Tensor, end: int) -> Tensor:
+        return reduce(functional.linear, map(as_rounded, self.tensors[:end], self.factors), x)
+
     def _arrays(self) -> list[Array]:
         return [to_array(tensor) for tensor in self.tensors]
 
@@ -65,17 +69,19 @@ class TrainedBands(TrainedMap):
         self._bands, matrix = banded.bands, banded.matrix()
         self.tensors[-1:] = [_trainable(matrix[outputs, :rank], device) for rank, outputs in self._bands]
         self.factors[-1:] = [banded] * len(self._bands)
-        order = np.concatenate([outputs for _, outputs in self._bands])
-        self._order, self._places = (to_tensor(each, device).long() for each in (order, np.argsort(order)))
 
-    def applied(self, x: Tensor, bias: Tensor | None) -> Tensor:
-        tensors, count = self.rounded(), len(self._bands)
-        x, bands = reduce(functional.linear, tensors[:-count], x), tensors[-count:]
-        biases = [None] * count if bias is None else bias[self._order].split([len(band) for band in bands])
-        pieces = [
-            functional.linear(x[..., : band.shape[1]], band, own) for band, own in zip(bands, biases, strict=True)
-        ]
-        return _Permuted.apply(torch.cat(pieces, -1), self._places, self._order)
+    def applied(self, x: Tensor, bias: Tensor | None, outputs: Tensor | None = None) -> Tensor:
+        count, pieces, order = len(self._bands), [], []
+        wanted = np.arange(self.source.outputs) if outputs is None else outputs.cpu().numpy()
+        x = self._through(x, -count)
+        for band, (rank, own) in zip(self.tensors[-count:], self._bands, strict=True):
+            chosen, rows, places = np.intersect1d(own, wanted, assume_unique=True, return_indices=True)
+            weight = as_rounded(_rows(band, _indices(rows, x)), self.factors[-1])
+            own_bias = None if bias is None else _rows(bias, _indices(chosen, x))
+            pieces.append(functional.linear(x[..., :rank], weight, own_bias))
+            order.append(places)
+        found = np.concatenate(order)
+        return _Permuted.apply(torch.cat(pieces, -1), _indices(np.argsort(found), x), _indices(found, x))
 
     def _arrays(self) -> list[Array]:
         arrays, count = super()._arrays(), len(self._bands)
@@ -96,6 +102,14 @@ class _Permuted(torch.autograd.Function):
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
         return gradient.gather(-1, context.inverse.expand_as(gradient)), None, None
+
+
+def _rows(tensor: Tensor, rows: Tensor | None) -> Tensor:
+    return tensor if rows is None else tensor.index_select(0, rows)
+
+
+def _indices(values: Array, beside: Tensor) -> Tensor:
+    return to_tensor(values, beside.device).long()
 
 
 def _values(factor: Factor) -> Any:
