@@ -13,6 +13,7 @@
 #include "bindings/python/module.h"
 #include "bindings/python/tensors.h"
 #include "dispatch.h"
+#include "training/product.h"
 #include "training/spans.h"
 
 namespace nb = nanobind;
@@ -191,6 +192,21 @@ void run_spans(nb::list cells, Index span_steps, nb::dict named) {
   y ? forward_in_spans(levels, span_steps, x, y) : backward_in_spans(levels, span_steps, x, d_y, d_x);
 }
 
+// Each side is given as it is, or as its transpose under a name that ends in _t.
+void run_product(std::string_view isa, Index threads, Index rows, Index terms, Index outputs, nb::dict named) {
+  PassArrays arrays(named);
+  const auto side = [&](const char* plain, const char* transposed, Index height, Index width) {
+    return arrays.has(plain) ? Side{arrays.grid(plain, height, width), false}
+                             : Side{arrays.grid(transposed, width, height), true};
+  };
+  const Kernels& kernels = kernels_named(isa);
+  PassArrays::require(threads > 0 && terms > 0 && outputs > 0, "out");
+  const Side left = side("left", "left_t", rows, terms), right = side("right", "right_t", terms, outputs);
+  const Grid out = arrays.grid("out", rows, round_up(outputs, kernels.lanes));
+  nb::gil_scoped_release released;
+  train_product(kernels, threads, left, right, rows, terms, outputs, out);
+}
+
 nb::ndarray<nb::numpy, float> aligned(std::size_t rows, std::size_t columns, bool zeroed) {
   if (columns && rows > (std::uint64_t{1} << 56) / columns) throw std::bad_alloc();
   auto block = std::make_unique<FloatBlock>();
@@ -212,6 +228,7 @@ void bind_training(nb::module_& module) {
   module.def("train_forward", run_forward);
   module.def("train_backward", run_backward);
   module.def("train_in_spans", run_spans);
+  module.def("train_product", run_product);
 }
 
 }  // namespace leanlstm

@@ -157,6 +157,18 @@ class CellPasses:
         return -(-width // self._isa.lanes) * self._isa.lanes
 
 
+def product(left: Array, right: Array, threads: int) -> Array:
+    """Of two matrices. One that lies as its transpose is not copied."""
+    isa, (rows, terms), outputs = active_instruction_set(), left.shape, right.shape[1]
+    arrays = {}
+    for name, side in ("left", left), ("right", right):
+        turned = side.flags.f_contiguous and not side.flags.c_contiguous
+        arrays[name + "_t" * turned] = np.require(side.T if turned else side, requirements="CA")
+    out = arrays["out"] = aligned(rows, -(-outputs // isa.lanes) * isa.lanes, zeroed="left_t" in arrays)
+    _native.train_product(isa.name, threads, rows, terms, outputs, arrays)
+    return out[:, :outputs]
+
+
 def chunk_steps(batch: int) -> int:
     return max(LEAST_CHUNK_STEPS, CHUNK_ROWS // batch)
 

@@ -11,6 +11,7 @@ from torch.nn import functional
 
 from leanlstm.core import GRU, LSTM, Kind
 from leanlstm.nn.backends.operators import CellTensors, Steps, operator_cell
+from leanlstm.nn.backends.products import linear
 from leanlstm.pytorch import compat
 from leanlstm.pytorch.factored import product
 from leanlstm.pytorch.patching.replay import gradients_by_replay
@@ -36,7 +37,7 @@ def fused_cell(
     """The outputs, and the last states. `tape` is "full" or "compact"."""
     learns = torch.is_grad_enabled() and any(each.requires_grad for each in (x, *states, *cell.weights()))
     job = FusedCall(cell.kind, steps, reverse, tape if learns else None, cell.projection is not None)
-    x = x if cell.input_down is None else functional.linear(x, cell.input_down)
+    x = x if cell.input_down is None else linear(x, cell.input_down)
     return FusedCell.apply(job, x, states[0], states[-1], *kernel_weights(cell, states[-1]))
 
 

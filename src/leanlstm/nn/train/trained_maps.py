@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from leanlstm.compress.quantise import quantise_like
 from leanlstm.core import Dense, Diagonal, Factor, LinearMap
 from leanlstm.core.arrays import Array
+from leanlstm.nn.backends.products import linear
 from leanlstm.nn.train.quantisation import as_rounded
 from leanlstm.pytorch.weights import to_array, to_tensor
 
@@ -36,7 +36,7 @@ class TrainedMap:
     def applied(self, x: Tensor, bias: Tensor | None, outputs: Tensor | None = None) -> Tensor:
         """With `outputs`, only those are computed."""
         last = as_rounded(_rows(self.tensors[-1], outputs), self.factors[-1])
-        return functional.linear(self._through(x, -1), last, None if bias is None else _rows(bias, outputs))
+        return linear(self._through(x, -1), last, None if bias is None else _rows(bias, outputs))
 
     def pair(self) -> tuple[Tensor, Tensor | None]:
         """The last matrix and, if there are several, the product of those before it."""
@@ -53,7 +53,7 @@ class TrainedMap:
         return replace(self.source, factors=tuple(factors))
 
     def _through(self, x: Tensor, end: int) -> Tensor:
-        return reduce(functional.linear, map(as_rounded, self.tensors[:end], self.factors), x)
+        return reduce(linear, map(as_rounded, self.tensors[:end], self.factors), x)
 
     def _arrays(self) -> list[Array]:
         return [to_array(tensor) for tensor in self.tensors]
@@ -78,7 +78,7 @@ class TrainedBands(TrainedMap):
             chosen, rows, places = np.intersect1d(own, wanted, assume_unique=True, return_indices=True)
             weight = as_rounded(_rows(band, _indices(rows, x)), self.factors[-1])
             own_bias = None if bias is None else _rows(bias, _indices(chosen, x))
-            pieces.append(functional.linear(x[..., :rank], weight, own_bias))
+            pieces.append(linear(x[..., :rank], weight, own_bias))
             order.append(places)
         found = np.concatenate(order)
         return _Permuted.apply(torch.cat(pieces, -1), _indices(np.argsort(found), x), _indices(found, x))
