@@ -54,7 +54,7 @@ LEANLSTM_INLINE void tile(const Product& p, const Panel& panel, Index row, const
       }
     } else {
       decltype(weights(0)) loaded[V];
-      LEANLSTM_UNROLLED(int v = 0; v < V; ++v) loaded[v] = weights(v);
+      LEANLSTM_UNROLLED(int v = 0; v < V; ++v) loaded[v] = R > 1 && V <= 2 ? in_register(weights(v)) : weights(v);
       LEANLSTM_UNROLLED(int r = 0; r < R; ++r) {
         const auto input = Format::input(x + r * x_stride);
         LEANLSTM_UNROLLED(int v = 0; v < V; ++v) sums[chain][r][v] = Format::add(sums[chain][r][v], loaded[v], input);
