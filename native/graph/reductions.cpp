@@ -98,8 +98,27 @@ Tensors running_sum(Planner& p, const Tensors& in) {
   return {out.moved(last, axis)};
 }
 
+// Along the first axis of a dense x, with a row in each lane.
+Tensor softmax_of_columns(Planner& p, const Tensor& x) {
+  const Index count = x.shape[0], width = x.size() / count;
+  const Tensor out = p.make(Type::real, x.shape), pooled = p.make(Type::real, {width});
+  p.emit(out, [=, &kernels = p.kernels, from = x.start, to = out.start, pooled = pooled.start](const Frame& frame) {
+    float *own = frame.at<float>(to), *each = frame.at<float>(pooled);
+    kernels.pool_rows(Elementwise::maximum, {frame.at<float>(from), count, width}, width, each);
+    kernels.elementwise(Elementwise::subtract, {frame.at<float>(from), 1, width}, {each, 1}, count, width, own);
+    kernels.elementwise(Elementwise::exp, {own, 1}, {own, 1}, 1, count * width, own);
+    kernels.pool_rows(Elementwise::add, {own, count, width}, width, each);
+    kernels.elementwise(Elementwise::divide, {own, 1, width}, {each, 1}, count, width, own);
+  });
+  return out;
+}
+
 Tensors softmax(Planner& p, const Tensors& in) {
+  constexpr Index kShortRow = 32, kManyRows = 8;
   const Index axis = in[0].axis(p.value_of(in[1])), last = in[0].rank() - 1, count = in[0].shape[axis];
+  if (0 < count && count < kShortRow && in[0].size() >= kManyRows * count) {
+    return {softmax_of_columns(p, p.dense(in[0].moved(axis, 0))).moved(0, axis)};
+  }
   const Tensor x = p.dense(in[0].moved(axis, last)), out = p.make(Type::real, x.shape);
   p.emit(out, [=, &kernels = p.kernels, size = x.size(), from = x.start, to = out.start](const Frame& frame) {
     for (Index first = 0; first < size; first += count) {
