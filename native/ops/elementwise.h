@@ -15,18 +15,26 @@ LEANLSTM_INLINE Floats read_some(Strided from, Index first, Index count) {
 }
 
 // Apart for each function, or a short row would first pay for the constants of all.
-template <class Function>
+template <int kAtOnce, class Function>
 __attribute__((noinline)) void map_rows(const Strided& first, const Strided& second, Index rows, Index count,
                                         float* out, Function function) {
   Strided a = first, b = second;
   for (; rows > 0; --rows, a.data += rows ? a.row_step : 0, b.data += rows ? b.row_step : 0, out += count) {
     Index at = 0;
+    const auto whole_vectors = [&](const auto& other) __attribute__((always_inline)) {
+      const auto one = [&](Index from) __attribute__((always_inline)) {
+        store(out + from, function(load<Floats>(a.data + from), other(from)));
+      };
+      for (; kAtOnce > 1 && at + kAtOnce * kLanes <= count; at += kAtOnce * kLanes) {
+        LEANLSTM_UNROLLED(int v = 0; v < kAtOnce; ++v) one(at + v * kLanes);
+      }
+      for (; at + kLanes <= count; at += kLanes) one(at);
+    };
     if (a.step == 1 && b.step == 1) {
-      for (; at + kLanes <= count; at += kLanes)
-        store(out + at, function(load<Floats>(a.data + at), load<Floats>(b.data + at)));
+      whole_vectors([&](Index from) { return load<Floats>(b.data + from); });
     } else if (a.step == 1 && b.step == 0) {
       const Floats same = splat(*b.data);
-      for (; at + kLanes <= count; at += kLanes) store(out + at, function(load<Floats>(a.data + at), same));
+      whole_vectors([same](Index) { return same; });
     }
     for (; at < count; at += kLanes) {
       const Index some = lesser(kLanes, count - at);
@@ -75,9 +83,10 @@ LEANLSTM_INLINE Floats maximum(Floats a, Floats b) { return b != b ? b : at_leas
 LEANLSTM_INLINE Floats minimum(Floats a, Floats b) { return b != b ? b : at_most(a, b); }
 
 void elementwise(Elementwise op, const Strided& first, const Strided& second, Index rows, Index count, float* out) {
-#define LEANLSTM_CASE(name, expression) \
-  case Elementwise::name:               \
-    return map_rows(first, second, rows, count, out, [](Floats a, [[maybe_unused]] Floats b) { return expression; })
+#define LEANLSTM_CASE(name, expression)                                    \
+  case Elementwise::name:                                                  \
+    return map_rows<Elementwise::name <= Elementwise::leaky_relu ? 4 : 1>( \
+        first, second, rows, count, out, [](Floats a, [[maybe_unused]] Floats b) { return expression; })
   switch (op) {
     LEANLSTM_CASE(add, a + b);
     LEANLSTM_CASE(subtract, a - b);

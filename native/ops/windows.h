@@ -74,6 +74,12 @@ void copy_windows(const WindowRun& given, Index taps) {
     }
     const Index count = (number - first) * run.channels, whole = count / kLanes * kLanes;
     float* out = run.out + first * run.channels;
+    if (x && count < kLanes) {  // as in the first layer of most models
+      for (Index left = run.pixels; left > 0; --left, out += run.out_stride, x += left ? run.step : 0) {
+        store(out, load_first(x, count));
+      }
+      continue;
+    }
     for (Index pixel = 0; pixel < run.pixels; ++pixel, out += run.out_stride) {
       const float* from = x ? x + pixel * run.step : nullptr;
       for (Index at = 0; !x && at < count; at += kLanes) store(out + at, Floats{});
