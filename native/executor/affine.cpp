@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "executor/short_copies.h"
 #include "executor/workspace.h"
 
 namespace leanlstm {
@@ -124,7 +125,7 @@ void AffineRunner::write(const Affine& affine, const float* bias, Index rows, In
   const Index column = direct_end * panel_width;
   chains_.finish(direct_end, end_panel, false, {bias}, last_panel_.data(), panel_width);
   for (Index row = 0; row < rows; ++row) {
-    std::copy_n(last_panel_.data() + row * panel_width + column, outputs - column, out + row * stride + column);
+    copy_every(1, last_panel_.data() + row * panel_width + column, outputs - column, out + row * stride + column);
   }
 }
 

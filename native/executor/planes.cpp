@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "executor/short_copies.h"
 #include "executor/workspace.h"
 
 namespace leanlstm {
@@ -11,25 +12,6 @@ constexpr Index kLeastPixels = 64, kLeastRowWork = 16, kFewOutputs = 8, kChunkFl
 constexpr Index kMostStep = 4;
 
 Index reach_of(const Sweep& sweep) { return (sweep.size - 1) * sweep.dilation / sweep.step; }
-
-// Rows are too short for a call of the library to pay.
-float* copy_every(Index step, const float* from, Index count, float* to) {
-  using Four = float __attribute__((vector_size(16), aligned(4), may_alias));
-  constexpr Index kLongRow = 128;
-  if (step == 1 && count >= kLongRow) return std::copy_n(from, count, to);
-  if (step > 2 || count < 4) {
-    for (Index at = 0; at < count; ++at) to[at] = from[step * at];
-    return to + count;
-  }
-  const auto read = [&](Index at) { return *reinterpret_cast<const Four*>(from + at); };
-  const auto copy = [&](Index at) {
-    Four four = read(step * at);
-    if (step == 2) four = Four{four[0], four[2], read(2 * at + 3)[1], read(2 * at + 3)[3]};
-    *reinterpret_cast<Four*>(to + at) = four;
-  };
-  for (Index at = 0; at < count - 4; at += 4) copy(at);
-  return copy(count - 4), to + count;
-}
 
 // Where windows have no width and rows follow each other, a plane is one long row.
 Windows with_rows_joined(Windows windows) {

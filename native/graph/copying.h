@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "executor/short_copies.h"
 #include "graph/tensor.h"
 
 namespace leanlstm {
@@ -24,7 +25,7 @@ class Copy {
     } else if (runs_.steps[1] != 1 || (step != 0 && step != 1)) {
       runs_.each_value([&](auto at) { out[at[1]] = in[at[0]]; });
     } else if (step) {
-      runs_.each([&](auto at) { std::copy_n(in + at[0], length, out + at[1]); });
+      runs_.each([&](auto at) { copy_run(in + at[0], out + at[1]); });
     } else {
       runs_.each([&](auto at) { std::fill_n(out + at[1], length, in[at[0]]); });
     }
@@ -37,12 +38,15 @@ class Copy {
     return Runs<2>({&source, &target});
   }
 
+  void copy_run(const Whole* in, Whole* out) const { std::copy_n(in, runs_.length, out); }
+  void copy_run(const float* in, float* out) const { copy_every(1, in, runs_.length, out); }
+
   void transpose(const Whole*, Whole*) const {}
 
   // In squares of four, which every vector unit can shuffle, and in narrow strips, whose cache lines are used up before
   // others take their sets.
   void transpose(const float* in, float* out) const {
-    using Four = float __attribute__((vector_size(16), aligned(4), may_alias));
+    using Four = FourFloats;
     constexpr Index kBand = 512;
     const Index rows = across_.count, columns = runs_.length, from = runs_.steps[0], to = across_.strides[1];
     const Index high = rows / 4 * 4, wide = columns / 4 * 4, strip = rows > columns ? 8 : 16;
@@ -66,8 +70,11 @@ class Copy {
         }
       }
     }
-    for (Index row = wide < columns ? 0 : high; row < rows; ++row) {
-      for (Index at = row < high ? wide : 0; at < columns; ++at) out[row * to + at] = in[at * from + row];
+    for (Index at = wide; at < columns; ++at) {
+      for (Index row = 0; row < high; ++row) out[row * to + at] = in[at * from + row];
+    }
+    for (Index row = high; row < rows; ++row) {
+      for (Index at = 0; at < columns; ++at) out[row * to + at] = in[at * from + row];
     }
   }
 
