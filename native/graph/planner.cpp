@@ -68,6 +68,7 @@ Plan Planner::plan(const Graph& graph, const Block& body, const std::vector<Runn
   Planner planner(graph, parts, kernels, answers);
   for (const Node& node : body.nodes) {
     if (node.op->has_part || node.op->branches()) planner.last_layer_ = &node;
+    if (node.op->name == std::string_view("reshape")) planner.last_layer_ = nullptr;  // which may want any order
   }
   for (std::size_t at = 0; at < graph.inputs.size(); ++at) {
     const Port& port = graph.inputs[at];
