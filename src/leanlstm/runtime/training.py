@@ -163,7 +163,7 @@ def product(left: Array, right: Array, threads: int) -> Array:
     arrays = {}
     for name, side in ("left", left), ("right", right):
         turned = side.flags.f_contiguous and not side.flags.c_contiguous
-        arrays[name + "_t" * turned] = np.require(side.T if turned else side, requirements="CA")
+        arrays[name + "_t" * turned] = np.require(side.T if turned else side, requirements=["C", "A"])
     out = arrays["out"] = aligned(rows, -(-outputs // isa.lanes) * isa.lanes, zeroed="left_t" in arrays)
     _native.train_product(isa.name, threads, rows, terms, outputs, arrays)
     return out[:, :outputs]
