@@ -200,7 +200,7 @@ struct TrainingKernels {
   void (*retreat)(float* factors, Index width, const float* dh, float* dc);
 };
 
-// Those of one input ignore the second.
+// Those of one input, from sigmoid on, ignore the second.
 enum class Elementwise {
   add,
   subtract,
@@ -214,7 +214,8 @@ enum class Elementwise {
   exp,
   sqrt,
   log,
-  erf
+  erf,
+  elu
 };
 
 // Values that lie `step` apart, in rows that lie `row_step` apart. A step of 0 repeats one.

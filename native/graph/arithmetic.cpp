@@ -149,6 +149,7 @@ Operators arithmetic_operators() {
           {"sqrt", "f", in_kernel<Elementwise::sqrt>},
           {"log", "f", in_kernel<Elementwise::log>},
           {"erf", "f", in_kernel<Elementwise::erf>},
+          {"elu", "f", in_kernel<Elementwise::elu>},
           {"sin", "f", in_libm<sinf>},
           {"cos", "f", in_libm<cosf>},
           {"floor", "f", in_libm<floorf>},

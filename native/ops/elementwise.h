@@ -14,7 +14,8 @@ LEANLSTM_INLINE Floats read_some(Strided from, Index first, Index count) {
   return values;
 }
 
-// Apart for each function, or a short row would first pay for the constants of all.
+// Apart for each function, or a short row would first pay for the constants of all. A cheap one takes several vectors
+// at once, or the loop would cost as much as the work.
 template <int kAtOnce, class Function>
 __attribute__((noinline)) void map_rows(const Strided& first, const Strided& second, Index rows, Index count,
                                         float* out, Function function) {
@@ -72,6 +73,12 @@ LEANLSTM_INLINE Floats error_function(Floats x) {
   return size < 0.5f ? x * 1.12837917f * polynomial(Abreast<1>{x * x}, kSeries).at[0] : x < 0 ? -far : far;
 }
 
+// e^x - 1 below zero. Near zero that takes its power series, as the difference would lose digits.
+LEANLSTM_INLINE Floats exponential_linear(Floats x) {
+  constexpr float kSeries[] = {1 / 720.f, 1 / 120.f, 1 / 24.f, 1 / 6.f, 0.5f, 1};
+  return x < -0.25f ? exponential(x) - 1 : x < 0 ? x * polynomial(Abreast<1>{x}, kSeries).at[0] : x;
+}
+
 // The compiler makes one instruction of it, as kernels are built with -fno-math-errno.
 LEANLSTM_INLINE Floats square_root(Floats x) {
   LEANLSTM_UNROLLED(int lane = 0; lane < kLanes; ++lane) x[lane] = __builtin_sqrtf(x[lane]);
@@ -83,10 +90,11 @@ LEANLSTM_INLINE Floats maximum(Floats a, Floats b) { return b != b ? b : at_leas
 LEANLSTM_INLINE Floats minimum(Floats a, Floats b) { return b != b ? b : at_most(a, b); }
 
 void elementwise(Elementwise op, const Strided& first, const Strided& second, Index rows, Index count, float* out) {
-#define LEANLSTM_CASE(name, expression)                                    \
-  case Elementwise::name:                                                  \
-    return map_rows<Elementwise::name <= Elementwise::leaky_relu ? 4 : 1>( \
-        first, second, rows, count, out, [](Floats a, [[maybe_unused]] Floats b) { return expression; })
+#define LEANLSTM_CASE(name, expression)                     \
+  case Elementwise::name:                                   \
+    return map_rows <                                       \
+           Elementwise::name<Elementwise::sigmoid ? 4 : 1>( \
+               first, second, rows, count, out, [](Floats a, [[maybe_unused]] Floats b) { return expression; })
   switch (op) {
     LEANLSTM_CASE(add, a + b);
     LEANLSTM_CASE(subtract, a - b);
@@ -101,6 +109,7 @@ void elementwise(Elementwise op, const Strided& first, const Strided& second, In
     LEANLSTM_CASE(sqrt, square_root(a));
     LEANLSTM_CASE(log, natural_log(a));
     LEANLSTM_CASE(erf, error_function(a));
+    LEANLSTM_CASE(elu, exponential_linear(a));
   }
 #undef LEANLSTM_CASE
 }

@@ -29,7 +29,21 @@ def real(*shape):
 
 
 X, IMAGE, WINDOW, PADS = real(3, 4, 5), real(2, 6, 7, 3), [[2, 1, 2], [3, 2, 1]], [1, -1, 2, 1]
-UNARY = ("sigmoid", "tanh", "exp", "sqrt", "log", "erf", "sin", "cos", "floor", "to_float", "to_int64", "to_int32")
+UNARY = (
+    "sigmoid",
+    "tanh",
+    "exp",
+    "sqrt",
+    "log",
+    "erf",
+    "elu",
+    "sin",
+    "cos",
+    "floor",
+    "to_float",
+    "to_int64",
+    "to_int32",
+)
 BINARY = "add subtract multiply divide maximum minimum leaky_relu atan2 power equal less"
 CALLS = [
     *((op, X) for op in (*UNARY, "shape", "size")),

@@ -51,7 +51,7 @@ def normalised(g: GraphBuilder, x: int, axes: list[int], epsilon: float) -> int:
 
 
 def elu(g: GraphBuilder, x: int, alpha: float) -> int:
-    return g("add", g("maximum", x, 0.0), g("multiply", expm1(g, g("minimum", x, 0.0)), float(alpha)))
+    return g("elu", x) if alpha == 1 else g("leaky_relu", g("elu", x), float(alpha))
 
 
 def gelu(g: GraphBuilder, x: int) -> int:

@@ -274,6 +274,7 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "exp": np.exp,
     "sqrt": np.sqrt,
     "log": np.log,
+    "elu": lambda x: np.where(x < 0, np.expm1(np.minimum(x, 0)), x),
     "erf": np.vectorize(math.erf, [float]),
     "sin": np.sin,
     "cos": np.cos,

@@ -135,7 +135,7 @@ def _matmul(a: Any, b: Any) -> list[Size]:
     return [*_broadcast(a.shape[:-2], b.shape[:-2]), *a.shape[-2:-1], *b.shape[1:][-1:]]
 
 
-UNARY = "sigmoid tanh exp sqrt log erf sin cos floor to_float to_int64 to_int32"
+UNARY = "sigmoid tanh exp sqrt log erf elu sin cos floor to_float to_int64 to_int32"
 BROADCAST = "add subtract multiply divide maximum minimum leaky_relu atan2 power equal less where"
 ELEMENTWISE = frozenset(f"{UNARY} {BROADCAST}".split())
 UNCHANGED = f"{UNARY} softmax hold put_along require put_at running_sum"

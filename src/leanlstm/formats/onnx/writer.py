@@ -27,7 +27,7 @@ ALIKE = {  # with the same inputs
         name: name.capitalize()
         for name in ("shape", "size", "expand", "slice", "add", "sigmoid", "tanh", "exp", "sqrt")
     },
-    **{name: name.capitalize() for name in ("log", "erf", "sin", "cos", "floor", "squeeze", "unsqueeze", "pad")},
+    **{name: name.capitalize() for name in ("log", "erf", "elu", "sin", "cos", "floor", "squeeze", "unsqueeze", "pad")},
     **{"subtract": "Sub", "multiply": "Mul", "divide": "Div", "maximum": "Max", "minimum": "Min"},
     **{"power": "Pow", "matmul": "MatMul", "running_sum": "CumSum", "take_at": "GatherND", "put_at": "ScatterND"},
     **{"sum": "ReduceSum", "mean": "ReduceMean", "largest": "ReduceMax", "product": "ReduceProd"},

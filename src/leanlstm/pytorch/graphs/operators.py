@@ -131,6 +131,7 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "concatenate": lambda axis, *pieces: torch.cat(pieces, axis.item()),
     "pad": _pad,
     "gather": _gather,
+    "elu": torch.nn.functional.elu,
     "leaky_relu": lambda x, slope: torch.where(x < 0, x * slope, x),
     "sqrt": partial(_steep, torch.sqrt),
     "log": partial(_steep, torch.log),
