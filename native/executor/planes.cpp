@@ -10,6 +10,8 @@ namespace {
 
 constexpr Index kLeastPixels = 64, kLeastRowWork = 16, kFewOutputs = 8, kChunkFloats = 1 << 14, kMostChunk = 2048;
 constexpr Index kMostStep = 4;
+// In multiply-adds of whole vectors: what turning one value costs, and the work for each beyond which rows win anyway.
+constexpr Index kTurn = 3, kHeavy = 16;
 
 Index reach_of(const Sweep& sweep) { return (sweep.size - 1) * sweep.dilation / sweep.step; }
 
@@ -28,13 +30,21 @@ Windows with_rows_joined(Windows windows) {
 }  // namespace
 
 // A layer that widens is left to turn the image for later ones, while that is still small.
-bool PlaneConvolution::gains(const Windows& windows, Index groups, Index outputs, bool is_last) {
+bool PlaneConvolution::gains(const Windows& windows, Index lanes, Index groups, Index outputs, bool is_last) {
   const Sweep &down = windows.down, &across = windows.across;
-  const Index pixels = down.count * across.count;
+  const Index pixels = down.count * across.count, turned = windows.channels + is_last * outputs;
+  const bool fills_panels = groups == 1 && outputs >= kPanelVectors * lanes;
+  if (fills_panels && windows.taps() * windows.channels * outputs >= kHeavy * lanes * turned) return false;
   return across.stride == 1 && std::max(across.step, down.step) <= kMostStep && pixels >= kLeastPixels &&
          4 * reach_of(across) <= across.count && reach_of(down) <= down.count &&
          with_rows_joined(windows).across.count * (outputs / groups) >= kLeastRowWork &&
          (is_last || outputs <= groups * windows.channels || outputs < groups * kFewOutputs);
+}
+
+// As rows, each tap of a value takes about two of those multiply-adds, however few of the lanes have an output.
+bool PlaneConvolution::is_worth_turning(const Windows& windows, Index lanes, Index outputs) {
+  return 2 * outputs <= lanes &&
+         windows.taps() * (2 * lanes - outputs) > kTurn * lanes * windows.down.step * windows.across.step;
 }
 
 PlaneConvolution::PlaneConvolution(const Kernels& kernels, Index threads, const Windows& windows, Index channel_stride,

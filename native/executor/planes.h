@@ -10,7 +10,9 @@ namespace leanlstm {
 class PlaneConvolution {
  public:
   // Whether it suits these windows of so many channels, and beats turning the image. No layer follows the last.
-  static bool gains(const Windows& windows, Index groups, Index outputs, bool is_last);
+  static bool gains(const Windows& windows, Index lanes, Index groups, Index outputs, bool is_last);
+  // Whether a group has so few outputs that an image with its channels last had better be given planes.
+  static bool is_worth_turning(const Windows& windows, Index lanes, Index outputs);
 
   // `windows` has one group's channels, which lie `channel_stride` apart.
   PlaneConvolution(const Kernels& kernels, Index threads, const Windows& windows, Index channel_stride, Index groups,

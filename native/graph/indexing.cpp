@@ -75,10 +75,12 @@ Tensors gather(Planner& p, const Tensors& in) {
   p.emit(picked, [=, &label = p.node().label, picks = ids.size(), x = x.start, ids = ids.start,
                   to = picked.start](const Frame& frame) {
     const Whole* id = frame.at<Whole>(ids);
+    const char* from = frame.at<char>(x);
     char* out = frame.at<char>(to);
     for (Index table = 0; table < outer; ++table) {
       for (Index at = 0; at < picks; ++at, out += bytes) {
-        std::memcpy(out, frame.at<char>(x) + (table * count + row_with_id(id[at], count, label)) * bytes, bytes);
+        const char* row = from + (table * count + row_with_id(id[at], count, label)) * bytes;
+        bytes == sizeof(float) ? std::memcpy(out, row, sizeof(float)) : std::memcpy(out, row, bytes);  // one is inlined
       }
     }
   });

@@ -61,9 +61,20 @@ Tensors convolve(Planner& p, const Tensors& in) {
   if (channels % groups || channels * taps != affine.inputs)
     refuse("it takes ", affine.inputs / taps, " channels, not ", in[0].shape);
   const auto winograd = Winograd::of(affine, as_given.windows);
-  if (!winograd && affine.is_dense_float32() &&
-      PlaneConvolution::gains(as_given.windows, groups, outputs, p.is_last_layer())) {
-    return {in_planes(p, as_given, groups, outputs, [&affine](const Frame&) -> const Affine& { return affine; })};
+  if (!winograd && affine.is_dense_float32()) {
+    const auto gains = [&](const Planned& each) {
+      return PlaneConvolution::gains(each.windows, p.kernels.lanes, groups, outputs, p.is_last_layer());
+    };
+    const auto weights = [&affine](const Frame&) -> const Affine& { return affine; };
+    if (gains(as_given)) return {in_planes(p, as_given, groups, outputs, weights)};
+    const Index last = in[0].rank() - 1;
+    Tensor turned = in[0].moved(last, 1);
+    turned.strides = dense_strides(turned.shape);
+    if (PlaneConvolution::is_worth_turning(as_given.windows, p.kernels.lanes, outputs / groups) &&
+        gains(planned(p, turned.moved(1, last), in, groups))) {
+      turned = p.dense(in[0].moved(last, 1));
+      return {in_planes(p, planned(p, turned.moved(1, last), in, groups), groups, outputs, weights)};
+    }
   }
   auto [windows, x, shape] =
       in[0].has_adjacent_features() || channels == groups ? as_given : planned(p, p.dense(in[0]), in, groups);
@@ -98,7 +109,7 @@ Tensors pool(Planner& p, const Tensors& in) {
     weights = p.dense(in[3]).start;
     Planned each = as_given;
     each.windows.channels = 1;
-    if (copies == 1 && PlaneConvolution::gains(each.windows, channels, channels, false)) {
+    if (copies == 1 && PlaneConvolution::gains(each.windows, p.kernels.lanes, channels, channels, false)) {
       return {in_planes(p, each, channels, channels, [=](const Frame& frame) {
         return Filter{frame.at<float>(weights), bias.buffer < 0 ? nullptr : frame.at<float>(bias), channels};
       })};
