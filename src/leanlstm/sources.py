@@ -18,7 +18,7 @@ from leanlstm.core.provenance import NOTE, Record
 from leanlstm.formats import nam
 from leanlstm.formats.file_kinds import Kind, kind_of_file
 from leanlstm.graph import Graph
-from leanlstm.graph.passes import simplified, with_fast_loops
+from leanlstm.graph.passes import simplified, with_settled_parts
 from leanlstm.runtime import PackedNetwork, model_file
 from leanlstm.runtime.model import PackedModel
 
@@ -55,7 +55,7 @@ def graph_of(
 
         graph, kept, sample = checked_graph(source, sample, dynamic_shapes)
     if not isinstance(source, PackedModel):
-        graph = simplified(with_fast_loops(graph))
+        graph = simplified(with_settled_parts(graph))
     if is_auto:
         return with_state(graph, _feeds(graph, sample), kept)
     return graph, {**(state or {}), **kept}

@@ -9,7 +9,7 @@ from random_graphs import AXIS, PORTS, N, feeds_of, finished, linear, random_loo
 import leanlstm
 from leanlstm.graph import Port, layers, reference
 from leanlstm.graph.builder import GraphBuilder
-from leanlstm.graph.passes import FOR_LOOPS, simplified, with_fast_loops
+from leanlstm.graph.passes import FOR_LOOPS, simplified, with_settled_parts
 from leanlstm.graph.passes.fuse_cells import fuse_cells
 from leanlstm.runtime import PackedGraph
 from leanlstm.runtime.model import PackedModel
@@ -22,7 +22,7 @@ def assert_alike(graphs, feeds):
             np.testing.assert_allclose(ours, theirs, 2e-3, 2e-4, strict=True)
 
 
-@pytest.mark.parametrize("simplify", [*FOR_LOOPS, with_fast_loops])
+@pytest.mark.parametrize("simplify", [*FOR_LOOPS, with_settled_parts])
 def test_random_loops_keep_their_outputs(simplify, rng):
     for _ in range(40):
         graph = random_loop(rng)
@@ -72,7 +72,7 @@ def test_a_cell_becomes_its_layer_only_if_it_does_the_same(kind, masking, rng):
 
     firsts = [2, g("tanh", 2)][: 1 + (kind in ("lstm", "coupled"))]
     graph = finished(g, g.scan(layers.sizes(g, 0, 0, 1), firsts, [0, 1], body))
-    fast = with_fast_loops(graph)
+    fast = with_settled_parts(graph)
     found = [fast.parts[node.part].kind.name for node in fast.body.walk() if node.op == "recurrent"]
     assert found == ([] if masking == "forgetting" else [kind.replace("coupled", "lstm")])
     for steps in 1, 9:

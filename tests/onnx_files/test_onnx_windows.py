@@ -9,7 +9,7 @@ from onnx_cases import assert_same, noise
 
 from leanlstm import Recipe, _native
 from leanlstm.compress import rewrite_part
-from leanlstm.formats.onnx.importer import import_graph
+from leanlstm.formats.onnx.importer import Importer, import_graph
 from leanlstm.formats.onnx.reading import read_model
 from leanlstm.graph import reference
 from leanlstm.graph.passes import simplified
@@ -108,3 +108,57 @@ def test_planes_take_strides(strides, size, group, pads):
     options = {"strides": strides, "group": group, "pads": pads, "dilations": [1, size // 2 + 1]}
     graph, feeds, expected = one_convolution(6, 6, (2, 71, 163), size, **options)
     assert_same(PackedGraph.of(graph).run(feeds), expected, 1e-5)
+
+
+@pytest.mark.parametrize(("outputs", "groups"), [(1, 1), (2, 1), (4, 2), (7, 1)])
+def test_few_outputs_of_an_image_with_its_channels_last(outputs, groups, isa):
+    g, feeds = Drawn(), {"x": noise(2, 21, 45, 6)}
+    weights = matrix(outputs, 6 // groups, 3, 5), noise(outputs)
+    y = g("Conv", g("Transpose", "x", perm=[0, 3, 1, 2]), *weights, pads=[1, 2, 0, 3], group=groups)
+    model, expected = finished(g, feeds, [y])
+    assert_as_expected(import_graph(read_model(model), {}), feeds, expected)
+
+
+@pytest.mark.parametrize("shape", [(2, 3, 50), (1, 31, 9), (9, 1, 1), (1, 32, 40)])
+@pytest.mark.parametrize("axis", [0, 1, 2])
+def test_softmax_of_short_and_long_rows(shape, axis, isa):
+    g, feeds = Drawn(), {"x": 30 * noise(*shape)}
+    model, expected = finished(g, feeds, [g("Softmax", "x", axis=axis)])
+    assert_as_expected(import_graph(read_model(model), {}), feeds, expected)
+
+
+def upsampled_convolution(rng, scales, sizes, pads, **resizing):
+    g, feeds = Drawn(), {"x": noise(2, 3, *rng.integers(7, 12, len(sizes)))}
+    y = g("Resize", "x", "", np.float32(scales), **resizing)
+    y = g("Conv", y, matrix(5, 3 * int(scales[1]), *sizes), noise(5), pads=pads)
+    model, expected = finished(g, feeds, [y])
+    importer = Importer(read_model(model), {})
+    assert_as_expected(graph := importer.graph(), feeds, expected)
+    is_folded = "gather" not in [node.op for node in graph.body.walk()]
+    assert (importer.rearranged, not importer.linear_nodes) == ({*graph.parts} if is_folded else set(), is_folded)
+    return is_folded
+
+
+def test_an_upsampling_is_folded_into_the_convolution_after_it(rng):
+    spellings = [{}, {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}]
+    for at in range(60):
+        scales = [[2], [3], [8], [1, 2], [2, 2], [3, 1]][at % 6]
+        sizes = rng.choice([1, 2, 4, 5, 7], len(scales)).tolist()
+        pads = [int(rng.integers(size)) for size in sizes * 2]
+        assert upsampled_convolution(rng, [1, 1, *scales], sizes, pads, **spellings[at // 6 % 2])
+
+
+@pytest.mark.parametrize(
+    ("scales", "sizes", "pads", "resizing"),
+    [
+        ([1, 1, 1.5], [3], [1, 1], {}),
+        ([1, 1, 2], [3], [1, 1], {"nearest_mode": "floor"}),
+        ([1, 1, 2], [3], [1, 1], {"mode": "linear"}),
+        ([1, 1, 2], [3], [3, 0], {}),
+        ([1, 2, 2], [3], [1, 1], {}),
+        ([1, 1, 9], [3], [1, 1], {}),
+        ([1, 1, 2, 2], [3, 3], [1] * 4, {}),
+    ],
+)
+def test_other_upsamplings_stay(scales, sizes, pads, resizing, rng):
+    assert not upsampled_convolution(rng, scales, sizes, pads, **resizing)

@@ -15,6 +15,12 @@ def nearest(g: GraphBuilder, x: int, axis: int, places: int) -> int:
     return g("gather", x, g("maximum", g("minimum", g("to_int64", places), last), [0]), np.array(axis))
 
 
+def repeated(g: GraphBuilder, x: int, axis: int, count: int) -> int:
+    """With each place of that axis so many times, in the form that `fold_repeats` knows."""
+    places = g("count_to", g("multiply", sizes(g, x, axis, axis + 1), [count]))
+    return x if count == 1 else g("gather", x, g("divide", places, [count]), np.array(axis))
+
+
 def interpolated(g: GraphBuilder, x: int, axis: int, rank: int, places: int) -> int:
     """Likewise, in a line between the two neighbours of each place."""
     low = g("floor", places)

@@ -142,6 +142,9 @@ def _pads(g: GraphBuilder, x: int, axis: int, window: Window) -> int:
     _require_sound(window)
     if not (isinstance(window.pads, str) or window.overhangs):
         return g.constant(list(window.pads))
+    if isinstance(window.pads, str) and window.stride == 1:
+        pads = [(window.span - 1) // 2, window.span // 2]
+        return g.constant(pads if window.pads == "end" else pads[::-1])
     steps, stride = sizes(g, x, axis, axis + 1), [window.stride]
 
     def rounded_down(place: int) -> int:

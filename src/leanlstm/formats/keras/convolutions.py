@@ -9,7 +9,7 @@ import numpy as np
 from leanlstm.formats.keras.activations import activated
 from leanlstm.formats.keras.flows import Flow, Sizes, Translator, Use
 from leanlstm.formats.keras.settings import UnsupportedError
-from leanlstm.graph import layers, windows
+from leanlstm.graph import layers, signals, windows
 from leanlstm.graph.windows import Window
 
 LAST = "channels_last"
@@ -117,10 +117,10 @@ def _upsampling(
 ) -> Flow:
     _require_layout(count, use, data_format)
     use.require("interpolation", interpolation, "nearest")
-    g, sizes = use.g, np.broadcast_to(size, count).tolist()
-    spread = g("unsqueeze", use.real, list(range(2, 2 * count + 1, 2)))
-    spread = g("expand", spread, [1, *(each for size in sizes for each in (1, size)), 1])
-    return Flow(g("reshape", spread, g("multiply", g("shape", use.real), [1, *sizes, 1]), [1]), count + 2)
+    x = use.real
+    for axis, copies in enumerate(np.broadcast_to(size, count).tolist(), 1):
+        x = signals.repeated(use.g, x, axis, copies)
+    return Flow(x, count + 2)
 
 
 def _layers(count: int) -> dict[str, Translator]:

@@ -14,7 +14,7 @@ from leanlstm.formats.onnx.graphs import attributes, fed, fixed_sizes, initializ
 from leanlstm.formats.onnx.translations import DTYPES, TRANSLATIONS, Translation, array_of, dtype_of
 from leanlstm.graph import Graph, Port, layers
 from leanlstm.graph.builder import GraphBuilder
-from leanlstm.graph.passes import with_fast_loops
+from leanlstm.graph.passes import with_settled_parts
 from leanlstm.runtime.onnx_slot import DOMAIN
 
 WITH_WEIGHTS = ("MatMul", "Gemm", "Conv")
@@ -55,7 +55,11 @@ class Importer:
 
     def graph(self) -> Graph:
         results = self._block(self._model.graph)
-        return with_fast_loops(self._builder.finish(list(map(port_of, self._model.graph.outputs)), results))
+        graph = with_settled_parts(read := self._builder.finish(list(map(port_of, self._model.graph.outputs)), results))
+        changed = {name for name, part in graph.parts.items() if read.parts.get(name, part) is not part}
+        self.linear_nodes = {key: each for key, each in self.linear_nodes.items() if each[0] not in changed}
+        self.rearranged |= changed
+        return graph
 
     def obstacles(self, types: Mapping[str | None, ir.DataType | None]) -> dict[int, str | None]:
         """For each node of the outermost graph that is not constant, by its place: why the engine cannot run it.

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from leanlstm.graph.passes.count_steps import count_steps
 from leanlstm.graph.passes.fold_norms import fold_norms
 from leanlstm.graph.passes.fold_pads import fold_pads
+from leanlstm.graph.passes.fold_repeats import fold_repeats
 from leanlstm.graph.passes.fuse_cells import fuse_cells
 from leanlstm.graph.passes.gather_slices import gather_slices
 from leanlstm.graph.passes.join_steps import join_steps
@@ -19,9 +20,10 @@ KEEPING_PARTS = (merge_transposes, fold_pads)
 PASSES = (*KEEPING_PARTS, fold_norms, fuse_cells)
 
 
-def with_fast_loops(graph: Graph) -> Graph:
-    """Those passes make parts of their own, so they come before anything that names parts."""
-    return simplified(graph, FOR_LOOPS) if any(node.op in LOOPS for node in graph.body.walk()) else graph
+def with_settled_parts(graph: Graph) -> Graph:
+    """These passes make or reshape parts, so they come before anything that names parts."""
+    has_loops = any(node.op in LOOPS for node in graph.body.walk())
+    return fold_repeats(simplified(graph, FOR_LOOPS) if has_loops else graph)
 
 
 def simplified(graph: Graph, passes: Sequence[Callable[[Graph], Graph]] = PASSES) -> Graph:

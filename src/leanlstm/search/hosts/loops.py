@@ -13,7 +13,7 @@ from leanlstm.calls.ways import OtherWays
 from leanlstm.core import Part
 from leanlstm.core.arrays import Array
 from leanlstm.graph import Graph
-from leanlstm.graph.passes import simplified, with_fast_loops
+from leanlstm.graph.passes import simplified, with_settled_parts
 from leanlstm.graph.structure import LOOPS
 from leanlstm.machine import changing
 from leanlstm.pytorch import samples
@@ -97,7 +97,7 @@ class LoopHost(ModuleHost):
         capture, graph = captured(self.model.module, given.arguments if given else positional, self._dynamic_shapes)
         if not capture.unrolling.seen and not any(node.op in LOOPS for node in graph.body.walk()):
             survey(self._original).require_lstm()
-        graph = simplified(with_fast_loops(graph))
+        graph = simplified(with_settled_parts(graph))
         whole = PackedModel(PackedGraph.of(graph, threads=self._threads), capture.state, self._threads)
         self._engine = ModelHost(whole, call=lambda *_: None, training=self._training)
         self.parts, self.free_embeddings = self._engine.parts, self._engine.free_embeddings

@@ -9,7 +9,7 @@ from leanlstm.calls.tapping import noting_values
 from leanlstm.core import Part
 from leanlstm.core.arrays import Array
 from leanlstm.graph import Graph
-from leanlstm.graph.passes import with_fast_loops
+from leanlstm.graph.passes import with_settled_parts
 from leanlstm.machine import changing
 from leanlstm.runtime import PackedGraph
 from leanlstm.runtime.model import PackedModel
@@ -43,7 +43,7 @@ class WholeModel:
         return values
 
     def call_with(self, parts: Mapping[str, Part]) -> Callable[[], object]:
-        graph, packed = with_fast_loops(self.graph.with_parts(parts)), self._engine.parts
+        graph, packed = with_settled_parts(self.graph.with_parts(parts)), self._engine.parts
         same = {name: each for name, each in packed.items() if graph.parts.get(name) is self.graph.parts[name]}
         feeds = {name: array.copy() for name, array in self._feeds.items()}
         return changing(partial(PackedGraph.of(graph, same, threads=self._threads).run, feeds), feeds.values())

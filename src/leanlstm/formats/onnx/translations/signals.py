@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from itertools import product
 
 import numpy as np
 
@@ -16,7 +17,8 @@ def _resize(t: Translation) -> int:
         t.attribute("mode", "nearest"),
         t.attribute("nearest_mode", "floor" if is_old else "round_prefer_floor"),
     )
-    source = _SOURCES[t.attribute("coordinate_transformation_mode", "asymmetric" if is_old else "half_pixel")]
+    coordinates = t.attribute("coordinate_transformation_mode", "asymmetric" if is_old else "half_pixel")
+    source = _SOURCES[coordinates]
     for key in ("cubic_coeff_a", "extrapolation_value", "exclude_outside"):  # none matters in these modes
         t.attribute(key)
     if mode not in ("nearest", "linear") or t.attribute("antialias", 0) or not g.is_real(t[0]):
@@ -30,8 +32,12 @@ def _resize(t: Translation) -> int:
     count = g.shape(scales if wanted is None and scales is not None else t[3])[0]
     rank, x = count if axes is None and isinstance(count, int) else g.rank(t[0]), t[0]
     for at, axis in enumerate(each % rank for each in axes or range(rank)):
-        before = t("to_float", t.layer(layers.sizes, x, axis, axis + 1))
         given = t("slice", scales if wanted is None else t("to_float", wanted), [at], [at + 1], None, None)
+        copies = (wanted is None and g.values[given].scalar) or 0.0
+        if copies >= 1 and copies.is_integer() and mode == "nearest" and (coordinates, rounding) in _REPEATING:
+            x = t.layer(signals.repeated, x, axis, int(copies))
+            continue
+        before = t("to_float", t.layer(layers.sizes, x, axis, axis + 1))
         scale, after = (
             (given, t("floor", t("multiply", before, given))) if wanted is None else (t("divide", given, before), given)
         )
@@ -61,6 +67,10 @@ _SOURCES: dict[str, Callable[..., int]] = {
     ),
     "asymmetric": lambda t, places, _, __, scale: t("divide", places, scale),
     "align_corners": _corners,
+}
+_REPEATING = {  # at a whole scale
+    ("asymmetric", "floor"),
+    *product(["half_pixel", "pytorch_half_pixel"], ["round_prefer_floor", "round_prefer_ceil"]),
 }
 _ROUNDINGS: dict[str, Callable[[Translation, int], int]] = {
     "floor": lambda t, x: t("floor", x),
