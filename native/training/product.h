@@ -12,7 +12,7 @@ struct Side {
 
 // out = left x right, which is (rows, terms) x (terms, outputs). `out` has rows of whole vectors,
 // which must be zeros if `left` is transposed.
-void train_product(const Kernels& kernels, Index threads, Side left, Side right, Index rows, Index terms,
-                   Index outputs, Grid out);
+void train_product(const Kernels& kernels, Index threads, Side left, Side right, Index rows, Index terms, Index outputs,
+                   Grid out);
 
 }  // namespace leanlstm
