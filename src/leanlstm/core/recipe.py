@@ -1,5 +1,6 @@
 """How to rewrite a map."""
 
+import reprlib
 from dataclasses import dataclass, field
 from numbers import Integral, Real
 
@@ -63,4 +64,4 @@ class Recipe:
 
 def check_recipe(recipe: object) -> None:
     if recipe is not None and not isinstance(recipe, Recipe):
-        raise TypeError(f"the recipe must be a Recipe, such as Recipe(precision='int8'), not {recipe!r}")
+        raise TypeError(f"the recipe must be a Recipe, such as Recipe(precision='int8'), not {reprlib.repr(recipe)}")
