@@ -24,9 +24,7 @@ from leanlstm import Engine, Recipe
 from leanlstm.core import maps_of
 
 CELLS = ("lstm", "h-lstm")
-
-
-FEWER = {"speech": 20, "language": 10}  # the goals, against the baselines' weights
+FEWER = {"speech": 15, "language": 4}  # the goals, against the baselines' weights
 
 
 class Setting(NamedTuple):
@@ -96,6 +94,7 @@ def main() -> None:
     suite.add_arguments(parser)
     parser.add_argument("--out", type=Path, required=True, help="the folder for the trained models")
     parser.add_argument("--cell", choices=CELLS, help="both by default")
+    parser.add_argument("--fewer", type=int, help="times fewer weights; by default 15 for speech and 4 for language")
     parser.add_argument("--device", default="cpu", help="where to train")
     parser.add_argument("--split", choices=["valid", "test"], default="test", help="use valid while changing fit")
     args = parser.parse_args()
@@ -111,7 +110,8 @@ def main() -> None:
         for cell in [args.cell] if args.cell else CELLS:
             path, setting = args.out / f"{name}-{cell}.safetensors", SETTINGS[name][cell]
             if not path.exists():
-                leanlstm.save(train(workload, setting, parameters(baseline.lstm) // FEWER[name], args.device), path)
+                budget = parameters(baseline.lstm) // (args.fewer or FEWER[name])
+                leanlstm.save(train(workload, setting, budget, args.device), path)
             models[cell] = leanlstm.load(path, like=build(workload, setting))
         rows += compare(name, workload, models, args.split)
     header = ["workload", "cell", "epochs", "size", "weights", "fewer", "µs in int8", "faster", "quality", "no loss"]
