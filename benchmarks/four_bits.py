@@ -35,7 +35,6 @@ from leanlstm.machine.shapes import SHAPES
 from leanlstm.search import Clock
 from leanlstm.search.detectors import calibrate_detector, with_detector
 from leanlstm.search.hosts.pytorch import TorchHost
-from leanlstm.search.sites import find_sites
 from leanlstm.search.stages.calibration import grams
 
 LARGE = ("tagger", "decoder-step", "lm-medium", "lm-large")
@@ -101,23 +100,27 @@ def shapes() -> str:
     return table(header, [*rows, ["geometric mean of the four", "", f"{geometric_mean(gains):.2f}x", *[""] * 4]])
 
 
+def shares_of(memory: np.ndarray) -> np.ndarray:
+    """At 4 bits, for each cell: one with a fixed choice counts no steps."""
+    return np.array(list(map(share_at_four_bits, memory)))
+
+
 def contestants(host: TorchHost, samples: list[Tensor], unseen: np.ndarray) -> dict[str, Network]:
     """The random choice gets, cell by cell, the share that the calibrated choice reaches on the `unseen` input."""
-    network, sites = host.parts["lstm"], find_sites(host.parts)
-    for name, gram in grams(host, Observer(host.parts), samples, 60, Clock(10))[0].items():
-        sites[name].gram = gram
+    network, observer = host.parts["lstm"], Observer(host.parts)
+    found_grams, _ = grams(host, observer, samples, 60, Clock(10))
     maps: dict[str, dict[str, LinearMap]] = {key: {} for key in ("int8", "int4", "dynamic")}
     for name, cell in network.cells():
-        site = sites[f"lstm.{name}.recurrent"]
+        site = f"lstm.{name}.recurrent"
         for precision, own in maps.items():
-            own[site.name] = quantise_map(cell.recurrent, precision, site.gram)
-        both = maps["dynamic"][site.name]
-        best = calibrate_detector(replace(cell, recurrent=both), site.watched)
-        maps["dynamic"][site.name] = with_detector(both, best.detector)
+            own[site] = quantise_map(cell.recurrent, precision, found_grams[site])
+        both = maps["dynamic"][site]
+        best = calibrate_detector(replace(cell, recurrent=both), observer.longest[site])
+        maps["dynamic"][site] = with_detector(both, best.detector)
     found = {key: with_maps(network, own, "lstm") for key, own in maps.items()}
 
     def shares(each: Network) -> np.ndarray:
-        return np.array(list(map(share_at_four_bits, Engine(each).run(unseen)[1].detector)))
+        return shares_of(Engine(each).run(unseen)[1].detector)
 
     asked = wanted = shares(found["dynamic"])
     for _ in range(4):  # so few draws do not give quite the share that is asked for
@@ -144,7 +147,7 @@ def controls(name: str, case: Case, plot: Path | None) -> list[list[str]]:
         expected, rows = Engine(original := host.parts["lstm"]).run(unseen)[0], []
         for key, network in networks.items():
             y, state = engines[key].run(unseen)
-            share = float(key == "int4") if state.detector is None else share_at_four_bits(state.detector)
+            share = float(key == "int4") if state.detector is None else shares_of(state.detector).mean()
             weights = sum(cell.recurrent.multiply_adds for _, cell in network.cells())
             moved = len(x) * weights * (1 if key == "int8" else BYTES_READ["int4"] + (1 - share) / 2)
             host.use({"lstm": network})
