@@ -11,8 +11,8 @@ namespace {
 constexpr Index kChunkRows = 96;       // rows that share one pass over the weights
 constexpr Index kSearchOutputs = 512;  // a preview's outputs are searched so many at a time, while they are in cache
 constexpr Index kShortRow = 128;       // one row of so few outputs takes less time than sharing it out would
-// The bands of so many rows and outputs are merged while they are in cache. Shorter runs of stores would be slower.
-constexpr Index kBandRows = 6, kBandOutputs = 16384;
+// The bands of so many rows and outputs are merged while they are in cache, and their weights stay there for all rows.
+constexpr Index kBandRows = 6, kBandOutputs = 4096;
 
 // Each band may reach into a further panel at either end.
 Index bands_stride(const Affine& affine) {
