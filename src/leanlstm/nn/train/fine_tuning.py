@@ -237,9 +237,8 @@ class Trainer:
                     if tensor.requires_grad_(name not in fixed).requires_grad:
                         sizes[tensor] = max(_size(tensor), least)
             pruner = _pruner(self._maps(students), densities)
-            task = _Round(
-                Adam(sizes), pruner, rate, partial(self._gradients, students, mixing=mixing, head=self._head(students))
-            )
+            gradients = partial(self._gradients, students, mixing=mixing, head=self._head(students))
+            task = _Round(Adam(sizes, rotates=resized), pruner, rate, gradients)
             self._answered.begin()
             try:
                 for _ in train_steps(task, _steps(seconds - (perf_counter() - start), self._most_steps)):
