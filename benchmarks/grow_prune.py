@@ -24,7 +24,7 @@ from leanlstm import Engine, Recipe
 from leanlstm.core import maps_of
 
 CELLS = ("lstm", "h-lstm")
-FEWER = {"speech": 15, "language": 4}  # the goals, against the baselines' weights
+FEWER = {"speech": 20, "language": 10}  # the goals, against the baselines' weights
 
 
 class Setting(NamedTuple):
@@ -38,7 +38,7 @@ class Setting(NamedTuple):
 
 SETTINGS = {
     "speech": {"lstm": Setting(2, 120), "h-lstm": Setting(1, 120, 96)},
-    "language": {"lstm": Setting(1, 20, units=400), "h-lstm": Setting(1, 12, 128)},
+    "language": {"lstm": Setting(1, 24, units=400), "h-lstm": Setting(1, 12, 128)},
 }
 
 
@@ -94,7 +94,7 @@ def main() -> None:
     suite.add_arguments(parser)
     parser.add_argument("--out", type=Path, required=True, help="the folder for the trained models")
     parser.add_argument("--cell", choices=CELLS, help="both by default")
-    parser.add_argument("--fewer", type=int, help="times fewer weights; by default 15 for speech and 4 for language")
+    parser.add_argument("--fewer", type=int, help="times fewer weights; by default 20 for speech and 10 for language")
     parser.add_argument("--device", default="cpu", help="where to train")
     parser.add_argument("--split", choices=["valid", "test"], default="test", help="use valid while changing fit")
     args = parser.parse_args()

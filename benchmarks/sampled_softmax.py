@@ -4,6 +4,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from leanlstm.nn.backends import products
+
 Deferred = tuple[Tensor, nn.Linear]
 
 
@@ -38,6 +40,6 @@ class SampledSoftmax:
         own_rows, rival_rows = linear.weight.index_select(0, words).split(sizes)
         own_bias, rival_bias = linear.bias[words].split(sizes)
         own = (hidden * own_rows).sum(1) + own_bias
-        rivals = F.linear(hidden, rival_rows, rival_bias - self.chances[drawn].log())
+        rivals = products.linear(hidden, rival_rows, rival_bias - self.chances[drawn].log())
         logits = torch.cat([own[:, None], rivals.masked_fill_(target[:, None] == drawn, -torch.inf)], 1)
         return F.cross_entropy(logits, torch.zeros_like(target))

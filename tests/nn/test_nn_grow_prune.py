@@ -76,6 +76,21 @@ def test_it_learns_with_the_share_asked_for_and_runs_narrow_and_sparse(batches, 
     torch.testing.assert_close(loaded(x), small(x), rtol=0, atol=0.15)
 
 
+def test_a_layer_that_the_loss_hardly_needs_keeps_fewer_weights(batches):
+    class Pair(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.loud, self.faint = Echo(), Echo()
+
+        def forward(self, x):
+            return self.loud(x) + 1e-4 * self.faint(x)
+
+    small = leanlstm.nn.fit(Pair(), batches, mse_loss, epochs=2, grow_prune=0.2)
+    whole = count(Echo().lstm)
+    assert count(small.loud.lstm) + count(small.faint.lstm) <= 0.4 * whole
+    assert 0.04 * whole < count(small.faint.lstm) < 0.08 * whole
+
+
 def test_without_a_score_a_tenth_is_kept(batches):
     model = Echo()
     small = leanlstm.nn.fit(model, batches, mse_loss, epochs=2, grow_prune=True)

@@ -396,7 +396,7 @@ def _pruner(maps: Mapping[str, TrainedMap], densities: Mapping[str, float]) -> P
                 if (last := blocks_at(densities.get(name, 1), factor.kept.size)) < factor.kept.sum():
                     thinned.append(matrix)
                     ranges.append((factor.density, (last + 0.5) / factor.kept.size))  # the schedule rounds down
-    plan = prune_gradually(lambda: thinned, ranges, 0, PRUNED_BY, PRUNING_TURNS if thinned else 0)
+    plan = prune_gradually(lambda _: thinned, ranges, 0, PRUNED_BY, PRUNING_TURNS if thinned else 0)
     pruner = Pruner(list(masked.values()), plan, TICKS, watched=TICKS)
     pruner.catch_up(0)
     return pruner

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from leanlstm.compress.prune import blocks_at, largest
+from leanlstm.compress.prune import MOST_DENSITY, blocks_at, cubic, largest
 from leanlstm.core.arrays import Array
 from leanlstm.core.maps.blocks import BLOCK_INPUTS, BLOCK_OUTPUTS
 from leanlstm.core.patterns import Patterns
@@ -19,7 +19,7 @@ from leanlstm.machine.widths import next_good_width
 from leanlstm.nn.distributed.workers import Team
 from leanlstm.nn.layers.conversion import check_factorable, extend_layers
 from leanlstm.nn.train.masks import LayerMasks
-from leanlstm.nn.train.pruning import Matrix, Plan, Pruner, prune_gradually
+from leanlstm.nn.train.pruning import Matrix, Plan, Pool, Pruner, prune_gradually
 from leanlstm.pytorch import compat
 from leanlstm.pytorch.factored import has_factors
 from leanlstm.pytorch.weights import label
@@ -32,6 +32,7 @@ SEED_DENSITY, GROWTHS, GROWTH_SHARE = 0.5, 6, 0.1
 UNIT_SHARE, BLOCK_SHARE = 0.2, 0.7  # what the first cut of each kind drops
 UNIT_CUTS, BLOCK_CUTS = 2, 5  # with a score to judge them
 UNJUDGED_SHARE = 0.1  # of the weights, kept where neither a score nor the caller decides
+LEAST_DENSITY = 0.25  # of a matrix, as a share of that of all together
 REWIRINGS = 40  # in all the pruning of blocks
 WATCHED_STEPS = 8  # whose gradients are summed before each change
 LEAST_STEPS = 20
@@ -138,11 +139,17 @@ class GrowPrune(Pruner):
         yield end
 
     def _prune_to(self, weights: int, start: float, end: float, turns: int) -> Plan:
-        """All matrices end at one density, since their weights' sizes cannot be compared."""
         grids = [matrix.awake for matrix in self._matrices()]
         firsts = self._decide(lambda: [float(grid.mean()) for grid in grids])
-        density = weights / (BLOCK_OUTPUTS * BLOCK_INPUTS * sum(grid.size for grid in grids))
-        yield from prune_gradually(self._matrices, [(first, density) for first in firsts], start, end, turns)
+        sizes = [grid.size for grid in grids]
+        first, last = float(np.average(firsts, weights=sizes)), weights / (BLOCK_OUTPUTS * BLOCK_INPUTS * sum(sizes))
+
+        def pool(done: float) -> list[Pool]:
+            """No matrix is cut off for good, and none ends too dense to run sparse."""
+            most = cubic(first, last, done) * max(MOST_DENSITY / last, 1) if last else 0
+            return [Pool(list(self._matrices()), LEAST_DENSITY * last, most)]
+
+        yield from prune_gradually(pool, [(first, last)], start, end, turns)
 
     def _while_score_holds(self, cut: Callable[[float, float, float], Plan], share: float, edges: Array) -> Plan:
         assert self._score is not None

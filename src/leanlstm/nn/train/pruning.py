@@ -9,10 +9,12 @@ import torch
 from torch import Tensor
 
 from leanlstm.compress.narrow import CLOSED
-from leanlstm.compress.prune import cubic, rewire
+from leanlstm.compress.prune import blocks_at, cubic, largest, rewire
 from leanlstm.core.arrays import Array
 from leanlstm.core.maps.blocks import block_sums, per_weight
 from leanlstm.pytorch.weights import to_array
+
+TINY = 1e-30  # for a gradient of zero, so that the sizes alone decide
 
 Plan = Iterator[float]
 """Makes a change, and then gives the share of the steps at which to make the next."""
@@ -50,10 +52,40 @@ class Matrix:
         """For each block, the sum of the squares of `tensor`, which has the weight's shape."""
         return block_sums(np.square(to_array(tensor)[np.ix_(self.rows, self.columns)]), self.gates)
 
+    def scores(self) -> tuple[Array, Array]:
+        """For each block, the size of its weights, and how hard the gradient pulls on them."""
+        return self.energies(self.masked.parameter), self.energies(self.masked.gradient)
+
     def keep(self, blocks: Array) -> None:
         mask = np.zeros(self.masked.mask.shape, np.float32)
         mask[np.ix_(self.rows, self.columns)] = per_weight(blocks, (len(self.rows), len(self.columns)), self.gates)
         self.masked.mask.copy_(torch.from_numpy(mask))
+
+
+@dataclass
+class Pool:
+    """Matrices that are pruned as one, each to a density between `least` and `most`."""
+
+    matrices: list[Matrix]
+    least: float
+    most: float
+
+    def scores(self) -> tuple[Array, Array]:
+        """A weight times a gradient is a change in the loss, which compares between matrices where neither does."""
+        sizes, pulls = [], []
+        for matrix in self.matrices:
+            size, pull = (each.astype(np.float64).ravel() for each in matrix.scores())
+            order = np.where(size > 0, size, -1 / (pull + TINY))  # the dormant come last, by their pull
+            safe, allowed = largest(order, blocks_at(self.least, size.size)), largest(order, int(self.most * size.size))
+            sizes.append(np.where(safe, np.inf, allowed * size * (pull.mean() + TINY)))
+            pulls.append(allowed * pull * size.sum() / max(np.count_nonzero(size), 1))
+        return np.concatenate(sizes), np.concatenate(pulls)
+
+    def keep(self, blocks: Array) -> None:
+        for matrix in self.matrices:
+            grid = matrix.awake
+            own, blocks = np.split(blocks, [grid.size])
+            matrix.keep(own.reshape(grid.shape))
 
 
 class Pruner:
@@ -99,16 +131,19 @@ class Pruner:
 
 
 def prune_gradually(
-    matrices: Callable[[], Iterable[Matrix]],
+    matrices: Callable[[float], Iterable[Matrix | Pool]],
     densities: Sequence[tuple[float, float]],
     start: float,
     end: float,
     turns: int,
 ) -> Plan:
-    """Takes each matrix from the first of its `densities` to the second, between those shares of the steps."""
+    """Takes each matrix from the first of its `densities` to the second, between those shares of the steps.
+
+    `matrices` is told what share of the turns is done.
+    """
     for done in np.linspace(0, 1, turns + 1)[1:]:
         yield start + done * (end - start)
         # Found anew each turn: a resume may have put other units in place since the last.
-        for matrix, (first, last) in zip(matrices(), densities, strict=True):
-            sizes, pulls = (matrix.energies(each) for each in (matrix.masked.parameter, matrix.masked.gradient))
+        for matrix, (first, last) in zip(matrices(done), densities, strict=True):
+            sizes, pulls = matrix.scores()
             matrix.keep(rewire(sizes, pulls, max(1, int(cubic(first, last, done) * sizes.size)), done))
