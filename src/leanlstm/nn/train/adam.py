@@ -13,6 +13,7 @@ BETAS = (0.9, 0.99)
 CLIP = 2.0  # times the usual norm of a gradient
 # In an eigenbasis, a step no longer crowds into the few steepest directions, and so may be longer.
 ROTATED_RATE, ROTATED_BETAS = 3.0, (0.95, 0.99)
+FEW_INPUTS = 48  # the steps of more weights than that add up in each output, and so must be shorter
 NOISE = 1e-6  # of a gradient's usual values; a rotation leaves less than that in the directions that it lacks
 
 
@@ -40,7 +41,7 @@ class Adam:
                 continue
             if basis.is_known:
                 step, floor = torch.zeros_like(tensor), NOISE * self._usual_norm / math.sqrt(tensor.numel())
-                rate = ROTATED_RATE * self.rate * size
+                rate = self.rate * size * ROTATED_RATE * math.sqrt(min(FEW_INPUTS / tensor.shape[1], 1))
                 _step(step, basis.rotated(tensor.grad), self._moments[tensor], rate, ROTATED_BETAS, floor)
                 tensor += basis.unrotated(step)
             basis.follow(tensor.grad, *self._moments[tensor][:2])
