@@ -17,15 +17,18 @@ def searched(monkeypatch):
     now = [0.0]
     monkeypatch.setattr(clock, "perf_counter", lambda: now[0])
 
-    def search(excess, sizes, *, trains=True, **options):
-        """`excess(size, seconds of training)`; `sizes(best)` are the ladder."""
+    def search(excess, sizes, *, trains=True, distance=None, **options):
+        """`excess(size, seconds of training)`, and `distance` likewise; `sizes(best)` are the ladder."""
         rounds = []
 
         def candidate(size):
             def advance(seconds):
                 now[0] += seconds + 1
                 rounds.append(size)
-                return SimpleNamespace(excess=excess(size, made.spent + seconds))
+                found = excess(size, made.spent + seconds)
+                return SimpleNamespace(
+                    excess=found, distance=distance(size, made.spent + seconds) if distance else found**0.5
+                )
 
             made = Candidate(size * size, advance, trains)
             return made
@@ -62,6 +65,17 @@ def test_where_nothing_comes_close_the_time_is_left_to_later_stages(searched):
     best, rounds, seconds = searched(lambda *_: 50.0, cuts, patience=0.65)
     assert (best, rounds[:2]) == (256, [128, 192])
     assert seconds < 600 / 5
+
+
+def test_a_miss_trains_on_only_while_it_comes_closer_to_the_original(searched):
+    def rounds(distance):
+        return len(searched(lambda *_: 1.5, lambda _: [128], distance=distance, patience=0.5)[1])
+
+    assert rounds(lambda _, seconds: 1 / seconds) > rounds(lambda *_: 0.1) == 2
+
+
+def test_one_candidate_that_stalls_spares_its_ladder_a_second_round(searched):
+    assert sorted(searched(lambda *_: 9.0, cuts, patience=0.65)[1]) == [128, 128, 192]
 
 
 def test_it_keeps_to_its_time(searched):

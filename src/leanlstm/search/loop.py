@@ -13,7 +13,8 @@ from leanlstm.search.clock import Clock, timed
 from leanlstm.search.judge import Judge, Trial
 
 MOST_ROUNDS = 5  # for one candidate. Each is twice as long as the last, so a sixth would hardly fit
-POWERS = 0.5, 2.0  # of time, by which an excess may fall. One round tells nothing of it, so the faster is assumed
+POWERS = 0.1, 2.0  # of time, by which an excess may fall
+HOPELESS = 1e9  # an excess, of which any of those powers is still a float
 
 
 @dataclass(eq=False)
@@ -107,20 +108,33 @@ class Loop:
         return candidate.trains_on and len(candidate.trials) < MOST_ROUNDS
 
     def _proposal(self, ladder: Ladder, best: Best) -> Candidate | None:
-        own = [each for each, origin in self._tried.items() if origin is ladder]
+        own = self._of(ladder)
         failed = max((each.cost for each in own if each.trials and each.cost < best.cost), default=0)
         between = [each for each in ladder(best) if failed < each.cost < best.cost]
         between = [each for each in between if each.cost not in map(_cost, own)]
         return between[(len(between) - 1) // 2] if between else None
 
     def _needed(self, candidate: Candidate, first: float) -> float:
-        """Further seconds until it should pass, if its excess falls as a power of its training time."""
-        rounds, (slowest, power) = len(candidate.trials), POWERS
-        excesses = [max(self._judge.excess(trial, self._error_share), 1.0) for trial in candidate.trials[-2:]]
-        if rounds > 1 and math.isfinite(sum(excesses)):
-            longer = (2**rounds - 1) / (2 ** (rounds - 1) - 1)
-            power = min(max(math.log(excesses[0] / excesses[1], longer), slowest), power)
-        return max(candidate.spent * (min(excesses) ** (1 / power) - 1), first * 2**rounds)
+        """Further seconds until it should pass, if its excess falls as a power of its training time.
+
+        One round tells nothing of that power. It is then the best that its ladder has shown, or else the fastest.
+        """
+        alike = [candidate] if len(candidate.trials) > 1 else self._of(self._tried[candidate])
+        power = max((_power(each) for each in alike if len(each.trials) > 1), default=POWERS[1])
+        excess = min(max(self._judge.excess(candidate.trials[-1], self._error_share), 1.0), HOPELESS)
+        return max(candidate.spent * (excess ** (1 / power) - 1), first * 2 ** len(candidate.trials))
+
+    def _of(self, ladder: Ladder) -> list[Candidate]:
+        return [each for each, origin in self._tried.items() if origin is ladder]
+
+
+def _power(candidate: Candidate) -> float:
+    """In its last round. A score is too noisy to show it, so the squared distance from the original stands in."""
+    rounds, (before, after) = len(candidate.trials), (trial.distance for trial in candidate.trials[-2:])
+    if not (0 < before < math.inf and 0 < after < math.inf):
+        return POWERS[1]
+    longer = (2**rounds - 1) / (2 ** (rounds - 1) - 1)
+    return min(max(2 * math.log(before / after, longer), POWERS[0]), POWERS[1])
 
 
 def _cost(each: Candidate | Best) -> float:
