@@ -131,9 +131,15 @@ def test_a_near_miss_that_never_passes_leaves_a_wider_model(monkeypatch):
 
 
 def test_a_student_that_is_no_faster_is_not_trained(monkeypatch):
-    monkeypatch.setattr(ModelledTimer, "requests", lambda self, models: Laps({0: [0.95], 1: [1.0]}))
+    monkeypatch.setattr(ModelledTimer, "requests", lambda self, models: Laps({0: [0.95], 1: [1.0], 2: [0.95], 3: [2.0]}))
     result = taught(Tagger(inputs=4, hidden=64), techniques=["width"], max_error=0.01)
     assert not any(trial["recovered"] for trial in result.plan.measured["trials"])
+
+
+def test_a_student_that_is_faster_only_in_float32_is_trained(monkeypatch):
+    monkeypatch.setattr(ModelledTimer, "requests", lambda self, models: Laps({0: [1.0], 1: [1.0], 2: [0.7], 3: [2.0]}))
+    result = taught(Tagger(inputs=4, hidden=64), techniques=["width", "precision"], max_error=0.01)
+    assert any(trial["recovered"] and trial["widths"] for trial in result.plan.measured["trials"])
 
 
 def test_an_output_layer_gets_bands_and_keeps_its_frequent_words(monkeypatch):

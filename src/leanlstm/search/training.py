@@ -11,6 +11,7 @@ from leanlstm.search.sized_model import SizedModel
 CALLS_PER_STEP, PACKINGS_PER_STEP = 6, 8  # a guess at a step of training, with what it takes to set one up
 LEAST_STEPS = 5
 TEACHER_ERROR = 0.02
+CAUTION = 4.0  # by which the rate falls after a round that does harm
 
 
 class Training:

@@ -18,14 +18,14 @@ from leanlstm.search.sites import EXACT, Selection
 from leanlstm.search.sized_model import SizedModel
 from leanlstm.search.stages.sensitivity import Sensitivities, shortlist
 from leanlstm.search.timer import Timer
-from leanlstm.search.training import Training
+from leanlstm.search.training import CAUTION, Training
 from leanlstm.search.wording import OUT_OF_TIME
 
 LONGEST_RUN = 0.3  # seconds for one form's distance; more samples would not change their order
 HARMLESS = 0.25  # of a plan's own distance; adding that much to it moves its error by a tenth
-ROUNDS = 5
+ROUNDS = 8
 STRIDE = 4.0  # the most by which a round of training aims to multiply the distance of the best so far
-CAUTION, MOST_SETBACKS = 4.0, 2  # the rate falls by the first after each round that does harm, and the second ends it
+MOST_SETBACKS = 2  # rounds that do harm
 SETBACKS = "Fine-tuning made the plans worse, even at a lower rate, so it was stopped."
 
 

@@ -25,11 +25,12 @@ from leanlstm.search.stages.narrowing import NO_TIME, Layers
 from leanlstm.search.stages.tracing import Layer, layers_of
 from leanlstm.search.stages.units import narrow
 from leanlstm.search.timer import Timer
-from leanlstm.search.training import Training
+from leanlstm.search.training import CAUTION, Training
 
 # Whole vectors. The machine's profile cannot tell widths this small apart from its noise.
 SMALL_WIDTHS = (8, 16, 24, 32, 48, 64, 80, 96, 112, 128)
 CUTS, FRESH = (3 / 4, 1 / 2, 3 / 8), 1 / 4  # of the best so far. Training starts with the middle cut
+LATENCY_WIDTH = 48  # however narrow a layer is, a step waits about as long as the products of so many units take
 ERROR_SHARE = 0.5  # of max_error. Errors add in squares, so most is left for precision, which gains more
 ROUNDS, PATIENCE = 24, 0.65
 WORTHWHILE = 1.15  # times as fast as the best so far; a smaller model risks more on new data
@@ -103,46 +104,64 @@ class Sizes:
         return [Candidate(_cost(parent.widths | each), self._student(parent, each, {}), True) for each in cuts]
 
     def _fresh(self, parent: SizedModel) -> list[Candidate]:
+        """Only a small one learns enough from scratch in the time."""
+        own = {name: parent.widths[name] for name in self._traced(parent)}
+        small = [{name: min(width, most) for name, width in own.items()} for most in SMALL_WIDTHS[::-1]]
+        sizes = [*self._cuts(parent, [FRESH]), *small] if self._job.allows("width") else [own]
+        found = {each.cost: each for widths in sizes if (each := self._afresh(parent, widths))}
+        return [found[cost] for cost in sorted(found, reverse=True)]
+
+    def _afresh(self, parent: SizedModel, widths: Sizing) -> Candidate | None:
         """With a layer fewer where that can be."""
-        widths = next(iter(self._cuts(parent, [FRESH])), {name: parent.widths[name] for name in self._traced(parent)})
-        depths, left = {}, parent.widths | widths
+        depths, left = {}, parent.widths | dict(widths)
         for name in {layer.part for layer in self.layers.traced.values()}:
             network = networks_in(parent.parts)[name]
             own = list(layer_widths({name: network}))
             alike = widths.keys() >= set(own) and len({widths[key] for key in own}) == 1
             if alike and all(cell.gate is None for _, cell in network.cells()):
                 depths[name] = max(len(own) - (name in self.layers.shallow), 1)
-                left |= dict.fromkeys(own[depths[name] :], 0)
-        return [Candidate(_cost(left), self._student(parent, widths, depths), True)] if depths else []
+                left = {key: width for key, width in left.items() if key not in own[depths[name] :]}
+        return Candidate(_cost(left), self._student(parent, widths, depths), True) if depths else None
 
     def _student(
         self, parent: SizedModel, widths: Sizing, depths: Sizing, *, if_faster: bool = True
     ) -> Callable[[float], Trial | None]:
-        """The networks in `depths` start from random weights."""
+        """The networks in `depths` start from random weights. A round that does harm is undone, and the rate falls."""
         parts: dict[str, Part] = {}
+        rate_scale, distance = 1.0 if depths else CUT_RATE_SCALE, math.inf
 
         def one_round(seconds: float) -> Trial | None:
+            nonlocal rate_scale, distance
             if not parts:
                 parts.update(self._parts(parent, widths, depths, regrow=not depths))
                 parts.update(self._with_embeddings(parts))
                 if if_faster and self._gain(parent.resized(parts), parent) < WORTHWHILE:
                     return None
             self._log.announce(f"training {_described(layer_widths(parts))}{' afresh' if depths else ''}")
-            trained = {name: part for name, part in parts.items() if if_faster or part is not parent.parts[name]}
-            parts.update(self._training.trainer.distil(trained, seconds, rate_scale=1.0 if depths else CUT_RATE_SCALE))
-            sized = parent.resized(parts, trained=True, fresh=bool(depths))
-            return self._evaluator.check(sized, sized.exact)
+            taught = {name: part for name, part in parts.items() if if_faster or part is not parent.parts[name]}
+            trained = parts | self._training.trainer.distil(taught, seconds, rate_scale=rate_scale)
+            sized = parent.resized(trained, trained=True, fresh=bool(depths))
+            trial = self._evaluator.check(sized, sized.exact)
+            if trial.distance <= distance:
+                parts.update(trained)
+                distance = trial.distance
+            else:
+                rate_scale /= CAUTION
+            return trial
 
         return one_round
 
     def _gain(self, sized: SizedModel, parent: SizedModel) -> float:
-        """In the forms that they are likely to end in."""
-        rounded = Choice("int8" if self._job.allows("precision") else "float32")
-        pair = [
-            (each, {name: TABLE if has_table(site) else rounded for name, site in each.sites.items()})
+        """In the forms that they are likely to end in. The narrowest layers are fastest in float32."""
+        precisions = ("int8", "float32") if self._job.allows("precision") else ("float32",)
+        models = [
+            (each, {name: TABLE if has_table(site) else Choice(precision) for name, site in each.sites.items()})
+            for precision in precisions
             for each in (sized, parent)
         ]
-        return self._timer.requests(pair).gain(0, 1).ratio
+        laps = self._timer.requests(models)
+        own, theirs = (min(range(first, len(models), 2), key=laps.median) for first in (0, 1))
+        return laps.gain(own, theirs).ratio
 
     def _parts(self, parent: SizedModel, widths: Sizing, depths: Sizing, *, regrow: bool = False) -> dict[str, Part]:
         """With `regrow`, the gradient chooses some of the units."""
@@ -190,7 +209,7 @@ class Sizes:
 
 
 def _cost(widths: Sizing) -> int:
-    return sum(width * width for width in widths.values())
+    return sum(width**2 + LATENCY_WIDTH**2 for width in widths.values())
 
 
 def _described(widths: Sizing) -> str:
