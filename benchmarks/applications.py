@@ -1,6 +1,6 @@
 """Six applications through one and the same call of `optimize`. headline.py then times and tests what it saved.
 
-    python benchmarks/applications.py FOLDER [NAME ...] --out RESULTS [--seeds 0 1 2] [--onnx]
+    python benchmarks/applications.py FOLDER [NAME ...] --out RESULTS [--seeds 0 1 2] [--file onnx|keras]
 
 Nothing here reads a test example, beyond the length of the one whose latency counts.
 """
@@ -12,6 +12,7 @@ from itertools import islice, product
 from pathlib import Path
 from typing import Any
 
+import in_keras
 import suite
 import torch
 from torch import nn
@@ -30,7 +31,7 @@ def search(
     seed: int = 0,
     file: Path | None = None,
 ) -> tuple[Result, float]:
-    """The result, and the seconds that it took. With a `file`, the model is written there as ONNX, and searched so."""
+    """The result, and the seconds that it took. With a `file`, the model is written there, and searched as that."""
     random.seed(seed)
     samples = [x for x, _ in islice(workload.batches("train"), SAMPLE_BATCHES)]
     length = workload.request().shape[1]
@@ -38,7 +39,8 @@ def search(
     max_drop = suite.allowed_loss(workload, suite.validation_score(workload, model)) / 2
     source: Any = model
     if file is not None:
-        source, samples, request = suite.export(model, request, file), [x.numpy() for x in samples], request.numpy()
+        source = suite.export(model, request, file) if file.suffix == ".onnx" else in_keras.save(model, file)
+        samples, request = [x.numpy() for x in samples], request.numpy()
 
     def score(candidate: Any) -> float:
         return suite.validation_score(workload, candidate if file is None else suite.as_model(candidate))
@@ -66,14 +68,14 @@ def main() -> None:
     parser.add_argument("--minutes", type=float, default=10)
     parser.add_argument("--techniques", nargs="+", help="all by default")
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
-    parser.add_argument("--onnx", action="store_true", help="search each model as an ONNX file")
+    parser.add_argument("--file", choices=["onnx", "keras"], help="search each model as such a file")
     args = parser.parse_args()
     workloads, names = suite.open_suite(parser, args)
     args.out.mkdir(parents=True, exist_ok=True)
 
     torch.set_num_threads(1)
     for seed, name in product(args.seeds, names):
-        file = args.out / f"{name}.onnx" if args.onnx else None
+        file = args.out / f"{name}.{args.file}" if args.file else None
         result, seconds = search(*workloads.load(name), args.minutes, args.techniques, seed, file)
         leanlstm.save(result.model, args.out / f"{name}-{seed}.safetensors")
         result.plan.save(args.out / f"{name}-{seed}.json")

@@ -1,9 +1,9 @@
 """Tests and times the models that applications.py saved, beside PyTorch, ONNX Runtime and its int8.
 
-    python benchmarks/headline.py FOLDER [NAME ...] --results RESULTS [--onnx | --write]
+    python benchmarks/headline.py FOLDER [NAME ...] --results RESULTS [--file onnx|keras | --write]
 
 It takes every seed that it finds. With --write, the tables and the plot replace those of the README and the docs.
-With --onnx, the results are those of applications.py --onnx, and a session takes the place of each module.
+With --file, the results are those of applications.py --file, and a session or a Model takes the place of each module.
 """
 
 import argparse
@@ -74,18 +74,17 @@ def float32_error(workload: Any, baseline: nn.Module) -> float:
 
 
 def measure(
-    name: str, workload: Any, baseline: nn.Module, results: Path, split: str, *, onnx: bool = False
+    name: str, workload: Any, baseline: nn.Module, results: Path, split: str, file: str | None = None
 ) -> list[Outcome]:
     """All seeds run in one race."""
     x, paths = workload.request(), saved_runs(results, name)
-    modules = {
-        seed: leanlstm.load(path, like=results / f"{name}.onnx" if onnx else baseline) for seed, path in paths.items()
-    }
-    wholes = {seed: leanlstm.Model(module, x.numpy() if onnx else x) for seed, module in modules.items()}
+    like = {None: baseline, "onnx": results / f"{name}.onnx", "keras": None}[file]
+    modules, given = {seed: leanlstm.load(path, like=like) for seed, path in paths.items()}, x.numpy() if file else x
+    wholes = {seed: each if file == "keras" else leanlstm.Model(each, given) for seed, each in modules.items()}
     calls = {key: partial(each.run, None, {"x": x.numpy()}) for key, each in sessions(baseline, x, fixed=True).items()}
     calls |= {f"{OURS} {seed}": partial(each, x.numpy()) for seed, each in wholes.items()}
     calls |= {
-        f"{MODULE} {seed}": partial(each.run, None, {"x": x.numpy()}) if onnx else partial(each, x)
+        f"{MODULE} {seed}": partial(each.run, None, {"x": given}) if file == "onnx" else partial(each, given)
         for seed, each in modules.items()
     }
     with torch.inference_mode():
@@ -165,7 +164,7 @@ def main() -> None:
         "--split", choices=["valid", "test"], default="test", help="use valid while changing the search"
     )
     way = parser.add_mutually_exclusive_group().add_argument
-    way("--onnx", action="store_true")
+    way("--file", choices=["onnx", "keras"])
     way("--write", action="store_true")
     args = parser.parse_args()
     workloads, names = suite.open_suite(parser, args)
@@ -175,9 +174,7 @@ def main() -> None:
     torch.set_num_threads(1)
     logging.disable(logging.WARNING)  # the quantiser repeats its advice for every model
     outcomes = [
-        each
-        for name in names
-        for each in measure(name, *workloads.load(name), args.results, args.split, onnx=args.onnx)
+        each for name in names for each in measure(name, *workloads.load(name), args.results, args.split, args.file)
     ]
     longest, error = max(each.searched for each in outcomes), max(each.float32_error for each in outcomes)
     notes = f"The longest search took {longest:.0f} s. In float32, each `Model` is within {error:.0e} of PyTorch."

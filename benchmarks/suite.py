@@ -49,7 +49,9 @@ def export(model: nn.Module, x: Tensor, path: Path, *, fixed: bool = False) -> P
 
 
 def as_model(session: Any) -> Callable[[Tensor], Tensor]:
-    return lambda x: torch.from_numpy(session.run(None, {"x": x.numpy()})[0])
+    """Of a session, or of a `Model`."""
+    run = session if callable(session) else lambda x: session.run(None, {"x": x})[0]
+    return lambda x: torch.from_numpy(run(x.numpy()))
 
 
 def sign(workload: Any) -> int:
