@@ -16,7 +16,7 @@ def judged(*errors_and_drops, resized=False, from_scratch=()):
     judge = Judge(Job(samples=[], score=len, max_drop=1))
     judge.original_score = 0.0
     for index, (error, drop) in enumerate(errors_and_drops):
-        sized = SimpleNamespace(is_resized=resized, trained=True, from_scratch=index in from_scratch)
+        sized = SimpleNamespace(is_resized=resized, trained=True, from_scratch=index in from_scratch, by_labels=False)
         judge.trials.append(Trial(sized, {"map": Choice("int8")}, {}, Error.exactly(error), -drop, True))
     return judge
 
@@ -41,6 +41,23 @@ def test_a_bad_score_further_out_does_not_spoil_a_good_one():
 
 def test_a_model_that_learnt_from_scratch_is_not_judged_by_the_cuts():
     assert verdicts((0.10, 1.4), (0.11, 1.6), (0.12, 0.0), from_scratch=[2]) == [False, False, True]
+
+
+def by_labels(*widths_and_drops):
+    """The verdicts on students of the labels alone. The later ones happen to be the further from the original."""
+    judge = judged(*((0.5 + 0.01 * index, drop) for index, (_, drop) in enumerate(widths_and_drops)))
+    for trial, (width, _) in zip(judge.trials, widths_and_drops, strict=True):
+        trial.sized.by_labels, trial.sized.widths = True, {"lstm.l0": width}
+    return [judge.passes(trial) for trial in judge.trials]
+
+
+def test_a_student_of_the_labels_must_score_as_well_as_the_original():
+    assert by_labels((64, -0.1), (48, 0.1)) == [True, False]
+
+
+def test_only_its_own_later_rounds_count_against_a_student_of_the_labels():
+    assert by_labels((32, 9.0), (64, 7.0), (64, -2.0)) == [False, False, True]
+    assert by_labels((64, -0.5), (64, 2.0)) == [False, False]
 
 
 def of_real_values(*errors_and_drops, predicts_values=True):

@@ -8,7 +8,11 @@ import pytest
 from leanlstm.search import clock
 from leanlstm.search.loop import Best, Candidate, Loop
 
-JUDGE = SimpleNamespace(excess=lambda trial, _: trial.excess, passes=lambda trial, _: trial.excess <= 1)
+JUDGE = SimpleNamespace(
+    excess=lambda trial, _: trial.excess,
+    passes=lambda trial, _: trial.excess <= 1,
+    harm=lambda trial: trial.distance**2,
+)
 
 
 @pytest.fixture

@@ -131,7 +131,9 @@ def test_a_near_miss_that_never_passes_leaves_a_wider_model(monkeypatch):
 
 
 def test_a_student_that_is_no_faster_is_not_trained(monkeypatch):
-    monkeypatch.setattr(ModelledTimer, "requests", lambda self, models: Laps({0: [0.95], 1: [1.0], 2: [0.95], 3: [2.0]}))
+    monkeypatch.setattr(
+        ModelledTimer, "requests", lambda self, models: Laps({0: [0.95], 1: [1.0], 2: [0.95], 3: [2.0]})
+    )
     result = taught(Tagger(inputs=4, hidden=64), techniques=["width"], max_error=0.01)
     assert not any(trial["recovered"] for trial in result.plan.measured["trials"])
 
@@ -251,6 +253,46 @@ def test_low_rank_trains_on_mixed_inputs_where_no_label_can_teach(is_ctc, monkey
     with pytest.warns(UserWarning, match="over budget"):
         optimize(model, samples, train=train, loss=ctc if is_ctc else mse_loss, plan=plan, max_error=1e-5)
     assert any(each is not None for each in mixtures) == is_ctc
+
+
+class Transcriber(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.lstm, self.head = nn.LSTM(12, 64, 2, batch_first=True), nn.Linear(64, 4)
+
+    def forward(self, x):
+        return self.head(self.lstm(x)[0])
+
+
+def transcribed(count):
+    """Two words, each of which sounds for three steps on four of the features."""
+    words = torch.stack([torch.randperm(3)[:2] for _ in range(count)])
+    return functional.one_hot(words).repeat_interleave(3, 1).repeat(1, 1, 4).float(), words + 1
+
+
+def connectionist(output, target):
+    return functional.ctc_loss(output.log_softmax(-1).transpose(0, 1), target, [6] * len(output), [2] * len(output))
+
+
+@pytest.mark.parametrize("kind", ["module", "Model"])
+def test_under_ctc_a_fresh_student_learns_what_its_original_never_knew(kind, monkeypatch):
+    model, train, (x, words) = Transcriber().eval(), [transcribed(16) for _ in range(8)], transcribed(64)
+    optimizer = torch.optim.Adam(model.parameters(), 0.02)
+    while (loss := connectionist(model(x), words)) > 0.4:  # half-trained
+        optimizer.zero_grad(), loss.backward(), optimizer.step()
+    monkeypatch.setattr("leanlstm.nn.train.fine_tuning.MOST_STEPS", 300)
+    given = torch.Tensor.numpy if kind == "Model" else torch.Tensor.clone
+    source = leanlstm.Model(model, x) if kind == "Model" else model
+
+    def score(each):
+        with torch.no_grad():
+            return -float(connectionist(torch.as_tensor(each(given(x))), words))
+
+    plan = Plan({}, widths={"lstm.l0": 16}, depths={"lstm": 1})
+    trainer = {"train": train, "loss": connectionist, "score": score, "max_drop": 1e-4, "plan": plan}
+    result = leanlstm.optimize(source, [given(each) for each, _ in train], minutes=0.6, **trainer)
+    assert result.plan.depths == {"lstm": 1}
+    assert score(result.model) > score(source) / 4
 
 
 def test_a_loss_that_needs_the_labels_is_told_from_one_that_does_not():

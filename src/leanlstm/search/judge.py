@@ -119,6 +119,10 @@ class Judge:
             likely = _share(self._likely_drop(trial), self._job.max_drop)
         return max(likely, *self.used(trial).values())
 
+    def harm(self, trial: Trial) -> float:
+        """What training should lower. A score is noisy, so the squared distance stands in for it wherever it can."""
+        return self.excess(trial) if trial.sized.by_labels else trial.distance * trial.distance
+
     def used(self, trial: Trial) -> dict[str, float]:
         """The share of each budget, as measured. Errors are squared: they then add up, and go with a score's drop."""
         errors = {name: (error, self.limit(trial, name)) for name, error in trial.beyond.items()}
@@ -158,6 +162,8 @@ class Judge:
         trend, own = rising_fit(drops), near.index(trial)
         noise = np.linalg.norm(drops - trend) / math.sqrt(len(near) * np.sum(trend == trend[own]))
         drop = max(drops[own], trend[own], self._credible_drop(trial))
+        if trial.sized.by_labels:  # it shares none of the original's mistakes, so its score is the noisiest of all
+            return float(drop + max_drop)
         return float(drop + np.clip(noise, SCORE_MARGIN[0] * max_drop, SCORE_MARGIN[1] * max_drop))
 
     def _credible_drop(self, trial: Trial) -> float:
@@ -172,6 +178,9 @@ class Judge:
 
     def _neighbours(self, trial: Trial) -> list[Trial]:
         """With itself, by distance. One that learnt from scratch may be far from the original and yet as good."""
+        if trial.sized.by_labels and trial.was_trained:  # its later rounds should be the better ones
+            alike = [each for each in self.trials if each.was_trained and each.sized.widths == trial.sized.widths]
+            return [each for each in reversed(alike) if each.sized.by_labels and math.isfinite(self.drop(each))]
         error = trial.distance
         near = [
             other

@@ -71,19 +71,21 @@ class Loop:
         while True:
             if (best := self.best).cost < cost:
                 cost, reserve = best.cost, (1 - patience) * clock.left
-            if (left := clock.left - reserve - clock.longest("check") - step) <= least:
-                return
+            left = clock.left - clock.longest("check") - step
             needs = {each: self._needed(each, first) for each in self._tried if self._may_go_on(each)}
-            proposed = {each: ladder for ladder in ladders if (each := self._proposal(ladder, best))}
+            is_late = left - reserve <= least
+            proposed = {each: ladder for ladder in ladders if not is_late and (each := self._proposal(ladder, best))}
             needs = {
-                each: need for each, need in (dict.fromkeys(proposed, first) | needs).items() if each.cost < best.cost
+                each: need
+                for each, need in (dict.fromkeys(proposed, first) | needs).items()
+                if each.cost < best.cost and not is_late
+                # Where later stages want the time too, there are no long shots.
+                if patience == 1 or need <= max((left - reserve) / 2, first * 2 ** len(each.trials))
             }
-            if patience < 1:  # later stages want the time too, so there are no long shots
-                needs = {
-                    each: need for each, need in needs.items() if need <= max(left / 2, first * 2 ** len(each.trials))
-                }
             chosen = min(needs, key=lambda each: needs[each] / math.log(best.cost / each.cost), default=None)
-            if chosen is None and not polished:  # the best gets one more round, for a wider margin
+            if chosen is not None:
+                left -= reserve
+            elif not polished and left > least:  # the best gets one more round, for a wider margin
                 polished = True
                 chosen = next(
                     (each for each, trial in self._passed() if trial is best.trial and self._may_go_on(each)), None
@@ -120,21 +122,20 @@ class Loop:
         One round tells nothing of that power. It is then the best that its ladder has shown, or else the fastest.
         """
         alike = [candidate] if len(candidate.trials) > 1 else self._of(self._tried[candidate])
-        power = max((_power(each) for each in alike if len(each.trials) > 1), default=POWERS[1])
+        power = max((self._power(each) for each in alike if len(each.trials) > 1), default=POWERS[1])
         excess = min(max(self._judge.excess(candidate.trials[-1], self._error_share), 1.0), HOPELESS)
         return max(candidate.spent * (excess ** (1 / power) - 1), first * 2 ** len(candidate.trials))
 
     def _of(self, ladder: Ladder) -> list[Candidate]:
         return [each for each, origin in self._tried.items() if origin is ladder]
 
-
-def _power(candidate: Candidate) -> float:
-    """In its last round. A score is too noisy to show it, so the squared distance from the original stands in."""
-    rounds, (before, after) = len(candidate.trials), (trial.distance for trial in candidate.trials[-2:])
-    if not (0 < before < math.inf and 0 < after < math.inf):
-        return POWERS[1]
-    longer = (2**rounds - 1) / (2 ** (rounds - 1) - 1)
-    return min(max(2 * math.log(before / after, longer), POWERS[0]), POWERS[1])
+    def _power(self, candidate: Candidate) -> float:
+        """In its last round."""
+        rounds, (before, after) = len(candidate.trials), map(self._judge.harm, candidate.trials[-2:])
+        if not (0 < before < math.inf and 0 < after < math.inf):
+            return POWERS[1]
+        longer = (2**rounds - 1) / (2 ** (rounds - 1) - 1)
+        return min(max(math.log(before / after, longer), POWERS[0]), POWERS[1])
 
 
 def _cost(each: Candidate | Best) -> float:

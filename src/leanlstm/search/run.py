@@ -119,7 +119,7 @@ def _search(
         training.weigh_outputs(sized)
     rungs = rank_forms(sized, evaluator, timer, training, clock, log)
     best = check_forms(sized, rungs, evaluator, clock, log)
-    if training.is_possible:
+    if training.is_possible and not sized.by_labels:  # the original's outputs would only confuse such a student
         train_forms(sized, rungs, best, evaluator, training, clock, log)
 
 

@@ -37,6 +37,7 @@ class SizedModel:
         narrowed: the width of each layer that is narrower than in the user's model.
         trained: whether the parts have been fine-tuned.
         from_scratch: whether they go back to random weights, and not to the original's.
+        by_labels: whether they learnt from the labels alone, so that their distance from the original says nothing.
         calibrated: on how many samples, or None if it has not been.
     """
 
@@ -47,7 +48,7 @@ class SizedModel:
         self.sensitivities: Sensitivities | None = None
         self.narrowed: dict[str, int] = {}
         self.calibrated: int | None = None
-        self.trained = self.from_scratch = False
+        self.trained = self.from_scratch = self.by_labels = False
         self.add(parts)
 
     def add(self, parts: Mapping[str, Part]) -> None:
@@ -66,6 +67,7 @@ class SizedModel:
         sized, before = SizedModel(parts, self.workload, self._clock), self.widths
         sized.narrowed = {n: width for n, width in sized.widths.items() if width < before[n] or n in self.narrowed}
         sized.trained, sized.from_scratch = trained or self.trained, fresh or self.from_scratch
+        sized.by_labels = self.by_labels
         for name in sized.sites.keys() & self.sites.keys():
             own, known = sized.sites[name], self.sites[name]
             own.table, own.reached, own.checked, own.exposed = known.table, known.reached, known.checked, known.exposed

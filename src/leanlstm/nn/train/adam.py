@@ -21,11 +21,12 @@ class Adam:
     """Steps in proportion to each tensor's size. The tensors and their gradients must be contiguous.
 
     If it `rotates`, small matrices take their steps in the eigenbasis of their gradients (SOAP; Vyas et al., 2024).
+    In each step, matrices shrink by `decay` times the rate.
     """
 
-    def __init__(self, sizes: Mapping[Tensor, float], *, rotates: bool = False) -> None:
+    def __init__(self, sizes: Mapping[Tensor, float], *, rotates: bool = False, decay: float = 0.0) -> None:
         self.parameters, self.rate, self.clip = list(sizes), 0.0, math.inf
-        self._sizes, self._count, self._usual_norm = sizes, 0, 0.0
+        self._sizes, self._decay, self._count, self._usual_norm = sizes, decay, 0, 0.0
         self._moments = {each: (torch.zeros_like(each), torch.zeros_like(each), each.new_zeros(())) for each in sizes}
         self._bases = {each: basis for each in sizes if rotates and (basis := Eigenbasis(each.shape)).axes}
 
@@ -36,6 +37,8 @@ class Adam:
         self.clip = CLIP * self._usual_norm or math.inf
         for tensor, size in self._sizes.items():
             assert tensor.grad is not None
+            if self._decay and tensor.ndim > 1:
+                tensor *= 1 - self._decay * self.rate
             if (basis := self._bases.get(tensor)) is None:
                 _step(tensor, tensor.grad, self._moments[tensor], self.rate * size, BETAS)
                 continue

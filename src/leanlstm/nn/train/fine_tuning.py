@@ -3,17 +3,14 @@
 import math
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
-from dataclasses import dataclass
 from functools import cached_property, partial
 from time import perf_counter
 from typing import Any, Literal, NamedTuple, Protocol
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
-from leanlstm.compress.prune import blocks_at
-from leanlstm.core import Affine, Part, Sparse, maps_of, qualified
+from leanlstm.core import Affine, Part, maps_of, qualified
 from leanlstm.core.arrays import Array
 from leanlstm.core.errors import RecoveryError
 from leanlstm.core.network import networks_in
@@ -23,7 +20,7 @@ from leanlstm.nn.train.distillation import Distribution, Teacher, output_gradien
 from leanlstm.nn.train.graph_model import GraphModel
 from leanlstm.nn.train.loop import Diverged, train_steps
 from leanlstm.nn.train.on_device import ModelOnDevice
-from leanlstm.nn.train.pruning import Masked, Matrix, Pruner, prune_gradually
+from leanlstm.nn.train.rounds import Round, pruner_of, timed_steps
 from leanlstm.nn.train.sampled_softmax import SampledSoftmax
 from leanlstm.nn.train.student import AffineStudent, NetworkStudent, Student, standing_in, student_of
 from leanlstm.nn.train.teacher_cache import Mixing, TeacherCache
@@ -34,15 +31,14 @@ from leanlstm.pytorch.weights import to_array
 
 MOST_STEPS, MOST_PASSES = 50_000, 40  # in one round; beyond either, more time brings little but overfitting
 MOST_PROBES = 64  # batches on which importance and divergence are measured
-WARM_UP_STEPS = 10
 # Adam's step as a share of a tensor's size: in proportion to the error that is to be undone, within these limits.
 RATE_PER_ERROR, RATES = 0.15, (0.002, 0.02)
 LEAST_BIAS_SIZE = 0.1
 STUDENT_RATE, LEAST_STUDENT_SIZE = 0.02, 0.3  # likewise for a model of another size, which has far to go
+STUDENT_DECAY = 0.025  # times the rate; weights that grow unchecked saturate the gates
+DROPOUT, PASSES_WITH_DROPOUT = 0.25, 400  # for a student of the labels alone, which would else learn them by heart
 LABEL_SHARE = 0.2  # of the target; the original's output is the rest
 MANY_CLASSES = 1024
-PRUNED_BY, PRUNING_TURNS = 0.6, 20  # the first is a share of a round; the rest trains the final blocks
-TICKS = 1000  # in which the pruner counts a round, whose number of steps the clock decides
 
 
 class WorkingModel(Protocol):
@@ -116,7 +112,7 @@ class Trainer:
                 name: each.tensors[-1].new_zeros(len(each.tensors[-1]), dtype=torch.float64)
                 for name, each in maps.items()
             }
-            for _ in _steps(seconds, lambda: min(self._batches.count or MOST_PROBES, MOST_PROBES)):
+            for _ in timed_steps(seconds, lambda: min(self._batches.count or MOST_PROBES, MOST_PROBES)):
                 sample, target = self._batches.take()
                 for student in linear.values():
                     student.outputs = []
@@ -140,7 +136,7 @@ class Trainer:
             students = self._students(parts)
             tensors = {name: trained.tensors[0] for name, trained in self._maps(students).items()}
             sums = [torch.zeros_like(tensor) for tensor in tensors.values()]
-            for _ in _steps(seconds, lambda: MOST_PROBES):
+            for _ in timed_steps(seconds, lambda: MOST_PROBES):
                 for total, gradient in zip(sums, self._gradients(students, list(tensors.values())), strict=True):
                     total += gradient
         return {name: to_array(total.norm(dim=0)) for name, total in zip(tensors, sums, strict=True)}
@@ -152,7 +148,7 @@ class Trainer:
             return None
         self._host.use(parts)
         with _training():
-            answered = [self._answer(*self._batches.take()) for _ in _steps(seconds, lambda: MOST_PROBES)]
+            answered = [self._answer(*self._batches.take()) for _ in timed_steps(seconds, lambda: MOST_PROBES)]
 
         def measure() -> float:
             total = 0.0
@@ -181,9 +177,16 @@ class Trainer:
         rate = min(max(RATE_PER_ERROR * error, RATES[0]), RATES[1]) / caution
         return self._round(parts, seconds, rate, densities, fixed=fixed | self._other_ways.exposed.keys())
 
-    def distil(self, parts: Mapping[str, Part], seconds: float, *, rate_scale: float) -> dict[str, Part]:
-        """Likewise for float32 parts of another size, on mixed inputs too. `rate_scale` scales the rate."""
-        return self._round(parts, seconds, rate_scale * STUDENT_RATE, {}, resized=True)
+    def distil(
+        self, parts: Mapping[str, Part], seconds: float, *, rate_scale: float, by_labels: bool = False
+    ) -> dict[str, Part]:
+        """Likewise for float32 parts of another size: on mixed inputs too, or else `by_labels` alone."""
+        return self._round(parts, seconds, rate_scale * STUDENT_RATE, {}, resized=True, by_labels=by_labels)
+
+    @property
+    def leaves_outputs_open(self) -> bool:
+        """Whether the loss is one such as CTC, to which quite different outputs are equally right."""
+        return self._loss is not None and self._reading.target == "logits"
 
     @property
     def reads_logits(self) -> bool:
@@ -219,6 +222,7 @@ class Trainer:
         densities: Mapping[str, float],
         *,
         resized: bool = False,
+        by_labels: bool = False,
         fixed: Collection[str] = (),
     ) -> dict[str, Part]:
         start, least_size = perf_counter(), LEAST_STUDENT_SIZE * resized
@@ -236,12 +240,15 @@ class Trainer:
                 for tensor, least in own.items():
                     if tensor.requires_grad_(name not in fixed).requires_grad:
                         sizes[tensor] = max(_size(tensor), least)
-            pruner = _pruner(self._maps(students), densities)
+            pruner = pruner_of(self._maps(students), densities)
             gradients = partial(self._gradients, students, mixing=mixing, head=self._head(students))
-            task = _Round(Adam(sizes, rotates=resized), pruner, rate, gradients)
+            gradients = self._of_labels(students) if by_labels else gradients
+            # Under the noise of dropout, an eigenbasis does harm.
+            updater = Adam(sizes, rotates=resized and not by_labels, decay=STUDENT_DECAY * resized)
+            task, most = Round(updater, pruner, rate, gradients), partial(self._most_steps, by_labels=by_labels)
             self._answered.begin()
             try:
-                for _ in train_steps(task, _steps(seconds - (perf_counter() - start), self._most_steps)):
+                for _ in train_steps(task, timed_steps(seconds - (perf_counter() - start), most)):
                     pass
             except Diverged as problem:
                 raise RecoveryError(f"it diverged: {problem} at step {task.steps}; check loss= and train=") from None
@@ -277,8 +284,9 @@ class Trainer:
     def _placed(self, target: Any) -> Any:
         return moved(private_copy(target), self._device)
 
-    def _most_steps(self) -> int:
-        return min(MOST_STEPS, MOST_PASSES * (self._batches.count or MOST_STEPS))
+    def _most_steps(self, *, by_labels: bool) -> int:
+        passes = PASSES_WITH_DROPOUT if by_labels else MOST_PASSES
+        return min(MOST_STEPS, passes * (self._batches.count or MOST_STEPS))
 
     def _students(self, parts: Mapping[str, Part]) -> dict[nn.Module, Student]:
         return {self._named[name]: student_of(part, name, self._named, self._device) for name, part in parts.items()}
@@ -342,6 +350,23 @@ class Trainer:
         ]
         return torch.stack([each / (t.detach().norm() or 1) for each, t in zip(sums, outputs, strict=True)]).sum()
 
+    def _of_labels(self, students: Mapping[nn.Module, Student]) -> Callable[[list[Tensor]], Sequence[Tensor]]:
+        """The gradients of the loss itself, for students that have dropout from here on."""
+
+        def dropout(rows: Tensor) -> Tensor:
+            kept = torch.rand(rows.shape, generator=self._generator, device="cpu").ge_(DROPOUT).div_(1 - DROPOUT)
+            return rows * kept.to(rows)
+
+        def gradients(tensors: list[Tensor]) -> Sequence[Tensor]:
+            sample, target = self._batches.take()
+            with self._calling(students, sample) as output:
+                return torch.autograd.grad(self._probe(output, target), tensors, materialize_grads=True)
+
+        for student in students.values():
+            if isinstance(student, NetworkStudent):
+                student.dropout = dropout
+        return gradients
+
     def _gradients(
         self,
         students: Mapping[nn.Module, Student],
@@ -362,46 +387,6 @@ class Trainer:
             return torch.autograd.grad(outputs, tensors, gradients, materialize_grads=True)
 
 
-@dataclass
-class _Round:
-    """A task for the training loop. `gradients` takes the next batch itself, so the loop hands it the share done."""
-
-    updater: Adam
-    pruner: Pruner
-    rate: float
-    gradients: Callable[[list[Tensor]], Sequence[Tensor]]
-    steps: int = 0
-    progress: int = 0
-
-    def backward(self, done: float) -> bool:
-        self.steps, self.progress = self.steps + 1, int(TICKS * done)
-        self.updater.rate = self.rate * min(self.steps / WARM_UP_STEPS, 1) * (1 - done)
-        for tensor, gradient in zip(self.updater.parameters, self.gradients(self.updater.parameters), strict=True):
-            # Autograd may give one tensor twice, or an expanded or a sparse one.
-            tensor.grad = gradient.to_dense().clone(memory_format=torch.contiguous_format)
-        return True
-
-
-def _pruner(maps: Mapping[str, TrainedMap], densities: Mapping[str, float]) -> Pruner:
-    """Sparse factors keep their blocks, unless they have a lower density to reach."""
-    masked: dict[Tensor, Masked] = {}
-    thinned: list[Matrix] = []
-    ranges = []
-    for name, trained in maps.items():
-        for tensor, factor in zip(trained.tensors, trained.factors, strict=True):
-            if isinstance(factor, Sparse) and tensor not in masked:
-                masked[tensor] = Masked(tensor)
-                matrix = Matrix(masked[tensor], np.arange(factor.outputs), np.arange(factor.inputs), factor.gates)
-                matrix.keep(factor.kept)
-                if (last := blocks_at(densities.get(name, 1), factor.kept.size)) < factor.kept.sum():
-                    thinned.append(matrix)
-                    ranges.append((factor.density, (last + 0.5) / factor.kept.size))  # the schedule rounds down
-    plan = prune_gradually(lambda _: thinned, ranges, 0, PRUNED_BY, PRUNING_TURNS if thinned else 0)
-    pruner = Pruner(list(masked.values()), plan, TICKS, watched=TICKS)
-    pruner.catch_up(0)
-    return pruner
-
-
 def _are_close(found: list[Tensor], expected: list[Tensor]) -> bool:
     return all(a.shape == b.shape and torch.allclose(a, b, 1e-4, 1e-5) for a, b in zip(found, expected, strict=True))
 
@@ -414,17 +399,6 @@ def _drops_weights(part: Part) -> bool:
 def _size(tensor: Tensor) -> float:
     """The root mean square of the weights that are not zero."""
     return float(tensor.detach().norm()) / math.sqrt(int(tensor.count_nonzero()) or 1)
-
-
-def _steps(seconds: float, most: Callable[[], int]) -> Iterator[float]:
-    """At least one step, and then while another fits. Gives the share of the time or of the steps that is gone."""
-    start, count, done = perf_counter(), 0, 0.0
-    while True:
-        yield done
-        count, elapsed = count + 1, perf_counter() - start
-        if count >= most() or elapsed * (count + 1) / count > seconds:
-            return
-        done = max(elapsed / seconds, count / most())
 
 
 @contextmanager

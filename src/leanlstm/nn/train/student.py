@@ -1,6 +1,6 @@
 """Parts as trainable tensors, and a way to run the user's own model on them."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import Any
@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.nn.utils.rnn import PackedSequence
 
 from leanlstm.core import (
     Affine,
@@ -93,11 +94,13 @@ class NetworkStudent:
 
     Attributes:
         rows: those of the `embedding` that it brings along, if any. They have no gradient until that is asked for.
+        dropout: None, or what is done to its inputs and to its outputs that are no state.
     """
 
     def __init__(self, network: Network, module: Any, device: torch.device, embedding: nn.Module | None = None) -> None:
         self._network, self._module, self.pads, self.embedding = network, module, True, embedding
         self.rows = to_tensor(network.rows, device) if isinstance(network, EmbeddedNetwork) else None
+        self.dropout: Callable[[Tensor], Tensor] | None = None
         self.is_narrowed = network.layers[-1][0].units is not None
         known: dict[bytes, Tensor] = {}
         self.maps = {name: TrainedMap(linear_map, known, device) for name, linear_map in maps_of(network).items()}
@@ -113,11 +116,14 @@ class NetworkStudent:
         self._layers = [[next(cells) for _ in layer] for layer in self._network.layers]
 
     def __call__(self, input: Any, hx: Any = None, live: Array | None = None) -> Any:
+        input = self._dropped(input)
         if isinstance(self._module, GraphLayer):
-            return self._as_node(input, hx, live)
-        if isinstance(self._module, LAYERS):
-            return call_as_layer(self._module, self._layers, input, hx, pads=self.pads)
-        return call_as_cell(self._module, self._layers[0][0], input, hx)
+            y, *last = self._as_node(input, hx, live)
+        elif isinstance(self._module, LAYERS):
+            y, *last = call_as_layer(self._module, self._layers, input, hx, pads=self.pads)
+        else:
+            return call_as_cell(self._module, self._layers[0][0], input, hx)
+        return self._dropped(y), *last
 
     def finished(self) -> Network:
         network = with_maps(self._network, {name: trained.finished() for name, trained in self.maps.items()})
@@ -129,6 +135,11 @@ class NetworkStudent:
         return replace(
             network, layers=tuple(tuple(replace(cell, **next(biases)) for cell in layer) for layer in network.layers)
         )
+
+    def _dropped(self, rows: Any) -> Any:
+        if self.dropout is None:
+            return rows
+        return rows._replace(data=self.dropout(rows.data)) if isinstance(rows, PackedSequence) else self.dropout(rows)
 
     def _as_node(self, x: Tensor, first: Sequence[Tensor | None], live: Array | None) -> Sequence[Tensor]:
         ways = {tuple(cell.reverse for cell in layer) for layer in self._network.layers}

@@ -23,7 +23,7 @@ from leanlstm.search.wording import OUT_OF_TIME
 
 LONGEST_RUN = 0.3  # seconds for one form's distance; more samples would not change their order
 HARMLESS = 0.25  # of a plan's own distance; adding that much to it moves its error by a tenth
-ROUNDS = 8
+ROUNDS, PATIENCE = 8, 0.95
 STRIDE = 4.0  # the most by which a round of training aims to multiply the distance of the best so far
 MOST_SETBACKS = 2  # rounds that do harm
 SETBACKS = "Fine-tuning made the plans worse, even at a lower rate, so it was stopped."
@@ -130,7 +130,9 @@ def train_forms(
         reach = faster[0].distance * (stride**2 if trains_on else stride)
         return [recovery.candidate(rung, source, trains_on=trains_on) for rung in faster if rung.distance <= reach]
 
-    Loop(evaluator.judge, clock, start).run([within_reach], rounds=ROUNDS, step=training.step_seconds(sized))
+    Loop(evaluator.judge, clock, start).run(
+        [within_reach], rounds=ROUNDS, patience=PATIENCE, step=training.step_seconds(sized)
+    )
 
 
 def train_plan(

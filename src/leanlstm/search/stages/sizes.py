@@ -31,6 +31,7 @@ from leanlstm.search.training import CAUTION, Training
 SMALL_WIDTHS = (8, 16, 24, 32, 48, 64, 80, 96, 112, 128)
 CUTS, FRESH = (3 / 4, 1 / 2, 3 / 8), 1 / 4  # of the best so far. Training starts with the middle cut
 LATENCY_WIDTH = 48  # however narrow a layer is, a step waits about as long as the products of so many units take
+LAYERS_FOR_LABELS = 2  # a single one finds an alignment too slowly
 ERROR_SHARE = 0.5  # of max_error. Errors add in squares, so most is left for precision, which gains more
 ROUNDS, PATIENCE = 24, 0.65
 WORTHWHILE = 1.15  # times as fast as the best so far; a smaller model risks more on new data
@@ -119,19 +120,26 @@ class Sizes:
             own = list(layer_widths({name: network}))
             alike = widths.keys() >= set(own) and len({widths[key] for key in own}) == 1
             if alike and all(cell.gate is None for _, cell in network.cells()):
-                depths[name] = max(len(own) - (name in self.layers.shallow), 1)
+                least = min(len(own), LAYERS_FOR_LABELS) if self._afresh_by_labels else 1
+                depths[name] = max(len(own) - (name in self.layers.shallow), least)
                 left = {key: width for key, width in left.items() if key not in own[depths[name] :]}
         return Candidate(_cost(left), self._student(parent, widths, depths), True) if depths else None
+
+    @property
+    def _afresh_by_labels(self) -> bool:
+        """Where the loss leaves the outputs open, a small student finds its own sooner than it can copy another's."""
+        return self._training.trainer.leaves_outputs_open and not self._evaluator.judge.holds_error
 
     def _student(
         self, parent: SizedModel, widths: Sizing, depths: Sizing, *, if_faster: bool = True
     ) -> Callable[[float], Trial | None]:
         """The networks in `depths` start from random weights. A round that does harm is undone, and the rate falls."""
         parts: dict[str, Part] = {}
-        rate_scale, distance = 1.0 if depths else CUT_RATE_SCALE, math.inf
+        rate_scale, least_harm = 1.0 if depths else CUT_RATE_SCALE, math.inf
+        by_labels = parent.by_labels or (bool(depths) and self._afresh_by_labels)
 
         def one_round(seconds: float) -> Trial | None:
-            nonlocal rate_scale, distance
+            nonlocal rate_scale, least_harm
             if not parts:
                 parts.update(self._parts(parent, widths, depths, regrow=not depths))
                 parts.update(self._with_embeddings(parts))
@@ -139,12 +147,13 @@ class Sizes:
                     return None
             self._log.announce(f"training {_described(layer_widths(parts))}{' afresh' if depths else ''}")
             taught = {name: part for name, part in parts.items() if if_faster or part is not parent.parts[name]}
-            trained = parts | self._training.trainer.distil(taught, seconds, rate_scale=rate_scale)
+            trained = parts | self._training.trainer.distil(taught, seconds, rate_scale=rate_scale, by_labels=by_labels)
             sized = parent.resized(trained, trained=True, fresh=bool(depths))
+            sized.by_labels = by_labels
             trial = self._evaluator.check(sized, sized.exact)
-            if trial.distance <= distance:
+            if (harm := self._evaluator.judge.harm(trial)) <= least_harm:
                 parts.update(trained)
-                distance = trial.distance
+                least_harm = harm
             else:
                 rate_scale /= CAUTION
             return trial
