@@ -241,8 +241,8 @@ class Trainer:
                     if tensor.requires_grad_(name not in fixed).requires_grad:
                         sizes[tensor] = max(_size(tensor), least)
             pruner = pruner_of(self._maps(students), densities)
-            gradients = partial(self._gradients, students, mixing=mixing, head=self._head(students))
-            gradients = self._of_labels(students) if by_labels else gradients
+            distilled = partial(self._gradients, students, mixing=mixing, head=self._head(students))
+            gradients = self._of_labels(students) if by_labels else distilled
             # Under the noise of dropout, an eigenbasis does harm.
             updater = Adam(sizes, rotates=resized and not by_labels, decay=STUDENT_DECAY * resized)
             task, most = Round(updater, pruner, rate, gradients), partial(self._most_steps, by_labels=by_labels)

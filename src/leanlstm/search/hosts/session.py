@@ -45,7 +45,7 @@ class Clip(list[list[Any]]):
 
 
 class Untrainable:
-    reads_logits = predicts_values = False
+    reads_logits = predicts_values = leaves_outputs_open = False
 
     def __init__(self, subject: str) -> None:
         self.teacher: Mapping[str, Part] = {}
