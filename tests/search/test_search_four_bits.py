@@ -4,12 +4,14 @@ import numpy as np
 import pytest
 import torch
 from search_cases import Tagger, error_on, forms, machine, optimize, sequences
+from torch import nn
 from torch.nn.functional import mse_loss
 
 import leanlstm
 from leanlstm import Engine, Plan, Recipe
+from leanlstm.calls.call import Call
 from leanlstm.core.maps.detector import Detector, share_at_four_bits
-from leanlstm.search.detectors import Tried
+from leanlstm.search.detectors import Tried, calibrate_detector
 
 RECURRENT = "lstm.l0.recurrent"
 DYNAMIC = Plan({RECURRENT: Recipe("dynamic")})
@@ -43,6 +45,14 @@ def test_a_detector_is_calibrated_and_its_share_reported(tmp_path):
     assert share_at_four_bits(state.detector) == pytest.approx(reported, abs=0.1)
     leanlstm.save(result.model, tmp_path / "dynamic.safetensors")
     assert error_on(samples, leanlstm.load(tmp_path / "dynamic.safetensors", like=model), result.model) == 0
+
+
+def test_the_gate_with_the_coarsest_rounding_is_read_at_eight_bits():
+    lstm, x = nn.LSTM(16, 48), torch.randn(60, 8, 16).numpy()
+    with torch.no_grad():
+        lstm.weight_hh_l0[-48:] *= 30
+    ((cell,),) = Engine(lstm, Recipe("dynamic")).network.layers
+    assert calibrate_detector(cell, Call(x)).detector == Detector(gate=3)
 
 
 class Carrier(Tagger):

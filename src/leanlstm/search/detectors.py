@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from leanlstm.calls.call import Call
-from leanlstm.core import Cell, Dynamic, LinearMap, Network
+from leanlstm.core import LSTM, Cell, Dynamic, LinearMap, Network
 from leanlstm.core.arrays import Array
 from leanlstm.core.maps.detector import Detector, share_at_four_bits
 from leanlstm.runtime import PackedNetwork
@@ -17,7 +17,7 @@ LEAST_SHARE = 0.62  # at 4 bits; with less, it would save too few bytes to pay f
 PERIODS = ((1, 1), (1, 2), (1, 4), (4, 1), (4, 2), (4, 4))
 MARGINS, PROFILE_STEPS, PEAKS = (0.0, 0.5, 2.0), 2, (3, 6, 9)
 REGULAR = Detector(0.0, 1, 1, 1)  # every third step is wide, wherever the cell moves at all
-CANDIDATE_GATE = Detector(gate=2)  # tanh is four times as steep as a sigmoid, so this gate's errors count the most
+FIXED_GATES = tuple(Detector(gate=gate) for gate in range(LSTM.gate_count))
 MOST_WORK = 4e10  # multiply-adds for all candidates together, about a second's worth
 
 
@@ -54,4 +54,4 @@ def calibrate_detector(cell: Cell, call: Call) -> Tried:
     # Packing costs about as much as a few hundred rows.
     work = (call.x.shape[0] * call.x.shape[1] + 500) * sum(each.multiply_adds for each in cell.maps().values())
     affordable = np.random.default_rng(0).permutation(len(candidates))[: max(2, int(MOST_WORK / work))]
-    return min(map(attempt, [REGULAR, CANDIDATE_GATE, *(candidates[index] for index in affordable)]), key=merit)
+    return min(map(attempt, [REGULAR, *FIXED_GATES, *(candidates[index] for index in affordable)]), key=merit)
