@@ -7,12 +7,13 @@ from random_graphs import SHAPE, add_linear, random_graph
 from leanlstm.graph import Port, reference
 from leanlstm.graph.builder import GraphBuilder
 from leanlstm.graph.passes import PASSES, simplified
+from leanlstm.graph.passes.drop_zero_states import drop_zero_states
 from leanlstm.graph.passes.fuse_cells import fuse_cells
 from leanlstm.graph.values import values_of
 from leanlstm.runtime import PackedGraph
 
 
-@pytest.mark.parametrize("each", [*(each for each in PASSES if each is not fuse_cells), simplified])
+@pytest.mark.parametrize("each", [*(each for each in PASSES if each not in (fuse_cells, drop_zero_states)), simplified])
 def test_a_pass_keeps_the_outputs_of_random_graphs(each, rng):
     saved = 0
     for _ in range(150):

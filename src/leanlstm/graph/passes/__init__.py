@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from leanlstm.graph.passes.count_steps import count_steps
+from leanlstm.graph.passes.drop_zero_states import drop_zero_states
 from leanlstm.graph.passes.fold_norms import fold_norms
 from leanlstm.graph.passes.fold_pads import fold_pads
 from leanlstm.graph.passes.fold_repeats import fold_repeats
@@ -11,11 +12,12 @@ from leanlstm.graph.passes.gather_slices import gather_slices
 from leanlstm.graph.passes.join_steps import join_steps
 from leanlstm.graph.passes.lift_from_loops import lift_from_loops
 from leanlstm.graph.passes.merge_transposes import merge_transposes
+from leanlstm.graph.passes.skip_round_trips import skip_round_trips
 from leanlstm.graph.passes.split_products import split_products
 from leanlstm.graph.structure import LOOPS, Graph
 
 FOR_LOOPS = (gather_slices, count_steps, split_products, lift_from_loops, join_steps)
-KEEPING_PARTS = (merge_transposes, fold_pads)
+KEEPING_PARTS = (skip_round_trips, drop_zero_states, fold_pads)
 """These leave the weights as they are, so that a session's saved parts still fit the graph that it reads again."""
 PASSES = (*KEEPING_PARTS, fold_norms, fuse_cells)
 

@@ -3,6 +3,7 @@
 What reads the layer then need not know its width, and one layer can be seen to follow another.
 """
 
+import math
 from contextlib import suppress
 
 import numpy as np
@@ -18,6 +19,7 @@ from leanlstm.graph.values import values_of
 RESHAPING = ("reshape", "squeeze", "unsqueeze", "transpose")
 TRIED = ((5, 3), (2, 7))  # steps and rows, where those are open. A constant shape could fit one pair, but not both
 ORDERS = ([0, 1, 2], [1, 0, 2])
+MOST_NUMBERS = 1 << 22  # a file may declare any size
 
 
 def skip_round_trips(graph: Graph) -> Graph:
@@ -27,8 +29,9 @@ def skip_round_trips(graph: Graph) -> Graph:
     def rule(g: GraphBuilder, node: Node, copy: Copier) -> list[int] | None:
         if node.op == "recurrent" and (shape := values[y := node.outputs[0]].shape):
             sizes = [[n if isinstance(n, int) else pair[axis] for axis, n in enumerate(shape)] for pair in TRIED]
-            numbers = [np.arange(np.prod(each)).reshape(each) for each in sizes]
-            tracks[y] = y, numbers, numbers
+            if max(map(math.prod, sizes)) <= MOST_NUMBERS:
+                numbers = [np.arange(math.prod(each)).reshape(each) for each in sizes]
+                tracks[y] = y, numbers, numbers
         elif node.op in RESHAPING and node.inputs[0] in tracks and {*node.inputs[1:]} <= {None, *graph.constants}:
             y, numbers, moved = tracks[node.inputs[0]]
             settings = [None if each is None else graph.constants[each] for each in node.inputs[1:]]
