@@ -163,6 +163,8 @@ class ModelStream(_native.Stream):
 
 
 def feeds_of(names: tuple[str, ...], arrays: tuple[Any, ...], named: dict[str, Any]) -> dict[str, Any]:
+    if len(arrays) == 1 and names and not named:  # the usual call, whose whole time may be a few microseconds
+        return {names[0]: arrays[0]}
     if len(arrays) > len(names):
         raise TypeError(f"the call has {len(arrays)} arrays, for the inputs {list(names)}")
     feeds = dict(zip(names, arrays))  # noqa: B905, as the keyword would add a fifth to a short call
