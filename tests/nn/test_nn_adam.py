@@ -28,6 +28,16 @@ def test_no_gradient_moves_nothing():
     assert not fitted(torch.zeros(5, 6), torch.zeros(5, 4), rotates=True, steps=45).any()
 
 
+def test_a_row_without_a_gradient_neither_decays_nor_turns():
+    weight, idle = torch.ones(8, 6), torch.arange(8) < 3
+    optimizer = Adam({weight: 1.0}, rotates=True, decay=0.5)
+    optimizer.rate = 0.02
+    for _ in range(45):
+        weight.grad = torch.randn(8, 6) * ~idle[:, None]
+        optimizer.update(float(weight.grad.norm()))
+    assert torch.equal(weight.eq(1).all(1), idle)
+
+
 def test_the_mean_is_the_same_matrix_after_a_turn():
     basis, mean, square = Eigenbasis(torch.Size((6, 4))), torch.randn(6, 4), torch.rand(6, 4)
     basis.follow(torch.randn(6, 4), mean, square)

@@ -32,7 +32,7 @@ STEPS = 25
 def without_the_clock(monkeypatch):
     """A candidate has one round of so many steps, on a made-up machine."""
     monkeypatch.setattr(loop, "MOST_ROUNDS", 1)
-    monkeypatch.setattr(fine_tuning, "_steps", lambda _, most: np.arange(min(most(), STEPS)) / STEPS)
+    monkeypatch.setattr(fine_tuning, "timed_steps", lambda _, most: np.arange(min(most(), STEPS)) / STEPS)
     monkeypatch.setattr(Evaluator, "vary_samples", lambda *_: None)  # long runs take most of the time
     monkeypatch.setattr(conclusion, "is_a_gain", lambda gain: True)
     monkeypatch.setattr(search, "optimize", partial(search.optimize, timer_class=partial(ModelledTimer, USUAL)))

@@ -21,7 +21,8 @@ class Adam:
     """Steps in proportion to each tensor's size. The tensors and their gradients must be contiguous.
 
     If it `rotates`, small matrices take their steps in the eigenbasis of their gradients (SOAP; Vyas et al., 2024).
-    In each step, matrices shrink by `decay` times the rate.
+    In each step, matrices shrink by `decay` times the rate. Neither moves a row that has had no gradient yet, such as
+    an embedding's for padding.
     """
 
     def __init__(self, sizes: Mapping[Tensor, float], *, rotates: bool = False, decay: float = 0.0) -> None:
@@ -29,6 +30,7 @@ class Adam:
         self._sizes, self._decay, self._count, self._usual_norm = sizes, decay, 0, 0.0
         self._moments = {each: (torch.zeros_like(each), torch.zeros_like(each), each.new_zeros(())) for each in sizes}
         self._bases = {each: basis for each in sizes if rotates and (basis := Eigenbasis(each.shape)).axes}
+        self._taught = {each: each.new_zeros(len(each), 1) for each in sizes if each.ndim == 2 and (rotates or decay)}
 
     @torch.no_grad()
     def update(self, norm: float) -> None:
@@ -37,8 +39,9 @@ class Adam:
         self.clip = CLIP * self._usual_norm or math.inf
         for tensor, size in self._sizes.items():
             assert tensor.grad is not None
-            if self._decay and tensor.ndim > 1:
-                tensor *= 1 - self._decay * self.rate
+            if tensor in self._taught:
+                self._taught[tensor].masked_fill_(tensor.grad.norm(dim=1, keepdim=True) > 0, 1)
+                tensor *= 1 - self._decay * self.rate * self._taught[tensor]
             if (basis := self._bases.get(tensor)) is None:
                 _step(tensor, tensor.grad, self._moments[tensor], self.rate * size, BETAS)
                 continue
@@ -46,7 +49,7 @@ class Adam:
                 step, floor = torch.zeros_like(tensor), NOISE * self._usual_norm / math.sqrt(tensor.numel())
                 rate = self.rate * size * ROTATED_RATE * math.sqrt(min(FEW_INPUTS / tensor.shape[1], 1))
                 _step(step, basis.rotated(tensor.grad), self._moments[tensor], rate, ROTATED_BETAS, floor)
-                tensor += basis.unrotated(step)
+                tensor.addcmul_(basis.unrotated(step), self._taught[tensor])
             basis.follow(tensor.grad, *self._moments[tensor][:2])
 
 
