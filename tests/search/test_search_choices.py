@@ -20,8 +20,11 @@ from torch import nn
 from torch.nn.utils.rnn import pack_sequence
 
 import leanlstm
-from leanlstm import Recipe
+from leanlstm import Engine, Recipe
 from leanlstm.machine.timing import Laps
+from leanlstm.search.candidates import candidates
+from leanlstm.search.job import Job
+from leanlstm.search.sites import find_sites
 
 
 def test_the_public_call_times_the_real_kernels_and_keeps_the_budget(tmp_path, capsys):
@@ -87,6 +90,12 @@ def test_a_small_embedding_becomes_a_table():
     result = optimize(model, samples, max_error=1e-5)
     assert result.plan.maps["1.lstm.l0.input"].table
     assert error_on([torch.arange(20)[None]], result.model, model) < 1e-5
+
+
+def test_only_cp_is_offered_at_more_ranks_than_a_matrix_has_inputs():
+    site = find_sites({"": Engine(nn.LSTM(8, 64)).network})["l0.recurrent"]
+    high = [each for each in candidates(site, Job(samples=[])) if (each.rank or 0) > 64]
+    assert {(each.decomposition, each.rank) for each in high} == {("cp", 80), ("cp", 96)}
 
 
 def test_two_machines_cut_bytes_and_multiply_adds_of_the_same_model():

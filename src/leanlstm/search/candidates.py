@@ -46,7 +46,11 @@ def candidates(site: Site, job: Job) -> list[Choice]:
     kinds = [kind for kind in ("svd", "cp") if job.allows(kind) and (site.gates > 1 or kind == "svd")]
     most = min(site.original.inputs, site.original.outputs)
     factored = [
-        Choice(precision, rank, kind) for kind in kinds for rank in RANKS if rank <= most for precision in precisions
+        Choice(precision, rank, kind)
+        for kind in kinds
+        for rank in RANKS
+        if rank <= most or kind == "cp"  # which gains the most over SVD at ranks that a matrix cannot have
+        for precision in precisions
     ]
     factored += [Choice(each, rank) for rank in RANKS if rank <= most and "svd" in kinds for each in fine]
     smaller = [choice for choice in factored if shrinks(site.original, choice, site.gates)]
