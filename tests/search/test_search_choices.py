@@ -94,6 +94,7 @@ def test_a_small_embedding_becomes_a_table():
 
 def test_only_cp_is_offered_at_more_ranks_than_a_matrix_has_inputs():
     site = find_sites({"": Engine(nn.LSTM(8, 64)).network})["l0.recurrent"]
+    site.checked = True
     high = [each for each in candidates(site, Job(samples=[])) if (each.rank or 0) > 64]
     assert {(each.decomposition, each.rank) for each in high} == {("cp", 80), ("cp", 96)}
 

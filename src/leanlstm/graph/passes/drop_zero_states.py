@@ -1,4 +1,4 @@
-"""Leaves out a first state of zeros. Exporters make one from the input's shape, which then hides where that input goes."""
+"""Leaves out a first state of zeros. Exporters make one from the input's shape, which hides where that input goes."""
 
 from leanlstm.core.network import networks_in
 from leanlstm.graph.builder import GraphBuilder
