@@ -230,3 +230,47 @@ def test_a_model_is_fine_tuned_there_from_its_graph(whole, has_labels):
     trials = [each for each in result.plan.measured["trials"] if each["error"] > 1e-4]
     assert min(each["error"] for each in trials if each["recovered"]) < trials[0]["error"]
     assert devices == ({"cuda"} if has_labels else set())
+
+
+class Tagger(nn.Module):
+    def __init__(self, classes):
+        super().__init__()
+        self.embed, self.head = nn.Embedding(20, 16), nn.Linear(48, classes)
+        self.lstm = nn.LSTM(16, 48, 2, batch_first=True)
+
+    def forward(self, words):
+        return self.head(self.lstm(self.embed(words))[0])
+
+
+def of_every_step(output, target):
+    return nn.functional.cross_entropy(output.mT, target)
+
+
+def connectionist(output, target):
+    return nn.functional.ctc_loss(output.log_softmax(-1).transpose(0, 1), target[:, ::3], [6] * 16, [2] * 16)
+
+
+@cuda
+@pytest.mark.parametrize("kind", ["module", "Model"])
+@pytest.mark.parametrize(
+    ("classes", "loss"), [(5, of_every_step), (2048, of_every_step), (5, connectionist)], ids=["soap", "sampled", "ctc"]
+)
+def test_a_fresh_student_learns_there_as_on_the_cpu(classes, loss, kind, monkeypatch):
+    train = [(words, words % 4 + 1) for words, _ in labelled(40)]
+    model, (words, labels) = leanlstm.nn.fit(Tagger(classes), train, loss, epochs=8, decompose=False), train.pop()
+    given = torch.Tensor.numpy if kind == "Model" else torch.Tensor.clone
+    source = leanlstm.Model(model, words) if kind == "Model" else model
+    monkeypatch.setattr("leanlstm.nn.train.fine_tuning.MOST_STEPS", 300)
+
+    @torch.no_grad()
+    def score(each):
+        return -float(loss(torch.as_tensor(each(given(words))), labels))
+
+    def student(device):
+        plan = Plan({}, widths={"lstm.l0": 24}, depths={"lstm": 1})
+        options = {"train": train, "loss": loss, "score": score, "max_drop": 0.2, "plan": plan, "minutes": 0.6}
+        return leanlstm.optimize(source, [given(x) for x, _ in train], device=device, **options)
+
+    there, here = student("cuda"), student("cpu")
+    assert there.plan.depths == {"lstm": 1}
+    assert score(there.model) > score(here.model) - 0.1
