@@ -48,12 +48,21 @@ def test_important_outputs_are_kept_best(rng):
     assert relative(found[:4], matrix[:4]) < 0.1 * relative(found[4:], matrix[4:])
 
 
+@pytest.mark.parametrize("important", [np.arange(64) < 16, np.arange(64) % 16 < 2], ids=["a gate", "two units"])
+def test_cp_keeps_important_outputs_best(rng, important):
+    matrix = rng.standard_normal((64, 32), np.float32)
+    found = fit_cp(matrix, 16, None, np.where(important, 100.0, 1), gates=4).dense()
+    assert relative(found[important], matrix[important]) < 0.4 * relative(found[~important], matrix[~important])
+
+
 def test_cp_finds_a_matrix_that_has_its_form(rng):
     gates, rows, columns = (rng.standard_normal((count, 6)) for count in (4, 30, 20))
     matrix = np.einsum("gr,jr,kr->gjk", gates, rows, columns).reshape(120, 20).astype(np.float32)
     found = fit_cp(matrix, 8, gates=4)
     assert relative(found.dense(), matrix) < 0.01
     assert found.nbytes == 4 * 8 * (4 + 30 + 20)
+    # Uneven weights make a local minimum likelier, and spare components a way out of it.
+    assert relative(fit_cp(matrix, 12, None, np.geomspace(1, 20, 120), gates=4).dense(), matrix) < 0.01
 
 
 @pytest.mark.parametrize("decomposition", ["svd", "cp"])

@@ -6,7 +6,7 @@ units x inputs x rank values in every sweep, gigabytes for a large layer; here a
 
 import numpy as np
 
-from leanlstm.compress.svd import input_root
+from leanlstm.compress.svd import input_root, row_weights
 from leanlstm.core import Dense, Diagonal, LinearMap
 from leanlstm.core.arrays import Array
 
@@ -17,10 +17,14 @@ SETTLED = 2e-3  # a sweep that removes less than this share of the squared error
 PENALTY = 0.02
 
 
-def fit_cp(matrix: Array, rank: int, gram: Array | None = None, *, gates: int) -> LinearMap:
-    """`matrix` is (gates x units, inputs). With `gram`, the mean of x xᵀ, the error on such inputs is what counts."""
-    root = input_root(gram)
-    seen = (matrix if root is None else matrix @ root).astype(np.float32)
+def fit_cp(
+    matrix: Array, rank: int, gram: Array | None = None, importance: Array | None = None, *, gates: int
+) -> LinearMap:
+    """`matrix` is (gates x units, inputs). `gram` and `importance` weigh its errors, as for `Spectrum`."""
+    root, of_rows = input_root(gram), row_weights(importance, len(matrix)).reshape(gates, -1)
+    # The factors can take up only a weight for each gate times one for each unit.
+    of_gates, of_units = of_rows.mean(axis=1)[:, None], of_rows.mean(axis=0)[:, None]
+    seen = ((matrix if root is None else matrix @ root) * np.kron(of_gates, of_units)).astype(np.float32)
     size = float(np.linalg.norm(seen)) or 1.0
     target = (seen / size).reshape(gates, -1, seen.shape[1])
     a, b, c = _first_guess(target, rank)
@@ -37,10 +41,11 @@ def fit_cp(matrix: Array, rank: int, gram: Array | None = None, *, gates: int) -
         earlier, error = error, max(1 - 2 * float(np.sum(overlap * weights, dtype=np.float64)) + float(fitted), 0.0)
         if earlier - error < SETTLED * error or error < 1e-7:
             break
-    share = np.sqrt(size * np.linalg.norm(weights, axis=0))
+    a, b = weights / of_gates, b / of_units
+    share = np.sqrt(size * np.linalg.norm(a, axis=0) * np.linalg.norm(b, axis=0))
     first = (c if root is None else np.linalg.solve(root.T, c)) * share
-    last = Dense((b * share).astype(np.float32), each_gate=gates)
-    return LinearMap((Dense(first.T.astype(np.float32)), Diagonal(a), last))
+    last = Dense((_unit(b) * share).astype(np.float32), each_gate=gates)
+    return LinearMap((Dense(first.T.astype(np.float32)), Diagonal(_unit(a).astype(np.float32)), last))
 
 
 def _first_guess(target: Array, rank: int) -> tuple[Array, Array, Array]:

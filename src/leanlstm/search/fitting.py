@@ -106,7 +106,7 @@ class Fitter:
                 found = fit_bands(self._sources[site.name].dense(), choice.rank, choice.bands, gram, site.importance)
         elif choice.decomposition == "cp":
             with self._step("cp", site, choice.rank + inputs / 50):
-                found = fit_cp(self._sources[site.name].dense(), choice.rank, gram, gates=site.gates)
+                found = fit_cp(self._sources[site.name].dense(), choice.rank, gram, site.importance, gates=site.gates)
         else:
             return self._truncated(site, readers, choice.rank)
         if choice.precision not in ("float16", "int16"):
