@@ -5,7 +5,7 @@ most gain for its time: a new candidate halfway to the nearest failure, or a fai
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
@@ -72,17 +72,11 @@ class Loop:
             if (best := self.best).cost < cost:
                 cost, reserve = best.cost, (1 - patience) * clock.left
             left = clock.left - clock.longest("check") - step
-            needs = {each: self._needed(each, first) for each in self._tried if self._may_go_on(each)}
-            is_late = left - reserve <= least
-            proposed = {each: ladder for ladder in ladders if not is_late and (each := self._proposal(ladder, best))}
-            needs = {
-                each: need
-                for each, need in (dict.fromkeys(proposed, first) | needs).items()
-                if each.cost < best.cost and not is_late
+            chosen, proposed = None, {}
+            if left - reserve > least:
+                proposed = {each: ladder for ladder in ladders if (each := self._proposal(ladder, best))}
                 # Where later stages want the time too, there are no long shots.
-                if patience == 1 or need <= max((left - reserve) / 2, first * 2 ** len(each.trials))
-            }
-            chosen = min(needs, key=lambda each: needs[each] / math.log(best.cost / each.cost), default=None)
+                chosen = self._most_promising(proposed, best, first, (left - reserve) / 2 if patience < 1 else math.inf)
             if chosen is not None:
                 left -= reserve
             elif not polished and left > least:  # the best gets one more round, for a wider margin
@@ -100,6 +94,18 @@ class Loop:
                 chosen.trains_on = False
             else:
                 chosen.trials.append(trial)
+
+    def _most_promising(self, new: Iterable[Candidate], best: Best, first: float, most: float) -> Candidate | None:
+        """Of those that should pass in their next round, or within `most` seconds."""
+        needs = dict.fromkeys(new, first) | {
+            each: self._needed(each, first) for each in filter(self._may_go_on, self._tried)
+        }
+        prices = {
+            each: need / math.log(best.cost / each.cost)
+            for each, need in needs.items()
+            if each.cost < best.cost and need <= max(most, first * 2 ** len(each.trials))
+        }
+        return min(prices, key=prices.__getitem__, default=None)
 
     def _passed(self) -> list[tuple[Candidate, Trial]]:
         """The later rounds of a candidate come first."""

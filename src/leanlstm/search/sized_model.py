@@ -62,12 +62,14 @@ class SizedModel:
         """Forgets the maps that were fitted before the sites were calibrated."""
         self.fitter = Fitter(self.sites, self.parts, self._clock)
 
-    def resized(self, parts: Mapping[str, Part], *, trained: bool = False, fresh: bool = False) -> "SizedModel":
+    def resized(
+        self, parts: Mapping[str, Part], *, trained: bool = False, fresh: bool = False, by_labels: bool = False
+    ) -> "SizedModel":
         """One of smaller `parts`, which takes over what is known of each map's place in the model."""
         sized, before = SizedModel(parts, self.workload, self._clock), self.widths
         sized.narrowed = {n: width for n, width in sized.widths.items() if width < before[n] or n in self.narrowed}
         sized.trained, sized.from_scratch = trained or self.trained, fresh or self.from_scratch
-        sized.by_labels = self.by_labels
+        sized.by_labels = by_labels or self.by_labels
         for name in sized.sites.keys() & self.sites.keys():
             own, known = sized.sites[name], self.sites[name]
             own.table, own.reached, own.checked, own.exposed = known.table, known.reached, known.checked, known.exposed

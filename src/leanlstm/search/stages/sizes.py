@@ -148,8 +148,7 @@ class Sizes:
             self._log.announce(f"training {_described(layer_widths(parts))}{' afresh' if depths else ''}")
             taught = {name: part for name, part in parts.items() if if_faster or part is not parent.parts[name]}
             trained = parts | self._training.trainer.distil(taught, seconds, rate_scale=rate_scale, by_labels=by_labels)
-            sized = parent.resized(trained, trained=True, fresh=bool(depths))
-            sized.by_labels = by_labels
+            sized = parent.resized(trained, trained=True, fresh=bool(depths), by_labels=by_labels)
             trial = self._evaluator.check(sized, sized.exact)
             if (harm := self._evaluator.judge.harm(trial)) <= least_harm:
                 parts.update(trained)
