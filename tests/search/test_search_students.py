@@ -274,8 +274,10 @@ def connectionist(output, target):
     return functional.ctc_loss(output.log_softmax(-1).transpose(0, 1), target, [6] * len(output), [2] * len(output))
 
 
-@pytest.mark.parametrize("kind", ["module", "Model"])
-def test_under_ctc_a_fresh_student_learns_what_its_original_never_knew(kind, monkeypatch):
+@pytest.mark.parametrize(
+    ("kind", "maps", "gain"), [("module", {}, 4), ("Model", {}, 4), ("module", {"head": Recipe(rank=1)}, 1)]
+)
+def test_under_ctc_a_fresh_student_learns_what_its_original_never_knew(kind, maps, gain, monkeypatch):
     model, train, (x, words) = Transcriber().eval(), [transcribed(16) for _ in range(8)], transcribed(64)
     optimizer = torch.optim.Adam(model.parameters(), 0.02)
     while (loss := connectionist(model(x), words)) > 0.4:  # half-trained
@@ -288,11 +290,11 @@ def test_under_ctc_a_fresh_student_learns_what_its_original_never_knew(kind, mon
         with torch.no_grad():
             return -float(connectionist(torch.as_tensor(each(given(x))), words))
 
-    plan = Plan({}, widths={"lstm.l0": 16}, depths={"lstm": 1})
+    plan = Plan(maps, widths={"lstm.l0": 16}, depths={"lstm": 1})
     trainer = {"train": train, "loss": connectionist, "score": score, "max_drop": 1e-4, "plan": plan}
     result = leanlstm.optimize(source, [given(each) for each, _ in train], minutes=0.6, **trainer)
     assert result.plan.depths == {"lstm": 1}
-    assert score(result.model) > score(source) / 4
+    assert score(result.model) > score(source) / gain
 
 
 def test_a_loss_that_needs_the_labels_is_told_from_one_that_does_not():

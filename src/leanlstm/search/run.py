@@ -119,7 +119,7 @@ def _search(
         training.weigh_outputs(sized)
     rungs = rank_forms(sized, evaluator, timer, training, clock, log)
     best = check_forms(sized, rungs, evaluator, clock, log)
-    if training.is_possible and not sized.by_labels:  # the original's outputs would only confuse such a student
+    if training.is_possible and not sized.by_labels:  # its score is too noisy to tell trained forms apart
         train_forms(sized, rungs, best, evaluator, training, clock, log)
 
 

@@ -166,6 +166,8 @@ class Trainer:
         error: float,
         densities: Mapping[str, float],
         caution: float = 1.0,
+        *,
+        by_labels: bool = False,
     ) -> dict[str, Part]:
         """`parts` after one round whose rate falls to nothing within `seconds`. `error` is theirs at the start.
 
@@ -175,7 +177,8 @@ class Trainer:
         fixed = set() if any(map(_drops_weights, networks.values())) else set(networks)
         fixed = fixed if any(map(_drops_weights, parts.values())) else set()  # the fault is then the rounding's
         rate = min(max(RATE_PER_ERROR * error, RATES[0]), RATES[1]) / caution
-        return self._round(parts, seconds, rate, densities, fixed=fixed | self._other_ways.exposed.keys())
+        fixed |= self._other_ways.exposed.keys()
+        return self._round(parts, seconds, rate, densities, by_labels=by_labels, fixed=fixed)
 
     def distil(
         self, parts: Mapping[str, Part], seconds: float, *, rate_scale: float, by_labels: bool = False

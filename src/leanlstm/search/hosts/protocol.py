@@ -33,6 +33,8 @@ class Trainer(Protocol):
         error: float,
         densities: Mapping[str, float],
         caution: float = 1.0,
+        *,
+        by_labels: bool = False,
     ) -> dict[str, Part]: ...
     def distil(
         self, parts: Mapping[str, Part], seconds: float, *, rate_scale: float, by_labels: bool = False

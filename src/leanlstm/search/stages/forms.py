@@ -176,12 +176,12 @@ class _Recovery:
         error, judge = min(evaluator.plain_error(parts), 1.0), evaluator.judge
         densities = {name: choice.density for name, choice in selection.items() if choice.density is not None}
         earlier = [each for each in judge.trials if each.sized is sized and each.selection == selection]
-        trained = self._trainer.train(parts, seconds, error, densities, CAUTION**self._setbacks)
+        trained = self._trainer.train(
+            parts, seconds, error, densities, CAUTION**self._setbacks, by_labels=sized.by_labels
+        )
         trial = evaluator.check(sized, selection, trained)
         if earlier:
-            harmed = any(
-                e.error.guarded < trial.error.guarded and judge.excess(e) < judge.excess(trial) for e in earlier
-            )
+            harmed = any(judge.harm(e) < judge.harm(trial) and judge.excess(e) < judge.excess(trial) for e in earlier)
         else:  # pruning does harm of its own, and labels may rightly lead away from the original
             harmed = judge.holds_error and not densities and evaluator.plain_error(trained) > error
         if judge.passes(trial) or not harmed:
