@@ -40,10 +40,8 @@ def deep_cell(
     """The outputs, and the last h and c. `kept` multiplies the hidden layer, for dropout."""
     cell, job = cell.multiplied_out(), DeepCall(steps, reverse, kept)
     sums = functional.linear(x, cell.input, torch.add(*cell.biases) if cell.biases else None)
-    inputs = sums, *states, cell.recurrent, cell.gate, cell.gate_bias
-    if by_hand and cell.projection is None:
-        return DeepCell.apply(job, *inputs)
-    return job.in_operators(sums, states[0], states[1], *inputs[3:], cell.projection)
+    inputs: Any = sums, *states, cell.recurrent, cell.gate, cell.gate_bias, cell.projection
+    return DeepCell.apply(job, *inputs) if by_hand else job.in_operators(*inputs)
 
 
 def deep_steps(
@@ -56,7 +54,7 @@ def deep_steps(
     recurrent: Tensor,
     gate: Tensor,
     gate_bias: Tensor | None,
-    projection: Tensor | None = None,
+    projection: Tensor | None,
 ) -> Sequence[Tensor]:
     """The same in PyTorch's operators alone, from the `sums` of its input map."""
     masks = [None] * len(steps) if kept is None else kept.split(steps.sizes)
@@ -80,11 +78,11 @@ def deep_steps(
 class DeepCell(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, job: DeepCall, sums: Tensor, h: Tensor, c: Tensor, *weights: Any) -> tuple[Tensor, ...]:
-        recurrent, gate, gate_bias = weights
+        recurrent, gate, gate_bias, projection = weights
         recurrent, gate = recurrent.T.contiguous(), _by_gate(gate, 0).mT.contiguous()
         bias = gate.new_zeros(()) if gate_bias is None else gate_bias.view(GATES, 1, -1)
         hidden, gates = sums.clone(), sums.new_empty(GATES, len(sums), c.shape[1])
-        y, old_h, old_c, tanh_c = (torch.empty_like(gates[0]) for _ in range(4))
+        y, old_h, old_c, tanh_c = (each.new_empty(len(sums), each.shape[1]) for each in (h, h, c, c))
         last_h, last_c = h.clone(), c.clone()
         for rows, count in job.turns():
             live_h, live_c = last_h[:count], last_c[:count]
@@ -95,7 +93,8 @@ class DeepCell(torch.autograd.Function):
             i, f, g, o = opened = torch.baddbmm(bias, _by_gate(layer, 1), gate)
             opened[:2].sigmoid_()
             live_c.mul_(f).addcmul_(i, g.tanh_())
-            y[rows] = torch.mul(o.sigmoid_(), torch.tanh(live_c, out=tanh_c[rows]), out=live_h)
+            units = o.sigmoid_() * torch.tanh(live_c, out=tanh_c[rows])
+            y[rows] = live_h.copy_(units) if projection is None else torch.mm(units, projection.T, out=live_h)
             gates[:, rows] = opened
         ctx.job = job
         ctx.save_for_backward(sums, h, c, *weights, hidden, gates, old_h, old_c, tanh_c)
@@ -108,23 +107,26 @@ class DeepCell(torch.autograd.Function):
         # Neither a second derivative nor batched gradients can be written in place.
         if torch.is_grad_enabled() or any(map(compat.is_batched, given)):
             return None, *gradients_by_replay(DeepCall.in_operators, job, inputs, needed, given)
-        recurrent, gate, (i, f, g, o) = inputs[3], _by_gate(inputs[4], 0), gates
+        recurrent, gate, projection, (i, f, g, o) = inputs[3], _by_gate(inputs[4], 0), inputs[6], gates
         # These two start as each step's slopes, and the loop multiplies them by the gradients that arrive.
         d_gates = torch.stack([g * i * (1 - i), old_c * f * (1 - f), i * (1 - g * g), tanh_c * o * (1 - o)])
         d_sums = hidden.sign() if job.kept is None else hidden.sign().mul_(job.kept)
         h_by_c = o * (1 - tanh_c * tanh_c)
-        d_y, d_h, d_c = given[0], *(each.clone(memory_format=torch.contiguous_format) for each in given[1:])
+        d_y, d_h, d_c = (each.clone(memory_format=torch.contiguous_format) for each in given)
         for rows, count in reversed(job.turns()):
-            live_h, own, layer = d_h[:count].add_(d_y[rows]), d_gates[:, rows], d_sums[rows]
-            live_c = d_c[:count].addcmul_(live_h, h_by_c[rows])
+            live_h, own, layer = d_h[:count], d_gates[:, rows], d_sums[rows]
+            d_out = d_y[rows].add_(live_h)
+            d_units = d_out if projection is None else d_out @ projection
+            live_c = d_c[:count].addcmul_(d_units, h_by_c[rows])
             own[:3].mul_(live_c)
-            own[3].mul_(live_h)
+            own[3].mul_(d_units)
             live_c *= f[rows]
             _by_gate(layer, 1).mul_(torch.bmm(own, gate))
             torch.mm(layer, recurrent, out=live_h)
         d_recurrent = d_sums.T @ old_h if needed[3] else None
         d_gate = (d_gates.mT @ _by_gate(hidden, 1)).flatten(0, 1) if needed[4] else None
-        return None, d_sums, d_h, d_c, d_recurrent, d_gate, d_gates.sum(1).flatten() if needed[5] else None
+        d_bias = d_gates.sum(1).flatten() if needed[5] else None
+        return None, d_sums, d_h, d_c, d_recurrent, d_gate, d_bias, d_y.T @ (o * tanh_c) if needed[6] else None
 
 
 def _by_gate(matrix: Tensor, axis: int) -> Tensor:
