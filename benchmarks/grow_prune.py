@@ -24,21 +24,27 @@ from leanlstm import Engine, Recipe
 from leanlstm.core import maps_of
 
 CELLS = ("lstm", "h-lstm")
-FEWER = {"speech": 20, "language": 10}  # the goals, against the baselines' weights
+GATES_RATE, GATES_DECAY = 2e-3, 0.05
+HUGE = 1e3  # beside any gradient. With such an epsilon and no momentum, Adam is plain SGD
 
 
 class Setting(NamedTuple):
-    """A layer of more `units` than the baseline's projects them to as many, so that the rest of the model stays."""
+    """The goal is so many times `fewer` weights than the baseline has.
+
+    A layer of more `units` than the baseline's projects them to as many, so that the rest of the model stays.
+    """
 
     layers: int
     epochs: int
+    fewer: int
     gate_hidden: int | None = None
     units: int | None = None
+    dropout: float = 0.0
 
 
 SETTINGS = {
-    "speech": {"lstm": Setting(2, 120), "h-lstm": Setting(1, 120, 96)},
-    "language": {"lstm": Setting(1, 24, units=400), "h-lstm": Setting(1, 12, 128)},
+    "speech": {"lstm": Setting(2, 120, 20, dropout=0.3), "h-lstm": Setting(1, 120, 20, gate_hidden=96, dropout=0.2)},
+    "language": {"lstm": Setting(1, 24, 10, units=400), "h-lstm": Setting(1, 24, 10, gate_hidden=96, units=400)},
 }
 
 
@@ -46,8 +52,7 @@ def build(workload: Any, setting: Setting) -> nn.Module:
     model = workload.build()
     old = model.lstm
     options = {"batch_first": True, "bidirectional": old.bidirectional, "gate_hidden": setting.gate_hidden}
-    options["dropout"] = 0.2 if setting.gate_hidden else old.dropout * (setting.layers > 1)
-    options["proj_size"] = old.hidden_size if setting.units else 0
+    options |= {"dropout": setting.dropout, "proj_size": old.hidden_size if setting.units else 0}
     model.lstm = leanlstm.nn.LSTM(old.input_size, setting.units or old.hidden_size, setting.layers, **options)
     return model
 
@@ -61,12 +66,23 @@ def weights(engine: Engine) -> int:
     return sum(factor.weights for found in maps_of(engine.network).values() for factor in found.factors)
 
 
+def adam_for_the_layer(model: nn.Module, rate: float, copies: list[nn.Parameter]) -> torch.optim.Optimizer:
+    """An H-LSTM learns slowly under SGD, and an embedding of words under Adam. So the rest keeps to SGD at `rate`."""
+    inside = {each for (name, _), each in zip(model.named_parameters(), copies, strict=True) if "lstm" in name}
+    layer, rest = ([each for each in copies if (each in inside) == wanted] for wanted in (True, False))
+    plain = {"params": rest, "lr": rate * HUGE, "eps": HUGE, "betas": (0.0, 0.0), "weight_decay": 0.0}
+    return torch.optim.AdamW([{"params": layer}, plain], GATES_RATE, weight_decay=GATES_DECAY, fused=True)
+
+
 def train(workload: Any, setting: Setting, budget: int, device: str) -> nn.Module:
     random.seed(0)
     torch.manual_seed(0)
     model, there = build(workload, setting).to(device), copy.copy(workload)
     there.splits = {split: [(x.to(device), y.to(device)) for x, y in rows] for split, rows in workload.splits.items()}
-    return fit_as_baseline(there, model, epochs=setting.epochs, grow_prune=budget / parameters(model.lstm)).cpu()
+    options = {"epochs": setting.epochs, "grow_prune": budget / parameters(model.lstm)}
+    if setting.gate_hidden and isinstance(workload.optimizer(model), torch.optim.SGD):
+        options["optimizer"] = partial(adam_for_the_layer, model, workload.learning_rate)
+    return fit_as_baseline(there, model, **options).cpu()
 
 
 def compare(name: str, workload: Any, models: dict[str, nn.Module], split: str) -> list[list[str]]:
@@ -94,7 +110,7 @@ def main() -> None:
     suite.add_arguments(parser)
     parser.add_argument("--out", type=Path, required=True, help="the folder for the trained models")
     parser.add_argument("--cell", choices=CELLS, help="both by default")
-    parser.add_argument("--fewer", type=int, help="times fewer weights; by default 20 for speech and 10 for language")
+    parser.add_argument("--fewer", type=int, help="times fewer weights; by default each setting's own")
     parser.add_argument("--device", default="cpu", help="where to train")
     parser.add_argument("--split", choices=["valid", "test"], default="test", help="use valid while changing fit")
     args = parser.parse_args()
@@ -110,7 +126,7 @@ def main() -> None:
         for cell in [args.cell] if args.cell else CELLS:
             path, setting = args.out / f"{name}-{cell}.safetensors", SETTINGS[name][cell]
             if not path.exists():
-                budget = parameters(baseline.lstm) // (args.fewer or FEWER[name])
+                budget = parameters(baseline.lstm) // (args.fewer or setting.fewer)
                 leanlstm.save(train(workload, setting, budget, args.device), path)
             models[cell] = leanlstm.load(path, like=build(workload, setting))
         rows += compare(name, workload, models, args.split)

@@ -25,7 +25,7 @@ RIVALS = 2000  # an output layer with more words than this trains through a samp
 
 
 def fit_as_baseline(workload: Any, model: Any, **options: Any) -> nn.Module:
-    """With the baseline's own optimiser, peak rate and clipping."""
+    """With the baseline's own optimiser, peak rate and clipping, unless `options` name others."""
 
     def optimizer(parameters: list[nn.Parameter]) -> torch.optim.Optimizer:
         made = workload.optimizer(nn.ParameterList(parameters))
@@ -38,7 +38,8 @@ def fit_as_baseline(workload: Any, model: Any, **options: Any) -> nn.Module:
         loss = SampledSoftmax(targets.bincount(minlength=model.head.out_features), RIVALS)
         model.head = DeferredHead(model.head)
     batches, score = suite.TrainingBatches(workload), partial(suite.validation_score, workload)
-    model = leanlstm.nn.fit(model, batches, loss, score=score, clip=workload.clip, optimizer=optimizer, **options)
+    options = {"score": score, "clip": workload.clip, "optimizer": optimizer} | options
+    model = leanlstm.nn.fit(model, batches, loss, **options)
     if sampled:
         model.head = model.head.linear
     return model
