@@ -5,7 +5,7 @@ from itertools import count
 
 import pytest
 import torch
-from factored_hosts import Regressor, assert_state, batches
+from factored_hosts import Regressor, assert_state, batches, ranks
 from torch.nn.functional import mse_loss
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 from torch.testing import assert_close
@@ -79,14 +79,13 @@ def falling(by):
 
 
 @pytest.mark.parametrize("settles", [True, False])
-def test_after_a_plateau_the_rate_has_no_second_peak(settles, capsys):
+def test_after_a_plateau_the_rate_rises_quickly_and_falls_in_a_line(settles, capsys):
     rates = []
     with register_optimizer_step_pre_hook(lambda optimizer, *_: rates.append(optimizer.param_groups[0]["lr"])):
-        for decompose in (True, False):
-            fit(Regressor(), batches(20), falling(0.99 if settles else 0.8), epochs=4, decompose=decompose)
+        fit(Regressor(), batches(20), falling(0.99 if settles else 0.8), epochs=4)
     assert rates[20] < rates[21] < rates[22]
-    assert (max(rates[20:80]) < rates[19]) is settles
-    assert (rates[22:80] == pytest.approx(rates[102:])) is settles
+    assert rates.index(rates[19], 20) == (22 if settles else 28)
+    assert (rates[22:] == pytest.approx([rates[19] * left / 58 for left in range(58, 0, -1)])) is settles
     assert capsys.readouterr().err.count("the loss has settled") == settles
 
 
@@ -113,6 +112,26 @@ def test_only_the_factors_that_fit_made_after_a_plateau_are_slowed(rank, by, slo
     lengths = seen[4].lstm.weight_hh_l0_down.norm(dim=1)
     assert lengths.min() > 1.5
     assert_close(after, before - 0.01 * before.grad / (lengths**2 if slowed else 1), rtol=0, atol=1e-6)
+
+
+class Unequal(torch.nn.Module):
+    """Two like layers, of which one hardly reaches the output."""
+
+    def __init__(self):
+        super().__init__()
+        self.loud = torch.nn.LSTM(6, 24, batch_first=True)
+        self.faint = deepcopy(self.loud)
+
+    def forward(self, x):
+        return (self.loud(x)[0] + 0.01 * self.faint(x)[0])[:, -1].sum(1, keepdim=True)
+
+
+@pytest.mark.parametrize("settles", [True, False])
+def test_after_a_plateau_rank_goes_where_the_loss_depends_on_it(settles):
+    loss = falling(0.99 if settles else 0.8)
+    found = ranks(fit(Unequal(), batches(20), loss, epochs=4, optimizer=lambda p: torch.optim.SGD(p, 0.0)))
+    loud, faint = (found[f"{name}.weight_hh_l0"] for name in ("loud", "faint"))
+    assert loud > 4 * faint if settles else abs(loud - faint) <= 1
 
 
 @pytest.mark.parametrize("stop", [1, 2, 4])

@@ -41,11 +41,12 @@ def check_rank(layers: Iterable[nn.RNNBase], rank: int) -> int:
 
 
 class Claim(NamedTuple):
-    """A matrix that asks for a part of the budget. `values` are its singular values, largest first."""
+    """A matrix that asks for a part of the budget. Its directions share its `worth` by their `values`, which fall."""
 
     outputs: int
     inputs: int
     values: Array
+    worth: float = 1.0
 
     @property
     def step(self) -> int:
@@ -58,13 +59,13 @@ class Claim(NamedTuple):
         return self.outputs * self.inputs if self.is_dense(rank) else rank * (self.outputs + self.inputs)
 
     def kept(self, rank: int) -> float:
-        return 1.0 if self.is_dense(rank) else float(self.values[:rank].sum() / (self.values.sum() or 1))
+        return self.worth * (1 if self.is_dense(rank) else float(self.values[:rank].sum() / (self.values.sum() or 1)))
 
 
 def share_budget(claims: Mapping[Key, Claim], budget: int) -> dict[Key, int]:
     """The rank of each matrix that is to be factored. Each gets one step, even if that exceeds the budget.
 
-    Every further step goes to the matrix that gains the largest share of its spectrum for each multiply-add.
+    Every further step goes to the matrix that gains the most for each multiply-add.
     """
     ranks = {key: claim.step for key, claim in claims.items()}
     while True:

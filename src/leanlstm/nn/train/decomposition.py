@@ -32,6 +32,7 @@ class Decomposition:
         self._layers = {name: layer for name, layer in layers.items() if matrices[name]}
         self._matrices = [(name, matrix) for name in self._layers for matrix in matrices[name]]
         self.grams: dict[tuple[str, str], Tensor] = {}
+        self.pulls: dict[tuple[str, str], float] = {}
 
     def __bool__(self) -> bool:
         return bool(self._matrices)
@@ -57,8 +58,19 @@ class Decomposition:
                         self.grams.get((name, matrices[key]), 0) + torch.tensor(gram).float()
                     )
 
-    def apply(self, team: Team) -> str:
-        """Makes the switch, at the leader's ranks, and says what it did."""
+    def note_gradients(self) -> None:
+        for name, matrix in self._matrices:
+            weight = compat.parameters(self._layers[name]).get(matrix)
+            if weight is not None and weight.grad is not None:
+                pull = float(weight.grad.float().square().mean())
+                self.pulls[name, matrix] = self.pulls.get((name, matrix), 0) + pull
+
+    def apply(self, team: Team, *, settled: bool) -> str:
+        """Makes the switch, at the leader's ranks, and says what it did.
+
+        Once the loss has `settled`, a matrix's squared gradient tells what an error in it adds to the loss.
+        """
+        by_loss = settled and all(0 < self.pulls.get(key, 0) < torch.inf for key in self._matrices)
         spectra, claims = {}, {}
         for key in self._matrices:
             name, matrix = key
@@ -66,7 +78,9 @@ class Decomposition:
             gram = team.add_up(self.grams.get(key, torch.zeros(inputs, inputs, device="cpu")))
             known = gram.double().numpy() if gram.any() and gram.isfinite().all() else None
             spectra[key] = Spectrum(finite_values(self._layers[name], name, matrix), known)
-            claims[key] = Claim(*shape_of(self._layers[name], matrix), spectra[key].values)
+            values = spectra[key].values ** (2 if by_loss else 1)
+            worth = self.pulls[key] * values.sum() if by_loss else 1.0
+            claims[key] = Claim(*shape_of(self._layers[name], matrix), values, worth)
         before = sum(claim.outputs * claim.inputs for claim in claims.values())
         chosen = team.agree([(*key, rank) for key, rank in share_budget(claims, before // SAVING).items()])
         ranks = {(name, matrix): rank for name, matrix, rank in chosen}

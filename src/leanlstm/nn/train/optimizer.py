@@ -30,18 +30,16 @@ def default_optimizer(parameters: list[nn.Parameter]) -> Optimizer:
     return torch.optim.AdamW(parameters, LEARNING_RATE, weight_decay=WEIGHT_DECAY, fused=fused)
 
 
-def default_schedule(optimizer: Optimizer, steps: int, *, last: bool, earlier: int = 0) -> LRScheduler:
+def default_schedule(optimizer: Optimizer, steps: int, *, last: bool, settled: bool = False) -> LRScheduler:
     """A linear rise. The rate then stays up while another phase is to come, and in the last falls along a cosine.
 
-    After `earlier` steps, that is the cosine of a run of all the steps: a second peak would shake what they learnt.
+    Once the loss has `settled`, it falls in a straight line, since a cosine's last steps are too short to teach much.
     """
-    total = earlier + steps
-    peak = math.ceil(RISE * total)
-    rise = math.ceil(SECOND_RISE * steps) if earlier else peak
+    rise = math.ceil((SECOND_RISE if settled else RISE) * steps)
 
     def share(step: int) -> float:
-        fallen = max(0, earlier + step + 1 - peak) / (total + 1 - peak) if last else 0
-        return min(1, (step + 1) / rise) * (1 + math.cos(math.pi * fallen)) / 2
+        fallen = max(0, step + 1 - rise) / (steps + 1 - rise) if last else 0
+        return min(1, (step + 1) / rise) * (1 - fallen if settled else (1 + math.cos(math.pi * fallen)) / 2)
 
     return LambdaLR(optimizer, share)
 
@@ -51,7 +49,7 @@ def trainable(model: nn.Module) -> list[nn.Parameter]:
 
 
 class Phase:
-    """Trains the parameters that `model` has now, for about `steps` steps, after `earlier` ones.
+    """Trains the parameters that `model` has now, for about `steps` steps.
 
     `factors` stand in place of the matrices for which the rate was chosen.
     """
@@ -66,7 +64,7 @@ class Phase:
         *,
         last: bool,
         exchange: Exchange | None,
-        earlier: int = 0,
+        settled: bool = False,
         factors: Sequence[Factors] = (),
     ) -> None:
         self.parameters, self.exchange, self._factors = trainable(model), exchange, factors
@@ -89,7 +87,7 @@ class Phase:
                 "others; make those of the loss a part of the model"
             )
         self.first_groups = deepcopy(self._optimizer.state_dict()["param_groups"])
-        self._schedule = (schedule or partial(default_schedule, last=last, earlier=earlier))(self._optimizer, steps)
+        self._schedule = (schedule or partial(default_schedule, last=last, settled=settled))(self._optimizer, steps)
         if self._schedule is not None and (
             isinstance(self._schedule, ReduceLROnPlateau) or not hasattr(self._schedule, "step")
         ):

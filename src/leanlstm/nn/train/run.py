@@ -31,7 +31,7 @@ from leanlstm.pytorch.factored import DOWN, Factored, ranks_of, reshape
 from leanlstm.pytorch.samples import bind
 
 WARM_UP = 0.25  # the share of all steps that is taken at full rank
-WATCHED_STEPS = 16  # the last of the warm-up, whose inputs guide the truncation
+WATCHED_STEPS = 16  # the last of the warm-up, whose inputs and gradients guide the truncation
 RUNAWAY = 1000  # an epoch has diverged if its mean loss is this many times the first batch's, or 1 if that is more
 
 
@@ -159,6 +159,8 @@ class Run:
         # DDP takes the plain mean of the workers, and one process would take that of all their targets.
         loss = loss if loss is None or size * team.size == total else loss * (size * team.size / total)
         self.updater.backward(loss)
+        if self._watcher is not None:
+            self._watcher.note_gradients()
         self._outcome = mean, saves
         return True
 
@@ -173,9 +175,12 @@ class Run:
         if saves:
             self._save()
 
+    @property
+    def _watcher(self) -> Decomposition | None:
+        return self.pending if self.place.done >= self._switch_at - WATCHED_STEPS else None
+
     def _loss_on(self, inputs: Any, target: Any) -> Tensor:
-        watcher = self.pending if self.place.done >= self._switch_at - WATCHED_STEPS else None
-        with nullcontext() if watcher is None else watcher.watching():
+        with nullcontext() if self._watcher is None else self._watcher.watching():
             output = bind(self.model, inputs)()
         loss = self.loss(output, target)
         if not isinstance(loss, Tensor) or loss.numel() != 1:
@@ -187,11 +192,11 @@ class Run:
 
     def _switch(self) -> None:
         if self.pending is not None:
-            self.display.note(self.pending.apply(self.team))
-            self.pending, self._first_step = None, self._switch_at
             warm_up = self.updater
             if warm_up.exchange is not None and warm_up.exchange.compression.least_rate is not None:
                 self._plateau = None  # a low rank holds the loss up too, and a slower pace would not mend that
+            self.display.note(self.pending.apply(self.team, settled=self._has_settled))
+            self.pending, self._first_step = None, self._switch_at
             self._begin_phase(self._compression())
             if self._has_settled:
                 self.updater.keep_moments(warm_up)
@@ -213,7 +218,7 @@ class Run:
         if self.warming_up or self._decomposition is None or not self._has_settled:
             return {}
         self.display.note("the loss has settled, so the factors go on at the pace of the matrices")
-        return {"earlier": self._first_step, "factors": self._decomposition.factors()}
+        return {"settled": True, "factors": self._decomposition.factors()}
 
     def _compression(self) -> Compression:
         if self.team.size == 1 or self.compress is not None:
@@ -251,6 +256,7 @@ class Run:
             "order": self._order,
             "first": self._origin and {"order": self._origin, "digest": self.batches.first},
             "grams": self.pending.grams if self.pending else {},
+            "pulls": self.pending.pulls if self.pending else {},
             "exchange": exchange and exchange.state(),
         }
         self.checkpoints.save(shared, own)
@@ -277,7 +283,7 @@ class Run:
                 for matrix in shared["factored"][name]:
                     reshape(layer, matrix, len(shared["parameters"][qualified(name, matrix + DOWN)]))
         if self.pending is not None:
-            self.pending.grams = own["grams"]
+            self.pending.grams, self.pending.pulls = own["grams"], own.get("pulls", {})
         if self.pruner is not None:
             self.pruner.resume(shared["pruning"], place.done)
         for name, parameter in self.model.named_parameters():
