@@ -44,7 +44,7 @@ class Setting(NamedTuple):
 
 SETTINGS = {
     "speech": {"lstm": Setting(2, 120, 20, dropout=0.3), "h-lstm": Setting(1, 120, 20, gate_hidden=96, dropout=0.2)},
-    "language": {"lstm": Setting(1, 24, 10, units=400), "h-lstm": Setting(1, 24, 10, gate_hidden=96, units=400)},
+    "language": {"lstm": Setting(1, 24, 10, units=400), "h-lstm": Setting(1, 24, 5, gate_hidden=96, units=400)},
 }
 
 

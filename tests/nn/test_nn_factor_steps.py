@@ -111,7 +111,7 @@ def test_only_the_factors_that_fit_made_after_a_plateau_are_slowed(rank, by, slo
     before, after = (each.lstm.weight_hh_l0_up for each in seen[4:6])
     lengths = seen[4].lstm.weight_hh_l0_down.norm(dim=1)
     assert lengths.min() > 1.5
-    assert_close(after, before - 0.01 * before.grad / (lengths**2 if slowed else 1), rtol=0, atol=1e-6)
+    assert_close(after, before - 0.01 * before.grad / (lengths**2 / 2 if slowed else 1), rtol=0, atol=1e-6)
 
 
 class Unequal(torch.nn.Module):

@@ -2,7 +2,7 @@
 
 A step in one factor is multiplied by the other, and so is its gradient. Once a matrix has grown, a rate that suited it
 is therefore several times too high for its factors. Here the optimiser sees each factor as if the other had directions
-of length 1: the gradient is divided by their lengths before its step, and the step after it.
+of one `LENGTH`: the gradient is scaled to that before its step, and the step after it.
 """
 
 from collections.abc import Iterator, Sequence
@@ -13,6 +13,8 @@ from torch import Tensor
 
 Factors = tuple[Tensor, Tensor]
 """`down` and `up`."""
+
+LENGTH = 2**0.5  # over 1, since factors can follow only a part of their matrix's gradient
 
 
 @torch.no_grad()
@@ -34,5 +36,5 @@ def scaled_step(pairs: Sequence[Factors]) -> Iterator[None]:
 def _scales(pairs: Sequence[Factors]) -> Iterator[tuple[Tensor, Tensor]]:
     for down, up in pairs:
         for factor, other, axis in (down, up, 0), (up, down, 1):
-            # A short direction is not sped up, as the product of two long steps would then outweigh both.
-            yield factor, 1 / other.detach().norm(dim=axis).clamp(min=1).unsqueeze(1 - axis)
+            # A short direction is sped up no further, as the product of two long steps would then outweigh both.
+            yield factor, LENGTH / other.detach().norm(dim=axis).clamp(min=1).unsqueeze(1 - axis)
