@@ -19,12 +19,13 @@ from leanlstm import Plan, Recipe
 
 MATRICES = [f"lstm.l{layer}.{role}" for layer in range(3) for role in ("input", "recurrent")][1:]  # of 256 inputs
 RANKS = ((64, 160), (128, 320))  # of SVD and of CP, at equal bytes
+SEARCHES = {"a search with SVD": ["svd"], "a search with SVD and CP": ["svd", "cp"], "a search with everything": None}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--minutes", type=float, default=1)
+    parser.add_argument("--minutes", type=float, default=2)
     parser.add_argument("--max-error", type=float, default=0.2)
     args = parser.parse_args()
     torch.set_num_threads(1)
@@ -37,10 +38,8 @@ def main() -> None:
         for kind, rank in zip(("svd", "cp"), ranks, strict=True):
             plan = Plan(dict.fromkeys(MATRICES, Recipe("float32", rank, kind)))
             results[f"{kind} {rank}"] = optimize(plan=plan, max_error=10)
-    for techniques in (["svd", "cp"], None):
-        results["a search in float32" if techniques else "a search"] = optimize(
-            max_error=args.max_error, techniques=techniques
-        )
+    for key, techniques in SEARCHES.items():
+        results[key] = optimize(max_error=args.max_error, techniques=techniques)
 
     models = {key: leanlstm.Model(result.model, frame) for key, result in results.items()}
     times = peers.race({key: partial(each, frame.numpy()) for key, each in models.items()}, rounds=9)

@@ -1,6 +1,7 @@
 """What a search chooses, and that the result keeps its budget on new inputs."""
 
 import copy
+from types import SimpleNamespace
 from unittest import mock
 
 import pytest
@@ -21,10 +22,12 @@ from torch.nn.utils.rnn import pack_sequence
 
 import leanlstm
 from leanlstm import Engine, Recipe
+from leanlstm.core.plan import Choice
 from leanlstm.machine.timing import Laps
 from leanlstm.search.candidates import candidates
 from leanlstm.search.job import Job
 from leanlstm.search.sites import find_sites
+from leanlstm.search.stages.sensitivity import Sensitivities
 
 
 def test_the_public_call_times_the_real_kernels_and_keeps_the_budget(tmp_path, capsys):
@@ -97,6 +100,18 @@ def test_only_cp_is_offered_at_more_ranks_than_a_matrix_has_inputs():
     site.checked = True
     high = [each for each in candidates(site, Job(samples=[])) if (each.rank or 0) > 64]
     assert {(each.decomposition, each.rank) for each in high} == {("cp", 80), ("cp", 96)}
+
+
+def test_cp_is_found_where_it_wins_only_at_a_high_rank():
+    site = find_sites({"": Engine(nn.LSTM(8, 256)).network})["l0.recurrent"]
+    svd = [Choice(rank=rank) for rank in (16, 32, 64, 128)]
+    cp = [Choice(rank=rank, decomposition="cp") for rank in (16, 32, 64, 128, 192, 256, 320)]
+    costs = SimpleNamespace(seconds=lambda _, each: (each.rank or 256) * (0.4 if each in cp else 1))
+    found, asked = Sensitivities({site.name: site}, {site.name: [Choice(), *svd, *cp]}, costs), []
+    for selection in found.pending():
+        asked.append(choice := selection[site.name])
+        found.record(selection, 1 / choice.rank if choice in svd or choice.rank > 200 else 1.0)
+    assert [each.rank for each in asked if each in cp] == [128, 64, 320, 256, 192]
 
 
 def test_two_machines_cut_bytes_and_multiply_adds_of_the_same_model():

@@ -122,11 +122,12 @@ class Sensitivities:
         return self._while_promising(site, self._bases(site, lambda choice: choice.decomposition == "cp"))
 
     def _while_promising(self, site: Site, bases: list[Choice]) -> Iterator[Selection]:
-        """From the middle rank, upwards and then downwards."""
+        """Up and down from the middle rank, and then down from the highest, where CP gains the most over SVD."""
         middle = len(bases) // 2
-        for way in (bases[middle:], bases[:middle][::-1]):
+        for way in (bases[middle:], bases[:middle][::-1], bases[::-1]):
             for base in way:
-                yield {site.name: base}
+                if (site.name, base) not in self._measured:
+                    yield {site.name: base}
                 options = self.options(site)
                 family = [option for option in options if _base(option.selection[site.name]) == base]
                 if not any(_is_near_best(option, options) for option in family):
