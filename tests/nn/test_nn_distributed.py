@@ -110,7 +110,8 @@ def test_a_plateau_at_low_rank_does_not_slow_the_factors(folder):
     whole, rounded, compressed = weights(folder, "settled")["rates"]
     switch = len(whole) // 4
     assert rounded.equal(whole)
-    assert whole[switch:].max() < whole[:switch].max() == compressed[switch:].max()
+    assert whole[:switch].max() == compressed[switch:].max()
+    assert (whole[switch:].argmax(), compressed[switch:].argmax()) == (1, 3)  # only slowed factors rise quickly
 
 
 def test_a_new_worker_shares_only_the_generators_that_were_seeded_alike(folder):

@@ -109,7 +109,7 @@ def test_a_step_that_would_not_end_in_time_is_not_begun(monkeypatch):
 def test_training_that_does_harm_is_undone_and_stopped(monkeypatch):
     rounds = []
 
-    def harmful(self, parts, seconds, error, densities, caution):
+    def harmful(self, parts, seconds, error, densities, caution, by_labels):
         rounds.append(caution)
         return {name: rewrite_part(part, leanlstm.Recipe(rank=1)) for name, part in parts.items()}
 
