@@ -39,6 +39,10 @@ class ModelledTimer(Timer):
         slowest = max((trial.seconds for trial in trials), default=1e-3)
         return Laps({None: [2 * slowest] * 7} | {trial: [trial.seconds] * 7 for trial in trials})
 
+    def race_as_models(self, trials):
+        found = super().race_as_models(trials)
+        return found and Laps({trial: [trial.seconds] * 7 for trial in found.seconds})
+
     def laps(self, calls, seconds, *given, **named):
         return super().laps(calls, min(seconds, 0.05), *given, **named)
 
