@@ -60,6 +60,19 @@ def test_only_its_own_later_rounds_count_against_a_student_of_the_labels():
     assert by_labels((64, -0.5), (64, 2.0)) == [False, False]
 
 
+@pytest.mark.parametrize(
+    ("drops", "passes"), [((-3.0, -2.0, 40.0), [True, True, False]), ((4.0, 5.0, -1.0), [False, False, False])]
+)
+def test_the_forms_of_a_student_of_the_labels_are_ranked_by_speed_and_not_by_distance(drops, passes):
+    """Here each is faster than the last, and happens to be nearer to the original."""
+    judge = judged(*zip((0.77, 0.76, 0.75), drops, strict=True), resized=True)
+    student = judge.trials[0].sized
+    student.by_labels, student.seconds = True, lambda selection: selection["map"].rank
+    for trial, rank in zip(judge.trials, (32, 16, 8), strict=True):
+        trial.sized, trial.selection, trial.was_trained = student, {"map": Choice("int8", rank)}, False
+    assert [judge.passes(trial) for trial in judge.trials] == passes
+
+
 def of_real_values(*errors_and_drops, predicts_values=True):
     """Without its matrices, at a distance of 1, the model loses 100 budgets."""
     judge = judged(*errors_and_drops, resized=True)

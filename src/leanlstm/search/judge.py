@@ -177,7 +177,8 @@ class Judge:
         return (1 - doubt) * self.drop(trial) + doubt * implied
 
     def _neighbours(self, trial: Trial) -> list[Trial]:
-        """With itself, by distance. One that learnt from scratch may be far from the original and yet as good."""
+        """With itself, from the best that is expected. One that learnt from scratch may be far from the original and
+        yet as good, and the distance of one that learnt from the labels says nothing."""
         if trial.sized.by_labels and trial.was_trained:  # its later rounds should be the better ones
             alike = [each for each in self.trials if each.was_trained and each.sized.widths == trial.sized.widths]
             return [each for each in reversed(alike) if each.sized.by_labels and math.isfinite(self.drop(each))]
@@ -190,7 +191,7 @@ class Judge:
             if other.sized.from_scratch == trial.sized.from_scratch
             if other is trial or 0 < error / NEIGHBOURHOOD <= other.distance <= error * NEIGHBOURHOOD < math.inf
         ]
-        return sorted(near, key=lambda each: each.distance)
+        return sorted(near, key=lambda each: -each.seconds if trial.sized.by_labels else each.distance)
 
 
 def _share(found: float, allowed: float) -> float:
