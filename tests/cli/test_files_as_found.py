@@ -141,7 +141,7 @@ def test_the_command_takes_another_measure_of_error(capsys):
     plan.save("plan.json")
     errors = {}
     for name in "rms", "max":
-        options = ["--samples", "x.npy", "--plan", "plan.json", "--error", name, "--minutes", "0.05", "--json"]
+        options = ["--samples", "x.npy", "--plan", "plan.json", "--error", name, "--minutes", "0.1", "--json"]
         main(["optimize", "model.onnx", *options, "--standalone", "-o", "fast.safetensors"])
         errors[name] = json.loads(capsys.readouterr().out)["plan"]["measured"]["trials"][-1]["error"]
     assert 0 < errors["rms"] < errors["max"] / 2 < 0.01

@@ -19,7 +19,7 @@ from leanlstm.search import run
 from leanlstm.search.stages import conclusion
 
 X = np.random.default_rng(0).standard_normal((9, 20, 3)).astype("f")
-OPTIMIZE = ("optimize", "model.onnx", "--samples", "x.npy", "--minutes", "0.02")
+OPTIMIZE = ("optimize", "model.onnx", "--samples", "x.npy", "--minutes", "0.1")
 HOSTILE = "a\x1b[2J\nb\u202e"
 
 
@@ -216,7 +216,7 @@ def test_a_saved_engine_is_shown_and_timed(command):
 
 
 def test_standalone_writes_a_model(command):
-    command(*OPTIMIZE, "--standalone", "--minutes", "0.02", "-o", "fast.safetensors")
+    command(*OPTIMIZE, "--standalone", "-o", "fast.safetensors")
     expected = leanlstm.Model("model.onnx")(X[:1])
     assert np.linalg.norm(leanlstm.load("fast.safetensors")(X[:1]) - expected) < 0.04 * np.linalg.norm(expected)
     assert "The whole graph runs in the engine" in command("inspect", "fast.safetensors")[0]

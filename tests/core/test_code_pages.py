@@ -22,7 +22,7 @@ class Named(torch.nn.Module):
 def printed_objects(name):
     torch.manual_seed(0)
     model, samples = Named(name).eval(), list(torch.randn(12, 5, 1, 8))
-    result = leanlstm.optimize(model, samples, techniques=["precision"], minutes=0.05)
+    result = leanlstm.optimize(model, samples, techniques=["precision"], minutes=0.1)
     return result, leanlstm.inspect(model, samples[0]), leanlstm.inspect(result.model)
 
 

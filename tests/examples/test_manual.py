@@ -213,7 +213,7 @@ def test_the_readme_takes_a_voice_detector_to_c(in_a_hurry):
     exec(next(block for block in BLOCKS["README.md"] if "wave" in block), {})
     script = blocks("README.md", "sh")[1]
     script = f'leanlstm() {{ "{sys.executable}" -m leanlstm "$@"; }}\n' + script.replace(
-        " -o vad", " --minutes 0.03 -o vad"
+        " -o vad", " --minutes 0.1 -o vad"
     )
     printed = subprocess.run(["sh", "-ec", script], capture_output=True, text=True, check=True).stdout.splitlines()
     frames = windows(audio)

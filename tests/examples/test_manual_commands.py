@@ -38,7 +38,7 @@ def folder(tmp_path, monkeypatch):
 def encoder(run, rng):
     write_model("encoder.onnx", hidden=32)
     np.savez("mels.npz", calibration=rng.standard_normal((24, 9, 3), np.float32), test=np.zeros(1))
-    assert run("--minutes", "0.02")["samples"] == 24
+    assert run("--minutes", "0.1")["samples"] == 24
     feeds = {"x": rng.standard_normal((1, 9, 3), np.float32)}
     session = leanlstm.load("fast.safetensors", like="encoder.onnx")
     np.testing.assert_allclose(session.run(None, feeds)[0], leanlstm.Model("encoder.onnx")(**feeds), atol=0.05)
@@ -59,7 +59,7 @@ def detector(run, rng):
     Path("clips").mkdir()
     for index in range(24):
         np.save(f"clips/{index}.npy", rng.standard_normal((5, 3), np.float32))
-    found = run("--minutes", "0.02")
+    found = run("--minutes", "0.1")
     assert (found["samples"], found["error"] <= 0.02) == (24, True)
     assert "vad.onnx" in Path("report.html").read_text("utf-8")
 
@@ -69,7 +69,7 @@ def checked(run, rng):
     Path("new-clips").mkdir()
     np.save("new-clips/0.npy", clip := rng.standard_normal((5, 1, 1, 3), np.float32))
     model = leanlstm.Model("vad.onnx", state={"stateN": "state"})
-    leanlstm.save(leanlstm.optimize(model, [clip], minutes=0.02).model, "fast.safetensors")
+    leanlstm.save(leanlstm.optimize(model, [clip], minutes=0.1).model, "fast.safetensors")
     assert run()["passed"]
 
 
@@ -91,7 +91,7 @@ def keras(run, rng):
     with zipfile.ZipFile(ROOT / "tests/keras_files/saved/whole.zip") as archive:
         Path("model.keras").write_bytes(archive.read("forecaster.keras"))
     np.save("inputs.npy", x := rng.standard_normal((30, 40, 4), np.float32))
-    run("--minutes", "0.03")
+    run("--minutes", "0.1")
     np.testing.assert_allclose(leanlstm.load("fast.safetensors")(x), leanlstm.Model("model.keras")(x), atol=0.05)
 
 

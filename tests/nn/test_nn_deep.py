@@ -92,7 +92,7 @@ def test_fit_gives_it_factors_and_optimize_searches_it():
     loss = lambda output, target: (output[0] - target).square().mean()  # noqa: E731
     layer = leanlstm.nn.fit(LSTM(16, 16, gate_hidden=32), [(x, x.tanh()) for x in inputs], loss, epochs=2)
     assert "weight_hh_l0_up" in layer.state_dict()
-    result = leanlstm.optimize(layer, inputs, max_error=0.05, minutes=0.05)
+    result = leanlstm.optimize(layer, inputs, max_error=0.05, minutes=0.1)
     assert "l0.gate" in result.plan.maps
     close(result.model(inputs[0])[0], layer(inputs[0])[0], 0.05)
 

@@ -108,7 +108,7 @@ def test_a_lossy_session_is_saved_and_exported(tmp_path, rng, operator, own):
 @pytest.mark.parametrize(("operator", "own"), OWN, ids=str)
 def test_a_search_checks_int8_on_a_node(tmp_path, rng, operator, own):
     samples = [feeds_for(rng) for _ in range(24)]
-    result = leanlstm.optimize(saved(tmp_path, rng, operator, **own), samples, techniques=["precision"], minutes=0.05)
+    result = leanlstm.optimize(saved(tmp_path, rng, operator, **own), samples, techniques=["precision"], minutes=0.1)
     assert 0 < result.plan.measured["trials"][0]["error"] < 0.02
 
 

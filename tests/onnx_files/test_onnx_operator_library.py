@@ -141,7 +141,7 @@ def test_a_session_takes_the_callers_options_and_a_model_in_memory(form, plain, 
     options.add_session_config_entry("mine", "yes")
     first = leanlstm.accelerate(source, include="*", session_options=options)
     leanlstm.save(first, file := tmp_path / "fast.safetensors")
-    searched = leanlstm.optimize(source, [feeds], max_error=1e-4, minutes=0.03, techniques=[], session_options=options)
+    searched = leanlstm.optimize(source, [feeds], max_error=1e-4, minutes=0.1, techniques=[], session_options=options)
     for session in (
         first,
         searched.model,

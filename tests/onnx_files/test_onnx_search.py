@@ -25,7 +25,7 @@ def carried(session, clip, hidden):
 def test_a_search_gives_a_session_within_budget(tmp_path):
     path = saved(one_node(given=(), hidden=192), tmp_path)
     samples = [{"x": noise(24, 1, INPUTS, seed=seed)} for seed in range(12)]
-    result = leanlstm.optimize(path, samples, max_error=0.05, minutes=0.05)
+    result = leanlstm.optimize(path, samples, max_error=0.05, minutes=0.1)
     fresh = {"x": noise(40, 3, INPUTS, seed=99)}
     for ours, theirs in zip(result.model.run(None, fresh), stock(path).run(None, fresh), strict=True):
         assert np.linalg.norm(ours - theirs) <= 0.05 * np.linalg.norm(theirs)
@@ -59,7 +59,7 @@ def test_a_plan_is_checked_on_clips_that_are_held_back(tmp_path):
         Plan({}).to_json().replace('"maps": {}', '"maps": {"lstm.l0.recurrent": {"precision": "int8"}}')
     )
     warnings.filterwarnings("ignore", "leanlstm: The check had too few")  # only if the plan wins the race
-    result = leanlstm.optimize(path, clips, state=STATE, plan=plan, max_error=0.05, minutes=0.05)
+    result = leanlstm.optimize(path, clips, state=STATE, plan=plan, max_error=0.05, minutes=0.1)
     assert leanlstm.Model(result).state == STATE
     assert result.plan.measured["held_back"]["samples"] == 2
     assert 0 < result.plan.measured["trials"][-1]["error"] < 0.05

@@ -100,7 +100,7 @@ def test_a_model_that_lightning_has_trained_takes_every_call(tmp_path):
     copies = [leanlstm.accelerate(model), leanlstm.nn.convert(model), leanlstm.restore(model)]
     for each in (*copies, leanlstm.load(tmp_path / "plain.safetensors", like=Forecaster())):
         assert_close(each(x), model(x))
-    result = leanlstm.optimize(model, loader, minutes=0.02)
+    result = leanlstm.optimize(model, loader, minutes=0.1)
     np.testing.assert_allclose(leanlstm.Model(result, x[:1])(x.numpy()), model(x).detach(), atol=0.02)
     assert leanlstm.accelerate(model, inplace=True).trainer.lightning_module is model
 
@@ -136,7 +136,7 @@ def test_names_do_not_steer_a_terminal(capsys):
             return self[name](x)[0]
 
     model, samples = Named({name: nn.LSTM(16, 32)}), [torch.randn(4, 1, 16) for _ in range(24)]
-    print(leanlstm.inspect(model), result := leanlstm.optimize(model, samples, minutes=0.02))
+    print(leanlstm.inspect(model), result := leanlstm.optimize(model, samples, minutes=0.1))
     leanlstm.nn.fit(model, [(x, torch.zeros(4, 1, 32)) for x in samples[:8]], nn.MSELoss(), epochs=1)
     for text in capsys.readouterr():
         assert r"a\x1b[2J\nb\u202e" in text

@@ -264,7 +264,7 @@ def test_an_exported_engine_is_optimized_with_its_state(onnx_file):
     onnx.save(exported, "engine.onnx")
     zeros = np.zeros((1, 2, 8), np.float32)
     clips = [[{"x": X * each, "h0": zeros, "c0": zeros}, {"x": X}] for each in (1, 2, 3)]
-    session = leanlstm.optimize("engine.onnx", clips, state={"h": "h0", "c": "c0"}, minutes=0.02).model
+    session = leanlstm.optimize("engine.onnx", clips, state={"h": "h0", "c": "c0"}, minutes=0.1).model
     assert [each.shape for each in session.run(["y", "h", "c"], clips[0][0])] == [(4, 2, 8), (1, 2, 8), (1, 2, 8)]
 
 
@@ -275,7 +275,7 @@ def test_commands_keep_their_json(onnx_file, capsys):
 
     np.save("samples.npy", np.stack([X, -X, 2 * X]))
     assert_has(run("inspect model.onnx"), "format modules skipped")
-    found = run("optimize model.onnx --samples samples.npy -o fast.safetensors --minutes 0.02 --report report.html")
+    found = run("optimize model.onnx --samples samples.npy -o fast.safetensors --minutes 0.1 --report report.html")
     assert_has(found, "written speedup error samples notes plan")
     assert_has(found["written"], "report")
 

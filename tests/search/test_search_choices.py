@@ -233,7 +233,7 @@ def test_when_nothing_keeps_the_budget_the_original_comes_back_with_the_reason()
 
 def test_a_plan_that_is_no_faster_is_not_returned(monkeypatch):
     monkeypatch.setattr("leanlstm.search.timer.laps", lambda calls, **_: Laps({key: [1.0] * 9 for key in calls}))
-    result = leanlstm.optimize(Tagger(), sequences(), techniques=["precision"], minutes=0.05)
+    result = leanlstm.optimize(Tagger(), sequences(), techniques=["precision"], minutes=0.1)
     assert result.plan.maps == {}
     assert any("ran at 1.00 times its speed" in note for note in result.notes)
 

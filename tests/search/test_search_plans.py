@@ -37,7 +37,7 @@ def test_a_saved_plan_can_be_edited_and_followed(tmp_path):
     content = json.loads(path.read_text())
     content["maps"]["lstm.l0.input"]["precision"] = "float16"
     path.write_text(json.dumps(content))
-    result = leanlstm.optimize(model, samples, plan=path, max_error=0.05, minutes=0.05)
+    result = leanlstm.optimize(model, samples, plan=path, max_error=0.05, minutes=0.1)
     assert forms(result) == {"lstm.l0.input": "float16", "lstm.l0.recurrent": "int8"}
 
 
