@@ -82,5 +82,30 @@ def test_one_candidate_that_stalls_spares_its_ladder_a_second_round(searched):
     assert sorted(searched(lambda *_: 9.0, cuts, patience=0.65)[1]) == [128, 128, 192]
 
 
+def test_a_model_that_is_small_already_has_time_for_a_long_shot(searched):
+    def best(small):
+        """A student can sit on a plateau for two rounds, and then learn the task all at once."""
+        return searched(lambda _, seconds: 50.0 if seconds < 100 else 0.2, lambda _: [48], patience=0.65, small=small)[
+            0
+        ]
+
+    assert (best(small=255 * 255), best(small=256 * 256)) == (256, 48)
+
+
+def test_a_near_miss_trains_on_before_a_far_wider_candidate_is_begun(searched):
+    _, rounds, _ = searched(lambda _, seconds: 30 / seconds, lambda _: [128, 64, 32], patience=0.65)
+    assert rounds[:2] == [64, 64]
+
+
+def test_where_progress_cannot_be_seen_only_a_far_miss_is_given_up(searched):
+    def best(excess):
+        def noisy(_, seconds):
+            return excess if seconds < 30 else excess + 1 if seconds < 100 else 0.5
+
+        return searched(noisy, lambda _: [64], distance=lambda *_: 0.0, patience=0.65)[0]
+
+    assert (best(5.0), best(200.0)) == (64, 256)
+
+
 def test_it_keeps_to_its_time(searched):
     assert 500 < searched(lambda *_: 50.0, cuts)[2] <= 601

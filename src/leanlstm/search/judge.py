@@ -120,8 +120,11 @@ class Judge:
         return max(likely, *self.used(trial).values())
 
     def harm(self, trial: Trial) -> float:
-        """What training should lower. A score is noisy, so the squared distance stands in for it wherever it can."""
-        return self.excess(trial) if trial.sized.by_labels else trial.distance * trial.distance
+        """What training should lower. A score is too noisy to show that, so the squared distance stands in for it.
+
+        It is 0 for a student of the labels, whose distance says nothing: no round of it counts as a setback or a stall.
+        """
+        return 0.0 if trial.sized.by_labels else trial.distance * trial.distance
 
     def used(self, trial: Trial) -> dict[str, float]:
         """The share of each budget, as measured. Errors are squared: they then add up, and go with a score's drop."""

@@ -14,6 +14,7 @@ from leanlstm.search.judge import Judge, Trial
 
 MOST_ROUNDS = 5  # for one candidate. Each is twice as long as the last, so a sixth would hardly fit
 POWERS = 0.1, 2.0  # of time, by which an excess may fall
+ODDS = 2  # new candidates for each that passes, as each is halfway to a failure
 HOPELESS = 1e9  # an excess, of which any of those powers is still a float
 
 
@@ -58,12 +59,21 @@ class Loop:
         """Judged afresh, since every trial tells of its neighbours."""
         return min((Best(each.cost, trial) for each, trial in self._passed()), key=_cost, default=self._start)
 
-    def run(self, ladders: Sequence[Ladder], *, rounds: int = 0, patience: float = 1.0, step: float = 0.0) -> None:
+    def run(
+        self,
+        ladders: Sequence[Ladder],
+        *,
+        rounds: int = 0,
+        patience: float = 1.0,
+        step: float = 0.0,
+        small: float = 0.0,
+    ) -> None:
         """
         Args:
             rounds: a first round of training takes the time that is left, divided by this. 0 means no training.
             patience: the share of the time left at the last success that may go by without another.
             step: the seconds that a step of training takes, with its setting up.
+            small: the cost up to which later stages have little to gain, and so need no time.
         """
         clock, cost, reserve, polished = self._clock, math.inf, 0.0, False
         least = max(clock.longest("check"), step) if rounds else 0.0
@@ -76,7 +86,8 @@ class Loop:
             if left - reserve > least:
                 proposed = {each: ladder for ladder in ladders if (each := self._proposal(ladder, best))}
                 # Where later stages want the time too, there are no long shots.
-                chosen = self._most_promising(proposed, best, first, (left - reserve) / 2 if patience < 1 else math.inf)
+                most = (left - reserve) / 2 if patience < 1 and best.cost > small else math.inf
+                chosen = self._most_promising(proposed, best, first, most)
             if chosen is not None:
                 left -= reserve
             elif not polished and left > least:  # the best gets one more round, for a wider margin
@@ -101,7 +112,7 @@ class Loop:
             each: self._needed(each, first) for each in filter(self._may_go_on, self._tried)
         }
         prices = {
-            each: need / math.log(best.cost / each.cost)
+            each: need * (1 if each.trials else ODDS) / math.log(best.cost / each.cost)
             for each, need in needs.items()
             if each.cost < best.cost and need <= max(most, first * 2 ** len(each.trials))
         }

@@ -29,7 +29,7 @@ from leanlstm.search.training import CAUTION, Training
 
 # Whole vectors. The machine's profile cannot tell widths this small apart from its noise.
 SMALL_WIDTHS = (8, 16, 24, 32, 48, 64, 80, 96, 112, 128)
-CUTS, FRESH = (3 / 4, 1 / 2, 3 / 8), 1 / 4  # of the best so far. Training starts with the middle cut
+CUTS, FRESH = (3 / 4, 1 / 2, 3 / 8, 1 / 4), 1 / 4  # of the best so far. Training starts with a half
 LATENCY_WIDTH = 48  # however narrow a layer is, a step waits about as long as the products of so many units take
 LAYERS_FOR_LABELS = 2  # a single one finds an alignment too slowly
 ERROR_SHARE = 0.5  # of max_error. Errors add in squares, so most is left for precision, which gains more
@@ -66,7 +66,8 @@ class Sizes:
             loop.run([ladder(self._plain_cuts)], patience=PATIENCE)
             if self._training.is_possible and self._job.train is not None:
                 ladders, step = [ladder(self._trained_cuts), ladder(self._fresh)], self._training.step_seconds(original)
-                loop.run(ladders, rounds=ROUNDS, patience=PATIENCE, step=step)
+                small = _cost(dict.fromkeys(original.widths, SMALL_WIDTHS[-1]))
+                loop.run(ladders, rounds=ROUNDS, patience=PATIENCE, step=step, small=small)
         best = original if loop.best.trial is None else loop.best.trial.sized
         if not self._job.allows("width"):
             reasons.clear()
