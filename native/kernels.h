@@ -96,7 +96,7 @@ struct CellStep {
   bool later;         // the stage of a kind's later gates; the one before it writes as `h` what their product reads
 };
 
-constexpr Index kNarrowUnits = 128;
+constexpr Index kNarrowUnits = 128, kRowsInTurn = 2;
 
 // Many steps of one row, in a plain cell of at most kNarrowUnits whose recurrent map is one dense factor, not of int4.
 struct RowSteps {
@@ -263,7 +263,8 @@ struct PlaneProduct {
 
 struct UpdateKernels {
   void (*step)(const CellStep&);
-  void (*run_row)(const RowSteps&);  // null for a kind with later gates
+  // Of up to kRowsInTurn cells, alike in their steps and units. Null for a kind with later gates.
+  void (*run_rows)(const RowSteps*, Index count);
 };
 
 struct CellKernels {

@@ -32,16 +32,18 @@ void run_layer(const Kernels& kernels, const std::vector<Cell>& layer, const Cel
       share.progress = progress + shares.size();
       for (share.slice = 0; share.slice < share.slices; ++share.slice) {
         share.progress[share.slice].steps.store(0, std::memory_order_relaxed);
-        workspace.recurrences[shares.size()].reserve(share);
         shares.push_back(share);
       }
     }
-    if (Index(index + 1) % side_by_side) continue;
-    team.run(shares.size(), [&](Index member) {
-      workspace.recurrences[member].run(kernels, shares[member], workspace.recurrences[member - shares[member].slice]);
-    });
-    shares.clear();
   }
+  std::vector<Recurrence>& own = workspace.recurrences;
+  if (side_by_side < cells && !take_turns(shares[0], shares[1])) {
+    for (const CellShare& share : shares) own[0].reserve(share), own[0].run(kernels, share, own[0]);
+    return;
+  }
+  for (std::size_t at = 0; at < shares.size(); ++at) own[at].reserve(shares[at]);
+  if (side_by_side < cells) return own[0].run_in_turn(kernels, shares[0], shares[1], own[1]);
+  team.run(shares.size(), [&](Index at) { own[at].run(kernels, shares[at], own[at - shares[at].slice]); });
 }
 
 constexpr Index kShortSteps = 4;
@@ -69,18 +71,18 @@ void run_short(const Network& network, const NetworkCall& call, ChainRunner& cha
     const CellKernels& kind = kernels.cells[cell.kind - kKinds];
     chains.apply(kernels, cell.input, x.data, x.step_stride, call.steps, cell.bias, sums, kStride);
     x = &layer == &network.layers.back() ? call.y : Sequence{between, kNarrowUnits, 0};
-    (cell.fast_activations ? kind.fast : kind.exact)
-        .run_row({&recurrent,
-                  cell.recurrent_bias,
-                  call.steps,
-                  cell.hidden,
-                  cell.reverse,
-                  {sums, kStride},
-                  h,
-                  c,
-                  x.data,
-                  x.step_stride,
-                  kernels.row_product(recurrent)});
+    const RowSteps row{&recurrent,
+                       cell.recurrent_bias,
+                       call.steps,
+                       cell.hidden,
+                       cell.reverse,
+                       {sums, kStride},
+                       h,
+                       c,
+                       x.data,
+                       x.step_stride,
+                       kernels.row_product(recurrent)};
+    (cell.fast_activations ? kind.fast : kind.exact).run_rows(&row, 1);
     h += cell.hidden, c += c ? cell.hidden : 0;
   }
 }
@@ -102,7 +104,8 @@ void Network::run(const NetworkCall& call, Workspace& workspace) const {
   if (call.steps == 0 || batch == 0) return;
   if (is_short(*this, call)) return run_short(*this, call, workspace.short_calls);
   Team team(call.steps * batch >= parallel_rows ? threads : 1);
-  if (Index(workspace.recurrences.size()) < team.size()) workspace.recurrences.resize(team.size());
+  const Index shares = std::max(team.size(), kRowsInTurn);
+  if (Index(workspace.recurrences.size()) < shares) workspace.recurrences.resize(shares);
 
   const Index rows = cells() * batch, spare_rows = spare_cells * batch;
   std::fill_n(call.h + (rows - spare_rows) * h_width(), spare_rows * h_width(), 0.0f);

@@ -103,28 +103,58 @@ class Recurrence::Block {
   void run() {
     // Without a step the slices would never meet, and one would write h back while another still read it.
     if (!has_steps()) return;
-    const Index first_unit = first_group_ * kernels_.lanes, h_width = cell_.h_width(), c_width = cell_.c_width();
-    const Span units{first_unit, std::min(cell_.hidden, end_group_ * kernels_.lanes) - first_unit};
-    float *outer_h = share_.h + first_row_ * h_width, *outer_c = share_.c + first_row_ * c_width;
-    for (Index row = 0; row < rows_; ++row) {
-      gather(outer_h + row * h_width, cell_.places, {0, cell_.outputs()}, h_ + row * h_stride_);
-      if (c_width) gather(outer_c + row * c_width, cell_.places, units, own_.c_.data() + row * c_stride_);
-    }
-    if (!cell_.shared.empty()) apply(cell_.shared, h_, h_stride_, rows_, own_.shared_.data(), passed_stride_);
+    read_state();
+    for (Index done = 0, chunk = chunk_steps(share_); done < steps(); done += chunk)
+      run_chunk(chunk_after(done, chunk));
+    write_state();
+  }
 
-    const Index steps = share_.end_step - share_.first_step, chunk = chunk_steps(share_);
-    for (Index done = 0; done < steps; done += chunk) {
-      const Index count = std::min(chunk, steps - done);
-      run_chunk(cell_.reverse ? share_.end_step - done - count : share_.first_step + done, count);
+  // Blocks of one row each, for which `runs_as_row` holds.
+  template <Index N>
+  static void run_rows(Block (&&blocks)[N]) {
+    Index chunk = blocks[0].steps();
+    for (Block& each : blocks) each.read_state(), chunk = std::min(chunk, chunk_steps(each.share_));
+    for (Index done = 0; done < blocks[0].steps(); done += chunk) {
+      RowSteps rows[N];
+      for (Index n = 0; n < N; ++n) rows[n] = blocks[n].row_steps(blocks[n].chunk_after(done, chunk));
+      blocks[0].update_.run_rows(rows, N);
+      for (Block& each : blocks) each.pad(each.chunk_after(done, chunk));
     }
-
-    for (Index row = 0; row < rows_; ++row) {
-      scatter(h_ + row * h_stride_, cell_, cell_.places, own_part(share_, cell_.outputs()), outer_h + row * h_width);
-      if (c_width) scatter(own_.c_.data() + row * c_stride_, cell_, cell_.places, units, outer_c + row * c_width);
-    }
+    for (Block& each : blocks) each.write_state();
   }
 
  private:
+  Index steps() const { return share_.end_step - share_.first_step; }
+
+  // The next steps, of which there are at `most` so many, once some are `done`.
+  Span chunk_after(Index done, Index most) const {
+    const Index count = std::min(most, steps() - done);
+    return {cell_.reverse ? share_.end_step - done - count : share_.first_step + done, count};
+  }
+
+  Span own_units() const {
+    const Index first = first_group_ * kernels_.lanes;
+    return {first, std::min(cell_.hidden, end_group_ * kernels_.lanes) - first};
+  }
+
+  float* outer_h(Index row) const { return share_.h + (first_row_ + row) * cell_.h_width(); }
+  float* outer_c(Index row) const { return share_.c + (first_row_ + row) * cell_.c_width(); }
+
+  void read_state() {
+    for (Index row = 0; row < rows_; ++row) {
+      gather(outer_h(row), cell_.places, {0, cell_.outputs()}, h_ + row * h_stride_);
+      if (cell_.c_width()) gather(outer_c(row), cell_.places, own_units(), own_.c_.data() + row * c_stride_);
+    }
+    if (!cell_.shared.empty()) apply(cell_.shared, h_, h_stride_, rows_, own_.shared_.data(), passed_stride_);
+  }
+
+  void write_state() const {
+    for (Index row = 0; row < rows_; ++row) {
+      scatter(h_ + row * h_stride_, cell_, cell_.places, own_part(share_, cell_.outputs()), outer_h(row));
+      if (cell_.c_width()) scatter(own_.c_.data() + row * c_stride_, cell_, cell_.places, own_units(), outer_c(row));
+    }
+  }
+
   Index rows_at(Index step) const {
     const std::int64_t* starts = share_.attendance.starts;
     return starts ? std::clamp<Index>(starts[step + 1] - starts[step] - first_row_, 0, rows_) : rows_;
@@ -143,41 +173,57 @@ class Recurrence::Block {
     return false;
   }
 
-  void run_chunk(Index first_step, Index steps) {
-    Index total_rows = 0;
-    for (Index step = first_step; step < first_step + steps; ++step) total_rows += rows_at(step);
+  // The input's share of the gates, for all the rows of a chunk.
+  Addend sum_inputs(Span chunk, Index total_rows) {
     const bool remembers = !cell_.memo.empty();
     float* gates = own_.gates_.data();
-    if (remembers ? look_up_inputs(first_step, steps) : take_inputs(first_step, steps, total_rows)) {
+    if (remembers ? look_up_inputs(chunk.first, chunk.count) : take_inputs(chunk.first, chunk.count, total_rows)) {
       own_.chains_.advance();
       const bool plain = cell_.gate.empty();  // every slice of an H-LSTM needs its whole hidden layer
       const Index first = plain ? panel_at(first_group_, cell_.kind->gates) : 0;
       const Index end = plain ? panel_at(end_group_, cell_.kind->gates) : panel_count(kernels_, cell_.input.outputs());
       own_.chains_.finish(first, end, false, {cell_.bias}, gates, gates_stride_);
     }
+    return remembers ? Addend{nullptr, 0, own_.addends_.data()} : Addend{gates, gates_stride_};
+  }
 
-    if (runs_as_row(share_)) {
-      return run_row(first_step, steps,
-                     remembers ? Addend{nullptr, 0, own_.addends_.data()} : Addend{gates, gates_stride_});
-    }
-    for (Index turn = 0, rows_done = 0; turn < steps; ++turn) {
-      const Index step = first_step + (cell_.reverse ? steps - 1 - turn : turn), rows = rows_at(step);
+  void run_chunk(Span chunk) {
+    Index total_rows = 0;
+    for (Index step = chunk.first; step < chunk.first + chunk.count; ++step) total_rows += rows_at(step);
+    const Addend inputs = sum_inputs(chunk, total_rows);
+    for (Index turn = 0, rows_done = 0; turn < chunk.count; ++turn) {
+      const Index step = chunk.first + (cell_.reverse ? chunk.count - 1 - turn : turn), rows = rows_at(step);
       if (!rows) continue;
       const Index first = cell_.reverse ? total_rows - rows_done - rows : rows_done;
-      float* sums = gates + first * gates_stride_;
-      run_step(step, rows, remembers ? Addend{nullptr, 0, own_.addends_.data() + first} : Addend{sums, gates_stride_},
-               remembers || cell_.kind->sums_apart ? own_.step_sums_.data() : sums);
+      float* sums = own_.gates_.data() + first * gates_stride_;
+      run_step(step, rows, inputs.rows ? Addend{nullptr, 0, inputs.rows + first} : Addend{sums, gates_stride_},
+               inputs.rows || cell_.kind->sums_apart ? own_.step_sums_.data() : sums);
       rows_done += rows;
     }
   }
 
-  void run_row(Index first_step, Index steps, const Addend& input_sums) {
-    const bool pads = share_.pads && cell_.places;
-    float* y = pads ? own_.unpadded_.data() : share_.y.at(first_step, first_row_);
-    const Index stride = pads ? h_stride_ : share_.y.step_stride;
-    update_.run_row({cell_.recurrent.factors.data(), cell_.recurrent_bias, steps, cell_.hidden, cell_.reverse,
-                     input_sums, h_, own_.c_.data(), y, stride, kernels_.row_product(cell_.recurrent.factors[0])});
-    for (Index step = 0; pads && step < steps; ++step) pass_on(first_step + step, 1, nullptr, y + step * stride);
+  bool pads() const { return share_.pads && cell_.places; }
+
+  RowSteps row_steps(Span chunk) {
+    const Factor& recurrent = cell_.recurrent.factors[0];
+    float* y = pads() ? own_.unpadded_.data() : share_.y.at(chunk.first, first_row_);
+    return {&recurrent,
+            cell_.recurrent_bias,
+            chunk.count,
+            cell_.hidden,
+            cell_.reverse,
+            sum_inputs(chunk, chunk.count),
+            h_,
+            own_.c_.data(),
+            y,
+            pads() ? h_stride_ : share_.y.step_stride,
+            kernels_.row_product(recurrent)};
+  }
+
+  void pad(Span chunk) {
+    for (Index step = 0; pads() && step < chunk.count; ++step) {
+      pass_on(chunk.first + step, 1, nullptr, own_.unpadded_.data() + step * h_stride_);
+    }
   }
 
   // Hands a chunk's rows to the input map, and returns their number.
@@ -393,9 +439,24 @@ void Recurrence::run(const Kernels& kernels, const CellShare& share, Recurrence&
   const Index rows = block_rows(share);
   const KernelMode mode;
   Count count;
+  if (runs_as_row(share)) return Block::run_rows({Block(kernels, share, *this, leader, share.first_row, count)});
   for (Index row = share.first_row; row < share.end_row; row += rows) {
     Block(kernels, share, *this, leader, row, count).run();
   }
+}
+
+void Recurrence::run_in_turn(const Kernels& kernels, const CellShare& first, const CellShare& second,
+                             Recurrence& other) {
+  const KernelMode mode;
+  Count count;
+  Block::run_rows({Block(kernels, first, *this, *this, first.first_row, count),
+                   Block(kernels, second, other, other, second.first_row, count)});
+}
+
+bool take_turns(const CellShare& first, const CellShare& second) {
+  const Cell &one = *first.cell, &other = *second.cell;
+  return one.takes_turns && other.takes_turns && runs_as_row(first) && runs_as_row(second) &&
+         one.hidden == other.hidden && one.fast_activations == other.fast_activations;
 }
 
 }  // namespace leanlstm

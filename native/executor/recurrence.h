@@ -31,6 +31,7 @@ struct Cell {
   Index chunk_rows;   // rows (steps x batch) whose input product is one matrix product
   Index max_slices;   // threads that may share the units of one row
   Index thread_rows;  // the fewest rows of a batch worth a thread of their own
+  bool takes_turns;   // whether a lone row gains by alternating its steps with those of the other direction
 
   Index c_width() const { return kind->has_c ? width : 0; }
   Index h_width() const { return places ? width : outputs(); }
@@ -43,7 +44,7 @@ struct Cell {
   bool has_fixed_gate() const { return !lower.empty() && detector.gate >= 0; }  // whose rows alone `lower` has
   bool is_watched() const { return !lower.empty() && detector.gate < 0; }
   Index passed_on() const { return recurrent.inputs(); }
-  // Whether `run_row` can take it.
+  // Whether `run_rows` can take it.
   bool is_narrow() const {
     const Factor& factor = recurrent.factors[0];
     return hidden <= kNarrowUnits && recurrent.factors.size() == 1 && !factor.first_blocks &&
@@ -87,12 +88,17 @@ struct CellShare {
   Progress* progress;  // of the slices of these rows; starts at zero
 };
 
+// Whether one thread is the faster for taking the steps of a layer's two directions in turn.
+bool take_turns(const CellShare& first, const CellShare& second);
+
 class Recurrence {
  public:
   // Makes room for a share. Running it then allocates nothing, so a worker cannot fail while others wait for it.
   void reserve(const CellShare& share);
   // The slices of the same rows exchange h through the memory of `leader`, which runs slice 0.
   void run(const Kernels& kernels, const CellShare& share, Recurrence& leader);
+  // Two shares that `take_turns`. The second uses the memory of `other`.
+  void run_in_turn(const Kernels& kernels, const CellShare& first, const CellShare& second, Recurrence& other);
 
  private:
   class Block;

@@ -10,6 +10,7 @@ inline void schedule(Cell& cell, const stored::Cell& stored) {
   constexpr Index kSmallestChunk = 32 << 10, kLargestChunk = 4 << 20;  // bytes of gates; the first is about an L1 cache
   constexpr Index kSliceBytes = 128 << 10;  // a smaller slice of recurrent weights is done before two cores exchange h
   constexpr Index kPrivateCache = 512 << 10;  // weights up to this size are cheap for every core to read in full
+  constexpr Index kTurnBytes = 14 << 10;      // twice as many recurrent weights still fit an L1 cache
   // Between chunks the input and recurrent weights push each other out of the cache, so large ones want long chunks.
   // Small ones stay put, and short chunks keep the gates beside them.
   cell.chunk_rows =
@@ -17,6 +18,7 @@ inline void schedule(Cell& cell, const stored::Cell& stored) {
   const stored::Map& last = stored.gate.empty() ? stored.recurrent : stored.gate;
   cell.max_slices = std::max<Index>(1, last.factors.back().bytes() / kSliceBytes);
   cell.thread_rows = stored.recurrent.bytes() <= kPrivateCache ? 2 : 16;
+  cell.takes_turns = stored.recurrent.bytes() <= kTurnBytes;
 }
 
 // The fewest rows (steps x batch) for which a call through that many bytes of weights uses more than one thread.

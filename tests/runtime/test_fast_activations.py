@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from random_networks import random_network
 
 import leanlstm
 from leanlstm import Engine, Recipe
@@ -62,6 +63,23 @@ def test_a_lone_row_gets_the_bits_that_it_has_in_a_batch(kind, recipe, rng, isa)
         x = rng.standard_normal((7, 2, 5), np.float32)
         (y, state), (lone, own) = engine.run(x), engine.run(x[:, 1:])
         np.testing.assert_equal([lone, *own.arrays], [each[:, 1:] for each in (y, *state.arrays)])
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("other", [{}, {"precision": "int8"}, {"fast_activations": True}])
+def test_directions_that_take_turns_get_the_bits_that_each_has_alone(kind, other, rng, isa):
+    """Over several chunks of steps, and also where the two are not stored alike."""
+    for units in (7, 16, 24):
+        (one,), (two,) = (
+            random_network(rng, 5, units, 1, kind=KINDS[kind], precision=precision).layers[0]
+            for precision in ("float32", other.get("precision", "float32"))
+        )
+        cells = one, replace(two, reverse=True, fast_activations="fast_activations" in other)
+        x = rng.standard_normal((2500, 1, 5), np.float32)
+        y, state = Engine(Network((cells,))).run(x)
+        ys, states = zip(*(Engine(Network(((cell,),))).run(x) for cell in cells), strict=True)
+        np.testing.assert_array_equal(y, np.concatenate(ys, -1))
+        np.testing.assert_array_equal(state.arrays, np.concatenate([each.arrays for each in states], 1))
 
 
 def test_they_are_saved_and_go_only_with_their_recipe(rng, tmp_path):
