@@ -107,5 +107,21 @@ def test_where_progress_cannot_be_seen_only_a_far_miss_is_given_up(searched):
     assert (best(5.0), best(200.0)) == (64, 256)
 
 
+@pytest.mark.parametrize("early", [(37.0, 8.0), (160.0, 40.0)])
+def test_a_student_that_starts_slowly_is_not_left_for_a_wider_one(searched, early):
+    def excess(size, seconds):
+        return 160.0 if size > 64 else early[0] if seconds < 30 else early[1] if seconds < 100 else 0.5
+
+    best, rounds, _ = searched(excess, lambda _: [128, 96, 64, 32, 16], distance=lambda *_: 0.0, patience=0.65)
+    assert rounds[:3] == [64, 64, 64]
+    assert best <= 64
+
+
+@pytest.mark.parametrize(("excess", "given"), [(160.0, 2), (math.inf, 1)])
+def test_one_that_learns_nothing_soon_makes_way(searched, excess, given):
+    _, rounds, _ = searched(lambda *_: excess, lambda _: [128, 64, 32], distance=lambda *_: 0.0, patience=0.65)
+    assert rounds[: given + 1] == [64] * given + [128]
+
+
 def test_it_keeps_to_its_time(searched):
     assert 500 < searched(lambda *_: 50.0, cuts)[2] <= 601

@@ -87,7 +87,7 @@ class Loop:
                 proposed = {each: ladder for ladder in ladders if (each := self._proposal(ladder, best))}
                 # Where later stages want the time too, there are no long shots.
                 most = (left - reserve) / 2 if patience < 1 and best.cost > small else math.inf
-                chosen = self._most_promising(proposed, best, first, most)
+                chosen = self._learning_fast(best) or self._most_promising(proposed, best, first, most)
             if chosen is not None:
                 left -= reserve
             elif not polished and left > least:  # the best gets one more round, for a wider margin
@@ -105,6 +105,18 @@ class Loop:
                 chosen.trains_on = False
             else:
                 chosen.trials.append(trial)
+
+    def _learning_fast(self, best: Best) -> Candidate | None:
+        """A student that is judged by its score alone, after its first round or one that halved its excess.
+
+        It starts slowly, and a wider one more slowly still. So its early misses tell nothing of its size.
+        """
+        for each in filter(self._may_go_on, self._tried):
+            if each.cost < best.cost and each.trials and not self._judge.harm(each.trials[-1]):
+                *_, before, after = math.inf, *(self._judge.excess(trial, self._error_share) for trial in each.trials)
+                if 2 * after < before:
+                    return each
+        return None
 
     def _most_promising(self, new: Iterable[Candidate], best: Best, first: float, most: float) -> Candidate | None:
         """Of those that should pass in their next round, or within `most` seconds."""
