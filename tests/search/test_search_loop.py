@@ -11,7 +11,7 @@ from leanlstm.search.loop import Best, Candidate, Loop
 JUDGE = SimpleNamespace(
     excess=lambda trial, _: trial.excess,
     passes=lambda trial, _: trial.excess <= 1,
-    harm=lambda trial: trial.distance**2,
+    harm=lambda trial: 0.0 if trial.sized.by_labels else trial.distance**2,
 )
 
 
@@ -21,7 +21,7 @@ def searched(monkeypatch):
     now = [0.0]
     monkeypatch.setattr(clock, "perf_counter", lambda: now[0])
 
-    def search(excess, sizes, *, trains=True, distance=None, **options):
+    def search(excess, sizes, *, trains=True, distance=None, by_labels=False, **options):
         """`excess(size, seconds of training)`, and `distance` likewise; `sizes(best)` are the ladder."""
         rounds = []
 
@@ -31,7 +31,9 @@ def searched(monkeypatch):
                 rounds.append(size)
                 found = excess(size, made.spent + seconds)
                 return SimpleNamespace(
-                    excess=found, distance=distance(size, made.spent + seconds) if distance else found**0.5
+                    excess=found,
+                    distance=distance(size, made.spent + seconds) if distance else found**0.5,
+                    sized=SimpleNamespace(by_labels=by_labels),
                 )
 
             made = Candidate(size * size, advance, trains)
@@ -102,7 +104,7 @@ def test_where_progress_cannot_be_seen_only_a_far_miss_is_given_up(searched):
         def noisy(_, seconds):
             return excess if seconds < 30 else excess + 1 if seconds < 100 else 0.5
 
-        return searched(noisy, lambda _: [64], distance=lambda *_: 0.0, patience=0.65)[0]
+        return searched(noisy, lambda _: [64], by_labels=True, patience=0.65)[0]
 
     assert (best(5.0), best(200.0)) == (64, 256)
 
@@ -112,15 +114,25 @@ def test_a_student_that_starts_slowly_is_not_left_for_a_wider_one(searched, earl
     def excess(size, seconds):
         return 160.0 if size > 64 else early[0] if seconds < 30 else early[1] if seconds < 100 else 0.5
 
-    best, rounds, _ = searched(excess, lambda _: [128, 96, 64, 32, 16], distance=lambda *_: 0.0, patience=0.65)
+    best, rounds, _ = searched(excess, lambda _: [128, 96, 64, 32, 16], by_labels=True, patience=0.65)
     assert rounds[:3] == [64, 64, 64]
     assert best <= 64
 
 
 @pytest.mark.parametrize(("excess", "given"), [(160.0, 2), (math.inf, 1)])
 def test_one_that_learns_nothing_soon_makes_way(searched, excess, given):
-    _, rounds, _ = searched(lambda *_: excess, lambda _: [128, 64, 32], distance=lambda *_: 0.0, patience=0.65)
+    _, rounds, _ = searched(lambda *_: excess, lambda _: [128, 64, 32], by_labels=True, patience=0.65)
     assert rounds[: given + 1] == [64] * given + [128]
+
+
+def test_no_time_is_kept_for_training_the_forms_of_a_student_of_the_labels(searched):
+    def rounds(by_labels):
+        def excess(size, _):
+            return 0.5 if size == 64 else 1.5
+
+        return searched(excess, lambda _: [96, 64, 32], by_labels=by_labels, patience=0.3)[1].count(32)
+
+    assert rounds(by_labels=True) > rounds(by_labels=False)
 
 
 def test_it_keeps_to_its_time(searched):

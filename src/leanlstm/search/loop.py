@@ -80,7 +80,8 @@ class Loop:
         first = max(clock.left / rounds, 2 * least) if rounds else 0.0
         while True:
             if (best := self.best).cost < cost:
-                cost, reserve = best.cost, (1 - patience) * clock.left
+                is_last_training = best.trial is not None and best.trial.sized.by_labels  # as its forms get none
+                cost, reserve = best.cost, 0.0 if is_last_training else (1 - patience) * clock.left
             left = clock.left - clock.longest("check") - step
             chosen, proposed = None, {}
             if left - reserve > least:
@@ -107,12 +108,12 @@ class Loop:
                 chosen.trials.append(trial)
 
     def _learning_fast(self, best: Best) -> Candidate | None:
-        """A student that is judged by its score alone, after its first round or one that halved its excess.
+        """A student of the labels, after its first round or after one that halved its excess.
 
         It starts slowly, and a wider one more slowly still. So its early misses tell nothing of its size.
         """
         for each in filter(self._may_go_on, self._tried):
-            if each.cost < best.cost and each.trials and not self._judge.harm(each.trials[-1]):
+            if each.cost < best.cost and each.trials and each.trials[-1].sized.by_labels:
                 *_, before, after = math.inf, *(self._judge.excess(trial, self._error_share) for trial in each.trials)
                 if 2 * after < before:
                     return each
