@@ -125,6 +125,14 @@ def test_one_that_learns_nothing_soon_makes_way(searched, excess, given):
     assert rounds[: given + 1] == [64] * given + [128]
 
 
+def test_after_an_unlucky_one_a_narrower_one_is_begun(searched):
+    def excess(size, seconds):
+        return 70.0 if seconds < 30 else 10.0 if seconds < 100 else 0.5 if size == 48 else 4.0
+
+    best, rounds, _ = searched(excess, lambda _: [128, 96, 80, 64, 48, 32, 16, 8], by_labels=True, patience=0.65)
+    assert (best, rounds[:4]) == (48, [64, 64, 64, 48])
+
+
 def test_no_time_is_kept_for_training_the_forms_of_a_student_of_the_labels(searched):
     def rounds(by_labels):
         def excess(size, _):

@@ -13,6 +13,7 @@ from leanlstm.search.clock import Clock, timed
 from leanlstm.search.judge import Judge, Trial
 
 MOST_ROUNDS = 5  # for one candidate. Each is twice as long as the last, so a sixth would hardly fit
+SETTLED = 3  # rounds, after which the score of a student of the labels hardly moves
 POWERS = 0.1, 2.0  # of time, by which an excess may fall
 ODDS = 2  # new candidates for each that passes, as each is halfway to a failure
 HOPELESS = 1e9  # an excess, of which any of those powers is still a float
@@ -108,12 +109,12 @@ class Loop:
                 chosen.trials.append(trial)
 
     def _learning_fast(self, best: Best) -> Candidate | None:
-        """A student of the labels, after its first round or after one that halved its excess.
+        """A student of the labels that has not settled, after its first round or one that halved its excess.
 
         It starts slowly, and a wider one more slowly still. So its early misses tell nothing of its size.
         """
         for each in filter(self._may_go_on, self._tried):
-            if each.cost < best.cost and each.trials and each.trials[-1].sized.by_labels:
+            if each.cost < best.cost and 0 < _rounds_on_labels(each) < SETTLED:
                 *_, before, after = math.inf, *(self._judge.excess(trial, self._error_share) for trial in each.trials)
                 if 2 * after < before:
                     return each
@@ -141,7 +142,9 @@ class Loop:
 
     def _proposal(self, ladder: Ladder, best: Best) -> Candidate | None:
         own = self._of(ladder)
-        failed = max((each.cost for each in own if each.trials and each.cost < best.cost), default=0)
+        # A student of the labels that earned so many rounds has missed by the luck of its start, and not by its size.
+        misses = [each.cost for each in own if each.trials and _rounds_on_labels(each) < SETTLED]
+        failed = max((cost for cost in misses if cost < best.cost), default=0)
         between = [each for each in ladder(best) if failed < each.cost < best.cost]
         between = [each for each in between if each.cost not in map(_cost, own)]
         return between[(len(between) - 1) // 2] if between else None
@@ -170,3 +173,7 @@ class Loop:
 
 def _cost(each: Candidate | Best) -> float:
     return each.cost
+
+
+def _rounds_on_labels(candidate: Candidate) -> int:
+    return sum(trial.sized.by_labels for trial in candidate.trials)
