@@ -7,6 +7,7 @@ from unittest import mock
 import pytest
 import torch
 from search_cases import (
+    ModelledTimer,
     Tagger,
     assert_untouched,
     error_on,
@@ -28,6 +29,7 @@ from leanlstm.search.candidates import candidates
 from leanlstm.search.job import Job
 from leanlstm.search.sites import find_sites
 from leanlstm.search.stages.sensitivity import Sensitivities
+from leanlstm.search.timer import Timer
 
 
 def test_the_public_call_times_the_real_kernels_and_keeps_the_budget(tmp_path, capsys):
@@ -93,6 +95,18 @@ def test_a_small_embedding_becomes_a_table():
     result = optimize(model, samples, max_error=1e-5)
     assert result.plan.maps["1.lstm.l0.input"].table
     assert error_on([torch.arange(20)[None]], result.model, model) < 1e-5
+
+
+def test_a_whole_model_takes_a_table_whose_rows_are_slow_to_find_by_their_values(monkeypatch):
+    def timed(_, sketches, *__):
+        return {each: 1.1e-3 if each.table else 1e-3 for each in sketches}
+
+    monkeypatch.setattr("leanlstm.search.costs.time_maps", timed)
+    monkeypatch.setattr(ModelledTimer, "time_forms", Timer.time_forms)
+    monkeypatch.setattr(ModelledTimer, "take_graph", Timer.take_graph)
+    model = nn.Sequential(nn.Embedding(20, 128), Tagger(inputs=128, hidden=8)).eval()
+    result = optimize(model, [torch.randint(20, (1, 12)) for _ in range(6)], max_error=1e-5, minutes=5)
+    assert result.plan.maps["1.lstm.l0.input"].table
 
 
 def test_only_cp_is_offered_at_more_ranks_than_a_matrix_has_inputs():

@@ -70,10 +70,14 @@ def sketch_of(site: Site, choice: Choice) -> Sketch:
 
 
 class Costs:
-    """Seconds by the cost model until `measure` has timed the real kernel, and by that timing from then on."""
+    """Seconds by the cost model until `measure` has timed the real kernel, and by that timing from then on.
+
+    Attributes:
+        has_ids: whether a table gets the ids of its rows, as in a whole model. Alone it must find them by their values.
+    """
 
     def __init__(self, machine: Machine, sites: Mapping[str, Site], captured: Mapping[str, list[Call]]) -> None:
-        self._machine = machine
+        self._machine, self.has_ids = machine, False
         self._loads = {name: load_of(calls) for name, calls in captured.items()}
         self._exact_shares = {name: calls[0].exact_share for name, calls in captured.items() if calls}
         self._model_bytes = max(1, sum(site.original.nbytes for site in sites.values() if captured[site.part]))
@@ -105,7 +109,9 @@ class Costs:
     def seconds(self, site: Site, choice: Choice) -> float:
         sketch = sketch_of(site, choice)
         timed = self._timed.get(site.name, {}).get(sketch)
-        return self.predicted(site, choice) if timed is None else self._in_model(site, sketch, timed)
+        seconds = self.predicted(site, choice) if timed is None else self._in_model(site, sketch, timed)
+        outputs, inputs = site.original.outputs, site.original.inputs
+        return seconds * outputs / (outputs + inputs) if sketch.table and self.has_ids else seconds
 
     def is_timed(self, site: Site) -> bool:
         return site.name in self._timed

@@ -34,7 +34,7 @@ def rank_forms(
 ) -> list[Option]:
     """For each time, the plan that is expected to do the least harm. They get faster."""
     job, shortlists = evaluator.job, {}
-    is_whole = timer.has_graph or (evaluator.host.whole and job.train is not None)
+    is_whole = sized.costs.has_ids = timer.has_graph or (evaluator.host.whole and job.train is not None)
     for site in sized.sites.values():
         with clock.step("shortlist"):
             # A whole model looks its rows up by their ids, which is exact and next to free.
