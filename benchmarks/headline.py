@@ -149,7 +149,7 @@ def plot(outcomes: list[Outcome], path: Path) -> None:
         axes.annotate(each.name, point, (4, 4), textcoords="offset points", fontsize=8)
     axes.axhline(1, color="grey", linestyle="--", label="the limit of no loss")
     axes.set(xscale="log", xlabel="times as fast as PyTorch", ylabel="quality lost, as a share of the limit")
-    axes.set_xticks(ticks := [1, 2, 5, 10, 20, 50, 100, 200], list(map(str, ticks)))
+    axes.set_xticks(ticks := [1, 2, 5, 10, 20, 50, 100, 200, 500], list(map(str, ticks)))
     axes.set_title(heading(1), fontsize=8)
     axes.invert_yaxis()
     axes.legend()
